@@ -1,0 +1,12 @@
+"""A simulator that runs PTX text on the CPU, and behaves as the worst legal GPU would.
+
+It shares no code with the compiler, so that the two cannot agree on a misreading of PTX.
+"""
+
+from minitri.sim.checks import Checks
+from minitri.sim.errors import SimulationError
+from minitri.sim.kernel import Kernel
+from minitri.sim.memory import Memory
+from minitri.sim.tensor_map import encode_tensor_map
+
+__all__ = ["Checks", "Kernel", "Memory", "SimulationError", "encode_tensor_map"]

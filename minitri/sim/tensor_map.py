@@ -1,0 +1,78 @@
+"""Tensor maps: the 128 opaque bytes that tell TMA the shape of an array and of the box that it moves."""
+
+import struct
+from collections.abc import Sequence
+
+import attrs
+
+from minitri.sim.errors import Fault
+from minitri.sim.types import TYPES
+
+_MAGIC = b"TMAP"
+_LAYOUT = struct.Struct("<4s4BQ5Q4Q5H8s22x")
+
+
+@attrs.frozen
+class TensorMap:
+    """Axes are listed innermost first."""
+
+    address: int
+    element_bytes: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle_bytes: int
+    fill_nan: bool
+    element_type: str
+
+
+def encode_tensor_map(
+    address: int,
+    element_bytes: int,
+    shape: Sequence[int],
+    strides_bytes: Sequence[int],
+    box: Sequence[int],
+    swizzle_bytes: int,
+    fill_nan: bool = False,
+    element_type: str = "",
+) -> bytes:
+    """The simulator's `cuTensorMapEncodeTiled`, which refuses what the driver refuses.
+
+    Axes are listed innermost first, and the innermost has no stride. Only reducing stores need `element_type`,
+    a PTX type such as "f16" or "s32".
+    """
+    rank = len(shape)
+    row_bytes = box[0] * element_bytes if box else 0
+    rules = {
+        "the rank must be 1 to 5, with a box size for each axis and a stride for each but the first": (
+            1 <= rank <= 5 and len(box) == rank and len(strides_bytes) == rank - 1
+        ),
+        "elements must have 1, 2, 4 or 8 bytes": element_bytes in (1, 2, 4, 8),
+        "the element type must be a PTX type of the element's size": (
+            not element_type or (element_type in TYPES and TYPES[element_type].itemsize == element_bytes)
+        ),
+        "the address must be a multiple of 16": address % 16 == 0,
+        "each extent must be 1 to 2**32": all(1 <= extent <= 2**32 for extent in shape),
+        "each stride must be a multiple of 16 below 2**40": all(
+            stride % 16 == 0 and 0 <= stride < 2**40 for stride in strides_bytes
+        ),
+        "each box size must be 1 to 256": all(1 <= size <= 256 for size in box),
+        "a row of the box must be a multiple of 16 bytes": row_bytes % 16 == 0,
+        "the swizzle must be 0, 32, 64 or 128 bytes": swizzle_bytes in (0, 32, 64, 128),
+        "a row of the box must fit in the swizzle": not swizzle_bytes or row_bytes <= swizzle_bytes,
+    }
+    for rule, holds in rules.items():
+        if not holds:
+            raise ValueError(f"invalid tensor map (shape {shape}, strides {strides_bytes}, box {box}): {rule}")
+    padding = [0] * (5 - rank)
+    axes = (*shape, *padding, *strides_bytes, *padding, *box, *padding)
+    return _LAYOUT.pack(_MAGIC, rank, element_bytes, swizzle_bytes, fill_nan, address, *axes, element_type.encode())
+
+
+def decode_tensor_map(data: bytes, lane: int) -> TensorMap:
+    magic, rank, element_bytes, swizzle_bytes, fill_nan, address, *axes, element_type = _LAYOUT.unpack(data)
+    if magic != _MAGIC:
+        raise Fault("launch", "the operand is not a tensor map made by encode_tensor_map", lane)
+    shape, strides, box = tuple(axes[:rank]), (element_bytes, *axes[5 : 4 + rank]), tuple(axes[9 : 9 + rank])
+    name = element_type.rstrip(b"\0").decode()
+    return TensorMap(address, element_bytes, shape, strides, box, swizzle_bytes, bool(fill_nan), name)
