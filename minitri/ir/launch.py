@@ -1,0 +1,95 @@
+"""What a compiled kernel asks of its launcher.
+
+Some facts that make a kernel fast cannot be proved from its text, yet hold in nearly every launch: a tile's first
+column is not negative, two arguments do not overlap. A pass may assume such a fact if it records it here, under its
+own name. The launcher checks it before the kernel runs, and where it fails, uses a variant compiled with that
+pass switched off. So the kernel carries no slow path, and is never wrong.
+
+The kernel's attributes are:
+
+    requires     ((pass, expression, low, high), ...): each value of the expression must lie in [low, high]
+    disjoint     ((pass, i, j), ...): the memory behind parameters i and j must not overlap
+    tensor_maps  ({base, offset, element, shape, strides, box, swizzle}, ...), innermost axis first. `base` is the
+                 position of a pointer parameter, `element` the bytes of one element. `offset` (bytes from the base),
+                 `shape` and `strides` (bytes; none for the innermost axis) are expressions that have one value.
+    resident     the kernel is persistent: launch min(programs, resident * multiprocessors) blocks along x
+
+After its own parameters a kernel takes, if persistent, the grid as three i32, and then each tensor map as 128 bytes
+aligned to 64.
+
+An expression is an int, or a tuple: ("parameter", position), ("grid", axis), ("between", low, high) for any value
+from the one to the other, ("fits", low, high, x) for x in an integer type with those limits, or (operator, a, b).
+It is evaluated on intervals, which covers every program and every trip of every loop at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+Expression = int | tuple[Any, ...]
+Interval = tuple[int, int]
+_ANYTHING = -(1 << 64), 1 << 64
+
+
+def truncating_divide(a: int, b: int) -> int:
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+def _corners(function: Callable[[int, int], int]) -> Callable[[Interval, Interval], Interval]:
+    """For a function that is monotonic in each argument, the extremes lie at the corners."""
+
+    def over(a: Interval, b: Interval) -> Interval:
+        values = [function(x, y) for x in a for y in b]
+        return min(values), max(values)
+
+    return over
+
+
+def _divide(a: Interval, b: Interval) -> Interval:
+    return _ANYTHING if b[0] <= 0 <= b[1] else _corners(truncating_divide)(a, b)
+
+
+def _remainder(a: Interval, b: Interval) -> Interval:
+    if b[0] <= 0:
+        return _ANYTHING
+    if a[0] >= 0 and b[0] == b[1] and a[0] // b[0] == a[1] // b[0]:
+        return a[0] % b[0], a[1] % b[0]
+    return max(min(a[0], 0), 1 - b[1]), min(max(a[1], 0), b[1] - 1)
+
+
+OPERATORS: dict[str, Callable[[Interval, Interval], Interval]] = {
+    "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
+    "sub": lambda a, b: (a[0] - b[1], a[1] - b[0]),
+    "mul": _corners(int.__mul__),
+    "div": _divide,
+    "rem": _remainder,
+    "min": _corners(min),
+    "max": _corners(max),
+    "between": lambda a, b: (a[0], max(a[0], b[1])),
+    "either": lambda a, b: (min(a[0], b[0]), max(a[1], b[1])),
+}
+
+
+def evaluate(expression: Expression, parameters: Sequence[Any], grid: Sequence[int]) -> Interval:
+    """The least and the greatest value that an expression can have in this launch."""
+    if isinstance(expression, int):
+        return expression, expression
+    kind, *operands = expression
+    if kind in ("parameter", "grid"):
+        value = int((parameters if kind == "parameter" else grid)[operands[0]])
+        return value, value
+    if kind == "fits":
+        low, high = evaluate(operands[2], parameters, grid)
+        return (low, high) if operands[0] <= low and high <= operands[1] else (operands[0], operands[1])
+    return OPERATORS[kind](evaluate(operands[0], parameters, grid), evaluate(operands[1], parameters, grid))
+
+
+def parameters_in(expression: Expression) -> Iterator[int]:
+    """The positions of the parameters that an expression reads."""
+    if isinstance(expression, int):
+        return
+    if expression[0] == "parameter":
+        yield expression[1]
+    for operand in expression[1:]:
+        yield from parameters_in(operand)

@@ -1,0 +1,208 @@
+"""Layouts: which thread holds which element of a block, and where an element lies in shared memory.
+
+Number a block's elements in row-major order. Every extent is a power of two, so each bit of that *index* belongs
+to one axis. A layout is a linear map over GF(2): it gives a basis vector for each input bit, and XORs together
+those whose bit is set (Zhou et al., "Linear Layouts", 2025). Reshaping changes no index, and transposing,
+broadcasting and reducing only move or drop index bits, so all of them are `relabel`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+
+import attrs
+
+Shape = tuple[int, ...]
+LANE_BITS = 5
+
+
+def log2(power: int) -> int:
+    return power.bit_length() - 1
+
+
+def bits_of(mask: int) -> list[int]:
+    """The powers of two that sum to `mask`, lowest first."""
+    return [1 << position for position in range(mask.bit_length()) if mask >> position & 1]
+
+
+def axis_stride(shape: Shape, axis: int) -> int:
+    """How far the index moves for one step along an axis."""
+    stride = 1
+    for extent in shape[axis + 1 :]:
+        stride *= extent
+    return stride
+
+
+def axis_mask(shape: Shape, *axes: int) -> int:
+    """The index bits that belong to some axes."""
+    return sum((shape[axis] - 1) * axis_stride(shape, axis) for axis in axes)
+
+
+def axis_bits(shape: Shape, axis: int) -> list[int]:
+    return bits_of(axis_mask(shape, axis))
+
+
+def apply(bases: Sequence[int], selector: int) -> int:
+    """The linear map itself: XOR of the bases that `selector`'s bits pick."""
+    result = 0
+    for basis in bases:
+        if selector & 1:
+            result ^= basis
+        selector >>= 1
+    return result
+
+
+@functools.lru_cache(maxsize=4096)
+def span(bases: tuple[int, ...]) -> tuple[int, ...]:
+    """`apply(bases, selector)` for every selector, in order."""
+    values = [0]
+    for basis in bases:
+        values += [value ^ basis for value in values]
+    return tuple(values)
+
+
+def squeeze(index: int, mask: int) -> int:
+    """An index with the bits of `mask` taken out and the gaps closed."""
+    for bit in reversed(bits_of(mask)):
+        index = index & bit - 1 | index >> 1 & -bit
+    return index
+
+
+def spread(index: int, mask: int) -> int:
+    """The inverse of `squeeze`: open a gap, holding zero, at each bit of `mask`."""
+    for bit in bits_of(mask):
+        index = index & bit - 1 | (index & -bit) << 1
+    return index
+
+
+def permutation(shape: Shape, order: Sequence[int]) -> list[int]:
+    """For each index bit of a block, the bit that it becomes when the axes are put in `order`."""
+    permuted = tuple(shape[axis] for axis in order)
+    return [bit for axis in reversed(range(len(shape))) for bit in axis_bits(permuted, order.index(axis))]
+
+
+def inverse_order(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
+def _ascending(bases: Iterable[int]) -> tuple[int, ...]:
+    return tuple(sorted(basis for basis in bases if basis))
+
+
+@attrs.frozen(cache_hash=True, repr=False)
+class Layout:
+    """Maps (register, lane, warp) to an element's index.
+
+    Each index bit is the basis of exactly one input bit. A lane or warp bit whose basis is zero does not affect
+    which element is meant: those threads hold copies. Registers can be renamed for free, so their bases are kept
+    sorted, and two layouts that differ only there are equal.
+    """
+
+    registers: tuple[int, ...] = attrs.field(converter=_ascending)
+    lanes: tuple[int, ...]
+    warps: tuple[int, ...]
+
+    @property
+    def threads(self) -> tuple[int, ...]:
+        """A basis for each bit of the thread's number."""
+        return self.lanes + self.warps
+
+    @property
+    def held(self) -> tuple[int, ...]:
+        """The indices that thread 0 holds, register by register. Another thread adds its own bits to each."""
+        return span(self.registers)
+
+    @property
+    def copies(self) -> int:
+        """The bits of the thread's number that only tell copies apart."""
+        return sum(1 << position for position, basis in enumerate(self.threads) if not basis)
+
+    def relabel(self, move: Callable[[int], int]) -> Layout:
+        return Layout(map(move, self.registers), tuple(map(move, self.lanes)), tuple(map(move, self.warps)))
+
+    def without(self, mask: int) -> Layout:
+        """The layout of what is left when some index bits are reduced away."""
+        return self.relabel(lambda basis: squeeze(basis, mask))
+
+    def with_registers(self, mask: int) -> Layout:
+        """The layout of a larger block, whose new index bits (`mask`) all stay within the thread."""
+        wider = self.relabel(lambda basis: spread(basis, mask))
+        return Layout((*wider.registers, *bits_of(mask)), wider.lanes, wider.warps)
+
+    def permuted(self, shape: Shape, order: Sequence[int]) -> Layout:
+        return self.relabel(functools.partial(apply, permutation(shape, order)))
+
+    def run(self, shape: Shape, axis: int) -> int:
+        """How many neighbours along an axis a thread holds."""
+        length = 1
+        for bit in axis_bits(shape, axis):
+            if bit not in self.registers:
+                break
+            length *= 2
+        return length
+
+    def __repr__(self) -> str:
+        return f"<registers {list(self.registers)} lanes {list(self.lanes)} warps {list(self.warps)}>"
+
+
+def replicated(warps: int) -> Layout:
+    """The layout of a single element, which every thread holds."""
+    return Layout((), (0,) * LANE_BITS, (0,) * log2(warps))
+
+
+def dealt(bits: Sequence[int], vector: int, warps: int) -> Layout:
+    """Deal index bits out in the order given: `vector` elements to a thread, then lanes, warps, and registers again."""
+    first, count = log2(vector), LANE_BITS + log2(warps)
+    threads = (*bits[first : first + count], *(0,) * count)[:count]
+    return Layout((*bits[:first], *bits[first + count :]), threads[:LANE_BITS], threads[LANE_BITS:])
+
+
+def bits_in_memory_order(shape: Shape, axis: int) -> list[int]:
+    """A block's index bits, starting with those of the axis that is contiguous in memory."""
+    if not shape:
+        return []
+    others = [other for other in reversed(range(len(shape))) if other != axis]
+    return [bit for each in (axis, *others) for bit in axis_bits(shape, each)]
+
+
+def blocked(shape: Shape, axis: int, vector: int, warps: int) -> Layout:
+    """Neighbouring threads hold neighbouring runs of `vector` elements along `axis`."""
+    return dealt(bits_in_memory_order(shape, axis), vector, warps)
+
+
+@attrs.frozen(cache_hash=True, repr=False)
+class SharedLayout:
+    """Maps an element's index to its byte offset in a buffer: `offsets` has a basis for each index bit."""
+
+    offsets: tuple[int, ...]
+
+    def offset(self, index: int) -> int:
+        return apply(self.offsets, index)
+
+    def permuted(self, shape: Shape, order: Sequence[int]) -> SharedLayout:
+        moved = sorted(zip(permutation(shape, order), self.offsets, strict=True))
+        return SharedLayout(tuple(offset for _, offset in moved))
+
+    def __repr__(self) -> str:
+        return f"<offsets {list(self.offsets)}>"
+
+
+def swizzle_width(shape: Shape, axis: int, element_bytes: int) -> int:
+    """The bytes in one row of `swizzled`'s arrangement."""
+    return min(shape[axis] * element_bytes, 128)
+
+
+def swizzled(shape: Shape, axis: int, element_bytes: int) -> SharedLayout:
+    """The arrangement that the copy engine writes and the tensor cores read.
+
+    The block is cut into panels at most 128 bytes wide along `axis`. Each panel is stored row after row, and the
+    16-byte chunks of a row are shuffled by XOR with the row's number, so that the same chunk of eight rows in
+    succession falls in eight different groups of banks.
+    """
+    width = swizzle_width(shape, axis, element_bytes)
+    ordered, along = bits_in_memory_order(shape, axis), log2(shape[axis])
+    in_row = log2(width // element_bytes)
+    ordered = ordered[:in_row] + ordered[along:] + ordered[in_row:along]
+    plain = {bit: element_bytes << position for position, bit in enumerate(ordered)}
+    return SharedLayout(tuple(offset ^ offset >> 3 & (width - 1 & 0x70) for _, offset in sorted(plain.items())))

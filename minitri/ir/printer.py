@@ -1,0 +1,79 @@
+"""IR as text. `parser.py` reads it back.
+
+    kernel add(%x.0: *f32, %n.1: i32) {target='sm_90a', num_warps=4} {
+      %at.2 = arange {start=0} : i32[128] @1
+      ...
+    }
+    @1 = ('add.py', 7, 9, 28, 'add')
+
+Layouts and source locations are long and repeat, so each is written once, below the kernel.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minitri.errors import Location
+from minitri.ir.core import Kernel, Op, Region, Value
+from minitri.ir.layout import Layout, SharedLayout
+from minitri.ir.types import Buffer, Type
+
+
+class Printer:
+    """Prints kernels. A value keeps its number for the printer's life, so printing after each pass gives clean diffs."""
+
+    def __init__(self, locations: bool = True) -> None:
+        self.with_locations = locations
+        self.numbers: dict[int, int] = {}
+        self.layout_numbers: dict[Layout | SharedLayout, int] = {}
+        self.location_numbers: dict[Location, int] = {}
+        self.footnotes: dict[str, str] = {}
+
+    def kernel(self, kernel: Kernel) -> str:
+        self.footnotes = {}
+        header = f"kernel {kernel.name}({self.arguments(kernel.body)}){self.attributes(kernel.attrs)} {{"
+        lines = [header, *self.region(kernel.body, "  "), "}"]
+        notes = sorted(self.footnotes.items(), key=lambda note: (note[0][0], int(note[0][1:])))
+        return "\n".join(lines + [f"{name} = {text}" for name, text in notes]) + "\n"
+
+    def region(self, region: Region, indent: str) -> list[str]:
+        return [line for op in region.ops for line in self.op(op, indent)]
+
+    def op(self, op: Op, indent: str) -> list[str]:
+        text = indent + (", ".join(map(self.value, op.results)) + " = " if op.results else "") + op.name
+        text += (" " + ", ".join(map(self.value, op.operands)) if op.operands else "") + self.attributes(op.attrs)
+        text += " : " + ", ".join(self.type(result.type) for result in op.results) if op.results else ""
+        lines = [text + (f" {self.location(op.location)}" if op.location and self.with_locations else "")]
+        for region in op.regions:
+            lines[-1] += f" do({self.arguments(region)}) {{"
+            lines += [*self.region(region, indent + "  "), indent + "}"]
+        return lines
+
+    def value(self, value: Value) -> str:
+        number = self.numbers.setdefault(value.serial, len(self.numbers))
+        return f"%{value.name}.{number}" if value.name else f"%{number}"
+
+    def arguments(self, region: Region) -> str:
+        return ", ".join(f"{self.value(argument)}: {self.type(argument.type)}" for argument in region.arguments)
+
+    def attributes(self, attributes: dict[str, Any]) -> str:
+        return " {" + ", ".join(f"{name}={value!r}" for name, value in attributes.items()) + "}" if attributes else ""
+
+    def type(self, block: Type) -> str:
+        layout = block.arrangement if isinstance(block, Buffer) else block.layout
+        if layout is None:
+            return repr(block)
+        name = f"#{self.layout_numbers.setdefault(layout, len(self.layout_numbers))}"
+        self.footnotes[name] = repr(layout)
+        return repr(block).replace(repr(layout), name)
+
+    def location(self, location: Location) -> str:
+        caller = f" from {self.location(location.caller)}" if location.caller else ""
+        name = f"@{self.location_numbers.setdefault(location, len(self.location_numbers))}"
+        place = location.file, location.line, location.column, location.end_column, location.function
+        self.footnotes[name] = f"{place!r}{caller}"
+        return name
+
+
+def to_text(kernel: Kernel, locations: bool = True) -> str:
+    return Printer(locations).kernel(kernel)

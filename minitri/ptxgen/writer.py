@@ -1,0 +1,180 @@
+"""Collects PTX instructions, and keeps the text short: ptxas's time grows with it.
+
+A pure instruction is numbered by its text, so one that is asked for twice is written once, and one whose result
+is never used is dropped at the end. That lets the rest of the emitter be naive: it asks for every element of a
+broadcast block, or unpacks a word that is only packed again, and pays nothing.
+
+Registers are untyped bits. A value of the IR lives in these:
+
+    i1                              %p   a predicate
+    f16, bf16                       %h   16 bits
+    i8, i16, u8, u16                %r   32 bits, extended by sign or with zeros as its type says
+    e4m3, e5m2                      %r   32 bits, extended with zeros
+    i32, u32, f32                   %r
+    i64, u64, f64, pointers         %d   64 bits
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from minitri.ir.targets import Target
+from minitri.ir.types import Element
+
+Register = str
+Operand = Register | int
+REGISTER_TYPES = {"p": "pred", "h": "b16", "r": "b32", "d": "b64"}
+_REGISTER = re.compile(r"%[phrd]\d+")
+
+
+def kind_of(element: Element) -> str:
+    """The letter of the registers that hold this type."""
+    if element.bits == 16 and element.is_float:
+        return "h"
+    return {1: "p", 64: "d"}.get(element.bits, "r")
+
+
+def braces(registers: Sequence[Operand]) -> str:
+    return "{" + ", ".join(map(str, registers)) + "}"
+
+
+@attrs.define
+class _Scope:
+    """Straight-line code, whose results are known to all that it encloses."""
+
+    known: dict[str, tuple[Register, ...]]
+    is_inner_loop: bool = False
+    # Each line, with the registers that it exists to define: none if it must stay regardless.
+    lines: list[tuple[str, tuple[Register, ...]]] = attrs.Factory(list)
+
+
+class Writer:
+    def __init__(self, target: Target, fp_fusion: bool = True) -> None:
+        self.target = target
+        self.fp_fusion = fp_fusion
+        self.declarations: dict[str, str] = {}  # at module level, by name
+        self.constants: dict[Register, int] = {}  # the bits of registers made by `constant`
+        self._numbers = {kind: itertools.count() for kind in REGISTER_TYPES}
+        self._labels = itertools.count()
+        self._scope = _Scope({})
+        self._enclosing: list[_Scope] = []
+
+    def fresh(self, kind: str) -> Register:
+        return f"%{kind}{next(self._numbers[kind])}"
+
+    def label(self, purpose: str) -> str:
+        return f"${purpose}_{next(self._labels)}"
+
+    def do(self, text: str, when: Register | None = None) -> None:
+        """An instruction with an effect. `when` is a predicate, perhaps negated with '!'."""
+        self._scope.lines.append((f"@{when} {text};" if when else f"{text};", ()))
+
+    def raw(self, text: str) -> None:
+        """A label, a directive or a block of the user's, as it stands."""
+        self._scope.lines.append((text, ()))
+
+    def define(self, registers: Sequence[Register], text: str) -> None:
+        """An instruction that is needed only if one of `registers` is used, but may not be merged with its like."""
+        self._scope.lines.append((f"{text};", tuple(registers)))
+
+    def compute(self, kind: str, opcode: str, *operands: Operand) -> Register:
+        """The result of a pure instruction."""
+        arguments = ", ".join(map(str, operands))
+        key, scope = f"{opcode} {arguments}", self._scope
+        known = scope.known.get(key)
+        if known is None:
+            known = scope.known[key] = (f"%{kind}{next(self._numbers[kind])}",)
+            scope.lines.append((f"{opcode} {known[0]}, {arguments};", known))
+        return known[0]
+
+    def constant(self, kind: str, bits: int) -> Register:
+        """A register that holds these bits."""
+        if kind == "p":
+            register = self.compute("p", "setp.ne.u32", bits & 1, 0)
+        else:
+            bits &= (1 << int(REGISTER_TYPES[kind][1:])) - 1
+            register = self.compute(kind, f"mov.{REGISTER_TYPES[kind]}", bits if bits < 1024 else hex(bits))
+        self.constants[register] = bits
+        return register
+
+    def move(self, destination: Register, source: Operand, when: Register | None = None) -> None:
+        if destination != source:
+            self.do(f"mov.{REGISTER_TYPES[destination[1]]} {destination}, {source}", when)
+
+    def variable(self, source: Register) -> Register:
+        """A new register that starts as a copy of `source`, and may be assigned to."""
+        register = self.fresh(source[1])
+        self.define([register], f"mov.{REGISTER_TYPES[source[1]]} {register}, {source}")
+        return register
+
+    def split(self, whole: Register) -> tuple[Register, ...]:
+        """The (low, high) halves of a 32-bit or a 64-bit register."""
+        key = f"split {whole}"
+        halves = self._scope.known.get(key)
+        if halves is None:
+            kind = "h" if whole[1] == "r" else "r"
+            halves = self.fresh(kind), self.fresh(kind)
+            self.define(halves, f"mov.{REGISTER_TYPES[whole[1]]} {braces(halves)}, {whole}")
+            self.remember(key, halves)
+            self.remember(f"mov.{REGISTER_TYPES[whole[1]]} {braces(halves)}", (whole,))
+        return halves
+
+    def join(self, low: Register, high: Register) -> Register:
+        """The inverse of `split`."""
+        kind = "r" if low[1] == "h" else "d"
+        return self.compute(kind, f"mov.{REGISTER_TYPES[kind]}", braces((low, high)))
+
+    def remember(self, key: str, registers: tuple[Register, ...]) -> None:
+        """Note a fact about registers, for as long as the instructions written so far are sure to have run."""
+        self._scope.known[key] = registers
+
+    def recall(self, key: str) -> tuple[Register, ...] | None:
+        return self._scope.known.get(key)
+
+    @contextlib.contextmanager
+    def scope(self, is_inner_loop: bool = False) -> Iterator[None]:
+        """Code that a branch may skip or repeat, so that what it computes is forgotten after it."""
+        outer = self._scope
+        self._enclosing.append(outer)
+        self._scope = _Scope(dict(outer.known), is_inner_loop)
+        yield
+        outer.lines += self._scope.lines
+        self._scope = self._enclosing.pop()
+
+    @contextlib.contextmanager
+    def before_loop(self) -> Iterator[None]:
+        """Write ahead of the innermost loop. For terms that depend on the thread's number alone."""
+        inner = self._scope
+        if inner.is_inner_loop:
+            self._scope = self._enclosing[-1]
+        yield
+        self._scope = inner
+
+    @contextlib.contextmanager
+    def only_if(self, condition: Register) -> Iterator[None]:
+        """Code that the threads where `condition` is false jump over."""
+        end = self.label("skip")
+        self.do(f"bra {end}", when=condition[1:] if condition[0] == "!" else f"!{condition}")
+        with self.scope():
+            yield
+        self.raw(f"{end}:")
+
+    def text(self) -> str:
+        """The register declarations and the instructions, less those that nothing needs."""
+        used: set[Register] = set()
+        kept: list[str] = []
+        for line, defined in reversed(self._scope.lines):
+            if defined and used.isdisjoint(defined):
+                continue
+            if line.startswith(".loc") and kept and kept[-1].startswith(".loc"):
+                continue
+            used.update(_REGISTER.findall(line))
+            kept.append(line)
+        counts = {kind: next(numbers) for kind, numbers in self._numbers.items()}
+        kept += [f".reg .{REGISTER_TYPES[kind]} %{kind}<{count}>;" for kind, count in counts.items() if count]
+        return "\n".join(line if line.endswith(":") else f"  {line}" for line in reversed(kept))
