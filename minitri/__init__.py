@@ -1,0 +1,52 @@
+"""minitri compiles the Triton language to PTX, and runs it on a GPU or in a simulator.
+
+Each name below is imported when first used, so that `import minitri` costs nothing and loads neither NumPy nor CUDA.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+VERSION = "0.1.0"
+__version__ = VERSION  # `alias_triton` changes this one to the release of Triton that minitri follows
+
+_EXPORTS = {
+    "compat.alias": ("alias_triton",),
+    "driver.array": ("DeviceArray", "empty", "empty_like", "to_device", "zeros", "zeros_like"),
+    "driver.backend": ("synchronize",),
+    "errors": ("CompilationError", "InterpreterError", "OutOfResources", "TritonError"),
+    "language": ("must_use_result",),
+    "runtime.arithmetic": ("cdiv", "next_power_of_2"),
+    "runtime.autotuner": ("Config", "autotune", "heuristics"),
+    "runtime.ahead_of_time": ("compile",),
+    "runtime.jit": ("JITFunction", "KernelInterface", "constexpr_function", "jit"),
+    "runtime.tensors": ("MockTensor", "TensorWrapper", "reinterpret", "set_allocator"),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+_SUBMODULES = ("backends", "compiler", "errors", "knobs", "language", "runtime", "settings", "testing", "tools")
+__all__ = sorted([*_HOMES, *_SUBMODULES])
+
+if TYPE_CHECKING:
+    from minitri.compat.alias import alias_triton as alias_triton
+    from minitri.driver.array import DeviceArray as DeviceArray
+    from minitri.driver.array import empty as empty
+    from minitri.driver.array import empty_like as empty_like
+    from minitri.driver.array import to_device as to_device
+    from minitri.driver.array import zeros as zeros
+    from minitri.driver.array import zeros_like as zeros_like
+    from minitri.runtime.autotuner import Config as Config
+    from minitri.runtime.autotuner import autotune as autotune
+    from minitri.runtime.autotuner import heuristics as heuristics
+    from minitri.runtime.jit import jit as jit
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"minitri.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'minitri' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"minitri.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

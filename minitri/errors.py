@@ -84,3 +84,30 @@ class IRError(TritonError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.args))
+
+
+class PTXASError(TritonError):
+    """ptxas is missing, or did not assemble a kernel. The autotuner skips a configuration that raises it."""
+
+
+class DriverError(TritonError, RuntimeError):
+    """A call to the CUDA driver failed. `code` is the driver's name for the failure, where it gave one."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message, code)
+        self.code = code
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class OutOfDeviceMemory(DriverError, MemoryError):
+    """The device has no room for an allocation."""
+
+
+class AutotunerError(TritonError):
+    """The autotuner has no configuration to choose."""
+
+
+class InterpreterError(TritonError):
+    """What Triton's interpreter raises. Libraries name it in `except` clauses; minitri never raises it."""
