@@ -1,0 +1,176 @@
+"""Chooses the instructions for an elementwise op, given the registers that hold one thread's elements.
+
+Each family of types has its own rules: `integers.py`, `halves.py`, and here bools, f32 and f64. A type that
+lacks an operation borrows it from a wider one.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+
+from minitri.errors import CompilationError
+from minitri.ir.core import Op
+from minitri.ir.ops import COMPARISONS
+from minitri.ir.types import BF16, BOOL, F16, F32, F64, U8, DType, Element
+from minitri.ptxgen import halves, integers
+from minitri.ptxgen.casts import bitcast, cast, ptx_type
+from minitri.ptxgen.constants import constant, immediates, integer_in
+from minitri.ptxgen.packing import join, split, word_if_packed
+from minitri.ptxgen.writer import REGISTER_TYPES, Register, Writer, kind_of
+
+__all__ = ["constant", "elementwise"]
+
+Operands = Sequence[list[Register]]
+
+_ON_BOOLS = {
+    "and": "and",
+    "mul": "and",
+    "min": "and",
+    "or": "or",
+    "max": "or",
+    "xor": "xor",
+    "add": "xor",
+    "sub": "xor",
+}
+_ON_FLOATS = frozenset(("add", "sub", "mul", "div", "rem", "min", "max", "abs", "fma"))
+
+
+def elementwise(writer: Writer, op: Op, operands: list[list[Register]]) -> list[Register]:
+    """The registers of the op's result."""
+    name, result = op.name, op.result.type
+    if name == "cast":
+        return cast(writer, op.operands[0].type.dtype, result.dtype, operands[0], op.attrs.get("rounding"))
+    if name == "bitcast":
+        return bitcast(writer, op.operands[0].type.element, result.element, operands[0])
+    if name == "select":
+        return select(writer, result.element, *operands)
+    if name in COMPARISONS:
+        return compare(writer, name, op.operands[0].type.element, *operands)
+    if name == "instruction":
+        return _each(writer, kind_of(result.element), op.attrs["ptx"], [v.type.element for v in op.operands], operands)
+    if name not in _ON_FLOATS if result.dtype.is_float else name == "fma":
+        raise CompilationError(f"`{name}` is not defined for {result.dtype}", op.location)
+    if op.attrs.get("propagate_nan") and result.dtype.is_float:
+        name += ".NaN"
+    return arithmetic(writer, name, result.dtype, operands)
+
+
+def arithmetic(writer: Writer, name: str, dtype: DType, operands: Operands) -> list[Register]:
+    """Any op whose operands and result have one type. min.NaN and max.NaN are the forms that keep a NaN."""
+    if dtype is BOOL:
+        if name in _ON_BOOLS:
+            return [logic(writer, _ON_BOOLS[name], a, b) for a, b in zip(*operands, strict=True)]
+        return _in_wider_type(writer, name, dtype, U8, operands)
+    if dtype.is_integer:
+        if name == "abs":
+            return [integers.magnitude(writer, dtype, register) for register in operands[0]]
+        return integers.binary(writer, name, dtype, *operands)
+    if dtype.bits == 8 and name == "abs":
+        return [writer.compute("r", "and.b32", register, 0x7F) for register in operands[0]]
+    if dtype.bits < 32 and name in ("div", "rem"):
+        return _in_wider_type(writer, name, dtype, F32, operands)
+    if dtype.bits == 8:
+        return _in_wider_type(writer, name, dtype, F16, operands)
+    if dtype.bits == 16:
+        return halves.arithmetic(writer, name, dtype, operands)
+    return _floats(writer, name, dtype, operands)
+
+
+def logic(writer: Writer, name: str, a: Register, b: Register) -> Register:
+    """The and, or or xor of two predicates."""
+    if a in writer.constants:
+        a, b = b, a
+    if b not in writer.constants:
+        return writer.compute("p", f"{name}.pred", a, b)
+    is_true = bool(writer.constants[b] & 1)
+    if name == "xor":
+        return writer.compute("p", "not.pred", a) if is_true else a
+    return a if is_true == (name == "and") else b
+
+
+def compare(writer: Writer, name: str, element: Element, left: list[Register], right: list[Register]) -> list[Register]:
+    if element is BOOL and name == "ne":
+        return arithmetic(writer, "xor", BOOL, [left, right])
+    if isinstance(element, DType) and (wider := _compared_as(writer, element)):
+        left, right = cast(writer, element, wider, left), cast(writer, element, wider, right)
+        element = wider
+    if not element.is_float and all(register in writer.constants for register in left + right):
+        numbers = ([integer_in(writer, element, register) for register in side] for side in (left, right))
+        return [writer.constant("p", int(truth)) for truth in map(getattr(operator, name), *numbers)]
+    test = "neu" if name == "ne" and element.is_float else name
+    return _each(writer, "p", f"setp.{test}.{ptx_type(element)}", [element] * 2, [left, right])
+
+
+def select(
+    writer: Writer, element: Element, conditions: list[Register], chosen: list[Register], others: list[Register]
+) -> list[Register]:
+    """`chosen` where the condition holds, else `others`."""
+    kind = kind_of(element)
+    opcode = f"selp.{element.name if element in (F32, F64) else REGISTER_TYPES[kind]}"
+    results = []
+    for condition, a, b, first, second in zip(
+        conditions, chosen, others, immediates(writer, element, chosen), immediates(writer, element, others),
+        strict=True,
+    ):  # fmt: skip
+        if a == b or condition in writer.constants:
+            results.append(a if writer.constants.get(condition, 1) & 1 else b)
+        elif kind == "p":
+            otherwise = logic(writer, "and", writer.compute("p", "not.pred", condition), b)
+            results.append(logic(writer, "or", logic(writer, "and", condition, a), otherwise))
+        else:
+            results.append(writer.compute(kind, opcode, first, second, condition))
+    if kind == "h":
+        # Neighbours that share a condition, as under a mask of whole rows, are chosen together and stay packed.
+        for low in range(0, len(results) - 1, 2):
+            condition, pair = conditions[low], slice(low, low + 2)
+            is_packed = word_if_packed(writer, *chosen[pair]) or word_if_packed(writer, *others[pair])
+            if is_packed and condition == conditions[low + 1] and condition not in writer.constants:
+                words = join(writer, *chosen[pair]), join(writer, *others[pair])
+                results[pair] = split(writer, writer.compute("r", "selp.b32", *words, condition))
+    return results
+
+
+def _compared_as(writer: Writer, dtype: DType) -> DType | None:
+    """The type that stands in for one that has no comparison of its own."""
+    if dtype is BF16 and writer.target.capability < 90:
+        return F32
+    if dtype.is_float and dtype.bits == 8:
+        return F16
+    return U8 if dtype is BOOL else None
+
+
+def _each(writer: Writer, kind: str, opcode: str, elements: Sequence[Element], operands: Operands) -> list[Register]:
+    """The same instruction for each element."""
+    if len(operands) > 1:
+        columns = [immediates(writer, *column) for column in zip(elements, operands, strict=True)]
+        return [writer.compute(kind, opcode, *row) for row in zip(*columns, strict=True)]
+    return [writer.compute(kind, opcode, register) for register in operands[0]]
+
+
+def _in_wider_type(writer: Writer, name: str, dtype: DType, wider: DType, operands: Operands) -> list[Register]:
+    widened = [cast(writer, dtype, wider, operand) for operand in operands]
+    return cast(writer, wider, dtype, arithmetic(writer, name, wider, widened))
+
+
+def _floats(writer: Writer, name: str, dtype: DType, operands: Operands) -> list[Register]:
+    kind = kind_of(dtype)
+
+    def each(opcode: str, *columns: list[Register]) -> list[Register]:
+        return _each(writer, kind, f"{opcode}.{dtype}", [dtype] * len(columns), columns)
+
+    if name == "rem":
+        # As in Triton, x - trunc(x / y) * y, which is not the exact remainder when the quotient is large.
+        x, y = operands
+        quotient = each(f"cvt.rzi.{dtype}", each("div.rn", x, y))
+        is_infinite = compare(writer, "eq", dtype, each("abs", y), [constant(writer, dtype, float("inf"))] * len(y))
+        return select(writer, dtype, is_infinite, x, each("fma.rn", each("neg", quotient), y, x))
+    if dtype is F64 and name.endswith(".NaN"):
+        has_nan = _each(writer, "p", "setp.nan.f64", [F64, F64], operands)
+        nan = [constant(writer, F64, float("nan"))] * len(has_nan)
+        return select(writer, F64, has_nan, nan, each(name.removesuffix(".NaN"), *operands))
+    if name == "div":
+        return each("div.full" if dtype is F32 else "div.rn", *operands)
+    # ptxas fuses a product with a sum unless their rounding is spelled out.
+    rounds = name == "fma" or (name in ("add", "sub", "mul") and not writer.fp_fusion)
+    return each(f"{name}.rn" if rounds else name, *operands)

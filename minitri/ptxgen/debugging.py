@@ -1,0 +1,123 @@
+"""`device_print` and `device_assert`, as calls of the two functions that the CUDA driver supplies."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+from collections.abc import Sequence
+
+from minitri.errors import Location
+from minitri.ir.core import Op
+from minitri.ir.layout import Shape
+from minitri.ir.types import BOOL, F64, U32, DType, Element
+from minitri.ptxgen.arithmetic import logic
+from minitri.ptxgen.casts import cast
+from minitri.ptxgen.packing import Field, extract, pack
+from minitri.ptxgen.writer import REGISTER_TYPES, Register, Writer
+
+_VPRINTF = ".extern .func (.param .b32 status) vprintf(.param .b64 format, .param .b64 arguments);"
+_ASSERTFAIL = (
+    ".extern .func __assertfail(.param .b64 message, .param .b64 file, .param .b32 line, .param .b64 function, "
+    ".param .b64 character_size);"
+)
+
+
+def print_elements(
+    writer: Writer, op: Op, shape: Shape, indices: list[Register], values: list[list[Register]], when: Register | None
+) -> None:
+    """A line for each element of each value, such as `pid (0, 0, 0) idx (1,  7) x: 2.500000`."""
+    writer.declarations["vprintf"] = _VPRINTF
+    prefix = _spaced(op.attrs["prefix"], bool(values)).replace("%", "%%")
+    axes = ", ".join(f"%{math.ceil(math.log10(extent)) or ''}u" for extent in shape)
+    with writer.only_if(when) if when else writer.scope():
+        writer.raw("{")
+        writer.raw(f".local .align 8 .b8 print_arguments[{8 * (len(shape) + 4)}];")
+        program = [writer.compute("r", "mov.u32", f"%ctaid.{axis}") for axis in "xyz"]
+        if not values:
+            _printf(writer, f"pid (%u, %u, %u){prefix}\n", program)
+        for number, (operand, registers) in enumerate(zip(op.operands, values, strict=True)):
+            which = f"(operand {number}) " if len(values) > 1 else ""
+            form, arguments = _formatted(writer, operand.type.element, registers, op.attrs["hex"])
+            for position, argument in enumerate(arguments):
+                place = _coordinates(writer, shape, indices[position]) if shape else []
+                _printf(writer, f"pid (%u, %u, %u) idx ({axes}){prefix}{which}{form}\n", [*program, *place, argument])
+        writer.raw("}")
+
+
+def assert_elements(writer: Writer, op: Op, conditions: list[Register], when: Register | None) -> None:
+    """Stops the kernel, with the message and its place in the source, if any condition is false."""
+    writer.declarations["__assertfail"] = _ASSERTFAIL
+    passes = functools.reduce(functools.partial(logic, writer, "and"), dict.fromkeys(conditions))
+    if when is not None:
+        passes = logic(writer, "or", passes, when[1:] if when[0] == "!" else writer.compute("p", "not.pred", when))
+    where = op.location or Location("unknown", 0, function="unknown")
+    with writer.only_if(f"!{passes}"):
+        message, file, function = (_string(writer, text) for text in (op.attrs["message"], where.file, where.function))
+        _call(
+            writer, "__assertfail", [message, file, writer.constant("r", where.line), function, writer.constant("d", 1)]
+        )
+
+
+def _spaced(prefix: str, has_values: bool) -> str:
+    """The prefix with the space before it and the colon after it that Triton adds."""
+    if has_values and not prefix.endswith(": "):
+        prefix = prefix.removesuffix(" ") + ": "
+    return f" {prefix}" if len(prefix) > 2 and not prefix.startswith(" ") else prefix
+
+
+def _coordinates(writer: Writer, shape: Shape, index: Register) -> list[Register]:
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return [
+        writer.compute("r", "and.b32", writer.compute("r", "shr.u32", index, stride.bit_length() - 1), extent - 1)
+        for stride, extent in zip(strides, shape, strict=True)
+    ]
+
+
+def _formatted(writer: Writer, element: Element, registers: list[Register], as_hex: bool) -> tuple[str, list[Register]]:
+    """A printf conversion for this type, and the values as C would pass them to it."""
+    if not isinstance(element, DType):
+        return "%p", registers
+    if element is BOOL:
+        return "0x%x" if as_hex else "%u", cast(writer, BOOL, U32, registers)
+    length = "ll" if element.bits == 64 else ""
+    if as_hex:
+        if element.bits < 32:
+            words = (pack(writer, element, [register])[0] for register in registers)
+            registers = [extract(writer, Field(word, 0, element.bits, False)) for word in words]
+        return f"0x%0{element.bits // 4}{length}x", registers
+    if element.is_float:
+        return "%f", cast(writer, element, F64, registers)
+    return f"%{length}{'i' if element.is_signed else 'u'}", registers
+
+
+def _printf(writer: Writer, form: str, arguments: Sequence[Register]) -> None:
+    """vprintf reads its arguments from memory, each aligned to its size."""
+    offset = 0
+    for argument in arguments:
+        size = 8 if argument[1] == "d" else 4
+        offset += -offset % size
+        writer.do(f"st.local.b{8 * size} [print_arguments+{offset}], {argument}")
+        offset += size
+    buffer = writer.compute("d", "cvta.local.u64", writer.compute("d", "mov.u64", "print_arguments"))
+    _call(writer, "vprintf", [_string(writer, form), buffer], returns=True)
+
+
+def _string(writer: Writer, text: str) -> Register:
+    """The address of a C string. It is declared as numbers, so that nothing in it can be read as PTX."""
+    data = text.encode(errors="backslashreplace") + b"\0"
+    name = f"$string_{hashlib.sha256(data).hexdigest()[:16]}"
+    writer.declarations[name] = f".global .align 1 .b8 {name}[{len(data)}] = {{{', '.join(map(str, data))}}};"
+    return writer.compute("d", "cvta.global.u64", writer.compute("d", "mov.u64", name))
+
+
+def _call(writer: Writer, function: str, arguments: Sequence[Register], returns: bool = False) -> None:
+    writer.raw("{")
+    for number, argument in enumerate(arguments):
+        writer.raw(f".param .{REGISTER_TYPES[argument[1]]} argument{number};")
+        writer.do(f"st.param.{REGISTER_TYPES[argument[1]]} [argument{number}], {argument}")
+    if returns:
+        writer.raw(".param .b32 status;")
+    names = ", ".join(f"argument{number}" for number in range(len(arguments)))
+    writer.do(f"call {'(status), ' if returns else ''}{function}, ({names})")
+    writer.raw("}")
