@@ -10,7 +10,7 @@ class Checks:
     poison: bool = True
     """A value that nothing defined reaches a global store, an address or a branch."""
     bounds: bool = True
-    """A global or shared access lies outside its allocation. When off, such loads give zero and stores are dropped."""
+    """A global or shared access lies outside its allocation. When off, such a store is lost."""
     races: bool = True
     """Two threads touch the same shared memory, one of them writing, with no barrier between."""
     async_ownership: bool = True

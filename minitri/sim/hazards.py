@@ -1,0 +1,213 @@
+"""Finds conflicting accesses to shared memory: races, buffers touched while in flight, and missing proxy fences.
+
+Copies and wgmmas move their data as soon as they are issued, but count as running until their wait. That shows every
+fault that late completion could, whichever way the simulator happens to order the warps.
+
+Memory is divided into granules as large as the kernel's smallest access, and two tables give the time at which each
+was last written and read. Usually both lie before the last barrier of the whole block, and there is no more to do.
+Otherwise the earlier instruction is looked up and compared, thread by thread, through the vector clocks.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from minitri.sim.checks import Checks
+from minitri.sim.clocks import FENCED, ORDERED, Clocks
+from minitri.sim.errors import Fault, Place
+from minitri.sim.lanes import WARP, pack
+from minitri.sim.types import Array
+
+NEVER = np.iinfo(np.int32).max
+_HISTORY = 2048
+"""How many accesses are remembered in a kernel that never synchronises the whole block."""
+
+
+class Mode(NamedTuple):
+    """A way of accessing shared memory."""
+
+    noun: str
+    writes: bool
+    asynchronous: bool = False
+    async_proxy: bool = False
+    atomic: bool = False
+
+
+LOAD = Mode("a load", False)
+STORE = Mode("a store", True)
+ATOMIC_LOAD = Mode("a volatile load", False, atomic=True)
+ATOMIC = Mode("an atomic or volatile write", True, atomic=True)
+BARRIER_INIT = Mode("an mbarrier.init", True)
+CP_ASYNC = Mode("the write of a cp.async", True, asynchronous=True)
+BULK_WRITE = Mode("the write of a bulk copy", True, asynchronous=True, async_proxy=True)
+BULK_READ = Mode("the read of a bulk copy", False, asynchronous=True, async_proxy=True)
+WGMMA_READ = Mode("the read of a wgmma", False, asynchronous=True, async_proxy=True)
+
+
+class Access:
+    """One execution of an instruction: row i of `granules` was touched by lane `threads[i]`."""
+
+    def __init__(self, mode: Mode, place: Place, time: int, granules: Array, threads: Array, bits: int) -> None:
+        self.mode = mode
+        self.place = place
+        self.time = time
+        self.granules = granules
+        self.threads = threads
+        self.bits = bits
+        self.done = np.full(len(threads), NEVER if mode.asynchronous else time, np.int32)
+        """When each row's thread knew the access to be over."""
+        self.signal: tuple[Array, Array] | None = None
+        """The channel that announces each row, and the time that the channel must have reached."""
+        self.followers = [0, 0]
+        """For each plane of the clocks, lanes found to be ordered after all of it. They stay so."""
+
+    def finish(self, flags: Array, time: int) -> None:
+        self.done[flags[self.threads]] = time
+
+    def announce(self, rows: Array | slice, channels: Array | int, time: int) -> None:
+        if self.signal is None:
+            self.signal = np.zeros(len(self.threads), np.intp), np.full(len(self.threads), NEVER, np.int32)
+        self.signal[0][rows], self.signal[1][rows] = channels, time
+
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        return int(self.granules.min()), int(self.granules.max())
+
+    @cached_property
+    def sorted(self) -> tuple[Array, Array]:
+        """The granules in order, and the row of each."""
+        order = np.argsort(self.granules, axis=None)
+        return self.granules.ravel()[order], order // self.granules.shape[1]
+
+
+class Hazards:
+    def __init__(self, clocks: Clocks, checks: Checks, granule: int, size: int, stride: int, start: int) -> None:
+        self.clocks = clocks
+        self.checks = checks
+        self.granule = granule
+        self._stride, self._start = stride, start
+        self._written_at = np.zeros(size // granule, np.int32)
+        self._read_at = np.zeros(size // granule, np.int32)
+        self._writes: dict[int, Access] = {}
+        self._open: list[Access] = []  # those not known to be ordered before every thread, oldest first
+        self._floor = 0  # all accesses up to this time are ordered before every thread
+        self._limit = _HISTORY
+
+    def record(
+        self, mode: Mode, place: Place, flat: Array, size: int, threads: Array, bits: int, same: Array | None = None
+    ) -> Access:
+        """Check and remember an access to `size` bytes at each address. `same` marks granules written unchanged."""
+        granules = flat // self.granule
+        if size > self.granule:
+            granules = granules[..., None] + np.arange(size // self.granule)
+        granules = granules.reshape(len(threads), -1)
+        new = Access(mode, place, self.clocks.tick(), granules, threads, bits)
+        written = self._written_at.take(granules)
+        needs_fence = mode.async_proxy and not mode.writes and self.checks.proxy_fences
+        for old in self._writers(written, 0 if needs_fence else self._floor):
+            if not self._precedes(old, new, ORDERED):
+                suspects = written == old.time
+                self._compare(old, new, suspects if same is None else suspects & ~same.reshape(granules.shape), ORDERED)
+            if needs_fence and not old.mode.async_proxy and not self._precedes(old, new, FENCED):
+                self._compare(old, new, written == old.time, FENCED)
+        if mode.writes:
+            self._check_readers(new, written)
+            self._written_at[granules] = new.time
+            self._writes[new.time] = new
+        else:
+            self._read_at[granules] = new.time
+        self._open.append(new)
+        if len(self._open) + len(self._writes) > 2 * self._limit:
+            self._forget()
+        return new
+
+    def require_after(self, old: Access, threads: Array, bits: int) -> None:
+        """Check that these threads are ordered after the one-thread access `old`."""
+        if self.checks.races and bits & ~self._followers(old, ORDERED, bits):
+            ordered = self._ordered(old, np.zeros(len(threads), np.intp), threads, ORDERED)
+            if not ordered.all():
+                reason = f"no barrier lies between this and {old.mode.noun} by another thread"
+                raise Fault("race", reason, int(threads[ordered.argmin()]), other=old.place)
+
+    def everyone_synchronised(self, live: int) -> None:
+        self.clocks.synchronise_teams()
+        self._open = [old for old in self._open if old.mode.asynchronous and live & ~self._followers(old, ORDERED, live)]
+        self._floor = self._open[0].time - 1 if self._open else self.clocks.now
+
+    def _writers(self, written: Array, floor: int) -> Iterator[Access]:
+        latest = int(written.max())
+        if latest > floor:
+            times = [latest] if written.min() == latest else np.unique(written).tolist()
+            yield from (self._writes[time] for time in times if time > floor)
+
+    def _check_readers(self, new: Access, written: Array) -> None:
+        # A read before the previous write was compared with that write.
+        suspects = self._read_at.take(new.granules) > np.maximum(written, self._floor)
+        if suspects.any():
+            since = written[suspects].min()
+            low, high = new.extent
+            for old in reversed(self._open):
+                if old.time < since:
+                    break
+                overlaps = not old.mode.writes and old.extent[0] <= high and low <= old.extent[1]
+                if overlaps and not self._precedes(old, new, ORDERED):
+                    self._compare(old, new, suspects, ORDERED)
+
+    def _precedes(self, old: Access, new: Access, plane: int) -> bool:
+        """The quick test, which ignores addresses: is all of `old` ordered before all of `new`?"""
+        return (old.mode.atomic and new.mode.atomic) or not new.bits & ~self._followers(old, plane, new.bits)
+
+    def _followers(self, old: Access, plane: int, wanted: int) -> int:
+        if wanted & ~old.followers[plane]:
+            known = self.clocks.by_team[:, :, plane]
+            teams, columns = np.divmod(old.threads, self.clocks.team)
+            for channels, times in [(columns, old.done), *([old.signal] if old.signal else [])]:
+                needed = np.zeros((len(known), known.shape[2]), np.int32)
+                np.maximum.at(needed, (teams, channels), times)
+                old.followers[plane] |= pack((known >= needed[:, None]).all(axis=2).repeat(WARP))
+        return old.followers[plane]
+
+    def _ordered(self, old: Access, rows: Array, threads: Array, plane: int) -> Array:
+        """Whether each of these rows of `old` is ordered before the thread beside it."""
+        known, warps = self.clocks.table[:, plane], threads // WARP
+        others, done = old.threads[rows], old.done[rows]
+        ordered: Array = known[warps, others % self.clocks.team] >= done
+        if plane == ORDERED:
+            ordered |= (others == threads) & (done != NEVER)
+        if old.signal:
+            ordered |= known[warps, old.signal[0][rows]] >= old.signal[1][rows]
+        return ordered
+
+    def _compare(self, old: Access, new: Access, suspects: Array, plane: int) -> None:
+        """The exact test: pair up the threads that touched the same granule."""
+        theirs, their_rows = old.sorted
+        granules, threads = new.granules[suspects], new.threads[suspects.nonzero()[0]]
+        first = theirs.searchsorted(granules)
+        counts = theirs.searchsorted(granules, "right") - first
+        ours = np.arange(len(granules)).repeat(counts)
+        rows = their_rows[np.arange(len(ours)) + (first - counts.cumsum() + counts)[ours]]
+        ordered = self._ordered(old, rows, threads[ours], plane)
+        if old.mode.writes and not old.mode.atomic and not ordered.all():
+            ordered = np.isin(ours, ours[ordered])  # they wrote equal values, so to follow one of them is enough
+        if not ordered.all():
+            pair = ordered.argmin()
+            self._report(old, new, int(rows[pair]), int(threads[ours[pair]]), int(granules[ours[pair]]), plane)
+
+    def _report(self, old: Access, new: Access, row: int, lane: int, granule: int, plane: int) -> None:
+        address = granule * self.granule % self._stride - self._start
+        what = f"{new.mode.noun} at offset {address} of shared memory"
+        other = f"{old.mode.noun} by thread {old.threads[row] % self.clocks.team}"
+        if plane == FENCED:
+            raise Fault("proxy", f"{what} follows {other} with no fence.proxy.async between", lane, other=old.place)
+        if old.done[row] == NEVER or old.signal:
+            if self.checks.async_ownership:
+                raise Fault("async", f"{what} does not wait for {other} to finish", lane, other=old.place)
+        elif self.checks.races:
+            raise Fault("race", f"{what} has no barrier between it and {other}", lane, other=old.place)
+
+    def _forget(self) -> None:
+        self._open = self._open[-_HISTORY:]
+        self._writes = {time: self._writes[time] for time in np.unique(self._written_at).tolist() if time}
+        self._limit = _HISTORY + len(self._writes)

@@ -1,0 +1,61 @@
+"""The instruction set. Each module registers a family of instructions; `decode` turns statements into closures."""
+
+import functools
+
+from minitri.sim.decoder import HANDLERS, Decoder, Handler, Opcode
+from minitri.sim.errors import Fault, Place
+from minitri.sim.instructions import (  # noqa: F401
+    access,
+    atomics,
+    bulk,
+    control,
+    convert,
+    copies,
+    floating,
+    integer,
+    matrix,
+    mbarrier,
+    moves,
+    warp,
+    wgmma,
+)
+from minitri.sim.parser import Entry
+from minitri.sim.program import Instruction, Program
+from minitri.sim.types import TYPES
+
+
+def decode(entry: Entry) -> Program:
+    program = Program()
+    end = 0
+    for parameter in entry.parameters:
+        program.parameters[parameter] = end + -end % parameter.alignment
+        end = program.parameters[parameter] + parameter.size
+    decoder = Decoder(program)
+    for statement in entry.statements:
+        try:
+            opcode, handler = _look_up(statement.opcode)
+            instruction = decoder.begin(statement, opcode)
+            instruction.step = handler(decoder)
+        except Fault as fault:
+            raise fault.at(statement.place) from None
+        except (KeyError, IndexError, ValueError) as error:  # a table has no row for it, or an operand is missing
+            raise Fault("unsupported", "unknown form of this instruction").at(statement.place) from error
+        program.instructions.append(instruction)
+    last_line = entry.statements[-1].place.line if entry.statements else 0
+    program.instructions.append(Instruction(Place(last_line, "the end of the kernel")))
+    return program
+
+
+@functools.cache
+def _look_up(text: str) -> tuple[Opcode, Handler]:
+    words = text.split(".")
+    for length in range(len(words), 0, -1):
+        name = ".".join(words[:length])
+        if name in HANDLERS:
+            allowed, handler = HANDLERS[name]
+            modifiers = tuple(word for word in words[length:] if word not in TYPES)
+            for modifier in modifiers:
+                if not allowed.fullmatch(modifier):
+                    raise Fault("unsupported", f"unknown instruction: {name} with .{modifier}")
+            return Opcode(name, modifiers, tuple(word for word in words[length:] if word in TYPES)), handler
+    raise Fault("unsupported", f"unknown instruction {text}")

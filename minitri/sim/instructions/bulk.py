@@ -1,0 +1,202 @@
+"""Bulk copies by the tensor memory accelerator (TMA): whole boxes of a tensor, or plain runs of bytes."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from minitri.sim import hazards
+from minitri.sim.decoder import Decoder, elements, instruction, integer
+from minitri.sim.errors import Fault
+from minitri.sim.instructions.atomics import UPDATES, updater
+from minitri.sim.instructions.mbarrier import barrier_at, locator
+from minitri.sim.instructions.wgmma import swizzled
+from minitri.sim.lanes import Lanes
+from minitri.sim.machine import BulkStore, Machine
+from minitri.sim.memory import check_alignment
+from minitri.sim.program import Step
+from minitri.sim.shared import RANK_SHIFT
+from minitri.sim.tensor_map import decode_tensor_map
+from minitri.sim.types import S32, TYPES, U16, U32, UNITS, UNSIGNED, Array
+
+_MODIFIERS = "[1-5]d tile global shared::cta shared::cluster mbarrier::complete_tx::bytes bulk_group L2::cache_hint"
+_NAN_FILL = 0x7FF7_7FF7_7FF7_7FF7
+
+
+class Box(NamedTuple):
+    """The global side of a copy."""
+
+    tile: Array
+    """A buffer with the whole box's shape, holding the value for out-of-bounds elements."""
+    inside: tuple[slice, ...]
+    """The part of the tile that lies within the tensor."""
+    memory: Array
+    """That part in global memory."""
+    swizzle_bytes: int
+    alignment: int
+    element_type: str
+
+    def chunks(self, start: int, lane: int) -> Array:
+        """The shared addresses of the tile's 16-byte chunks, as one row."""
+        check_alignment(np.array([start]), self.alignment, np.array([lane]), "shared")
+        return swizzled(start + np.arange(0, self.tile.nbytes, 16), self.swizzle_bytes)[None]
+
+
+BoxFinder = Callable[[Machine, Lanes], Box]
+
+
+def _scalar(machine: Machine, lane: Lanes, slot: int) -> int:
+    machine.registers.require_defined(slot, lane, "the operand of a bulk copy")
+    return int(machine.registers.read(slot, S32)[lane.index[0]])
+
+
+def _tensor_box(decoder: Decoder, text: str, stores: bool) -> BoxFinder:
+    match = re.fullmatch(r"\[\s*([^,]+?)\s*,\s*(\{.*\})\s*\]", text, re.DOTALL)
+    if match is None or f"{len(elements(match[2]))}d" not in decoder.opcode:
+        raise Fault("syntax", "expected a tensor map and a coordinate for each axis")
+    pointer, slots = decoder.address(f"[{match[1]}]"), [decoder.source(part, S32) for part in elements(match[2])]
+
+    def find(machine: Machine, lanes: Lanes) -> Box:
+        lane, address = int(lanes.index[0]), pointer(machine, lanes)
+        check_alignment(address, 64, lanes.index, "tensor map", machine.memory)
+        tensor = decode_tensor_map(machine.memory.span(int(address[0]), 128, lane).tobytes(), lane)
+        corner, dtype = [_scalar(machine, lanes, slot) for slot in slots], UNSIGNED[tensor.element_bytes]
+        if len(corner) != len(tensor.shape):
+            raise Fault("launch", f"the tensor map has {len(tensor.shape)} axes, and the copy {len(corner)}", lane)
+        if corner[0] * tensor.element_bytes % 16:
+            raise Fault("alignment", f"the box at {corner} does not start on a multiple of 16 bytes", lane)
+        if stores and min(corner) < 0:
+            raise Fault("bounds", f"a store's box cannot start at the negative coordinates {corner}", lane)
+        if tensor.swizzle_bytes not in (0, tensor.box[0] * tensor.element_bytes):
+            raise Fault("unsupported", "a row of the box is narrower than its swizzle", lane)
+        first = [max(start, 0) for start in corner]
+        counts = [
+            max(min(start + size, extent) - low, 0)
+            for start, size, extent, low in zip(corner, tensor.box, tensor.shape, first, strict=True)
+        ]
+        memory = np.zeros(counts[::-1], dtype)
+        if all(counts):
+            offset = sum(low * stride for low, stride in zip(first, tensor.strides, strict=True))
+            reach = sum((count - 1) * stride for count, stride in zip(counts, tensor.strides, strict=True))
+            data = machine.memory.span(tensor.address + offset, reach + tensor.element_bytes, lane)
+            memory = np.ndarray(counts[::-1], dtype, data, strides=tensor.strides[::-1])
+        inside = [slice(low - start, low - start + count) for low, start, count in zip(first, corner, counts, strict=True)]
+        tile = np.full(tensor.box[::-1], _NAN_FILL % 256**dtype.itemsize if tensor.fill_nan else 0, dtype)
+        return Box(tile, tuple(inside[::-1]), memory, tensor.swizzle_bytes, 128, tensor.element_type)
+
+    return find
+
+
+def _linear_box(decoder: Decoder, text: str, size_text: str) -> BoxFinder:
+    pointer, size_slot = decoder.address(text), decoder.source(size_text, U32)
+    element_type = decoder.opcode.types[0] if decoder.opcode.types else "u8"
+    dtype = UNSIGNED[TYPES[element_type].itemsize]
+
+    def find(machine: Machine, lanes: Lanes) -> Box:
+        lane, address, size = int(lanes.index[0]), pointer(machine, lanes), _scalar(machine, lanes, size_slot)
+        check_alignment(address, 16, lanes.index, "global", machine.memory)
+        if size % 16 or size <= 0:
+            raise Fault("alignment", f"a bulk copy of {size} bytes is not a positive multiple of 16", lane)
+        memory = machine.memory.span(int(address[0]), size, lane).view(dtype)
+        return Box(np.zeros_like(memory), (slice(None),), memory, 0, 16, element_type)
+
+    return find
+
+
+def _for_each_lane(copy: Callable[[Machine, Lanes], None]) -> Step:
+    def step(machine: Machine, lanes: Lanes) -> None:
+        for lane in lanes.index.tolist():
+            copy(machine, machine.lanes(1 << lane))
+
+    return step
+
+
+def _load(decoder: Decoder, find: BoxFinder, rest: list[str]) -> Step:
+    target, locate, place = decoder.address(decoder.operands[0]), locator(decoder, rest[0]), decoder.statement.place
+    mask = decoder.source(rest[1], U16) if "multicast::cluster" in decoder.opcode else None
+
+    def copy(machine: Machine, lane: Lanes) -> None:
+        shared, box, thread = machine.shared, find(machine, lane), int(lane.index[0])
+        box.tile[box.inside] = box.memory
+        data, chunks = box.tile.reshape(1, -1).view(UNITS[16]), box.chunks(int(target(machine, lane)[0]), thread)
+        position = int(locate(machine, lane)[0])
+        receivers = [(chunks, position)]
+        if mask is not None:  # each block in the mask gets the data, and the signal, at the same offsets
+            ranks = [rank for rank in range(machine.cluster) if _scalar(machine, lane, mask) >> rank & 1]
+            in_first_block = position - position // shared.stride % machine.cluster * shared.stride
+            receivers = [
+                (chunks % (1 << RANK_SHIFT) + (rank + 1 << RANK_SHIFT), in_first_block + rank * shared.stride)
+                for rank in ranks
+            ]
+        for addresses, position in receivers:
+            barrier = barrier_at(machine, position, lane.index, lane.bits)
+            flat = shared.locate(addresses, 16, lane.index)
+            if access := shared.store(hazards.BULK_WRITE, place, flat, data, None, lane.index, lane.bits):
+                access.announce(slice(None), barrier.channel, access.time)
+            barrier.deliver(data.nbytes)
+
+    return _for_each_lane(copy)
+
+
+def _store(decoder: Decoder, find: BoxFinder) -> Step:
+    source, place = decoder.address(decoder.operands[1]), decoder.statement.place
+    reduction = decoder.opcode.choice(UPDATES) if "reduce" in decoder.opcode.name else None
+
+    def copy(machine: Machine, lane: Lanes) -> None:
+        shared, box, thread = machine.shared, find(machine, lane), int(lane.index[0])
+        flat = shared.locate(box.chunks(int(source(machine, lane)[0]), thread), 16, lane.index)
+        access = shared.record(hazards.BULK_READ, place, flat, 16, lane.index, lane.bits)
+        machine.bulk_stores.issue(BulkStore(place, access), lane.bits)
+        chunks, shadows = shared.load(flat, 16)
+        if shadows is not None and shadows.view(box.tile.dtype).reshape(box.tile.shape)[box.inside].any():
+            raise Fault("poison", "a bulk copy stores poison: shared memory that holds nothing defined", thread)
+        values = chunks.view(box.tile.dtype).reshape(box.tile.shape)[box.inside]
+        if reduction:
+            if not box.element_type:
+                raise Fault("launch", "a reducing copy needs a tensor map that was given an element_type", thread)
+            dtype = TYPES[box.element_type]
+            values = updater(reduction, dtype, "global")(box.memory.view(dtype), values.view(dtype)).view(values.dtype)
+        if not box.memory.flags.writeable:
+            raise Fault("bounds", "store to read-only memory", thread)
+        box.memory[...] = values
+        machine.memory.version += 1
+
+    return _for_each_lane(copy)
+
+
+@instruction("cp.async.bulk cp.async.bulk.tensor", _MODIFIERS + " multicast::cluster")
+@instruction("cp.reduce.async.bulk cp.reduce.async.bulk.tensor", " ".join([_MODIFIERS, *UPDATES, "noftz"]))
+def _bulk_copy(decoder: Decoder) -> Step:
+    spaces = [word.partition("::")[0] for word in decoder.opcode.modifiers if word.startswith(("global", "shared"))]
+    if sorted(spaces) != ["global", "shared"]:
+        raise Fault("unsupported", "bulk copies are simulated only between global and shared memory")
+    stores, rest = spaces[0] == "global", decoder.operands[2:]
+    text = decoder.operands[0 if stores else 1]
+    if decoder.opcode.name.endswith("tensor"):
+        find = _tensor_box(decoder, text, stores)
+    else:
+        find, rest = _linear_box(decoder, text, rest[0]), rest[1:]
+    return _store(decoder, find) if stores else _load(decoder, find, rest)
+
+
+@instruction("cp.async.bulk.prefetch", _MODIFIERS + " tensor L2")
+def _prefetch(decoder: Decoder) -> Step:
+    return lambda machine, lanes: None
+
+
+@instruction("cp.async.bulk.commit_group")
+def _commit(decoder: Decoder) -> Step:
+    return lambda machine, lanes: machine.bulk_stores.commit(lanes.bits)
+
+
+@instruction("cp.async.bulk.wait_group", "read")
+def _wait(decoder: Decoder) -> Step:
+    keep = integer(decoder.expect(1)[0])
+
+    def step(machine: Machine, lanes: Lanes) -> None:
+        for store, bits in machine.bulk_stores.wait(lanes.bits, keep):
+            if store.access:
+                store.access.finish(machine.lanes(bits).flags, machine.clocks.tick())
+
+    return step

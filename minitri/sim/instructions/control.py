@@ -1,0 +1,190 @@
+"""Branches, exits, block-wide barriers, fences, and the calls behind printing and assertions."""
+
+import re
+import struct
+import sys
+
+import numpy as np
+
+from minitri.sim.decoder import Decoder, elements, instruction, integer
+from minitri.sim.errors import Fault
+from minitri.sim.instructions.access import ORDERINGS
+from minitri.sim.lanes import WARP, WARPGROUP, Lanes
+from minitri.sim.machine import Machine
+from minitri.sim.memory import LOCAL_WINDOW
+from minitri.sim.program import Step
+from minitri.sim.types import U32, U64
+
+
+@instruction("bra", "uni")
+def _branch(decoder: Decoder) -> None:
+    decoder.instruction.target = decoder.label(decoder.expect(1)[0])
+
+
+@instruction("ret exit", "uni")
+def _exit(decoder: Decoder) -> None:
+    """An instruction with neither a step nor a target ends its threads."""
+    decoder.expect(0)
+
+
+@instruction("trap brkpt")
+def _trap(decoder: Decoder) -> Step:
+    def step(machine: Machine, lanes: Lanes) -> None:
+        raise Fault("trap", "the kernel executed a trap", int(lanes.index[0]))
+
+    return step
+
+
+@instruction("bar barrier", "cta sync arrive aligned")
+def _barrier(decoder: Decoder) -> Step:
+    waits = decoder.opcode.choice(("sync", "arrive")) == "sync"
+    name, *counted = (decoder.source(text, U32) for text in (decoder.expect(1, 2) if waits else decoder.expect(2)))
+    fixed = all(text[0].isdigit() for text in decoder.operands)
+    decoder.together()
+
+    def step(machine: Machine, lanes: Lanes) -> int:
+        registers, barriers, span = machine.registers, machine.barriers, machine.block_lanes
+        names, counts = registers.read(name, U32), registers.read(counted[0], U32) if counted else None
+        everyone = fixed and lanes.bits == registers.live and (counts is None or (counts[0] == span and lanes.everyone))
+        if everyone and waits and machine.cluster == 1 and names[0] < 16 and barriers.idle():
+            if machine.shared.hazards:
+                machine.shared.hazards.everyone_synchronised(lanes.bits)
+            return 0
+        if arriving := lanes.bits & ~barriers.waiting:
+            for slot in (name, *counted):
+                registers.require_defined(slot, lanes, "the operand of a barrier")
+            threads = machine.lanes(arriving).index
+            for lane in threads[np.unique(threads // WARP, return_index=True)[1]].tolist():
+                count = None if counts is None else int(counts[lane])
+                if names[lane] >= 16 or (count is not None and (count % WARP or not 0 < count <= span)):
+                    raise Fault("barrier", f"there is no barrier {names[lane]} for {count or span} threads", lane)
+                barriers.arrive(lane // WARP, int(names[lane]), span, count, waits, registers.live)
+        return barriers.leave(lanes.bits) if waits else 0
+
+    return step
+
+
+@instruction("barrier.cluster", "arrive wait aligned release acquire relaxed")
+def _cluster_barrier(decoder: Decoder) -> Step:
+    decoder.together()
+
+    def arrive(machine: Machine, lanes: Lanes) -> None:
+        for warp in lanes.warps.tolist():
+            machine.cluster_barriers.arrive(warp, 0, machine.clocks.team, None, True, machine.registers.live)
+
+    if decoder.opcode.choice(("arrive", "wait")) == "arrive":
+        return arrive
+    return lambda machine, lanes: machine.cluster_barriers.leave(lanes.bits)
+
+
+@instruction("fence.proxy.async", "global shared::cta shared::cluster")
+def _proxy_fence(decoder: Decoder) -> Step:
+    if "global" in decoder.opcode:
+        return _nothing
+    return lambda machine, lanes: machine.clocks.fence_proxy(lanes)
+
+
+def _nothing(machine: Machine, lanes: Lanes) -> None:
+    """Memory is sequentially consistent here, there are no caches, and one grid runs at a time."""
+
+
+@instruction("fence membar", ORDERINGS + " gl sc proxy alias mbarrier_init tensormap::generic")
+@instruction("prefetch prefetchu", r"global local const param tensormap L[12](::\w+)?")
+@instruction("griddepcontrol", "wait launch_dependents")
+def _without_effect(decoder: Decoder) -> Step:
+    return _nothing
+
+
+@instruction("setmaxnreg", "inc dec sync aligned")
+def _set_register_limit(decoder: Decoder) -> Step:
+    count = integer(decoder.expect(1)[0])
+    if count % 8 or not 24 <= count <= 256:
+        raise Fault("syntax", "the register count must be a multiple of 8 from 24 to 256")
+    decoder.together(size=WARPGROUP)
+    return _nothing
+
+
+@instruction("nanosleep")
+def _sleep(decoder: Decoder) -> Step:
+    def step(machine: Machine, lanes: Lanes) -> None:
+        machine.polled = True
+
+    return step
+
+
+_CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)(hh|h|ll|l|z)?([diuoxXcpsfFeEgGaA%])")
+
+
+def _read(machine: Machine, lane: int, address: int, layout: str) -> int | float:
+    """One value at a generic address."""
+    size = struct.calcsize(layout)
+    if 0 <= address - LOCAL_WINDOW <= machine.launch.local_bytes - size:
+        data = machine.local[lane * machine.launch.local_bytes + address - LOCAL_WINDOW :][:size]
+    else:
+        data = machine.memory.span(address, size, lane)
+    value: int | float = struct.unpack(layout, data.tobytes())[0]
+    return value
+
+
+def _string(machine: Machine, lane: int, address: int) -> str:
+    machine.memory.span(address, 1, lane)
+    allocation = machine.memory.near(address)
+    assert allocation is not None
+    return allocation.data[address - allocation.address :].tobytes().partition(b"\0")[0].decode(errors="replace")
+
+
+def _print(machine: Machine, lane: int, template: int, arguments: int) -> None:
+    """Arguments lie in a buffer at their natural alignment, promoted as in C."""
+
+    def convert(match: re.Match[str]) -> str:
+        nonlocal arguments
+        flags, length, letter = match.groups()
+        if letter == "%":
+            return "%"
+        layout = "d" if letter in "fFeEgGaA" else "q" if letter in "ps" or length in ("l", "ll", "z") else "i"
+        layout = layout.upper() if letter in "uoxXps" else layout
+        arguments += -arguments % struct.calcsize(layout)
+        value = _read(machine, lane, arguments, layout)
+        arguments += struct.calcsize(layout)
+        if letter in "aA":
+            return float(value).hex()
+        if letter == "s":
+            return f"%{flags}s" % _string(machine, lane, int(value))
+        return (f"%#{flags}x" if letter == "p" else f"%{flags}{letter}") % value
+
+    sys.stdout.write(_CONVERSION.sub(convert, _string(machine, lane, template)))
+
+
+def _fail_assertion(machine: Machine, lane: int, message: int, file: int, line: int, function: int, _size: int) -> None:
+    where = f"{_string(machine, lane, file)}:{line}: {_string(machine, lane, function)}"
+    raise Fault("assert", f"{where}: Assertion `{_string(machine, lane, message)}` failed", lane)
+
+
+@instruction("call", "uni")
+def _call(decoder: Decoder) -> Step:
+    *returned, name, arguments = decoder.expect(2, 3)
+    if name not in ("vprintf", "__assertfail"):
+        raise Fault("unsupported", f"cannot call {name}: only vprintf and __assertfail are known")
+    function = _print if name == "vprintf" else _fail_assertion
+
+    def parameter(text: str) -> tuple[int, str]:
+        variable = decoder.variable(text)
+        if variable is None:
+            raise Fault("unsupported", f"the argument {text} must be a .param variable")
+        return decoder.source(text, U64), "Q" if variable.size == 8 else "I"
+
+    inputs = [parameter(text) for text in elements(arguments)]
+    outputs = [parameter(text)[0] for result in returned for text in elements(result)]
+    if len(inputs) != (2 if name == "vprintf" else 5):
+        raise Fault("syntax", f"{name} has the wrong number of arguments")
+
+    def step(machine: Machine, lanes: Lanes) -> None:
+        values = machine.registers.values
+        for lane in lanes.index.tolist():
+            given = (_read(machine, lane, LOCAL_WINDOW + int(values[slot][0]), layout) for slot, layout in inputs)
+            function(machine, lane, *map(int, given))  # type: ignore[operator]
+            for slot in outputs:
+                start = lane * machine.launch.local_bytes + int(values[slot][0])
+                machine.local[start : start + 4] = machine.local_shadow[start : start + 4] = 0
+
+    return step

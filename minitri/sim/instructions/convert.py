@@ -1,0 +1,108 @@
+"""`cvt`, between any two of the integer, floating-point and packed types."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minitri.sim.decoder import Decoder, Opcode, instruction, storage
+from minitri.sim.instructions.elementwise import Function, Operation, bind, moves_bits
+from minitri.sim.instructions.floating import canonical, flush, rectify, saturate
+from minitri.sim.program import Step
+from minitri.sim.rounding import TO_INTEGER, narrow, to_odd, two_sum
+from minitri.sim.types import F32, F64, FLOATS, INTEGERS, PAIRS, TYPES, Array, DType, bits_of, spread
+
+_INTEGRAL = {"rni": "rn", "rzi": "rz", "rmi": "rm", "rpi": "rp"}
+
+
+@instruction("cvt", " ".join([*TO_INTEGER, *_INTEGRAL, "ftz sat satfinite relu"]))
+def _cvt(decoder: Decoder) -> Step:
+    return bind(decoder, _conversion(decoder.opcode), decoder.operands[:1], decoder.operands[1:], wider=True)
+
+
+@functools.cache
+def _conversion(opcode: Opcode) -> Operation:
+    target, source = opcode.types
+    if target in PAIRS:
+        return _to_pair(opcode, target, source)
+    if source in INTEGERS and target in INTEGERS:
+        return _resize(INTEGERS[target], INTEGERS[source], "sat" in opcode)
+    builder = _to_integer if target in INTEGERS else _to_float
+    return Operation(builder(opcode, target, source), (TYPES[target],), (TYPES[source],))
+
+
+def _resize(target: DType, source: DType, saturates: bool) -> Operation:
+    if saturates:
+        low, high = max(np.iinfo(target).min, np.iinfo(source).min), min(np.iinfo(target).max, np.iinfo(source).max)
+        return Operation(lambda value: value.clip(low, high).astype(target), (target,), (source,))
+
+    def resize(value: Array) -> Array:
+        return value.astype(target)
+
+    return Operation(resize, (target,), (source,), moves_bits(resize))
+
+
+def _to_integer(opcode: Opcode, target: str, source: str) -> Function:
+    """Out-of-range values saturate. NaN gives 0, or the top bit alone if either type has 64 bits."""
+    dtype, to_integer = INTEGERS[target], TO_INTEGER[_INTEGRAL[opcode.choice(_INTEGRAL)]]
+    limits = np.iinfo(dtype)
+    invalid = np.array(1 << limits.bits - 1 if source == "f64" or limits.bits == 64 else 0, storage(dtype)).view(dtype)
+
+    def convert(value: Array) -> Array:
+        whole = to_integer((flush(value) if "ftz" in opcode else value).astype(F64))
+        result = np.where(whole >= float(limits.max), limits.max, np.maximum(whole, limits.min).astype(dtype))
+        return np.where(np.isnan(whole), invalid, result)
+
+    return convert
+
+
+def _from_long(value: Array, target: str, mode: str) -> Array:
+    """A 64-bit integer is the one source that float64 cannot hold."""
+    nearest, lost = two_sum((value >> 32).astype(F64) * 2.0**32, (value & 0xFFFFFFFF).astype(F64))
+    if target != "f64":
+        return to_odd(nearest, lost)
+    wrong_side = {"rn": np.zeros_like(lost, bool), "rm": lost < 0, "rp": lost > 0, "rz": lost * nearest < 0}[mode]
+    return np.where(wrong_side, np.nextafter(nearest, np.copysign(np.inf, lost)), nearest)
+
+
+def _to_float(opcode: Opcode, target: str, source: str) -> Function:
+    mode, integral, dtype = opcode.choice(TO_INTEGER, "rn"), opcode.choice(_INTEGRAL, ""), FLOATS[target]
+    widens = source in FLOATS and dtype.itemsize > FLOATS[source].itemsize
+    rounds_natively = source == "f32" and target in ("f16", "bf16")
+    if opcode.modifiers in ((), ("rn",)) and (widens or rounds_natively):
+        return lambda value: canonical(value.astype(dtype)) if rounds_natively else value.astype(dtype)
+
+    def convert(value: Array) -> Array:
+        if "ftz" in opcode and source == "f32":
+            value = flush(value)
+        wide = _from_long(value, target, mode) if source in ("s64", "u64") else value.astype(F64)
+        if integral:
+            wide = TO_INTEGER[_INTEGRAL[integral]](wide)
+        if "sat" in opcode:
+            wide = saturate(wide)
+        if "relu" in opcode:
+            wide = rectify(wide)
+        if target == "f64":
+            return wide
+        result = canonical(narrow(wide, target, mode, "satfinite" in opcode))
+        return flush(result) if "ftz" in opcode and target == "f32" else result
+
+    return convert
+
+
+def _to_pair(opcode: Opcode, target: str, source: str) -> Operation:
+    convert, pair = _to_float(opcode, target.removesuffix("x2"), source.removesuffix("x2")), TYPES[target]
+
+    def joined(high: Array, low: Array) -> Any:
+        """The first operand goes to the upper half."""
+        return bits_of(high).astype(pair) << 4 * pair.itemsize | bits_of(low)
+
+    def shadow(_: Sequence[Array], shadows: Sequence[Array]) -> Any:
+        if source in PAIRS:
+            return spread(shadows[0].view(storage(PAIRS[source])) != 0, PAIRS[target]).view(pair)
+        return joined(*(spread(part != 0, PAIRS[target]) for part in shadows))
+
+    if source in PAIRS:
+        return Operation(lambda both: convert(both.view(PAIRS[source])).view(pair), (pair,), (TYPES[source],), shadow)
+    return Operation(lambda high, low: joined(convert(high), convert(low)), (pair,), (F32, F32), shadow)

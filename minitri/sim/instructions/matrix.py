@@ -1,0 +1,198 @@
+"""A warp's matrix instructions: ldmatrix, stmatrix, movmatrix and mma.sync.
+
+All use one arrangement. The 32 lanes form 8 rows of 4, so one 32-bit register across the warp holds a tile of 8 rows
+by 16 bytes. Successive registers take the tile below, if the matrix has 16 rows, and then move to the right.
+"""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from minitri.sim import hazards
+from minitri.sim.decoder import Decoder, elements, instruction, storage
+from minitri.sim.errors import Fault
+from minitri.sim.instructions.access import space_of
+from minitri.sim.lanes import WARP, Lanes
+from minitri.sim.machine import Machine
+from minitri.sim.memory import SHARED_WINDOW
+from minitri.sim.program import Step
+from minitri.sim.types import F16, F32, F64, S32, TYPES, U8, U16, U32, UNITS, Array, DType, spread
+
+
+def to_matrix(registers: Array, rows: int, dtype: DType, run: int = 1) -> Array:
+    """From [register, lane] to [warp, row, column]. `run` neighbouring registers hold neighbouring columns."""
+    tiles = np.ascontiguousarray(registers).view(dtype)
+    tiles = tiles.reshape(-1, rows // 8, run, registers.shape[1] // WARP, 8, 4, registers.itemsize // dtype.itemsize)
+    return tiles.transpose(3, 1, 4, 0, 5, 2, 6).reshape(tiles.shape[3], rows, -1)
+
+
+def to_registers(matrix: Array, register_type: DType, run: int = 1) -> Array:
+    warps, rows, _ = matrix.shape
+    tiles = matrix.reshape(warps, rows // 8, 8, -1, 4, run, register_type.itemsize // matrix.itemsize)
+    return np.ascontiguousarray(tiles.transpose(3, 1, 5, 0, 2, 4, 6)).view(register_type).reshape(-1, warps * WARP)
+
+
+def require_whole(lanes: Lanes, size: int = WARP) -> None:
+    if not lanes.everyone and (len(lanes.index) % size or len(lanes.index) != len(lanes.warps) * WARP):
+        raise Fault("barrier", f"all {size} threads must execute this instruction together", int(lanes.index[0]))
+
+
+def _transposed(registers: Array) -> Array:
+    """Transpose each register's 8x8 tile of 16-bit elements."""
+    tiles = np.ascontiguousarray(registers).view(U16).reshape(len(registers), -1, 8, 8)
+    return np.ascontiguousarray(tiles.swapaxes(2, 3)).view(U32).reshape(registers.shape)
+
+
+def _row_finder(decoder: Decoder, pointer: str, count: int) -> Callable[[Machine, Lanes], tuple[Array, Array]]:
+    """Lanes 8i to 8i+7 give the addresses of the rows of tile i. Finds those rows, and the lanes."""
+    if f"x{count}" not in decoder.opcode:
+        raise Fault("syntax", "the number of registers does not match the number of matrices")
+    address, window = decoder.address(pointer), SHARED_WINDOW if space_of(decoder.opcode) == "generic" else 0
+    decoder.together()
+
+    def find(machine: Machine, lanes: Lanes) -> tuple[Array, Array]:
+        require_whole(lanes)
+        if count < 4:
+            lanes = machine.lanes(lanes.bits & ((1 << machine.width) - 1) // (2**WARP - 1) * (256**count - 1))
+        return machine.shared.locate(address(machine, lanes) - window, 16, lanes.index), lanes.index
+
+    return find
+
+
+_TILE_MODIFIERS = "sync aligned m8n8 x[124] trans shared shared::cta"
+
+
+@instruction("ldmatrix", _TILE_MODIFIERS)
+def _load_matrix(decoder: Decoder) -> Step:
+    data, pointer = decoder.expect(2)
+    slots = [decoder.destination(text, U32) for text in elements(data)]
+    find, transposes, place = _row_finder(decoder, pointer, len(slots)), "trans" in decoder.opcode, decoder.statement.place
+
+    def as_registers(rows: Array) -> Array:
+        registers = rows.view(U32).reshape(-1, len(slots), WARP).swapaxes(0, 1).reshape(len(slots), -1)
+        return _transposed(registers) if transposes else registers
+
+    def step(machine: Machine, lanes: Lanes) -> None:
+        flat, threads = find(machine, lanes)
+        machine.shared.record(hazards.LOAD, place, flat, 16, threads, lanes.bits)
+        rows, shadows = machine.shared.load(flat, 16)
+        machine.registers.scatter(slots, as_registers(rows), lanes, None if shadows is None else as_registers(shadows))
+
+    return step
+
+
+@instruction("stmatrix", _TILE_MODIFIERS)
+def _store_matrix(decoder: Decoder) -> Step:
+    pointer, data = decoder.expect(2)
+    slots = [decoder.source(text, U32) for text in elements(data)]
+    find, transposes, place = _row_finder(decoder, pointer, len(slots)), "trans" in decoder.opcode, decoder.statement.place
+
+    def as_rows(registers: Array) -> Array:
+        tiles = (_transposed(registers) if transposes else registers).reshape(len(slots), -1, WARP)
+        return np.ascontiguousarray(tiles.swapaxes(0, 1)).ravel().view(UNITS[16])
+
+    def step(machine: Machine, lanes: Lanes) -> None:
+        flat, threads = find(machine, lanes)
+        rows, shadows = machine.registers.gather(slots, U32, lanes), machine.registers.gather_shadows(slots, 4, lanes)
+        poison = None if shadows is None else as_rows(shadows)
+        machine.shared.store(hazards.STORE, place, flat, as_rows(rows), poison, threads, lanes.bits)
+
+    return step
+
+
+@instruction("movmatrix", "sync aligned m8n8 trans")
+def _move_matrix(decoder: Decoder) -> Step:
+    result, source = decoder.expect(2)
+    outputs, inputs = [decoder.destination(result, U32)], [decoder.source(source, U32)]
+    decoder.together()
+
+    def step(machine: Machine, lanes: Lanes) -> None:
+        require_whole(lanes)
+        registers = machine.registers
+        tile, shadows = registers.gather(inputs, U32, lanes), registers.gather_shadows(inputs, 4, lanes)
+        registers.scatter(outputs, _transposed(tile), lanes, None if shadows is None else _transposed(shadows))
+
+    return step
+
+
+def shape_of(decoder: Decoder) -> tuple[int, int, int]:
+    (shape,) = (match for modifier in decoder.opcode.modifiers if (match := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", modifier)))
+    return int(shape[1]), int(shape[2]), int(shape[3])
+
+
+_TABLES: dict[str, Array] = {}
+
+
+def widen(bits: Array, name: str) -> Array:
+    """Elements of a tensor core's operand, given as unsigned integers, as float64: that holds every product exactly."""
+    if name == "tf32":
+        return (bits & 0xFFFFE000).view(F32).astype(F64)  # the hardware ignores the low bits
+    if bits.itemsize > 2:
+        return bits.view(TYPES[name]).astype(F64)
+    if name not in _TABLES:  # several times as fast as NumPy's conversion of halves
+        _TABLES[name] = np.arange(256**bits.itemsize).astype(bits.dtype).view(TYPES[name]).astype(F64)
+    return _TABLES[name].take(bits)
+
+
+def accumulate(total: Array, dtype: DType, saturates: bool) -> Array:
+    if dtype != S32:
+        return total.astype(dtype)
+    return (total.clip(-(2**31), 2**31 - 1) if saturates else total).astype(np.int64).astype(S32)
+
+
+def spoilt_products(a: Array | None, b: Array | None, c: Array | None, shape: tuple[int, ...], dtype: DType) -> Array:
+    """From shadows [.., m, k], [.., n, k] and [.., m, n]: poison in A spoils a row, and in B a column."""
+    spoilt = np.zeros(shape, bool)
+    if a is not None:
+        spoilt |= a.any(axis=-1)[..., :, None]
+    if b is not None:
+        spoilt |= b.any(axis=-1)[..., None, :]
+    if c is not None:
+        spoilt |= c != 0
+    return spread(spoilt, dtype)
+
+
+def accumulator_layout(dtype: DType) -> tuple[DType, int]:
+    """The register type and run. A lane always has two neighbouring columns: in one register, or in two."""
+    return (U32, 1) if dtype == F16 else (storage(dtype), 2)
+
+
+@instruction("mma.sync", r"aligned m(8|16)n8k\d+ row col satfinite rn")
+def _mma(decoder: Decoder) -> Step:
+    (m, n, k), (d_name, a_name, b_name, c_name) = shape_of(decoder), decoder.opcode.types
+    d_type, c_type, element = TYPES[d_name], TYPES[c_name], storage(TYPES[a_name])
+    (d_register, d_run), (c_register, c_run) = accumulator_layout(d_type), accumulator_layout(c_type)
+    operand_register, saturates = element if a_name == "f64" else U32, "satfinite" in decoder.opcode
+    texts = [elements(text) for text in decoder.expect(4)]
+    d = [decoder.destination(text, d_register) for text in texts[0]]
+    a, b = ([decoder.source(text, operand_register) for text in group] for group in texts[1:3])
+    c = [decoder.source(text, c_register) for text in texts[3]]
+    held = [len(slots) * WARP * kind.itemsize for slots, kind in
+            ((d, d_register), (a, operand_register), (b, operand_register), (c, c_register))]  # fmt: skip
+    needed = [m * n * d_type.itemsize, m * k * element.itemsize, n * k * element.itemsize, m * n * c_type.itemsize]
+    if held != needed or [word for word in decoder.opcode.modifiers if word in ("row", "col")] != ["row", "col"]:
+        raise Fault("syntax", "the operands do not fit the shape, or the layouts are not .row.col")
+    decoder.together()
+
+    def step(machine: Machine, lanes: Lanes) -> None:
+        require_whole(lanes)
+        registers = machine.registers
+        left = widen(to_matrix(registers.gather(a, operand_register, lanes), m, element), a_name)
+        right = widen(to_matrix(registers.gather(b, operand_register, lanes), n, element), b_name)
+        total = left @ right.swapaxes(1, 2) + to_matrix(registers.gather(c, c_register, lanes), m, c_type, c_run)
+        poison = None
+        if registers.any_poison(inputs, lanes):
+            a_shadow, b_shadow, c_shadow = (
+                None if (shadows := registers.gather_shadows(slots, size, lanes)) is None else to_matrix(shadows, *how)
+                for slots, size, how in (
+                    (a, operand_register.itemsize, (m, U8, 1)),
+                    (b, operand_register.itemsize, (n, U8, 1)),
+                    (c, c_register.itemsize, (m, storage(c_type), c_run)),
+                )
+            )
+            poison = to_registers(spoilt_products(a_shadow, b_shadow, c_shadow, total.shape, d_type), d_register, d_run)
+        registers.scatter(d, to_registers(accumulate(total, d_type, saturates), d_register, d_run), lanes, poison)
+
+    inputs = a + b + c
+    return step

@@ -1,0 +1,198 @@
+"""Hopper's warpgroup matrix multiply, which reads its operands from shared memory through descriptors."""
+
+import functools
+
+import numpy as np
+
+from minitri.sim import hazards
+from minitri.sim.clocks import ORDERED
+from minitri.sim.decoder import Decoder, elements, instruction, integer, storage
+from minitri.sim.errors import Fault, Place
+from minitri.sim.instructions.matrix import (
+    accumulate,
+    accumulator_layout,
+    require_whole,
+    shape_of,
+    spoilt_products,
+    to_matrix,
+    to_registers,
+    widen,
+)
+from minitri.sim.lanes import WARP, WARPGROUP, Lanes, lowest
+from minitri.sim.machine import Machine, Wgmma
+from minitri.sim.program import Instruction, Step
+from minitri.sim.types import PRED, S32, TYPES, U32, U64, Array, DType
+
+_SWIZZLE_BYTES = {0: 0, 1: 128, 2: 64, 3: 32}
+_ROWS = 64
+_DEPTH_BYTES = 32
+
+
+def swizzled(addresses: Array, swizzle_bytes: int, phase: int = 0) -> Array:
+    """Bits 7 and up of an address are XORed into the bits that number its 16-byte chunk."""
+    if not swizzle_bytes:
+        return addresses
+    result: Array = addresses ^ ((addresses >> 7) - phase & swizzle_bytes // 16 - 1) << 4
+    return result
+
+
+@functools.lru_cache(maxsize=1024)
+def _chunk_addresses(descriptor: int, extent: int, transposed: bool) -> Array:
+    """Where an operand's 16-byte chunks lie, in order of [m or n, k], or if transposed of [k, m or n]."""
+    start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
+    swizzle_bytes = _SWIZZLE_BYTES[descriptor >> 62]
+    row_bytes = swizzle_bytes or 16
+    # Eight rows of `row_bytes` are contiguous. One offset steps to the next eight rows, the other along the rows.
+    rows, length = (16, 2 * extent) if transposed else (extent, _DEPTH_BYTES)
+    down, across = (leading, stride) if transposed and not swizzle_bytes else (stride, leading)
+    row, byte = np.arange(rows)[:, None], np.arange(0, length, 16)
+    addresses = start + row // 8 * down + row % 8 * row_bytes + byte // row_bytes * across + byte % row_bytes
+    return swizzled(addresses.ravel(), swizzle_bytes, descriptor >> 49 & 7)
+
+
+def _uniform(machine: Machine, lanes: Lanes, slot: int, dtype: DType, what: str) -> Array:
+    """An operand's value for each warpgroup."""
+    machine.registers.require_defined(slot, lanes, what)
+    values = lanes.pick(machine.registers.read(slot, dtype)).reshape(-1, WARPGROUP)
+    differs = (values != values[:, :1]).ravel()
+    if differs.any():
+        raise Fault("barrier", f"{what} differs among the threads of a warpgroup", int(lanes.index[differs.argmax()]))
+    return values[:, 0]
+
+
+def _channels(machine: Machine, threads: Array) -> Array:
+    return np.array([machine.clocks.channel(group) for group in (threads % machine.clocks.team // WARPGROUP).tolist()])
+
+
+def _read_operand(
+    machine: Machine, lanes: Lanes, place: Place, slot: int, extent: int, element: DType, transposed: bool
+) -> tuple[Array, Array | None]:
+    """The operand of each warpgroup as [warpgroup, m or n, k], and its shadow."""
+    descriptors = _uniform(machine, lanes, slot, U64, "a matrix descriptor").tolist()
+    addresses = np.array([_chunk_addresses(descriptor, extent, transposed) for descriptor in descriptors])
+    flat = machine.shared.locate(addresses, 16, lanes.index[::WARPGROUP])
+    if machine.shared.hazards:
+        readers = lanes.index[::WARP]  # each of the four warps must be ordered after the writers
+        access = machine.shared.hazards.record(hazards.WGMMA_READ, place, flat.repeat(4, axis=0), 16, readers, lanes.bits)
+        access.announce(slice(None), _channels(machine, readers), access.time)
+
+    def as_matrix(chunks: Array) -> Array:
+        if transposed:
+            return chunks.view(element).reshape(len(flat), -1, extent).swapaxes(1, 2)
+        return chunks.view(element).reshape(len(flat), extent, -1)
+
+    chunks, shadows = machine.shared.load(flat, 16)
+    return as_matrix(chunks), None if shadows is None else as_matrix(shadows)
+
+
+def _read_fragments(
+    machine: Machine, lanes: Lanes, slots: tuple[int, ...], register_type: DType, element: DType, run: int = 1
+) -> tuple[Array, Array | None]:
+    """Each warp holds 16 of the 64 rows, as for mma.sync."""
+
+    def as_matrix(registers: Array) -> Array:
+        return to_matrix(registers, 16, element, run).reshape(len(lanes.index) // WARPGROUP, _ROWS, -1)
+
+    shadows = machine.registers.gather_shadows(slots, 4, lanes)
+    return as_matrix(machine.registers.gather(slots, register_type, lanes)), None if shadows is None else as_matrix(shadows)
+
+
+@instruction("wgmma.mma_async", r"sync aligned m64n\d+k\d+ satfinite")
+def _multiply(decoder: Decoder) -> Step:
+    (_, n, k), (d_name, a_name, b_name), place = shape_of(decoder), decoder.opcode.types, decoder.statement.place
+    d_type, element, saturates = TYPES[d_name], storage(TYPES[a_name]), "satfinite" in decoder.opcode
+    register_type, run = accumulator_layout(d_type)
+    in_registers = decoder.operands[1].startswith("{")
+    scales, transposes = 0 if d_type == S32 else 2, 2 - in_registers if element.itemsize == 2 else 0
+    d_text, a_text, b_text, keep_text, *flags = decoder.expect(4 + scales + transposes)
+    d = tuple(decoder.destination(text, U32) for text in elements(d_text))
+    a = tuple(decoder.source(text, U32 if in_registers else U64) for text in elements(a_text))
+    b, keep = decoder.source(b_text, U64), decoder.source(keep_text, PRED)
+    sign = np.prod([integer(text) for text in flags[:scales]])
+    transpose_a, transpose_b = (bool(integer(text)) for text in ["0", "0", *flags[scales:]][-2:])
+    fits = len(d) * WARPGROUP * 4 == _ROWS * n * d_type.itemsize and len(a) == (4 if in_registers else 1)
+    if not fits or k * element.itemsize != _DEPTH_BYTES or n % 8 or not 8 <= n <= 256:
+        raise Fault("syntax", "the operands do not fit the shape")
+    decoder.together(size=WARPGROUP)
+    decoder.instruction.is_wgmma = decoder.program.uses_channels = True
+
+    def as_registers(matrix: Array) -> Array:
+        return to_registers(matrix.reshape(-1, 16, n), register_type, run)
+
+    def step(machine: Machine, lanes: Lanes) -> None:
+        require_whole(lanes, WARPGROUP)
+        if machine.checks.async_ownership and (unfenced := lanes.bits & ~machine.wgmma_fenced):
+            raise Fault("async", "no wgmma.fence comes before the first wgmma", lowest(unfenced))
+        if in_registers:
+            left, a_shadow = _read_fragments(machine, lanes, a, U32, element)
+        else:
+            left, a_shadow = _read_operand(machine, lanes, place, a[0], _ROWS, element, transpose_a)
+        right, b_shadow = _read_operand(machine, lanes, place, b, n, element, transpose_b)
+        total = widen(left, a_name) @ widen(right, b_name).swapaxes(1, 2)
+        if sign < 0:
+            total = -total
+        keeps, d_shadow = _uniform(machine, lanes, keep, PRED, "scale-d")[:, None, None], None
+        if keeps.any():
+            before, d_shadow = _read_fragments(machine, lanes, d, register_type, storage(d_type), run)
+            total += (before if keeps.all() else before * keeps).view(d_type)
+            d_shadow = None if d_shadow is None else d_shadow * keeps
+        poison = None
+        if a_shadow is not None or b_shadow is not None or d_shadow is not None:
+            poison = as_registers(spoilt_products(a_shadow, b_shadow, d_shadow, total.shape, d_type))
+        machine.registers.scatter(d, as_registers(accumulate(total, d_type, saturates)), lanes, poison)
+        work = Wgmma(place, machine.clocks.now, d, a if in_registers else ())
+        machine.wgmmas.issue(work, lanes.bits)
+        if machine.checks.async_ownership:
+            machine.owned.update(work.accumulators, work.sources)
+
+    return step
+
+
+def check_ownership(machine: Machine, instruction: Instruction, lanes: Lanes) -> None:
+    """A wgmma owns its registers until its wait. Others may only read its A, or accumulate into the very same D."""
+    if machine.owned.isdisjoint(instruction.reads) and machine.owned.isdisjoint(instruction.writes):
+        return
+    for work, bits in machine.wgmmas:
+        if bits & lanes.bits:
+            chained = instruction.is_wgmma and tuple(instruction.writes) == work.accumulators
+            clashes = set(instruction.reads).intersection(work.accumulators)
+            if not chained:
+                clashes |= set(instruction.writes).intersection(work.accumulators + work.sources)
+            if clashes:
+                reason = f"{machine.registers.names[min(clashes)]} is touched while a wgmma that uses it is in flight"
+                raise Fault("async", reason, lowest(bits & lanes.bits), other=work.place)
+
+
+@instruction("wgmma.fence", "sync aligned")
+def _fence(decoder: Decoder) -> Step:
+    decoder.together()
+
+    def step(machine: Machine, lanes: Lanes) -> None:
+        machine.wgmma_fenced |= lanes.bits
+
+    return step
+
+
+@instruction("wgmma.commit_group", "sync aligned")
+def _commit(decoder: Decoder) -> Step:
+    decoder.together()
+    return lambda machine, lanes: machine.wgmmas.commit(lanes.bits)
+
+
+@instruction("wgmma.wait_group", "sync aligned")
+def _wait(decoder: Decoder) -> Step:
+    keep = integer(decoder.expect(1)[0])
+    decoder.together()
+
+    def step(machine: Machine, lanes: Lanes) -> None:
+        # One warp's wait speaks for its warpgroup, so that a single thread can hand a buffer back.
+        for bits, time in {bits: work.time for work, bits in machine.wgmmas.wait(lanes.bits, keep)}.items():
+            warps = machine.lanes(bits).warps
+            where = warps, ORDERED, _channels(machine, warps * WARP)
+            machine.clocks.table[where] = np.maximum(machine.clocks.table[where], time)
+        machine.owned.clear()
+        if machine.checks.async_ownership:
+            for work, _ in machine.wgmmas:
+                machine.owned.update(work.accumulators, work.sources)
+
+    return step

@@ -1,0 +1,139 @@
+"""Everything that a batch of blocks holds while it runs."""
+
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from minitri.sim.barriers import Barriers, MBarrier
+from minitri.sim.checks import Checks
+from minitri.sim.clocks import Clocks
+from minitri.sim.errors import Fault, Place, Point, SimulationError
+from minitri.sim.hazards import Access
+from minitri.sim.lanes import WARP, Lanes, pack
+from minitri.sim.memory import Memory
+from minitri.sim.parser import Variable
+from minitri.sim.pending import Pending
+from minitri.sim.program import Program
+from minitri.sim.registers import Registers
+from minitri.sim.shared import SharedMemory
+from minitri.sim.specials import Geometry, special_register
+from minitri.sim.types import PRED, U8, Array, DType
+
+_CHANNELS = 160
+_UNDEFINED = 0xFFFF_FFFF_FFFF_FFFF
+"""What a register holds before it is written: NaN in every floating-point type."""
+
+
+@attrs.frozen
+class Launch:
+    """What all the batches of a launch share."""
+
+    program: Program
+    memory: Memory
+    geometry: Geometry
+    checks: Checks
+    params: bytes
+    params_address: int
+    """Of a copy in global memory, where `cvta.param` points."""
+    addresses: dict[Variable, int]
+    shared_bytes: int
+    local_bytes: int
+    constants: dict[tuple[int, DType, int], Array] = attrs.Factory(dict)
+
+    def constant(self, bits: int, dtype: DType, width: int) -> Array:
+        key = bits, dtype, width
+        if key not in self.constants:
+            self.constants[key] = np.full(width, bits & (1 if dtype is PRED else 256**dtype.itemsize - 1), dtype)
+        return self.constants[key]
+
+
+class Copy(NamedTuple):
+    """A cp.async in flight, with what it read, to see at its wait whether the source has changed."""
+
+    access: Access
+    addresses: Array
+    lengths: Array
+    data: Array
+    version: int
+
+
+class BulkStore(NamedTuple):
+    place: Place
+    access: Access | None
+
+
+class Wgmma(NamedTuple):
+    place: Place
+    time: int
+    accumulators: tuple[int, ...]
+    sources: tuple[int, ...]
+
+
+class Machine:
+    def __init__(self, launch: Launch, first_block: int, blocks: int) -> None:
+        geometry, program = launch.geometry, launch.program
+        self.launch = launch
+        self.memory = launch.memory
+        self.checks = launch.checks
+        self.first_block = first_block
+        self.block_lanes = geometry.block_lanes
+        self.cluster = geometry.cluster_size
+        self.width = blocks * self.block_lanes
+        self.registers = self._initial_registers()
+
+        channels = _CHANNELS * self.cluster if program.uses_channels else 0
+        self.clocks = Clocks(self.width, self.block_lanes * self.cluster, channels)
+        self.shared = SharedMemory(
+            blocks, self.block_lanes, self.cluster, launch.shared_bytes, program.granule, self.checks, self.clocks
+        )
+        self.local = np.full(self.width * launch.local_bytes, 0xFF, U8)
+        self.local_shadow = np.full(len(self.local), 0xFF if self.checks.poison else 0, U8)
+        self.barriers = Barriers(self.clocks)
+        self.cluster_barriers = Barriers(self.clocks)
+        self.mbarriers: dict[int, MBarrier] = {}
+        self.copies: Pending[Copy] = Pending()
+        self.unannounced: Pending[Access] = Pending()
+        """The cp.asyncs that no mbarrier tracks yet."""
+        self.bulk_stores: Pending[BulkStore] = Pending()
+        self.wgmmas: Pending[Wgmma] = Pending()
+        self.owned: set[int] = set()
+        """The registers that some wgmma in flight owns."""
+        self.wgmma_fenced = 0
+        self.polled = False
+        """Something was read that another thread may be about to change, so the next loop is perhaps a spin."""
+        self.ticks = 0
+        self._lanes: dict[int, Lanes] = {}
+
+    def lanes(self, bits: int) -> Lanes:
+        lanes = self._lanes.get(bits)
+        if lanes is None:
+            if len(self._lanes) > 256:
+                self._lanes.clear()
+            lanes = self._lanes[bits] = Lanes(bits, self.width)
+        return lanes
+
+    def error(self, fault: Fault, place: Place, default_lane: int) -> SimulationError:
+        block, thread = divmod(default_lane if fault.lane is None else fault.lane, self.block_lanes)
+        return fault.at(place, self.block_id(block), thread)
+
+    def block_id(self, block: int) -> Point:
+        x, y, z = self.launch.geometry.block_ids(np.array(self.first_block + block))
+        return int(x), int(y), int(z)
+
+    def _initial_registers(self) -> Registers:
+        launch, program, width = self.launch, self.launch.program, self.width
+        blocks, threads = np.divmod(np.arange(width), self.block_lanes)
+        live = pack(threads < launch.geometry.block_threads)
+        undefined = {dtype: launch.constant(_UNDEFINED, dtype, width) for dtype in set(program.types)}
+        values = [undefined[dtype] for dtype in program.types]
+        taints = [live if self.checks.poison else 0] * len(values)
+        given = {slot: launch.constant(bits, dtype, width) for (bits, dtype), slot in program.literals.items()}
+        for (variable, dtype), slot in program.symbols.items():
+            given[slot] = launch.constant(launch.addresses[variable], dtype, width)
+        for name, slot in program.specials.items():
+            value = special_register(name, launch.geometry, blocks + self.first_block, threads, threads % WARP)
+            given[slot] = np.broadcast_to(value, width).astype(program.types[slot])
+        for slot, value in given.items():
+            values[slot], taints[slot] = value, 0
+        return Registers(values, taints, program.names, width, live)

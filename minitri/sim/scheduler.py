@@ -1,0 +1,174 @@
+"""Runs a batch of blocks, stepping together all the threads that stand at the same instruction.
+
+The group at the lowest address goes first, so the two sides of a branch meet again where they join. A group that has
+to wait is set aside, and so is one that goes round a loop after polling memory. When nothing else can run, a new
+*round* lets them all try again. A round in which nobody moves is a deadlock.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from minitri.sim.errors import Fault, SimulationError
+from minitri.sim.instructions.wgmma import check_ownership
+from minitri.sim.lanes import WARP, Lanes, lowest, pack
+from minitri.sim.machine import Machine
+from minitri.sim.program import Instruction
+from minitri.sim.types import U32, Array
+
+_PATIENCE = 32
+"""After this many rounds of polling in vain, let blocks of other batches run."""
+
+
+class _Snapshot(NamedTuple):
+    groups: dict[int, int]
+    values: list[Array]
+    shared: bytes
+
+
+class Scheduler:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self._instructions = machine.launch.program.instructions
+        # Each maps the index of an instruction to the lanes that stand at it.
+        self._ready = {0: machine.registers.live}
+        self._blocked: dict[int, int] = {}
+        self._polling: dict[int, int] = {}
+        self._moved = False
+        self._guards: dict[int, tuple[Array, int]] = {}
+
+    def run(self) -> Iterator[bool]:
+        """Yields while the batch waits for other blocks: True if nothing but a change to memory can help it."""
+        memory = self.machine.memory
+        version, idle_rounds, snapshot = memory.version, 0, None
+        while True:
+            self._moved = False
+            while self._ready:
+                start = min(self._ready)
+                self._run_group(start, self._ready.pop(start))
+            if not self._blocked and not self._polling:
+                self._check_finished()
+                return
+            if not self._moved:
+                raise self.deadlock()
+            polling, self._ready, self._blocked, self._polling = self._polling, self._blocked, {}, {}
+            for index, bits in polling.items():
+                _join(self._ready, index, bits)
+            if version != memory.version:
+                version, idle_rounds, snapshot = memory.version, 0, None
+            elif polling:
+                # A loop that counts is not stuck, however long it polls. One that repeats an earlier state is.
+                idle_rounds += 1
+                if snapshot and self._repeats(snapshot):
+                    yield True
+                elif idle_rounds % _PATIENCE == 0:
+                    yield False
+                if idle_rounds.bit_count() == 1:
+                    snapshot = self._snapshot()
+
+    def deadlock(self) -> SimulationError:
+        groups = sorted({**self._ready, **self._blocked}.items(), key=lambda group: lowest(group[1]))
+        waits = []
+        for index, bits in groups[:4]:
+            block, thread = divmod(lowest(bits), self.machine.block_lanes)
+            who = f"{bits.bit_count()} threads, from thread {thread} of block {self.machine.block_id(block)}"
+            waits.append(f"\n    {who}, wait at {self._instructions[index].place}")
+        index, bits = groups[0]
+        fault = Fault("deadlock", "no thread can go on:" + "".join(waits))
+        return self.machine.error(fault, self._instructions[index].place, lowest(bits))
+
+    def _run_group(self, index: int, bits: int) -> None:
+        """Run these lanes until they branch, wait, or catch up with another group."""
+        machine, instructions = self.machine, self._instructions
+        registers, owned = machine.registers, machine.owned
+        group = machine.lanes(bits)
+        start, stop = index, min(self._ready, default=len(instructions))
+        try:
+            while index < stop:
+                instruction = instructions[index]
+                if instruction.together and bits != registers.live and (early := self._early(instruction, group)):
+                    self._hold(index, early, bits, index, start)
+                    return
+                lanes = group if instruction.guard is None else self._guarded(instruction, instruction.guard, group)
+                if lanes.bits:
+                    if owned:
+                        check_ownership(machine, instruction, lanes)
+                    if instruction.step is None:
+                        self._transfer(instruction, index, lanes.bits, bits)
+                        return
+                    if waiting := instruction.step(machine, lanes):
+                        self._hold(index, waiting, bits, index + 1, start)
+                        return
+                index += 1
+        except Fault as fault:
+            raise machine.error(fault, instructions[index].place, lowest(bits)) from None
+        self._moved = True
+        _join(self._ready, index, bits)
+
+    def _hold(self, index: int, waiting: int, bits: int, onward: int, start: int) -> None:
+        _join(self._blocked, index, waiting)
+        _join(self._ready, onward, bits & ~waiting)
+        self._moved |= index != start or (waiting != bits and onward != index)
+
+    def _transfer(self, instruction: Instruction, index: int, taken: int, bits: int) -> None:
+        machine = self.machine
+        self._moved = True
+        _join(self._ready, index + 1, bits & ~taken)
+        if instruction.target is None:
+            machine.registers.live &= ~taken
+            machine.barriers.threads_exited(machine.registers.live)
+            machine.cluster_barriers.threads_exited(machine.registers.live)
+        elif instruction.target <= index and machine.polled:
+            machine.polled = False
+            _join(self._polling, instruction.target, taken)
+        else:
+            _join(self._ready, instruction.target, taken)
+
+    def _guarded(self, instruction: Instruction, guard: int, group: Lanes) -> Lanes:
+        registers = self.machine.registers
+        flags = registers.values[guard]
+        known = self._guards.get(guard)
+        if known is None or known[0] is not flags:
+            known = self._guards[guard] = flags, pack(flags)
+        bits = group.bits & (~known[1] if instruction.negated else known[1])
+        if unknown := registers.taints[guard] & group.bits:
+            if not instruction.pure:
+                registers.require_defined(guard, group, "the condition of a branch or an access")
+            for slot in instruction.writes:
+                registers.poison(slot, unknown)
+            bits &= ~unknown
+        return self.machine.lanes(bits)
+
+    def _early(self, instruction: Instruction, group: Lanes) -> int:
+        """The lanes that have come to a collective instruction before others that must take part."""
+        machine, size = self.machine, instruction.together
+        absent = machine.registers.live & ~group.bits
+        if instruction.members is not None:
+            absent_by_warp = np.frombuffer(absent.to_bytes(machine.width // 8, "little"), U32).repeat(WARP)
+            return pack(absent_by_warp & machine.registers.read(instruction.members, U32) != 0) & group.bits
+        if size > WARP and machine.block_lanes % size:
+            size = machine.block_lanes  # warpgroups are numbered within a block
+        return group.beside(absent, size)
+
+    def _snapshot(self) -> _Snapshot:
+        return _Snapshot(dict(self._ready), list(self.machine.registers.values), self.machine.shared.data.tobytes())
+
+    def _repeats(self, earlier: _Snapshot) -> bool:
+        pairs = zip(earlier.values, self.machine.registers.values, strict=True)
+        return (
+            earlier.groups == self._ready
+            and all(old is new or old.tobytes() == new.tobytes() for old, new in pairs)
+            and earlier.shared == self.machine.shared.data.tobytes()
+        )
+
+    def _check_finished(self) -> None:
+        if self.machine.checks.async_ownership:
+            for store, bits in self.machine.bulk_stores:
+                fault = Fault("async", "the block exits, giving up its shared memory, without waiting for this copy")
+                raise self.machine.error(fault, store.place, lowest(bits))
+
+
+def _join(groups: dict[int, int], index: int, bits: int) -> None:
+    if bits:
+        groups[index] = groups.get(index, 0) | bits

@@ -1,0 +1,93 @@
+"""The shared memory of a batch of blocks, in one flat array, with its poison."""
+
+import numpy as np
+
+from minitri.sim.checks import Checks
+from minitri.sim.clocks import Clocks
+from minitri.sim.errors import Fault, Place
+from minitri.sim.hazards import Access, Hazards, Mode
+from minitri.sim.memory import check_alignment
+from minitri.sim.types import U8, U64, UNITS, Array
+
+SHARED_START = 1024
+"""As on Hopper, where the system keeps the first kilobyte. It also makes a null address a fault."""
+RANK_SHIFT = 24
+"""An address from `mapa` has the rank of its block in the cluster, plus one, from this bit up."""
+
+
+class SharedMemory:
+    def __init__(
+        self, blocks: int, block_lanes: int, cluster: int, size: int, granule: int, checks: Checks, clocks: Clocks
+    ) -> None:
+        self.size = size
+        self.stride = SHARED_START + -(-size // 1024) * 1024
+        self._block_lanes, self._cluster, self._checks = block_lanes, cluster, checks
+        self.data = np.full(blocks * self.stride, 0xFF, U8)
+        self._shadow = np.full(blocks * self.stride, 0xFF if checks.poison else 0, U8)
+        self.hazards: Hazards | None = None
+        if size and (checks.races or checks.async_ownership or checks.proxy_fences):
+            self.hazards = Hazards(clocks, checks, granule, len(self.data), self.stride, SHARED_START)
+
+    def locate(self, addresses: Array, size: int, threads: Array) -> Array:
+        """Positions in `data`. `addresses` has one address, or one row of them, for each of `threads`."""
+        if addresses.ndim > 1:
+            return self.locate(addresses.ravel(), size, threads.repeat(addresses.shape[1])).reshape(addresses.shape)
+        check_alignment(addresses, size, threads, "shared")
+        blocks = threads // self._block_lanes
+        last = SHARED_START + self.size - size
+        if addresses.min() < SHARED_START or addresses.max() > last:
+            ranks = (addresses >> RANK_SHIFT) - 1
+            remote = (ranks >= 0) & (ranks < self._cluster)
+            blocks = np.where(remote, blocks - blocks % self._cluster + ranks, blocks)
+            addresses = np.where(remote, addresses % (1 << RANK_SHIFT), addresses)
+            stray = (addresses < SHARED_START) | (addresses > last)
+            if self._checks.bounds and stray.any():
+                offset = addresses[stray.argmax()] - SHARED_START
+                reason = f"shared access of {size} bytes at offset {offset} is out of bounds of {self.size} bytes"
+                raise Fault("bounds", reason, int(threads[stray.argmax()]), "shared memory")
+            addresses = np.where(stray, 0, addresses)
+        flat: Array = blocks * self.stride + addresses
+        return flat
+
+    def load(self, flat: Array, size: int) -> tuple[Array, Array | None]:
+        """A unit of `size` bytes from each position, and their shadows if any bit is poison."""
+        index = flat >> size.bit_length() - 1
+        shadows = self._shadow.view(UNITS[size]).take(index)
+        poisoned = np.count_nonzero(shadows.view(U64) if size > 8 else shadows)
+        return self.data.view(UNITS[size]).take(index), shadows if poisoned else None
+
+    def record(self, mode: Mode, place: Place, flat: Array, size: int, threads: Array, bits: int) -> Access | None:
+        return self.hazards.record(mode, place, flat, size, threads, bits) if self.hazards else None
+
+    def store(
+        self, mode: Mode, place: Place, flat: Array, values: Array, shadows: Array | None, threads: Array, bits: int
+    ) -> Access | None:
+        """Write a unit at each position, and record the access."""
+        size = values.itemsize
+        index, units = flat >> size.bit_length() - 1, self.data.view(values.dtype)
+        access = None
+        if self.hazards:
+            same = self._equal(units.take(index), values, self.hazards.granule)
+            access = self.hazards.record(mode, place, flat, size, threads, bits, same)
+        units[index] = values
+        self._shadow.view(values.dtype)[index] = np.zeros(1, values.dtype) if shadows is None else shadows
+        if self._checks.races and not mode.atomic and units.take(index).tobytes() != values.tobytes():
+            self._report_collision(flat, units.take(index), values, shadows, threads)
+        return access
+
+    @staticmethod
+    def _equal(left: Array, right: Array, granule: int) -> Array:
+        if granule > 8:
+            return (left.view(U64) == right.view(U64)).view(np.uint16) == 0x0101  # type: ignore[no-any-return]
+        return left.view(UNITS[granule]) == right.view(UNITS[granule])  # type: ignore[no-any-return]
+
+    def _report_collision(self, flat: Array, stored: Array, values: Array, shadows: Array | None, threads: Array) -> None:
+        """Threads wrote different values to one place in the same instruction."""
+        lost = stored.view(U8) != values.view(U8)
+        if shadows is not None:
+            lost &= shadows.view(U8) == 0  # copies of an undefined value need not agree
+        lost = lost.reshape(*flat.shape, -1).any(axis=-1) & (flat % self.stride >= SHARED_START)
+        if lost.any():
+            offset = flat[lost][0] % self.stride - SHARED_START
+            reason = f"two threads store different values at offset {offset} of shared memory"
+            raise Fault("race", reason, int(threads[lost.nonzero()[0][0]]))
