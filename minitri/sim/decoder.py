@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import attrs
@@ -34,7 +34,7 @@ class Opcode:
     def dtype(self) -> DType:
         return TYPES[self.types[-1]]
 
-    def choice(self, choices: "dict[str, object] | tuple[str, ...]", default: str | None = None) -> str:
+    def choice(self, choices: Collection[str], default: str | None = None) -> str:
         """Which of some modifiers it has."""
         found = next((modifier for modifier in self.modifiers if modifier in choices), default)
         if found is None:

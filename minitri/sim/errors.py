@@ -47,7 +47,10 @@ class SimulationError(Exception):
         self.allocation = allocation
         self.other = other
         """The earlier of two conflicting instructions."""
-        self.ptx_line, self.ptx_text, self.source_file, self.source_line = place or (None, None, None, None)
+        self.ptx_line = place.line if place else None
+        self.ptx_text = place.text if place else None
+        self.source_file = place.source_file if place else None
+        self.source_line = place.source_line if place else None
 
     def __str__(self) -> str:
         lines = [f"{self.kind}: {self.reason}"]
@@ -64,7 +67,12 @@ class Fault(Exception):
     """Raised by code that knows what went wrong but not at which instruction."""
 
     def __init__(
-        self, kind: Kind, reason: str, lane: int | None = None, allocation: str | None = None, other: Place | None = None
+        self,
+        kind: Kind,
+        reason: str,
+        lane: int | None = None,
+        allocation: str | None = None,
+        other: Place | None = None,
     ) -> None:
         super().__init__(reason)
         self.kind = kind

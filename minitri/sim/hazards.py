@@ -133,7 +133,9 @@ class Hazards:
 
     def everyone_synchronised(self, live: int) -> None:
         self.clocks.synchronise_teams()
-        self._open = [old for old in self._open if old.mode.asynchronous and live & ~self._followers(old, ORDERED, live)]
+        self._open = [
+            old for old in self._open if old.mode.asynchronous and live & ~self._followers(old, ORDERED, live)
+        ]
         self._floor = self._open[0].time - 1 if self._open else self.clocks.now
 
     def _writers(self, written: Array, floor: int) -> Iterator[Access]:

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -109,7 +109,9 @@ class Kernel:
         }
         for rule, holds in rules.items():
             if not holds:
-                raise SimulationError("launch", f"cannot launch {self.name} on {geometry.grid} x {geometry.block}: {rule}")
+                raise SimulationError(
+                    "launch", f"cannot launch {self.name} on {geometry.grid} x {geometry.block}: {rule}"
+                )
 
 
 def _run(launch: Launch) -> None:
@@ -119,7 +121,7 @@ def _run(launch: Launch) -> None:
     batch = min(_BATCH_LANES // geometry.block_lanes, _BATCH_BYTES // max(block_bytes, 1))
     batch = max(batch // geometry.cluster_size, 1) * geometry.cluster_size
     started, blocks = 0, math.prod(geometry.grid)
-    running = []
+    running: list[tuple[Scheduler, Iterator[bool]]] = []
     while started < blocks or running:
         admits = started < blocks and len(running) * batch < _RESIDENT_BLOCKS
         if admits:

@@ -151,6 +151,6 @@ def check_alignment(addresses: Array, size: int, threads: Array, space: str, mem
         row = (addresses % size != 0).argmax()
         address = int(addresses[row])
         allocation = memory.near(address) if memory else None
-        where = f"offset {address - allocation.address} of {allocation}" if allocation else f"{address:#x}"
+        where = f"offset {address - allocation.address} of {allocation}" if allocation else f"{address % 2**64:#x}"
         reason = f"misaligned {space} access: {where} is not on a multiple of {size} bytes"
         raise Fault("alignment", reason, int(threads[row]), allocation.name if allocation else None)

@@ -107,7 +107,9 @@ def fma_f64(a: Array, b: Array, c: Array, mode: str = "rn") -> Array:
     return exactly(lambda x, y, z: x * y + z, (a, b, c), hard, plain, mode)
 
 
-def exactly(function: Callable[..., Fraction], operands: tuple[Array, ...], where: Array, rest: Array, mode: str) -> Array:
+def exactly(
+    function: Callable[..., Fraction], operands: tuple[Array, ...], where: Array, rest: Array, mode: str
+) -> Array:
     """float64 results by exact arithmetic in the lanes `where`, and `rest` elsewhere."""
     if not where.any():
         return rest

@@ -81,7 +81,9 @@ class SharedMemory:
             return (left.view(U64) == right.view(U64)).view(np.uint16) == 0x0101  # type: ignore[no-any-return]
         return left.view(UNITS[granule]) == right.view(UNITS[granule])  # type: ignore[no-any-return]
 
-    def _report_collision(self, flat: Array, stored: Array, values: Array, shadows: Array | None, threads: Array) -> None:
+    def _report_collision(
+        self, flat: Array, stored: Array, values: Array, shadows: Array | None, threads: Array
+    ) -> None:
         """Threads wrote different values to one place in the same instruction."""
         lost = stored.view(U8) != values.view(U8)
         if shadows is not None:

@@ -110,13 +110,16 @@ def reduce_row(op, row):
 def softmax():
     text = ""
     for row in range(2):
-        text += reduce_row("max", row) + f"""
+        text += (
+            reduce_row("max", row)
+            + f"""
   mul.f32 %f0, %f0, %scale;
   max.f32 %f0, %f0, %top{row};
   sub.f32 %f1, %top{row}, %f0;
   ex2.approx.ftz.f32 %decay{row}, %f1;
   mov.f32 %top{row}, %f0;
   neg.f32 %f0, %f0;"""
+        )
         for i in in_row(row):
             text += f"\n  fma.rn.f32 %s{i}, %s{i}, %scale, %f0;\n  ex2.approx.ftz.f32 %s{i}, %s{i};"
         text += reduce_row("add", row) + f"\n  fma.rn.f32 %total{row}, %total{row}, %decay{row}, %f0;"
@@ -136,11 +139,45 @@ def consume(load, overlap, turns):
     done = "\n  wgmma.wait_group.sync.aligned {};".format
     again = "\n  add.u32 %n, %n, 128;\n  setp.lt.u32 %p, %n, %length;\n  @%p bra.uni NEXT;"
     if not overlap:
-        return (start + take + "\n  mov.u32 %n, 0;\nNEXT:" + scores(fence) + give + done(0) + release("K") + softmax()
-                + rescale_and_pack() + take + values(fence) + done(0) + release("V") + again + give)
-    return (start + scores(fence) + done(0) + release("K") + softmax() + rescale_and_pack()
-            + "\n  mov.u32 %n, 128;\nNEXT:" + take + scores(fence) + values(fence) + give + done(1) + release("K")
-            + softmax() + done(0) + release("V") + rescale_and_pack() + again + values(fence) + done(0))
+        return (
+            start
+            + take
+            + "\n  mov.u32 %n, 0;\nNEXT:"
+            + scores(fence)
+            + give
+            + done(0)
+            + release("K")
+            + softmax()
+            + rescale_and_pack()
+            + take
+            + values(fence)
+            + done(0)
+            + release("V")
+            + again
+            + give
+        )
+    return (
+        start
+        + scores(fence)
+        + done(0)
+        + release("K")
+        + softmax()
+        + rescale_and_pack()
+        + "\n  mov.u32 %n, 128;\nNEXT:"
+        + take
+        + scores(fence)
+        + values(fence)
+        + give
+        + done(1)
+        + release("K")
+        + softmax()
+        + done(0)
+        + release("V")
+        + rescale_and_pack()
+        + again
+        + values(fence)
+        + done(0)
+    )
 
 
 def store():
@@ -168,10 +205,16 @@ def attention(load, overlap, turns):
     """The sequence length must be a multiple of 128, and 256 at least."""
     tma = load == "tma"
     counts = [(FULL[x], 1 if tma else 128) for x in "QKV"] + [(EMPTY[x], 8) for x in "KV"]
-    init = "".join(f"\n  @%p mbarrier.init.shared::cta.b64 [%base+{at + 8 * s}], {count};"
-                   for at, count in counts for s in range(STAGES))
-    arguments = "".join(f"\n  mov.b64 %map{x}, map_{x};\n  cvta.param.u64 %map{x}, %map{x};"
-                        f"\n  ld.param.u64 %{x}, [arg_{x}];\n  mov.u32 %stage{x}, 0;" for x in "QKV")
+    init = "".join(
+        f"\n  @%p mbarrier.init.shared::cta.b64 [%base+{at + 8 * s}], {count};"
+        for at, count in counts
+        for s in range(STAGES)
+    )
+    arguments = "".join(
+        f"\n  mov.b64 %map{x}, map_{x};\n  cvta.param.u64 %map{x}, %map{x};"
+        f"\n  ld.param.u64 %{x}, [arg_{x}];\n  mov.u32 %stage{x}, 0;"
+        for x in "QKV"
+    )
     zero = "".join(f"\n  mov.f32 %o{i}, 0f00000000;" for i in range(64))
     return f""".version 8.4
 .target sm_90a

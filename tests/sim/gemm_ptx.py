@@ -114,17 +114,17 @@ def async_loads():
 
 def multiply():
     """A is K-major: 16 more of K are 32 bytes on. B is N-major (transposed): they are 16 rows on."""
-    text = """
+    text = f"""
   mad.lo.u32 %t0, %consumer, 8192, %buf;
   bfe.u32 %t0, %t0, 4, 14;
   cvt.u64.u32 %descA, %t0;
-  or.b64 %descA, %descA, {a};
-  add.u32 %t0, %buf, {offset};
+  or.b64 %descA, %descA, {descriptor(16, 1024)};
+  add.u32 %t0, %buf, {A_BYTES};
   bfe.u32 %t0, %t0, 4, 14;
   cvt.u64.u32 %descB, %t0;
-  or.b64 %descB, %descB, {b};
+  or.b64 %descB, %descB, {descriptor(BOX_BYTES, 1024)};
   setp.ne.u32 %p, %k, 0;
-  wgmma.fence.sync.aligned;""".format(a=descriptor(16, 1024), b=descriptor(BOX_BYTES, 1024), offset=A_BYTES)
+  wgmma.fence.sync.aligned;"""
     for i in range(4):
         text += f"""
   add.u64 %dA, %descA, {i * 32 >> 4};

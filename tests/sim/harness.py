@@ -52,7 +52,9 @@ def run(body, *, threads=32, blocks=1, shared_bytes=0, checks=None, preamble="",
     memory = memory or Memory()
     values = [mapped(memory, x, name) if isinstance(x, np.ndarray) else x for name, x in arguments.items()]
     kernel = Kernel(module(body, arguments, preamble))
-    kernel.launch(memory, (blocks, 1, 1), threads, shared_bytes, struct.pack(f"{len(values)}Q", *values), checks or Checks())
+    kernel.launch(
+        memory, (blocks, 1, 1), threads, shared_bytes, struct.pack(f"{len(values)}Q", *values), checks or Checks()
+    )
 
 
 def evaluate(text, result_type, *operands):
@@ -66,6 +68,10 @@ def evaluate(text, result_type, *operands):
     for name, array in arrays.items():
         bits, register = 8 * array.itemsize, "%" + name[0]
         body += f".reg .b{max(bits, 16)} {register}; mad.wide.u32 %{name}, %r0, {array.itemsize}, %{name};\n"
-        body += f"{text};\nst.global.b{bits} [%d_at], %d;" if name == "d_at" else f"ld.global.b{bits} {register}, [%{name}];\n"
+        body += (
+            f"{text};\nst.global.b{bits} [%d_at], %d;"
+            if name == "d_at"
+            else f"ld.global.b{bits} {register}, [%{name}];\n"
+        )
     run(body, threads=threads, blocks=blocks, **arrays)
     return result[:count]

@@ -1,4 +1,4 @@
-"""Warp-specialised kernels known to be right give right answers, and fail once a wait, barrier or fence is taken out."""
+"""Warp-specialised kernels known to be right give right answers, and fail without one of their waits."""
 
 import math
 import re
@@ -6,11 +6,11 @@ import struct
 
 import numpy as np
 import pytest
-
-from minitri.sim import Checks, Kernel, Memory, SimulationError
 from sim import attention_ptx, gemm_ptx
 from sim.harness import mapped, random, relative_error
 from sim.hopper import tensor_map
+
+from minitri.sim import Checks, Kernel, Memory, SimulationError
 
 ALL = Checks()
 
@@ -71,7 +71,13 @@ GEMM_FAULTS = {
     "stages never released": ("tma", r"@%p mbarrier.arrive[^;]*;", "", "deadlock", "try_wait"),
     "too many bytes expected": ("tma", r"\], 49152;", "], 49168;", "deadlock", "try_wait"),
     "too few bytes expected": ("tma", r"\], 49152;", "], 16384;", "async", "write of a bulk copy"),
-    "accumulators never set": ("tma", r"(?s)mov.f32 %acc0,.*?;|(?<=%dB, )%p(?=,)", lambda m: "1"[len(m[0]) > 2 :], "poison", "bulk"),
+    "accumulators never set": (
+        "tma",
+        r"(?s)mov.f32 %acc0,.*?;|(?<=%dB, )%p(?=,)",
+        lambda m: "1"[len(m[0]) > 2 :],
+        "poison",
+        "bulk",
+    ),
 }
 
 

@@ -10,15 +10,22 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn
-
-from minitri.sim import Checks, Kernel, Memory, encode_tensor_map
 from sim import triton_ptx
 from sim.harness import mapped, random, relative_error
+
+from minitri.sim import Checks, Kernel, Memory, encode_tensor_map
 
 pytestmark = pytest.mark.skipif(not importlib.machinery.PathFinder.find_spec("triton"), reason="needs Triton")
 
 f16, f32 = np.float16, np.float32
-NAMES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float8_e4m3fn": "fp8e4nv", "int64": "i64", "uint8": "u8"}
+NAMES = {
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "float32": "fp32",
+    "float8_e4m3fn": "fp8e4nv",
+    "int64": "i64",
+    "uint8": "u8",
+}
 # Triton issues no proxy fence between cp.async and wgmma.
 CHECKS = Checks(proxy_fences=False)
 
@@ -68,7 +75,9 @@ def run(compiler, arch, tmp_path_factory):
                 if maps:
                     meta = maps.pop(0)
                     box, swizzle = meta["block_size"][::-1], [0, 32, 64, 128][meta["swizzle"]]
-                    encoded = encode_tensor_map(address, array.itemsize, array.shape[::-1], array.strides[:1], box, swizzle)
+                    encoded = encode_tensor_map(
+                        address, array.itemsize, array.shape[::-1], array.strides[:1], box, swizzle
+                    )
                     add("128s", encoded, alignment=64)
                 else:
                     add("5q", address, *array.shape, array.shape[1], 1)

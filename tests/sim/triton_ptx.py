@@ -1,4 +1,4 @@
-"""Compiles the benchmark kernels with stock Triton. It runs in a process of its own, where `triton` is never an alias."""
+"""Compiles the benchmark kernels with stock Triton, in a process of its own where `triton` is never an alias."""
 
 import functools
 import importlib.util

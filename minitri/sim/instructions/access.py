@@ -122,7 +122,9 @@ def _load(decoder: Decoder) -> Step:
                 units, shadows = machine.local.view(UNITS[size])[index], machine.local_shadow.view(UNITS[size])[index]
             else:
                 base = machine.launch.params_address if space == "param" else 0
-                units = machine.memory.load(addresses + base if base else addresses, size, lanes.index, machine.checks.bounds)
+                units = machine.memory.load(
+                    addresses + base if base else addresses, size, lanes.index, machine.checks.bounds
+                )
             machine.registers.scatter(slots, rows(units), lanes, None if shadows is None else rows(shadows))
 
     base, offset = split_address(pointer)

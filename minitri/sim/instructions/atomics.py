@@ -7,7 +7,15 @@ import numpy as np
 from minitri.sim import hazards
 from minitri.sim.decoder import Decoder, elements, instruction
 from minitri.sim.errors import Fault
-from minitri.sim.instructions.access import ORDERINGS, SPACES, require_defined_data, resolve, space_of, to_rows, to_units
+from minitri.sim.instructions.access import (
+    ORDERINGS,
+    SPACES,
+    require_defined_data,
+    resolve,
+    space_of,
+    to_rows,
+    to_units,
+)
 from minitri.sim.instructions.elementwise import Function
 from minitri.sim.instructions.floating import extremum, flush
 from minitri.sim.lanes import Lanes
@@ -52,7 +60,9 @@ def _update(units: Array, index: Array, function: Function, dtype: DType, operan
     found = np.empty(len(index), units.dtype)
     for rows in _turns(index):
         found[rows] = old = units[index[rows]]
-        units[index[rows]] = function(old.view(dtype), *(operand[rows].view(dtype) for operand in operands)).view(units.dtype)
+        units[index[rows]] = function(old.view(dtype), *(operand[rows].view(dtype) for operand in operands)).view(
+            units.dtype
+        )
     return found
 
 
@@ -79,7 +89,9 @@ def _atomic(decoder: Decoder) -> Step:
             machine.memory.version += before != units[index].tobytes()
         return found, None
 
-    def in_shared(machine: Machine, lanes: Lanes, addresses: Array, operands: list[Array]) -> tuple[Array, Array | None]:
+    def in_shared(
+        machine: Machine, lanes: Lanes, addresses: Array, operands: list[Array]
+    ) -> tuple[Array, Array | None]:
         shared = machine.shared
         flat = shared.locate(addresses, size, lanes.index)
         places, index = np.unique(flat, return_inverse=True)
@@ -101,6 +113,8 @@ def _atomic(decoder: Decoder) -> Step:
             operands = [to_units(machine.registers.gather(slots, dtype, lanes)) for slots in sources]
             found, shadows = (in_global if space == "global" else in_shared)(machine, lanes, addresses, operands)
             if returns:
-                machine.registers.scatter(results, to_rows(found, dtype), lanes, None if shadows is None else shadows[None])
+                machine.registers.scatter(
+                    results, to_rows(found, dtype), lanes, None if shadows is None else shadows[None]
+                )
 
     return step

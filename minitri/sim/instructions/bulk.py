@@ -81,7 +81,9 @@ def _tensor_box(decoder: Decoder, text: str, stores: bool) -> BoxFinder:
             reach = sum((count - 1) * stride for count, stride in zip(counts, tensor.strides, strict=True))
             data = machine.memory.span(tensor.address + offset, reach + tensor.element_bytes, lane)
             memory = np.ndarray(counts[::-1], dtype, data, strides=tensor.strides[::-1])
-        inside = [slice(low - start, low - start + count) for low, start, count in zip(first, corner, counts, strict=True)]
+        inside = [
+            slice(low - start, low - start + count) for low, start, count in zip(first, corner, counts, strict=True)
+        ]
         tile = np.full(tensor.box[::-1], _NAN_FILL % 256**dtype.itemsize if tensor.fill_nan else 0, dtype)
         return Box(tile, tuple(inside[::-1]), memory, tensor.swizzle_bytes, 128, tensor.element_type)
 

@@ -182,7 +182,7 @@ def _call(decoder: Decoder) -> Step:
         values = machine.registers.values
         for lane in lanes.index.tolist():
             given = (_read(machine, lane, LOCAL_WINDOW + int(values[slot][0]), layout) for slot, layout in inputs)
-            function(machine, lane, *map(int, given))  # type: ignore[operator]
+            function(machine, lane, *map(int, given))
             for slot in outputs:
                 start = lane * machine.launch.local_bytes + int(values[slot][0])
                 machine.local[start : start + 4] = machine.local_shadow[start : start + 4] = 0

@@ -4,12 +4,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from minitri.sim.decoder import Decoder, Opcode, instruction, storage
 from minitri.sim.lanes import Lanes
 from minitri.sim.machine import Machine
 from minitri.sim.program import Step
-from minitri.sim.types import FLOATS, PRED, UNSIGNED, Array, DType, bits_of
+from minitri.sim.types import FLOATS, PRED, UNSIGNED, Array, DType, bits_of, spread
 
+CARRY = "the carry flag"
 Function = Callable[..., Any]
 ShadowRule = Callable[[Sequence[Array], Sequence[Array]], Any]
 """From the operands and their shadows, the shadow of the result."""
@@ -36,7 +39,7 @@ def moves_bits(function: Function, count: int | None = None) -> ShadowRule:
         moved = [shadow.view(value.dtype) for value, shadow in zip(values[:count], shadows, strict=False)]
         result = function(*moved, *values[len(moved) :])
         for shadow in shadows[len(moved) :]:
-            result = bits_of(result) | -(shadow != 0).astype(UNSIGNED[result.itemsize])
+            result = bits_of(result) | spread(shadow != 0, result.dtype)
         return result
 
     return rule
@@ -53,7 +56,7 @@ def in_halves(operation: Operation) -> Operation:
 
     def shadow(_: Sequence[Array], shadows: Sequence[Array]) -> Any:
         spoilt = functools.reduce(lambda left, right: left | right, shadows).view(storage(half)) != 0
-        return (-spoilt.astype(storage(half))).view(pair)
+        return spread(spoilt, half).view(pair)
 
     return uniform(compute, pair, len(operation.sources), shadow)
 
@@ -97,14 +100,13 @@ def _decode(decoder: Decoder) -> Step:
     return bind(decoder, operation, results, sources)
 
 
-CARRY = "the carry flag"
-
-
 def with_complement(opcode: Opcode, arity: int) -> Operation:
     """`setp p|q` also gives the result for the opposite comparison."""
     direct = _build(opcode, arity)
     opposite = _build(Opcode(opcode.name, (*opcode.modifiers, "opposite"), opcode.types), arity)
-    return Operation(lambda *values: (direct.function(*values), opposite.function(*values)), (PRED, PRED), direct.sources)
+    return Operation(
+        lambda *values: (direct.function(*values), opposite.function(*values)), (PRED, PRED), direct.sources
+    )
 
 
 def bind(decoder: Decoder, operation: Operation, results: list[str], sources: list[str], wider: bool = False) -> Step:
@@ -215,7 +217,7 @@ def _truncating(operation: Operation, position: int, register_type: DType) -> Op
         shadows = low(shadows, storage(dtype))
         if rule:
             return rule(low(values), shadows)
-        return -(sum(shadow != 0 for shadow in shadows) != 0).astype(storage(operation.results[0]))  # type: ignore[attr-defined]
+        return spread(np.logical_or.reduce([shadow != 0 for shadow in shadows]), operation.results[0])
 
     sources = (*operation.sources[:position], register_type, *operation.sources[position + 1 :])
     return Operation(lambda *values: function(*low(values)), operation.results, sources, shadow)

@@ -21,7 +21,8 @@ def flush(value: Array) -> Array:
     if not tiny.any():
         return value
     bits = bits_of(value)
-    return np.where(tiny, bits & (1 << 8 * value.itemsize - 1), bits).view(value.dtype)
+    flushed: Array = np.where(tiny, bits & _sign_bit(value.dtype), bits)
+    return flushed.view(value.dtype)
 
 
 def saturate(value: Array) -> Array:
@@ -95,7 +96,12 @@ def _directed(name: str, mode: str) -> Function:
 def _directed_f64(name: str, mode: str) -> Function:
     if name in ("add", "sub"):
         return lambda a, b: fma_f64(b, np.full_like(b, 1 if name == "add" else -1), a, mode)
-    exact: dict[str, Function] = {"mul": operator.mul, "div": operator.truediv, "rcp": lambda a: 1 / a, "sqrt": square_root}
+    exact: dict[str, Function] = {
+        "mul": operator.mul,
+        "div": operator.truediv,
+        "rcp": lambda a: 1 / a,
+        "sqrt": square_root,
+    }
 
     def compute(*operands: Array) -> Array:
         nearest = _NEAREST[name][0](*operands)
@@ -114,7 +120,9 @@ def _divide_approximately(a: Array, b: Array) -> Any:
 def _arithmetic(opcode: Opcode, _: int) -> Operation:
     (function, arity), name, mode = _NEAREST[opcode.name], _scalar_name(opcode), opcode.choice(MODES, "rn")
     if mode != "rn":
-        function = _directed_f64(opcode.name, mode) if name == "f64" else _in_double(_directed(opcode.name, mode), name, mode)
+        function = (
+            _directed_f64(opcode.name, mode) if name == "f64" else _in_double(_directed(opcode.name, mode), name, mode)
+        )
     elif opcode.name == "div" and "approx" in opcode:
         function = _divide_approximately
     return _finish(opcode, function, arity)
@@ -125,7 +133,9 @@ def _fused(opcode: Opcode, _: int) -> Operation:
     name, mode = _scalar_name(opcode), opcode.choice(MODES)
     if name == "f64":
         return _finish(opcode, lambda a, b, c: fma_f64(a, b, c, mode), 3)
-    return _finish(opcode, fma_f32 if (name, mode) == ("f32", "rn") else _in_double(_directed("fma", mode), name, mode), 3)
+    return _finish(
+        opcode, fma_f32 if (name, mode) == ("f32", "rn") else _in_double(_directed("fma", mode), name, mode), 3
+    )
 
 
 _APPROXIMATE: dict[str, Function] = {

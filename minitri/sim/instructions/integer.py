@@ -100,7 +100,9 @@ def _with_carry(opcode: Opcode, _: int) -> Operation:
 def _dot_bytes(opcode: Opcode, _: int) -> Operation:
     a_type, b_type = ((SIGNED if name[0] == "s" else UNSIGNED)[1] for name in opcode.types)
     return uniform(
-        lambda a, b, c: np.multiply(a.view(a_type), b.view(b_type), dtype=S32).reshape(-1, 4).sum(1, dtype=S32) + c, S32, 3
+        lambda a, b, c: np.multiply(a.view(a_type), b.view(b_type), dtype=S32).reshape(-1, 4).sum(1, dtype=S32) + c,
+        S32,
+        3,
     )
 
 
@@ -263,7 +265,9 @@ def comparison(opcode: Opcode, test: Function, dtype: DType) -> Operation:
 
         def shadow(values: Sequence[Array], shadows: Sequence[Array]) -> Any:
             flags, spoilt = [compare(*values[:2]), values[2]], [(shadows[0] | shadows[1]) != 0, shadows[2]]
-            return spoilt[0] | spoilt[1] if name == "xor" else {"and": _and_shadow, "or": _or_shadow}[name](flags, spoilt)
+            return (
+                spoilt[0] | spoilt[1] if name == "xor" else {"and": _and_shadow, "or": _or_shadow}[name](flags, spoilt)
+            )
 
         result = Operation(lambda a, b, c: _COMBINE[name](compare(a, b), c), (PRED,), (dtype, dtype, PRED), shadow)
     if opcode.name == "setp":

@@ -67,7 +67,11 @@ _TILE_MODIFIERS = "sync aligned m8n8 x[124] trans shared shared::cta"
 def _load_matrix(decoder: Decoder) -> Step:
     data, pointer = decoder.expect(2)
     slots = [decoder.destination(text, U32) for text in elements(data)]
-    find, transposes, place = _row_finder(decoder, pointer, len(slots)), "trans" in decoder.opcode, decoder.statement.place
+    find, transposes, place = (
+        _row_finder(decoder, pointer, len(slots)),
+        "trans" in decoder.opcode,
+        decoder.statement.place,
+    )
 
     def as_registers(rows: Array) -> Array:
         registers = rows.view(U32).reshape(-1, len(slots), WARP).swapaxes(0, 1).reshape(len(slots), -1)
@@ -86,7 +90,11 @@ def _load_matrix(decoder: Decoder) -> Step:
 def _store_matrix(decoder: Decoder) -> Step:
     pointer, data = decoder.expect(2)
     slots = [decoder.source(text, U32) for text in elements(data)]
-    find, transposes, place = _row_finder(decoder, pointer, len(slots)), "trans" in decoder.opcode, decoder.statement.place
+    find, transposes, place = (
+        _row_finder(decoder, pointer, len(slots)),
+        "trans" in decoder.opcode,
+        decoder.statement.place,
+    )
 
     def as_rows(registers: Array) -> Array:
         tiles = (_transposed(registers) if transposes else registers).reshape(len(slots), -1, WARP)
@@ -117,7 +125,9 @@ def _move_matrix(decoder: Decoder) -> Step:
 
 
 def shape_of(decoder: Decoder) -> tuple[int, int, int]:
-    (shape,) = (match for modifier in decoder.opcode.modifiers if (match := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", modifier)))
+    (shape,) = (
+        match for modifier in decoder.opcode.modifiers if (match := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", modifier))
+    )
     return int(shape[1]), int(shape[2]), int(shape[3])
 
 
@@ -145,9 +155,9 @@ def spoilt_products(a: Array | None, b: Array | None, c: Array | None, shape: tu
     """From shadows [.., m, k], [.., n, k] and [.., m, n]: poison in A spoils a row, and in B a column."""
     spoilt = np.zeros(shape, bool)
     if a is not None:
-        spoilt |= a.any(axis=-1)[..., :, None]
+        spoilt |= a.any(axis=-1, keepdims=True)
     if b is not None:
-        spoilt |= b.any(axis=-1)[..., None, :]
+        spoilt |= b.swapaxes(-1, -2).any(axis=-2, keepdims=True)
     if c is not None:
         spoilt |= c != 0
     return spread(spoilt, dtype)
@@ -182,7 +192,7 @@ def _mma(decoder: Decoder) -> Step:
         right = widen(to_matrix(registers.gather(b, operand_register, lanes), n, element), b_name)
         total = left @ right.swapaxes(1, 2) + to_matrix(registers.gather(c, c_register, lanes), m, c_type, c_run)
         poison = None
-        if registers.any_poison(inputs, lanes):
+        if registers.any_poison(a + b + c, lanes):
             a_shadow, b_shadow, c_shadow = (
                 None if (shadows := registers.gather_shadows(slots, size, lanes)) is None else to_matrix(shadows, *how)
                 for slots, size, how in (
@@ -194,5 +204,4 @@ def _mma(decoder: Decoder) -> Step:
             poison = to_registers(spoilt_products(a_shadow, b_shadow, c_shadow, total.shape, d_type), d_register, d_run)
         registers.scatter(d, to_registers(accumulate(total, d_type, saturates), d_register, d_run), lanes, poison)
 
-    inputs = a + b + c
     return step

@@ -63,7 +63,9 @@ def _initialise(decoder: Decoder) -> Step:
             if not 0 < counts[lane] < 2**20:
                 raise Fault("barrier", f"an mbarrier cannot count {counts[lane]} arrivals", lane)
             mark = np.array([_MARK], U64)
-            access = shared.store(hazards.BARRIER_INIT, place, np.array([position]), mark, None, np.array([lane]), 1 << lane)
+            access = shared.store(
+                hazards.BARRIER_INIT, place, np.array([position]), mark, None, np.array([lane]), 1 << lane
+            )
             channel = machine.clocks.channel(("mbarrier", position % (shared.stride * machine.cluster)))
             machine.mbarriers[position] = MBarrier(int(counts[lane]), machine.clocks, channel, access)
 
@@ -120,7 +122,7 @@ def _arrive(decoder: Decoder) -> Step:
 
 @instruction("mbarrier.try_wait mbarrier.test_wait", _MODIFIERS + " parity")
 def _wait(decoder: Decoder) -> Step:
-    """`try_wait` may suspend a thread for as long as it likes; here that is until the phase ends, unless it has a limit."""
+    """`try_wait` may suspend a thread. Here it does so until the phase ends, unless it has a time limit."""
     result, pointer, phase_text, *limit = decoder.expect(3, 4)
     output, locate = decoder.destination(result, PRED), locator(decoder, pointer)
     phase = decoder.source(phase_text, U32 if "parity" in decoder.opcode else U64)

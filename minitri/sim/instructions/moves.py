@@ -103,9 +103,7 @@ def _convert_address(decoder: Decoder) -> Step:
 @instruction("mapa", "shared::cluster")
 def _map_address(decoder: Decoder) -> Step:
     def in_block(address: Array, rank: Array) -> Any:
-        return address & (0xFFFFFFFF_00000000 if address.itemsize == 8 else 0) | address % (1 << RANK_SHIFT) | (
-            rank + 1 << RANK_SHIFT
-        )
+        return address & ~address.dtype.type(0xFF << RANK_SHIFT) | rank + 1 << RANK_SHIFT
 
     dtype = decoder.opcode.dtype
     return bind(decoder, Operation(in_block, (dtype,), (dtype, U32)), decoder.operands[:1], decoder.operands[1:])

@@ -25,7 +25,12 @@ def _source_lanes(mode: str, offset: Array, control: Array) -> tuple[Array, Arra
     own = np.arange(len(offset))
     lane, offset, segment = own % WARP, offset & 31, control >> 8 & 31
     limit = lane & segment | control & 31 & ~segment
-    wanted = {"up": lane - offset, "down": lane + offset, "bfly": lane ^ offset, "idx": lane & segment | offset & ~segment}
+    wanted = {
+        "up": lane - offset,
+        "down": lane + offset,
+        "bfly": lane ^ offset,
+        "idx": lane & segment | offset & ~segment,
+    }
     valid = wanted[mode] >= limit if mode == "up" else wanted[mode] <= limit
     return np.where(valid, own - lane + wanted[mode], own), valid
 
@@ -133,7 +138,9 @@ def _reduce(decoder: Decoder) -> Step:
 def _match(decoder: Decoder) -> Step:
     results, source, members = decoder.expect(3)
     dtype, everyone = decoder.opcode.dtype, "all" in decoder.opcode
-    outputs = [decoder.destination(text.strip(), kind) for text, kind in zip(results.split("|"), (U32, PRED), strict=False)]
+    outputs = [
+        decoder.destination(text.strip(), kind) for text, kind in zip(results.split("|"), (U32, PRED), strict=False)
+    ]
 
     def match(values: Array, participants: Array) -> Any:
         by_warp = values.view(dtype).reshape(-1, WARP)
@@ -146,7 +153,9 @@ def _match(decoder: Decoder) -> Step:
 @instruction("elect.sync")
 def _elect(decoder: Decoder) -> Step:
     results, members = decoder.expect(2)
-    outputs = [decoder.destination(text.strip(), kind) for text, kind in zip(results.split("|"), (U32, PRED), strict=True)]
+    outputs = [
+        decoder.destination(text.strip(), kind) for text, kind in zip(results.split("|"), (U32, PRED), strict=True)
+    ]
 
     def elect(_: None, participants: Array) -> Any:
         leader = np.bitwise_count((participants & -participants) - 1).astype(U32)

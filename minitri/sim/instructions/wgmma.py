@@ -73,7 +73,9 @@ def _read_operand(
     flat = machine.shared.locate(addresses, 16, lanes.index[::WARPGROUP])
     if machine.shared.hazards:
         readers = lanes.index[::WARP]  # each of the four warps must be ordered after the writers
-        access = machine.shared.hazards.record(hazards.WGMMA_READ, place, flat.repeat(4, axis=0), 16, readers, lanes.bits)
+        access = machine.shared.hazards.record(
+            hazards.WGMMA_READ, place, flat.repeat(4, axis=0), 16, readers, lanes.bits
+        )
         access.announce(slice(None), _channels(machine, readers), access.time)
 
     def as_matrix(chunks: Array) -> Array:
@@ -94,7 +96,9 @@ def _read_fragments(
         return to_matrix(registers, 16, element, run).reshape(len(lanes.index) // WARPGROUP, _ROWS, -1)
 
     shadows = machine.registers.gather_shadows(slots, 4, lanes)
-    return as_matrix(machine.registers.gather(slots, register_type, lanes)), None if shadows is None else as_matrix(shadows)
+    return as_matrix(machine.registers.gather(slots, register_type, lanes)), None if shadows is None else as_matrix(
+        shadows
+    )
 
 
 @instruction("wgmma.mma_async", r"sync aligned m64n\d+k\d+ satfinite")
