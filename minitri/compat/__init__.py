@@ -1,0 +1,1 @@
+"""Whatever exists only so that code written for `triton` and its internals runs."""

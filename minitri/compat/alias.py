@@ -1,0 +1,49 @@
+"""Makes `import triton` give minitri."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.abc
+import importlib.util
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+import minitri
+
+TRITON_VERSION = "3.6.0"
+
+
+def _our_name(name: str) -> str:
+    return name.replace("triton", "minitri", 1)
+
+
+class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Answers for `triton.x` with the very module `minitri.x`, so that no class exists twice."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "triton":
+            return None
+        ours = _our_name(name)
+        # A module such as `minitri.language.core` may exist only as an entry that its package made.
+        spec = None if ours in sys.modules else importlib.util.find_spec(ours)
+        if spec is None and ours not in sys.modules:
+            return None
+        return ModuleSpec(name, self, origin=spec.origin if spec else getattr(sys.modules[ours], "__file__", None))
+
+    def exec_module(self, module: ModuleType) -> None:
+        # Python gives the importer whatever is in `sys.modules` afterwards, and so leaves our module's name alone.
+        sys.modules[module.__name__] = importlib.import_module(_our_name(module.__name__))
+
+
+def alias_triton() -> None:
+    """From now on in this process, `triton` and its submodules are minitri's. An installed Triton is left as it is."""
+    if sys.modules.get("triton", minitri) is not minitri:
+        raise RuntimeError(
+            "Triton has already been imported, so minitri cannot stand in for it. Call `minitri.alias_triton()` "
+            "before any other import, or start the program with `minitri run`."
+        )
+    minitri.__version__ = TRITON_VERSION  # libraries choose their code by it
+    if not any(isinstance(finder, _Alias) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Alias())

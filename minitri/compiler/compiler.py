@@ -1,0 +1,8 @@
+"""Triton's import path for compiling ahead of time, one level down."""
+
+from minitri.compat.backend import make_backend
+from minitri.runtime.ahead_of_time import compile
+from minitri.runtime.kernel import CompiledKernel
+from minitri.runtime.source import ASTSource, GPUTarget
+
+__all__ = ["ASTSource", "CompiledKernel", "GPUTarget", "compile", "make_backend"]

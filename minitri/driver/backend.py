@@ -1,0 +1,132 @@
+"""Which device and stream a launch goes to."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from minitri import settings
+from minitri.driver.cuda_errors import FORKED
+from minitri.driver.device import Device
+from minitri.errors import DriverError
+
+Place = tuple[Device, int]
+
+
+@functools.cache
+def why_no_gpu() -> str | None:
+    """None if there is a GPU. A GPU that is there and does not work is an error, not a reason to simulate."""
+    try:
+        from minitri.driver import cuda
+    except ImportError:
+        return "the package cuda-bindings is not installed"
+    try:
+        count = cuda.start_driver()
+    except DriverError as error:
+        if error.code not in ("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_STUB_LIBRARY"):
+            raise
+        count = 0
+    except (OSError, RuntimeError):  # how the bindings say that they found no library
+        return "no NVIDIA driver is installed"
+    return None if count else "the NVIDIA driver finds no GPU"
+
+
+@functools.cache
+def simulator() -> Device:
+    from minitri.driver.simulated import SimulatedDevice
+
+    return SimulatedDevice()
+
+
+class _Gpus(dict[int, Device]):
+    def __missing__(self, ordinal: int) -> Device:
+        from minitri.driver.cuda import CudaDevice
+
+        device = CudaDevice(ordinal)
+        device.is_capturing = lambda: device.stream_is_capturing(current_stream(device))
+        return self.setdefault(ordinal, device)
+
+
+_gpus = _Gpus()
+
+
+@functools.cache
+def _announce_simulator(reason: str) -> None:
+    print(f"minitri: {reason}, so kernels run in the simulator. MINITRI_BACKEND=sim hides this.", file=sys.stderr)
+
+
+def _torch_with_cuda() -> Any:
+    """torch's native module, if the program is using torch on a GPU. minitri never imports torch itself."""
+    torch = sys.modules.get("torch")
+    return torch._C if torch is not None and hasattr(torch, "cuda") and torch.cuda.is_initialized() else None
+
+
+def current_stream(device: Device) -> int:
+    torch = None if device.is_simulated else _torch_with_cuda()
+    return int(torch._cuda_getCurrentRawStream(device.ordinal)) if torch else 0
+
+
+@functools.cache
+def uses_simulator() -> bool:
+    wanted = settings.backend()
+    if wanted == "sim":
+        return True
+    reason = why_no_gpu()
+    if reason and wanted == "cuda":
+        raise DriverError(f"MINITRI_BACKEND is cuda, but {reason}. Run `minitri doctor`, or set it to sim.")
+    if reason:
+        _announce_simulator(reason)
+    return reason is not None
+
+
+def current_place() -> Place:
+    """torch's current device and stream if it has any; else this thread's device, and the default stream."""
+    return place_finder()()
+
+
+def place_finder() -> Callable[[], Place]:
+    """A function that does the work of `current_place`, having settled all that will not change between launches."""
+    if uses_simulator():
+        place = simulator(), 0
+        return lambda: place
+    if _forked_after_use:
+        raise DriverError(FORKED)
+    if torch := _torch_with_cuda():
+        # `torch.cuda.current_stream()` alone costs more than a launch.
+        get_ordinal, get_stream = torch._cuda_getDevice, torch._cuda_getCurrentRawStream
+        return lambda: (_gpus[ordinal := get_ordinal()], get_stream(ordinal))
+    from minitri.driver.cuda import current_ordinal
+
+    return lambda: current_place() if _torch_with_cuda() else (_gpus[current_ordinal()], 0)
+
+
+def current_device() -> Device:
+    return current_place()[0]
+
+
+def device_number(ordinal: int | None) -> Device:
+    """The GPU with this number, or with None the current device."""
+    return current_device() if ordinal is None or uses_simulator() else _gpus[getattr(ordinal, "index", ordinal) or 0]
+
+
+def synchronize() -> None:
+    """Wait until the current device has finished all that it was given."""
+    current_device().synchronize()
+
+
+_forked_after_use = False
+
+
+def _after_fork() -> None:
+    global _forked_after_use
+    if _gpus:
+        _forked_after_use = True
+        settings.announce_change()  # warm launches do not look at the flag
+
+
+settings.on_change.append(uses_simulator.cache_clear)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,310 @@
+"""A GPU, through the CUDA driver API.
+
+Each device works in its primary context, the one that torch, CuPy and the CUDA runtime use, so all share memory and
+streams. A context is current in a thread, not in a process; `_call` makes ours current and then restores the caller's.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from minitri.driver.cuda_errors import FORKED, checked, failure
+from minitri.driver.device import Assembler, Bytes, Device, Grid, Loaded, Properties, Start, TensorMapShape
+from minitri.driver.program import TENSOR_MAP_BYTES, Program
+from minitri.errors import DriverError, OutOfResources
+from minitri.ir.targets import TARGETS
+
+_PROPERTIES = (
+    "MULTIPROCESSOR_COUNT", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", "CLOCK_RATE", "MEMORY_CLOCK_RATE",
+    "GLOBAL_MEMORY_BUS_WIDTH",
+)  # fmt: skip
+_WRONG_CONTEXT = ("CUDA_ERROR_INVALID_CONTEXT", "CUDA_ERROR_INVALID_HANDLE")
+_UNREADABLE_CUBIN = ("CUDA_ERROR_INVALID_IMAGE", "CUDA_ERROR_NO_BINARY_FOR_GPU", "CUDA_ERROR_UNSUPPORTED_PTX_VERSION")
+
+
+def start_driver() -> int:
+    """Gives the number of GPUs."""
+    checked(cu.cuInit(0), "starting the driver")
+    return int(checked(cu.cuDeviceGetCount(), "counting the GPUs"))
+
+
+def driver_version() -> str:
+    major, rest = divmod(checked(cu.cuDriverGetVersion(), "asking the driver's version"), 1000)
+    return f"{major}.{rest // 10}"
+
+
+def current_ordinal() -> int:
+    """The GPU of this thread's context, or the first if the thread has none."""
+    status, device = cu.cuCtxGetDevice()
+    return 0 if status else int(device)
+
+
+def _aligned(size: int) -> ctypes.Array[ctypes.c_char]:
+    """Bytes at an address that suits a tensor map."""
+    spare = ctypes.create_string_buffer(size + TENSOR_MAP_BYTES)
+    return (ctypes.c_char * size).from_buffer(spare, -ctypes.addressof(spare) % TENSOR_MAP_BYTES)
+
+
+class _ParameterBlock(threading.local):
+    """Where one thread packs one kernel's parameters. The driver takes an array with the address of each."""
+
+    def __init__(self, size: int, offsets: Sequence[int]) -> None:
+        self.data = _aligned(size)
+        self.addresses = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(self.data) + at for at in offsets))
+        self.place = memoryview(self.data), ctypes.addressof(self.addresses) if offsets else 0
+
+
+class _Streams(dict[int, Any]):
+    """The bindings' object for each stream. Given an integer, they would make a new one in every launch."""
+
+    def __missing__(self, stream: int) -> Any:
+        if len(self) > 1024:
+            self.clear()
+        return self.setdefault(stream, cu.CUstream(stream))
+
+
+class CudaDevice(Device):
+    is_simulated = False
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self._process = os.getpid()
+        self._handle = checked(cu.cuDeviceGet(ordinal), f"opening GPU {ordinal}")
+        self._context = checked(cu.cuDevicePrimaryCtxRetain(self._handle), f"opening GPU {ordinal}")
+        self._streams = _Streams()
+        self._released: list[tuple[Callable[..., Any], Any]] = []
+        name = checked(cu.cuDeviceGetName(128, self._handle), "asking the GPU's name").partition(b"\0")[0].decode()
+        capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self.properties = Properties(name, capability, *map(self._attribute, _PROPERTIES))
+        self.is_capturing: Callable[[], bool] = lambda: False
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(checked(cu.cuDeviceGetAttribute(attribute, self._handle), f"asking for the GPU's {name}"))
+
+    def _call(self, doing: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        if os.getpid() != self._process:
+            raise DriverError(FORKED)
+        before = checked(cu.cuCtxGetCurrent(), doing)
+        if int(before) == int(self._context):
+            return checked(function(*arguments), doing)
+        checked(cu.cuCtxSetCurrent(self._context), doing)
+        try:
+            return checked(function(*arguments), doing)
+        finally:
+            if int(before):  # a thread that had no context keeps ours, which makes its next launch quick
+                checked(cu.cuCtxSetCurrent(before), doing)
+
+    # Memory
+
+    def allocate(self, nbytes: int) -> int:
+        return int(self._call(f"allocating {nbytes:,} bytes", cu.cuMemAlloc, max(nbytes, 1)))
+
+    def free(self, address: int) -> None:
+        self._release(cu.cuMemFree, address)
+
+    def _release(self, function: Callable[..., Any], resource: Any) -> None:
+        """The garbage collector calls this at any moment. While a graph is being captured, it must be put off."""
+        self._released.append((function, resource))
+        if os.getpid() != self._process:
+            return  # it belongs to the parent
+        try:
+            if self.is_capturing():
+                return
+            batch = [self._released.pop() for _ in range(len(self._released))]
+            self.synchronize()
+            for function, resource in batch:
+                self._call("freeing memory", function, resource)
+        except (DriverError, IndexError):
+            # After a kernel's fault every call fails, and the next one that the program makes itself reports it.
+            # An IndexError means that another thread took the batch.
+            return
+
+    def upload(self, address: int, data: Bytes, stream: int) -> None:
+        self._transfer("copying to the GPU", cu.cuMemcpyHtoDAsync, address, data.ctypes.data, len(data), stream)
+
+    def download(self, address: int, data: Bytes, stream: int) -> None:
+        self._transfer("copying from the GPU", cu.cuMemcpyDtoHAsync, data.ctypes.data, address, len(data), stream)
+
+    def _transfer(self, doing: str, copy: Callable[..., Any], to: int, source: int, nbytes: int, stream: int) -> None:
+        if nbytes:
+            self._call(doing, copy, to, source, nbytes, stream)
+            self._call(doing, cu.cuStreamSynchronize, stream)
+
+    def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
+        self._call("copying on the GPU", cu.cuMemcpyDtoDAsync, destination, source, nbytes, stream)
+
+    def clear(self, address: int, nbytes: int, stream: int) -> None:
+        self._call("clearing memory", cu.cuMemsetD8Async, address, 0, nbytes, stream)
+
+    def unreachable(self, address: int) -> str | None:
+        def ask(name: str) -> Any:
+            attribute = getattr(cu.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+            return self._call("checking a pointer", cu.cuPointerGetAttribute, attribute, address)
+
+        try:
+            if int(ask("MEMORY_TYPE")) == int(cu.CUmemorytype.CU_MEMORYTYPE_HOST) or ask("IS_MANAGED"):
+                return None  # pinned and managed memory have one address for every device
+            ordinal = int(ask("DEVICE_ORDINAL"))
+        except DriverError as error:
+            if error.code == "CUDA_ERROR_INVALID_VALUE":  # the driver knows nothing of the address
+                return "in host memory"
+            raise
+        return None if ordinal == self.ordinal else f"on cuda:{ordinal}"
+
+    # Streams
+
+    def synchronize(self) -> None:
+        self._call("waiting for the GPU", cu.cuCtxSynchronize)
+
+    def stream_is_capturing(self, stream: int) -> bool:
+        status = self._call("asking about a stream", cu.cuStreamIsCapturing, stream)
+        return bool(status != cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
+
+    def order(self, first: int, then: int) -> None:
+        doing = "ordering two streams"
+        event = self._call(doing, cu.cuEventCreate, int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        try:
+            self._call(doing, cu.cuEventRecord, event, first)
+            self._call(doing, cu.cuStreamWaitEvent, then, event, 0)
+        finally:
+            self._call(doing, cu.cuEventDestroy, event)
+
+    def time(self, runs: Sequence[Callable[[], object]], before: Callable[[], object], stream: int) -> list[float]:
+        doing = "timing a kernel"
+        events = [[self._call(doing, cu.cuEventCreate, 0) for _ in range(2)] for _ in runs]
+        try:
+            for run, (start, end) in zip(runs, events, strict=True):
+                before()
+                self._call(doing, cu.cuEventRecord, start, stream)
+                run()
+                self._call(doing, cu.cuEventRecord, end, stream)
+            self.synchronize()
+            return [float(self._call(doing, cu.cuEventElapsedTime, start, end)) for start, end in events]
+        finally:
+            for pair in events:
+                for event in pair:
+                    self._call(doing, cu.cuEventDestroy, event)
+
+    # Kernels
+
+    def load(self, program: Program, assemble: Assembler) -> Loaded:
+        if program.shared > self.properties.shared_limit:
+            advice = "Reduce the block sizes or `num_stages`."
+            raise OutOfResources(program.shared, self.properties.shared_limit, "shared memory", advice)
+        doing = f"loading {program.name}"
+        module = self._load_module(program, assemble, doing)
+        function = self._call(doing, cu.cuModuleGetFunction, module, program.name.encode())
+
+        def attribute(name: str) -> Any:
+            return getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+
+        registers, local_bytes, most_threads = (
+            int(self._call(doing, cu.cuFuncGetAttribute, attribute(name), function))
+            for name in ("NUM_REGS", "LOCAL_SIZE_BYTES", "MAX_THREADS_PER_BLOCK")
+        )
+        start = self._starter(program, function)
+        weakref.finalize(start, self._released.append, (cu.cuModuleUnload, module)).atexit = False
+        if program.threads > most_threads:
+            raise OutOfResources(program.threads, most_threads, "threads", "Reduce `num_warps` or `maxnreg`.")
+        if program.shared:  # more than 48 KiB has to be asked for
+            limit = attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+            self._call(doing, cu.cuFuncSetAttribute, function, limit, program.shared)
+        return Loaded(start, int(function), registers, local_bytes)
+
+    def _load_module(self, program: Program, assemble: Assembler, doing: str) -> Any:
+        target, capability = TARGETS[program.target], self.properties.capability
+        if target.capability > capability or (target.is_hopper and target.capability != capability):
+            raise DriverError(
+                f"{program.name} was compiled for {target.name}, which does not run on {self.properties.name} "
+                f"(compute capability {capability / 10}). Unset MINITRI_ARCH, or name an older target."
+            )
+        # PTX for an older target runs on a newer GPU, but machine code does not.
+        assembly = assemble(target.name if target.capability == capability else f"sm_{capability}")
+        if assembly is not None:
+            try:
+                return self._call(doing, cu.cuModuleLoadData, assembly.cubin)
+            except DriverError as error:
+                if error.code not in _UNREADABLE_CUBIN:  # a driver older than ptxas may still read the PTX
+                    raise
+        doing += f" (PTX {target.ptx_version}, with a driver for CUDA {driver_version()})"
+        return self._call(doing, cu.cuModuleLoadData, program.ptx.encode() + b"\0")
+
+    def _starter(self, program: Program, function: Any) -> Start:
+        layout, offsets = program.parameter_block()
+        block, pack_into = _ParameterBlock(layout.size, offsets), layout.pack_into
+        launch = _launch_with_attributes(program) if program.cooperative or program.pdl else cu.cuLaunchKernel
+        threads, shared, streams = program.threads, program.shared, self._streams
+
+        def start(grid: Grid, stream: int, values: Sequence[Any]) -> None:
+            data, addresses = block.place
+            pack_into(data, 0, *values)
+            x, y, z = grid
+            (status,) = launch(function, x, y, z, threads, 1, 1, shared, streams[stream], addresses, 0)
+            if status:
+                doing = f"launching {program.name}"
+                if status.name not in _WRONG_CONTEXT:  # asking first would slow every launch
+                    raise failure(status, doing)
+                self._call(doing, launch, function, x, y, z, threads, 1, 1, shared, streams[stream], addresses, 0)
+
+        return start
+
+    def tensor_map(self, address: int, shape: TensorMapShape) -> bytes:
+        result, rank = _aligned(TENSOR_MAP_BYTES), len(shape.shape)
+        wide, narrow = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
+        swizzle = f"{shape.swizzle}B" if shape.swizzle else "NONE"
+        self._call(
+            f"encoding the tensor map {shape}",
+            lambda *arguments: (cu.CUresult(_tensor_map_encoder()(*arguments)),),
+            result,
+            int(getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * shape.element_bytes}")),
+            rank,
+            address,
+            wide(*shape.shape),
+            wide(*shape.strides),
+            narrow(*shape.box),
+            narrow(*[1] * rank),  # take every element
+            int(cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
+            int(getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}")),
+            int(cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
+            int(cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),  # which gives zeros
+        )
+        return bytes(result)
+
+
+@functools.cache
+def _tensor_map_encoder() -> Callable[..., int]:
+    """`cuTensorMapEncodeTiled` itself. It needs its result aligned to 64 bytes, which the bindings' wrapper is not."""
+    status, function, _ = cu.cuGetProcAddress(b"cuTensorMapEncodeTiled", 12000, 0)
+    if status or not function:
+        raise DriverError("Tensor maps need a driver for CUDA 12. Update the NVIDIA driver.")
+    pointer, number = ctypes.c_void_p, ctypes.c_int
+    return ctypes.CFUNCTYPE(number, pointer, number, number, *[pointer] * 5, *[number] * 4)(int(function))
+
+
+def _launch_with_attributes(program: Program) -> Callable[..., Any]:
+    """A function like `cuLaunchKernel`, for the launches that need the slower `cuLaunchKernelEx`."""
+    cooperative, overlapping = cu.CUlaunchAttribute(), cu.CUlaunchAttribute()
+    cooperative.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+    cooperative.value.cooperative = 1
+    overlapping.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    overlapping.value.programmaticStreamSerializationAllowed = 1
+    attributes = [cooperative] * program.cooperative + [overlapping] * program.pdl
+
+    def launch(function: Any, *arguments: Any) -> Any:
+        config = cu.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = arguments[:3]
+        config.blockDimX, config.blockDimY, config.blockDimZ = arguments[3:6]
+        config.sharedMemBytes, config.hStream, addresses, extra = arguments[6:]
+        config.attrs, config.numAttrs = attributes, len(attributes)
+        return cu.cuLaunchKernelEx(config, function, addresses, extra)
+
+    return launch

@@ -1,0 +1,117 @@
+"""The interface that a GPU and the simulator share."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from minitri.driver.program import Program
+from minitri.driver.ptxas import Assembly
+
+Bytes = NDArray[np.uint8]
+Grid = tuple[int, int, int]
+Start = Callable[[Grid, int, Sequence[Any]], None]
+"""Starts a loaded kernel, given the grid in blocks, the stream, and a value for each parameter."""
+Assembler = Callable[[str], Assembly | None]
+"""Gives a program's machine code for the named GPU, or None if there is no ptxas."""
+
+
+@attrs.frozen
+class Properties:
+    name: str
+    capability: int  # 90 for 9.0
+    multiprocessors: int
+    shared_limit: int  # bytes for one block
+    clock_khz: int
+    memory_clock_khz: int
+    memory_bus_bits: int
+
+
+class Loaded(NamedTuple):
+    start: Start
+    handle: int = 0  # the driver's name for the function
+    registers: int = 0
+    local_bytes: int = 0
+
+
+class TensorMapShape(NamedTuple):
+    """All of a tensor map but its address, innermost axis first. Strides are in bytes, and the innermost has none."""
+
+    element_bytes: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle: int
+
+
+class Device(abc.ABC):
+    """Addresses and streams are plain integers. Whatever moves data to or from the host waits until it has moved."""
+
+    ordinal: int
+    properties: Properties
+    is_simulated: bool
+
+    def __repr__(self) -> str:
+        return "sim" if self.is_simulated else f"cuda:{self.ordinal}"
+
+    @abc.abstractmethod
+    def allocate(self, nbytes: int) -> int: ...
+
+    @abc.abstractmethod
+    def free(self, address: int) -> None:
+        """Give memory back, once the kernels that may use it have finished."""
+
+    @abc.abstractmethod
+    def upload(self, address: int, data: Bytes, stream: int) -> None: ...
+
+    @abc.abstractmethod
+    def download(self, address: int, data: Bytes, stream: int) -> None: ...
+
+    @abc.abstractmethod
+    def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None: ...
+
+    @abc.abstractmethod
+    def clear(self, address: int, nbytes: int, stream: int) -> None: ...
+
+    @abc.abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all streams."""
+
+    @abc.abstractmethod
+    def order(self, first: int, then: int) -> None:
+        """Have the stream `then` wait for the work that is now in the stream `first`."""
+
+    @abc.abstractmethod
+    def time(self, runs: Sequence[Callable[[], object]], before: Callable[[], object], stream: int) -> list[float]:
+        """The milliseconds that each run takes on the device. `before` precedes each, and is not timed."""
+
+    @abc.abstractmethod
+    def unreachable(self, address: int) -> str | None:
+        """Where an address lies, in words, if this device's kernels should not be given it."""
+
+    @abc.abstractmethod
+    def load(self, program: Program, assemble: Assembler) -> Loaded: ...
+
+    @abc.abstractmethod
+    def tensor_map(self, address: int, shape: TensorMapShape) -> bytes: ...
+
+    def exported(self, address: int, nbytes: int) -> int:
+        """The address at which other libraries find this memory."""
+        return address
+
+    @contextmanager
+    def borrow(self, data: Bytes, stream: int) -> Iterator[int]:
+        """An address, aligned as the host's is, at which kernels find these bytes for a while."""
+        skew = data.ctypes.data % 256
+        start = self.allocate(skew + len(data))
+        try:
+            self.upload(start + skew, data, stream)
+            yield start + skew
+        finally:
+            self.free(start)

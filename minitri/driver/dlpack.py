@@ -1,0 +1,69 @@
+"""DLPack, the C structure through which array libraries lend each other memory."""
+
+from __future__ import annotations
+
+import ctypes
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minitri.ir.types import DTYPES, DType
+
+CPU, CUDA = 1, 2
+_CODES = {"i": 0, "u": 1, "f": 2, "bf16": 4, "i1": 6, "e4m3": 10, "e5m2": 12}
+_ENCODINGS = {dtype: (_CODES.get(name, _CODES.get(name[0])), 8 * dtype.bytes) for name, dtype in DTYPES.items()}
+_DTYPES = {encoding: dtype for dtype, encoding in _ENCODINGS.items()}
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class Description(NamedTuple):
+    address: int
+    dtype: DType | None
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None  # in bytes; None if the array is contiguous
+
+
+def read(capsule: Any) -> Description:
+    """What a capsule holds. It is not consumed, so the memory is lent for as long as the caller keeps it."""
+    tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    dtype = _DTYPES.get((tensor.code, tensor.bits)) if tensor.lanes == 1 else None
+    strides = tuple(step * tensor.bits // 8 for step in tensor.strides[: tensor.rank]) if tensor.strides else None
+    shape = tuple(tensor.shape[: tensor.rank]) if tensor.rank else ()
+    return Description((tensor.data or 0) + tensor.byte_offset, dtype, shape, strides)
+
+
+def view_of(address: int, shape: tuple[int, ...], itemsize: int, owner: object, writable: bool = True) -> Any:
+    """A NumPy array of unsigned integers at an address, which keeps `owner` alive."""
+    interface = {"version": 3, "data": (address, not writable), "shape": shape, "typestr": f"<u{itemsize}"}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+
+
+def lend(address: int, shape: tuple[int, ...], dtype: DType, device: tuple[int, int], owner: object) -> Any:
+    """A capsule for a contiguous array.
+
+    Its destructor has to be native code. So NumPy makes the capsule, for an array that it takes to be on the host and
+    never reads, and the device and the type are then put right.
+    """
+    capsule = view_of(address, shape, dtype.bytes, owner).__dlpack__()
+    tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    tensor.device_type, tensor.device_id = device
+    tensor.code, tensor.bits = _ENCODINGS[dtype]
+    return capsule

@@ -1,0 +1,126 @@
+"""What happens between a loaded kernel and its launch: the grid's check, and the duties that `ir/launch.py` lists."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from minitri.driver.device import Device, Grid, Start, TensorMapShape
+from minitri.driver.operands import extent_of
+from minitri.driver.program import Program
+from minitri.ir.launch import Expression, evaluate, parameters_in
+
+Launcher = Callable[[Grid, int, Sequence[Any], Sequence[Any]], str | None]
+"""Takes the grid, the stream, each parameter's value, and the array that each value came from. It launches and gives
+None, or it launches nothing and gives the name of the pass whose assumption fails."""
+
+GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_REMEMBERED = 256
+
+
+def three_axes(grid: Any) -> Grid:
+    """A user's grid, checked and padded with ones."""
+    try:
+        x, y, z = grid if len(grid) == 3 else (*grid, 1) if len(grid) == 2 else (*grid, 1, 1)
+    except (TypeError, ValueError):
+        raise TypeError(f"the grid must be a tuple of one to three integers, not {grid!r}") from None
+    if type(x) is type(y) is type(z) is int and 0 <= x < 2147483648 and 0 <= y < 65536 and 0 <= z < 65536:
+        return x, y, z
+    return _axis(x, 0), _axis(y, 1), _axis(z, 2)
+
+
+def _axis(size: Any, axis: int) -> int:
+    try:
+        count = operator.index(size)
+    except TypeError:
+        raise TypeError(f"axis {axis} of the grid must be an integer, not {size!r}") from None
+    if not 0 <= count <= GRID_LIMITS[axis]:
+        raise ValueError(f"axis {axis} of the grid is {count}, but must be from 0 to {GRID_LIMITS[axis]}")
+    return count
+
+
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """A quick function that takes these items of a tuple, as a tuple."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+class _Plan(NamedTuple):
+    """All of a launch that follows from the grid and the integer arguments."""
+
+    broken: str | None = None
+    blocks: Grid = (0, 0, 0)
+    extras: tuple[int, ...] = ()
+    tensor_maps: tuple[tuple[int, Callable[[int], bytes]], ...] = ()  # a parameter, and the map for each value of it
+
+
+def make_launcher(device: Device, program: Program, start: Start) -> Launcher:
+    if program.requires or program.disjoint or program.tensor_maps or program.resident:
+        return _GuardedLauncher(device, program, start).launch
+
+    def launch(grid: Grid, stream: int, values: Sequence[Any], arrays: Sequence[Any]) -> None:
+        if 0 not in grid:
+            start(grid, stream, values)
+
+    return launch
+
+
+class _GuardedLauncher:
+    def __init__(self, device: Device, program: Program, start: Start) -> None:
+        self.device, self.program, self.start = device, program, start
+        expressions = [expression for _, expression, _, _ in program.requires]
+        for entry in program.tensor_maps:
+            expressions += [entry["offset"], *entry["shape"], *entry["strides"]]
+        self.inputs = picker(sorted({position for each in expressions for position in parameters_in(each)}))
+        self.compared = {position for _, *pair in program.disjoint for position in pair}
+        self.plans: dict[tuple[Grid, Sequence[Any]], _Plan] = {}
+
+    def launch(self, grid: Grid, stream: int, values: Sequence[Any], arrays: Sequence[Any]) -> str | None:
+        if 0 in grid:
+            return None
+        key = grid, self.inputs(values)
+        plan = self.plans.get(key)
+        if plan is None:
+            if len(self.plans) >= _REMEMBERED:
+                self.plans.clear()
+            plan = self.plans[key] = self.plan(grid, values)
+        broken, blocks, extras, tensor_maps = plan
+        if broken or (self.compared and (broken := self.overlap(arrays))):
+            return broken
+        if extras or tensor_maps:
+            values = *values, *extras, *[encode(values[base]) for base, encode in tensor_maps]
+        self.start(blocks, stream, values)
+        return None
+
+    def overlap(self, arrays: Sequence[Any]) -> str | None:
+        extents = {position: extent_of(arrays[position]) for position in self.compared}
+        for switch, first, second in self.program.disjoint:
+            one, other = extents[first], extents[second]
+            if one is None or other is None or (one[0] < other[1] and other[0] < one[1]):
+                return switch
+        return None
+
+    def plan(self, grid: Grid, values: Sequence[Any]) -> _Plan:
+        for switch, expression, low, high in self.program.requires:
+            least, greatest = evaluate(expression, values, grid)
+            if least < low or greatest > high:
+                return _Plan(switch)
+        maps = tuple((entry["base"], self.encoder(entry, grid, values)) for entry in self.program.tensor_maps)
+        if not self.program.resident:
+            return _Plan(None, grid, (), maps)
+        blocks = min(math.prod(grid), self.program.resident * self.device.properties.multiprocessors)
+        return _Plan(None, (blocks, 1, 1), grid, maps)
+
+    def encoder(self, entry: dict[str, Any], grid: Grid, values: Sequence[Any]) -> Callable[[int], bytes]:
+        def value(expression: Expression) -> int:
+            return evaluate(expression, values, grid)[0]
+
+        extents, strides = tuple(map(value, entry["shape"])), tuple(map(value, entry["strides"]))
+        shape = TensorMapShape(entry["element"], extents, strides, tuple(entry["box"]), entry["swizzle"])
+        offset, encode = value(entry["offset"]), self.device.tensor_map
+        # A model launches one kernel on the weights of each layer in turn.
+        return functools.lru_cache(_REMEMBERED)(lambda base: encode(base + offset, shape))

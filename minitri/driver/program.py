@@ -1,0 +1,62 @@
+"""A compiled kernel as the driver sees it: PTX text, and what a launch has to know about it."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import attrs
+
+from minitri.ir import Kernel
+from minitri.ir.launch import Expression
+
+TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
+STRUCT_CODES = {"i1": "?", "f32": "f", "f64": "d", "f16": "H", "bf16": "H", "e4m3": "B", "e5m2": "B"} | {
+    f"{sign}{bits}": code if sign == "i" else code.upper()
+    for sign in "iu"
+    for bits, code in ((8, "b"), (16, "h"), (32, "i"), (64, "q"))
+}
+"""How `struct` packs a parameter of each type. A narrow float goes as its bits, which `dtypes.float_bits` gives."""
+
+
+@attrs.frozen(eq=False)
+class Program:
+    """Every field is a Python literal, so a program goes into the disk cache as JSON. `ir.Kernel` explains them."""
+
+    name: str
+    ptx: str
+    target: str
+    parameter_names: tuple[str, ...]
+    parameter_types: tuple[str, ...]
+    threads: int
+    written: tuple[int, ...]
+    sensitive: tuple[int, ...]
+    shared: int = 0
+    requires: tuple[tuple[str, Expression, int, int], ...] = ()
+    disjoint: tuple[tuple[str, int, int], ...] = ()
+    tensor_maps: tuple[dict[str, Any], ...] = ()
+    resident: int = 0
+    cooperative: bool = False
+    pdl: bool = False
+
+    @classmethod
+    def of(cls, kernel: Kernel, ptx: str) -> Program:
+        # Where the passes do not say, any parameter may be written through and every divisor may matter.
+        everything = tuple(range(len(kernel.parameters)))
+        defaults = {"threads": 32 * kernel.attrs["num_warps"], "written": everything, "sensitive": everything}
+        stated = {name: value for name, value in kernel.attrs.items() if name in attrs.fields_dict(cls)}
+        names = tuple(parameter.name for parameter in kernel.parameters)
+        types = tuple(parameter.type.element.name for parameter in kernel.parameters)
+        return cls(kernel.name, ptx, parameter_names=names, parameter_types=types, **(defaults | stated))
+
+    def parameter_block(self) -> tuple[struct.Struct, list[int]]:
+        """How to pack the values of a launch, the launcher's extras included, and the offset of each."""
+        codes = ["Q" if name.startswith("*") else STRUCT_CODES[name] for name in self.parameter_types]
+        fields = [(code, struct.calcsize(code)) for code in codes + ["i"] * (3 if self.resident else 0)]
+        fields += [(f"{TENSOR_MAP_BYTES}s", TENSOR_MAP_ALIGNMENT)] * len(self.tensor_maps)
+        layout, offsets = "", []
+        for code, alignment in fields:
+            layout += "x" * (-struct.calcsize(layout) % alignment)
+            offsets.append(struct.calcsize(layout))
+            layout += code
+        return struct.Struct(layout), offsets

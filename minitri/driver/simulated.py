@@ -1,0 +1,114 @@
+"""The simulator as a device. It runs each launch to the end at once, so streams mean nothing to it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import attrs
+
+from minitri import settings
+from minitri.driver.device import Assembler, Bytes, Device, Grid, Loaded, Properties, TensorMapShape
+from minitri.driver.program import Program
+from minitri.errors import OutOfDeviceMemory
+from minitri.ir.targets import TARGETS
+from minitri.sim import Checks, Kernel, Memory, encode_tensor_map
+
+
+def chosen_checks() -> Checks:
+    names, known = settings.sim_checks(), attrs.fields_dict(Checks)
+    if unknown := names - {"all", "none", *known}:
+        raise ValueError(f"MINITRI_SIM_CHECKS names {min(unknown)!r}; the checks are {', '.join(known)}")
+    return Checks(**{name: "all" in names or name in names for name in known})
+
+
+class SimulatedDevice(Device):
+    ordinal = 0
+    is_simulated = True
+    # An H100's figures, but for the multiprocessors: with only two, a small grid makes a persistent kernel loop.
+    properties = Properties("the minitri simulator", 90, 2, TARGETS["sm_90a"].shared_limit, 1_980_000, 2_619_000, 5120)
+
+    def __init__(self) -> None:
+        self.memory = Memory()
+        self._renew_lock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._renew_lock)
+
+    def _renew_lock(self) -> None:
+        # Re-entrant, because the garbage collector may free an array in the middle of a launch.
+        self._lock = threading.RLock()
+
+    def allocate(self, nbytes: int) -> int:
+        try:
+            with self._lock:
+                return self.memory.allocate(nbytes)
+        except MemoryError:
+            raise OutOfDeviceMemory(f"the simulator has no room for {nbytes:,} bytes. Use smaller arrays.") from None
+
+    def free(self, address: int) -> None:
+        with self._lock:
+            self.memory.free(address)
+
+    def upload(self, address: int, data: Bytes, stream: int) -> None:
+        self.memory.view(address, len(data))[:] = data
+
+    def download(self, address: int, data: Bytes, stream: int) -> None:
+        data[:] = self.memory.view(address, len(data))
+
+    def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
+        self.upload(destination, self.memory.view(source, nbytes), stream)
+
+    def clear(self, address: int, nbytes: int, stream: int) -> None:
+        self.memory.view(address, nbytes)[:] = 0
+
+    def synchronize(self) -> None:
+        with self._lock:  # another thread may be in a launch
+            pass
+
+    def order(self, first: int, then: int) -> None:
+        self.synchronize()
+
+    def time(self, runs: Sequence[Callable[[], object]], before: Callable[[], object], stream: int) -> list[float]:
+        times = []
+        for run in runs:
+            before()
+            start = time.perf_counter()
+            run()
+            times.append((time.perf_counter() - start) * 1e3)
+        return times
+
+    def unreachable(self, address: int) -> str | None:
+        return None if self.memory.near(address) else "outside the simulator's memory"
+
+    def exported(self, address: int, nbytes: int) -> int:
+        return self.memory.view(address, nbytes).ctypes.data
+
+    @contextmanager
+    def borrow(self, data: Bytes, stream: int) -> Iterator[int]:
+        with self._lock:
+            address = self.memory.map(data)
+        try:
+            yield address
+        finally:
+            self.free(address)
+
+    def load(self, program: Program, assemble: Assembler) -> Loaded:
+        if settings.assemble():
+            assemble(program.target)
+        kernel, (block, _) = Kernel(program.ptx), program.parameter_block()
+
+        def start(grid: Grid, stream: int, values: Sequence[Any]) -> None:
+            with self._lock:
+                for name, kind, value in zip(program.parameter_names, program.parameter_types, values, strict=False):
+                    if kind.startswith("*") and self.memory.near(value):
+                        self.memory.rename(value, name)  # so that a fault names the argument
+                kernel.launch(self.memory, grid, program.threads, program.shared, block.pack(*values), chosen_checks())
+
+        return Loaded(start)
+
+    def tensor_map(self, address: int, shape: TensorMapShape) -> bytes:
+        return encode_tensor_map(address, *shape)

@@ -1,0 +1,121 @@
+"""Finds the program for a request: in memory, else on disk, else by compiling."""
+
+from __future__ import annotations
+
+import contextvars
+import copy
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from minitri import ir, settings
+from minitri.driver import ptxas
+from minitri.errors import OutOfResources
+from minitri.lang.arguments import Argument, Parameter
+from minitri.lang.source import SourceFunction
+from minitri.runtime import store
+from minitri.runtime.lowering import Lowered, lower
+from minitri.runtime.options import Options
+from minitri.runtime.specialise import family_key, least_divisor, parameters_of, with_parameters
+
+
+@attrs.frozen(eq=False, slots=False)
+class Request:
+    """All that a compiled kernel depends on."""
+
+    function: SourceFunction
+    arguments: dict[str, Argument]
+    options: Options
+
+    @functools.cached_property
+    def family(self) -> tuple[Any, ...]:
+        """Requests of one family differ only in their divisors."""
+        return self.function.cache_key, self.options, *((name, family_key(x)) for name, x in self.arguments.items())
+
+    @functools.cached_property
+    def divisors(self) -> tuple[int, ...]:
+        return tuple(parameter.divisor for parameter in parameters_of(tuple(self.arguments.values())))
+
+    @functools.cached_property
+    def key(self) -> str:
+        return store.key_of(store.code_version(), self.family, self.divisors)
+
+    def assuming_only(self, positions: tuple[int, ...]) -> Request:
+        """This request, with no divisor known of the other parameters beyond a pointer's own alignment."""
+        counter = iter(range(len(self.divisors)))
+
+        def weaken(parameter: Parameter) -> Parameter:
+            return parameter if next(counter) in positions else Parameter(parameter.type, least_divisor(parameter.type))
+
+        return attrs.evolve(self, arguments={name: with_parameters(x, weaken) for name, x in self.arguments.items()})
+
+    def build(self) -> ir.Kernel:
+        from minitri.lang.kernel import build_kernel
+
+        with _python_lock:
+            return build_kernel(self.function, self.arguments, self.options.build)
+
+
+# Threads gain nothing by running the compiler together, so it need not be safe for them to.
+_python_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _python_lock
+    _python_lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def lower_here(request: Request) -> bytes:
+    with _python_lock:
+        return lower(request.build(), request.options.disabled).to_bytes()
+
+
+class Postponed(Exception):
+    """Raised in place of compiling, while the autotuner is collecting requests to compile together."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+
+
+postponing = contextvars.ContextVar("postponing", default=False)
+_too_big: dict[str, OutOfResources] = {}
+
+
+def compile_request(request: Request, make: Callable[[Request], bytes] = lower_here) -> Lowered:
+    if postponing.get():
+        raise Postponed(request)
+    if request.key in _too_big:  # the autotuner asks again for each new key
+        raise copy.copy(_too_big[request.key])
+    try:
+        lowered = Lowered.from_bytes(store.fetch("kernel", request.key, lambda: make(request)))
+    except OutOfResources as error:
+        _too_big[request.key] = copy.copy(error)
+        raise
+    wanted = settings.remarks()
+    for remark in lowered.remarks:
+        if wanted & {"all", "1", remark.origin}:
+            print(remark, file=sys.stderr)
+    return lowered
+
+
+def assemble(ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly | None:
+    """Machine code, or None if there is no ptxas. The key is the PTX, which many edits to a kernel leave as it was."""
+    assembler = ptxas.find()
+    if assembler is None:
+        return None
+
+    def make() -> bytes:
+        assembly = assembler.assemble(ptx, gpu, options)
+        return store.encode(assembly.log) + b"\n" + assembly.cubin
+
+    log, _, cubin = store.fetch("cubin", store.key_of(assembler.identity(), gpu, options, ptx), make).partition(b"\n")
+    return ptxas.Assembly(cubin, store.decode(log))

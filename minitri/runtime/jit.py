@@ -1,0 +1,169 @@
+"""The `jit` decorator."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MethodType, SimpleNamespace
+from typing import Any, Generic, TypeVar, overload
+
+import attrs
+
+from minitri.lang.arguments import Argument, Constant
+from minitri.lang.constants import unwrap
+from minitri.lang.source import ConstexprFunction, SourceFunction, constexpr_function
+from minitri.runtime.compiler import Request
+from minitri.runtime.dispatch import Dispatcher
+from minitri.runtime.kernel import CompiledKernel, find_kernel
+from minitri.runtime.options import NAMES, parse_options
+from minitri.runtime.source import ASTSource
+from minitri.runtime.specialise import Binding, KernelParam
+from minitri.runtime.tensors import MockTensor, TensorWrapper, reinterpret
+
+__all__ = [
+    "ConstexprFunction", "JITFunction", "KernelInterface", "KernelParam", "MockTensor", "TensorWrapper",
+    "constexpr_function", "jit", "reinterpret",
+]  # fmt: skip
+
+T = TypeVar("T")
+
+
+class KernelInterface(Generic[T]):
+    """Whatever can be launched as `kernel[grid](...)`. A subclass supplies `run`."""
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        """Launch on `grid=`, or with `warmup=True` only compile."""
+        raise NotImplementedError(f"{type(self).__name__} must define `run`")
+
+    def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> Any:
+        """Compile without launching. A dtype may stand for an array."""
+        return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return functools.partial(self.run, grid=grid, warmup=False)
+
+
+class JITFunction(SourceFunction, KernelInterface[T]):
+    """A kernel, or a helper that kernels call. It is compiled for each new kind of arguments."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        version: Any = None,
+        do_not_specialize: Iterable[int | str] | None = None,
+        do_not_specialize_on_alignment: Iterable[int | str] | None = None,
+        debug: bool | None = None,
+        noinline: bool | None = None,
+        repr: Callable[[Any], str] | None = None,
+        launch_metadata: Callable[..., dict[str, Any]] | None = None,
+    ) -> None:
+        super().__init__(fn)
+        self.module, self.version, self.debug, self.noinline = fn.__module__, version, debug, noinline
+        self.do_not_specialize = list(do_not_specialize or ())
+        self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
+        self._repr, self.launch_metadata = repr, launch_metadata
+        self.pre_run_hooks: list[Callable[..., object]] = []
+        self.compiled: dict[Any, list[CompiledKernel]] = {}  # by family of requests
+
+    @functools.cached_property
+    def params(self) -> list[KernelParam]:
+        plain, unaligned = set(self.do_not_specialize), set(self.do_not_specialize_on_alignment)
+        return [
+            KernelParam.declared(at, each, bool(plain & {at, each.name}), bool(unaligned & {at, each.name}))
+            for at, each in enumerate(self._declared)
+        ]
+
+    @property
+    def _declared(self) -> list[inspect.Parameter]:
+        return [each for each in self.signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+
+    @property
+    def constexprs(self) -> list[int]:
+        return [param.num for param in self.params if param.is_constexpr]
+
+    def repr(self, specialisation: Any) -> str:
+        """The compiled kernel's name."""
+        return self._repr(specialisation) if self._repr else self.__name__
+
+    def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
+        """Have a function called with the arguments of each launch, before it."""
+        self.pre_run_hooks.append(hook)
+
+    # Launching
+
+    @functools.cached_property
+    def _dispatcher(self) -> Dispatcher:
+        return Dispatcher(self.__name__, self._declared, self.constexpr_names, self._choose, self)
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        if self.pre_run_hooks or getattr(self.run, "__func__", None) is not _RUN or grid is None:
+            return super().__getitem__(grid)
+        return MethodType(self._dispatcher.enter, grid)  # the quickest way to bind an argument
+
+    def run(self, *args: Any, grid: Any = None, warmup: bool = False, **kwargs: Any) -> CompiledKernel:
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
+        if warmup:
+            return self._dispatcher.prepare(*self._dispatcher.bind(grid, *args, **kwargs))[0]
+        return self._dispatcher.enter(grid, *args, **kwargs)
+
+    def _choose(self, binding: Binding, values: Sequence[Any], keywords: Mapping[str, Any]) -> CompiledKernel:
+        for param, value in zip(self.params, values, strict=True):
+            binding.add(param, value)
+        for name in sorted(keywords.keys() - NAMES):
+            if len(self.params) == len(self.arg_names):  # there is no `**META` to take it
+                raise KeyError(f"{self.__name__} has no parameter '{name}', and there is no such option")
+            binding.arguments[name] = Constant(unwrap(keywords[name]))
+        options = {name: value for name, value in keywords.items() if name in NAMES}
+        return find_kernel(self.request(binding.arguments, options, binding.device.properties.capability))
+
+    def request(self, arguments: dict[str, Argument], keywords: Mapping[str, Any], capability: int | None) -> Request:
+        options = parse_options({"debug": self.debug, **keywords}, capability)
+        if self._repr is not None:
+            source = ASTSource.of(self, arguments)
+            constants = {name: x.value for name, x in arguments.items() if isinstance(x, Constant)}
+            name = self.repr(SimpleNamespace(signature=source.signature, constants=constants))
+            options = attrs.evolve(options, build=attrs.evolve(options.build, name=name))
+        return Request(self, arguments, options)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        raise RuntimeError(f"`{self.__name__}` is a kernel: launch it with a grid, as `{self.__name__}[grid](...)`")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Like a Python function, a kernel is pickled as its name."""
+        if "<locals>" in self.__qualname__:
+            raise TypeError(f"{self.__qualname__} cannot be pickled, since it is not at the top of a module")
+        return _import_kernel, (self.__module__, self.__qualname__)
+
+    def __deepcopy__(self, memo: Any) -> JITFunction[T]:
+        return self
+
+
+_RUN = JITFunction.run  # a subclass or a profiler that replaces `run` must see every launch
+
+
+def _import_kernel(module: str, qualified_name: str) -> Any:
+    found = functools.reduce(getattr, qualified_name.split("."), importlib.import_module(module))
+    return innermost(found)
+
+
+def innermost(kernel: Any) -> JITFunction[Any]:
+    """The function under any `autotune` and `heuristics`."""
+    while not isinstance(kernel, JITFunction):
+        kernel = kernel.fn
+    return kernel
+
+
+@overload
+def jit(fn: Callable[..., T]) -> JITFunction[T]: ...
+@overload
+def jit(**keywords: Any) -> Callable[[Callable[..., T]], JITFunction[T]]: ...
+def jit(fn: Callable[..., T] | None = None, **keywords: Any) -> Any:
+    """Make a function a kernel, to be launched as `kernel[grid](*arguments, **options)`.
+
+    The keywords are those of `JITFunction`. `do_not_specialize` lists the parameters, by name or position, of which
+    nothing is to be assumed; for those in `do_not_specialize_on_alignment`, only the value 1 is.
+    """
+    return functools.partial(JITFunction, **keywords) if fn is None else JITFunction(fn, **keywords)

@@ -1,0 +1,212 @@
+"""A compiled kernel: what a launch returns, and what does the launching."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MethodType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import attrs
+
+from minitri import knobs
+from minitri.driver import ptxas
+from minitri.driver.backend import current_device
+from minitri.driver.device import Device, Grid, Loaded
+from minitri.driver.launcher import Launcher, make_launcher
+from minitri.errors import PTXASError
+from minitri.ir.targets import TARGETS
+from minitri.lang.arguments import Constant
+from minitri.passes.context import Remark
+from minitri.runtime import compiler
+from minitri.runtime.compiler import Request
+from minitri.runtime.dispatch import Dispatcher
+from minitri.runtime.lowering import Lowered
+from minitri.runtime.source import ASTSource, GPUTarget
+from minitri.runtime.specialise import Binding, KernelParam
+
+
+class KernelMetadata(NamedTuple):
+    name: str
+    hash: str
+    target: GPUTarget
+    arch: str
+    shared: int
+    threads: int  # more than 32 * num_warps where the compiler adds warps of its own
+    num_warps: int
+    num_stages: int
+    maxnreg: int | None
+    debug: bool
+    enable_fp_fusion: bool
+    launch_cooperative_grid: bool
+    launch_pdl: bool
+    num_ctas: int = 1
+    cluster_dims: Grid = (1, 1, 1)
+
+
+class _Stages(Mapping[str, Any]):
+    """A kernel's `asm`. ptxas runs only when the cubin is asked for."""
+
+    def __init__(self, kernel: CompiledKernel) -> None:
+        self._kernel = kernel
+        self._texts = {"ttir": kernel.lowered.tile_ir, "ttgir": kernel.lowered.gpu_ir, "ptx": kernel.program.ptx}
+
+    def __getitem__(self, stage: str) -> Any:
+        return self._kernel.assembly.cubin if stage == "cubin" else self._texts[stage]
+
+    def __contains__(self, stage: object) -> bool:
+        return stage in list(self)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((*self._texts, "cubin"))
+
+    def __len__(self) -> int:
+        return len(self._texts) + 1
+
+
+class CompiledKernel:
+    """It belongs to no device: it is loaded on each when first launched there."""
+
+    def __init__(self, request: Request, lowered: Lowered) -> None:
+        self.request, self.lowered, self.program = request, lowered, lowered.program
+        self.name, self.hash = self.program.name, request.key
+        ignored = (Remark("options", False, f"{option} has no effect", None) for option in request.options.ignored)
+        self.remarks = [*ignored, *lowered.remarks]
+        build = request.options.build
+        self.metadata = KernelMetadata(
+            self.name, self.hash, GPUTarget("cuda", TARGETS[build.target].capability, 32), build.target,
+            self.program.shared, self.program.threads, build.num_warps, build.num_stages, build.maxnreg, build.debug,
+            build.fp_fusion, build.cooperative, build.pdl,
+        )  # fmt: skip
+        self.packed_metadata = build.num_warps, 1, self.program.shared
+        self._assemblies: dict[str, ptxas.Assembly | None] = {}
+        self._loaded: dict[Device, tuple[Loaded, Launcher]] = {}
+        self._variants: dict[str, CompiledKernel] = {}
+
+    def __repr__(self) -> str:
+        return f"<compiled kernel {self.name} for {self.program.target}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledKernel, (self.request, self.lowered)
+
+    # What there is to read
+
+    @property
+    def asm(self) -> Mapping[str, Any]:
+        """The kernel at each stage: "ttir" (tile IR), "ttgir" (GPU IR), "ptx" and "cubin"."""
+        return _Stages(self)
+
+    @functools.cached_property
+    def src(self) -> ASTSource:
+        return ASTSource.of(self.request.function, self.request.arguments)
+
+    def assemble(self, gpu: str) -> ptxas.Assembly | None:
+        if gpu not in self._assemblies:
+            self._assemblies[gpu] = compiler.assemble(self.program.ptx, gpu, self.request.options.ptxas)
+        return self._assemblies[gpu]
+
+    @property
+    def assembly(self) -> ptxas.Assembly:
+        """The machine code for the kernel's target, with ptxas's log."""
+        assembly = self.assemble(self.program.target)
+        if assembly is None:
+            raise PTXASError(f"there is no ptxas to assemble {self.name}. {ptxas.INSTALL}")
+        return assembly
+
+    def _resources(self) -> Loaded | ptxas.Assembly:
+        on_gpus = (loaded for device, (loaded, _) in self._loaded.items() if not device.is_simulated)
+        return next(on_gpus, None) or self.assembly
+
+    @property
+    def n_regs(self) -> int:
+        return self._resources().registers
+
+    @property
+    def n_spills(self) -> int:
+        """Words of local memory for each thread, as Triton counts."""
+        return self._resources().local_bytes // 4
+
+    # Launching
+
+    def load(self, device: Device) -> tuple[Loaded, Launcher]:
+        if device not in self._loaded:
+            loaded = device.load(self.program, self.assemble)
+            self._loaded.setdefault(device, (loaded, make_launcher(device, self.program, loaded.start)))
+        return self._loaded[device]
+
+    def launch(
+        self, device: Device, grid: Grid, stream: int, values: Sequence[Any], arrays: Sequence[Any]
+    ) -> CompiledKernel:
+        """Gives the kernel that ran: this one, or where one of its assumptions fails, a variant without it."""
+        broken = self.load(device)[1](grid, stream, values, arrays)
+        return self.without(broken).launch(device, grid, stream, values, arrays) if broken else self
+
+    def without(self, switch: str) -> CompiledKernel:
+        if switch not in self._variants:
+            assert switch not in self.request.options.disabled, f"{switch} is off, yet made an assumption"
+            # This kernel serves launches that differ in its insensitive divisors, and so must its variant.
+            request = self.request.assuming_only(self.program.sensitive)
+            self._variants[switch] = find_kernel(attrs.evolve(request, options=request.options.without(switch)))
+        return self._variants[switch]
+
+    def serves(self, request: Request) -> bool:
+        """For a request of the same family: whether it agrees on every divisor that was of use."""
+        return all(request.divisors[at] == self.request.divisors[at] for at in self.program.sensitive)
+
+    def launch_metadata(self, grid: Any, stream: int, *arguments: Any) -> Any:
+        """What launch hooks are given: an object whose `get` makes a dictionary."""
+        if not knobs.is_set(knobs.runtime.launch_enter_hook) and not knobs.is_set(knobs.runtime.launch_exit_hook):
+            return None
+        data = {"name": self.name, "function": self.function, "stream": stream}
+        describe = getattr(self.request.function, "launch_metadata", None)
+        named = dict(zip(self.request.arguments, arguments, strict=False))
+        return SimpleNamespace(data=data, get=lambda: data | (describe(grid, self.metadata, named) if describe else {}))
+
+    # Launching a kernel that is already chosen, as libraries and Inductor do
+
+    def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
+        """`kernel[grid](*arguments, stream=None)`. Constants are passed too, and ignored."""
+        return MethodType(self._dispatcher.enter, grid)
+
+    @functools.cached_property
+    def _dispatcher(self) -> Dispatcher:
+        compiled, plain = self.request.arguments, inspect.Parameter.POSITIONAL_OR_KEYWORD
+        constants = {name for name, argument in compiled.items() if isinstance(argument, Constant)}
+        # Callers may leave out the constants at the end.
+        needed = max((at + 1 for at, name in enumerate(compiled) if name not in constants), default=0)
+        defaults = [inspect.Parameter.empty if at < needed else None for at in range(len(compiled))]
+        parameters = [inspect.Parameter(name, plain, default=x) for name, x in zip(compiled, defaults, strict=True)]
+        return Dispatcher(self.name, parameters, constants, self._refit)
+
+    def _refit(self, binding: Binding, values: Sequence[Any], options: Mapping[str, Any]) -> CompiledKernel:
+        if options:
+            raise TypeError(f"{self.name} is already compiled, and cannot take the option {min(options)!r}")
+        for at, ((name, compiled), value) in enumerate(zip(self.request.arguments.items(), values, strict=True)):
+            binding.arguments[name] = binding.refit(KernelParam(at, name), compiled, value)
+        request = attrs.evolve(self.request, arguments=binding.arguments)
+        same_family = request.family[1:] == self.request.family[1:]  # whatever has become of the source since
+        return self if same_family and self.serves(request) else find_kernel(request)
+
+    @property
+    def function(self) -> int:
+        """The driver's handle, on the current device."""
+        return self.load(current_device())[0].handle
+
+    def _init_handles(self) -> None:
+        self.load(current_device())
+
+    def run(self, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
+        """Triton's low-level launch. The arguments follow five values that this kernel knows for itself."""
+        self._dispatcher.enter((x, y, z), *rest[5:], stream=stream)
+
+
+def find_kernel(request: Request, make: Callable[[Request], bytes] = compiler.lower_here) -> CompiledKernel:
+    """The kernel for a request. Each function keeps its own kernels, so that they are dropped together."""
+    family: list[CompiledKernel] = vars(request.function).setdefault("compiled", {}).setdefault(request.family, [])
+    for kernel in family:
+        if kernel.serves(request):
+            return kernel
+    kernel = CompiledKernel(request, compiler.compile_request(request, make))
+    family.append(kernel)
+    return next(each for each in family if each.serves(request))  # another thread may have been quicker

@@ -1,0 +1,114 @@
+"""The keywords of a launch that are not the kernel's own."""
+
+from __future__ import annotations
+
+import numbers
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from minitri import knobs, settings
+from minitri.errors import OutOfResources
+from minitri.ir.targets import TARGETS, Target, target_for
+from minitri.lang.arguments import BuildOptions
+from minitri.lang.constants import unwrap
+
+MOST_WARPS = 32
+_FIELDS = {
+    "num_warps": "num_warps",
+    "num_stages": "num_stages",
+    "maxnreg": "maxnreg",
+    "enable_fp_fusion": "fp_fusion",
+    "launch_cooperative_grid": "cooperative",
+    "launch_pdl": "pdl",
+    "debug": "debug",
+    "sanitize_overflow": "sanitize_overflow",
+    "max_num_imprecise_acc": "max_num_imprecise_acc",
+    "max_num_imprecise_acc_default": "max_num_imprecise_acc",
+    "default_dot_input_precision": "dot_precision",
+}
+"""Each option that the front end takes, and its name there."""
+_RANGES = {"num_warps": 1, "num_stages": 0, "maxnreg": 1, "max_num_imprecise_acc": 0}  # the least of each count
+_HINTS: dict[str, Any] = {"num_ctas": 1, "enable_reflect_ftz": True, "ptx_version": None}
+"""Options that change no result, with their defaults. Any other value gets a remark."""
+_DESCRIPTIVE = (
+    "supported_fp8_dtypes", "deprecated_fp8_dot_operand_dtypes", "allowed_dot_input_precisions", "backend_name",
+)  # fmt: skip
+_REFUSED: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "extern_libs": (lambda given: bool(dict(given).keys() - {"libdevice"}), "minitri does not link LLVM bitcode"),
+    "ir_override": (bool, "minitri does not read Triton's IR"),
+    "instrumentation_mode": (bool, "run the kernel in the simulator, which has checkers of its own"),
+    "warp_size": (lambda given: given != 32, "a warp has 32 threads"),
+}
+NAMES = frozenset({*_FIELDS, *_HINTS, *_DESCRIPTIVE, *_REFUSED, "arch", "disable", "ptx_options"})
+
+
+@attrs.frozen
+class Options:
+    build: BuildOptions
+    disabled: tuple[str, ...] = ()
+    ptxas: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+
+    def without(self, switch: str) -> Options:
+        return attrs.evolve(self, disabled=tuple(sorted({*self.disabled, switch})))
+
+
+def find_target(arch: Any) -> Target:
+    """The target for "sm_90a", "sm90" or 90."""
+    if arch in TARGETS:
+        return TARGETS[arch]
+    if not (match := re.fullmatch(r"(?:sm_?)?(\d+)a?", str(arch))):
+        raise ValueError(f"{arch!r} is not a target; choose from {', '.join(TARGETS)}")
+    return target_for(int(match[1]))
+
+
+def parse_options(keywords: Mapping[str, Any], default_arch: Any) -> Options:
+    """Check the options, and fill in from the settings those that are not given. An unknown one gets a remark."""
+    given = {name: unwrap(value) for name, value in keywords.items() if value is not None}
+    for name, (is_refused, reason) in _REFUSED.items():
+        if name in given and is_refused(given[name]):
+            raise ValueError(f"the option {name}={given[name]!r} is not supported: {reason}")
+    fields = {
+        "fp_fusion": knobs.language.default_fp_fusion,
+        "dot_precision": knobs.language.fp32_default,
+        "allow_plain_globals": knobs.compilation.allow_non_constexpr_globals,
+    } | {field: _checked(name, field, given[name]) for name, field in _FIELDS.items() if name in given}
+    fields["debug"] = fields.get("debug") or settings.debug() or knobs.runtime.debug
+    build = BuildOptions(find_target(given.get("arch") or settings.arch() or default_arch).name, **fields)
+    if build.num_warps & build.num_warps - 1:
+        raise ValueError(f"num_warps must be a power of two, not {build.num_warps}")
+    if build.num_warps > MOST_WARPS:
+        raise OutOfResources(32 * build.num_warps, 32 * MOST_WARPS, "threads", "Reduce `num_warps`.")
+    ptxas = shlex.split(given.get("ptx_options") or knobs.nvidia.ptxas_options or "")
+    ignored = [name for name in given if name not in NAMES or given[name] != _HINTS.get(name, given[name])]
+    return Options(
+        build,
+        _switches(given.get("disable", ())),
+        (*ptxas, *([] if build.fp_fusion else ["--fmad=false"])),
+        tuple(f"{name}={given[name]!r}" for name in sorted(ignored)),
+    )
+
+
+def _checked(name: str, field: str, value: Any) -> Any:
+    if field == "dot_precision":
+        return str(value)
+    if field not in _RANGES:
+        return bool(value)
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if int(value) < _RANGES[field]:
+        raise ValueError(f"{name} must be at least {_RANGES[field]}, not {value}")
+    return int(value)
+
+
+def _switches(given: Any) -> tuple[str, ...]:
+    from minitri.passes import SWITCHES
+
+    names = settings.disable() | set(given.replace(",", " ").split() if isinstance(given, str) else given)
+    if unknown := names - set(SWITCHES):
+        raise ValueError(f"{min(unknown)!r} cannot be switched off; the switches are {', '.join(sorted(SWITCHES))}")
+    return tuple(sorted(names))

@@ -1,0 +1,71 @@
+"""Compiles many kernels at once.
+
+The passes are Python, so threads would take turns at them. Instead each kernel's tile IR goes as text to a process of
+its own. That takes no fork, which CUDA does not survive, and the process needs none of the user's code.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+from minitri import settings
+from minitri.driver.device import Device
+from minitri.errors import OutOfResources, TritonError
+from minitri.ir.printer import to_text
+from minitri.runtime import compiler, lowering, store
+from minitri.runtime.compiler import Postponed, Request
+from minitri.runtime.kernel import find_kernel
+
+# With fewer, starting the processes costs more than they save. Threads still overlap the runs of ptxas.
+_FEWEST_FOR_PROCESSES = 3
+
+
+def collect(warmups: Iterable[Callable[[], object]]) -> list[Request]:
+    """What these calls would compile. One that fails is left to fail again when it is made in earnest."""
+    requests = {}
+    token = compiler.postponing.set(True)
+    try:
+        for warmup in warmups:
+            try:
+                with contextlib.suppress(TritonError):
+                    warmup()
+            except Postponed as postponed:
+                requests[postponed.request.key] = postponed.request
+    finally:
+        compiler.postponing.reset(token)
+    return list(requests.values())
+
+
+def lower_elsewhere(request: Request) -> bytes:
+    # -P keeps the working directory off the path, where a file of the user's might hide one of Python's.
+    command = [sys.executable, "-P", "-m", lowering.__name__, *request.options.disabled]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}
+    with contextlib.suppress(OSError):
+        text = to_text(request.build()).encode()
+        done = subprocess.run(command, input=text, env=environment, capture_output=True, check=False)
+        if done.returncode == 0 and done.stdout.startswith(b"{"):
+            return done.stdout
+        if done.returncode == lowering.TOO_BIG:
+            raise OutOfResources(*store.decode(done.stdout))
+    return compiler.lower_here(request)  # which raises the same error with its traceback, or else succeeds
+
+
+def compile_all(requests: list[Request], device: Device, progress: Callable[[int, int], None]) -> None:
+    """Put the kernels into the caches, assembled for this device."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    jobs = max(min(settings.compile_jobs() or cores, len(requests)), 1)
+    make = lower_elsewhere if jobs >= _FEWEST_FOR_PROCESSES else compiler.lower_here
+
+    def compile_one(request: Request) -> None:
+        with contextlib.suppress(TritonError):
+            find_kernel(request, make).load(device)
+
+    with ThreadPoolExecutor(jobs) as pool:
+        for count, done in enumerate(as_completed([pool.submit(compile_one, each) for each in requests]), 1):
+            done.result()
+            progress(count, len(requests))

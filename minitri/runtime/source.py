@@ -1,0 +1,100 @@
+"""Triton's way to describe a specialisation with no arguments at hand: type strings, constants and attributes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from minitri.driver.dtypes import TRITON_NAMES
+from minitri.lang import dtypes
+from minitri.lang.arguments import Argument, Constant, Descriptor, Parameter
+from minitri.lang.constants import like, unwrap
+from minitri.lang.source import SourceFunction
+from minitri.runtime import store
+from minitri.runtime.specialise import family_key, least_divisor
+
+Path = tuple[int, ...]
+"""A parameter's position, and then positions within its tuples."""
+
+
+@dataclasses.dataclass(frozen=True)
+class GPUTarget:
+    backend: str
+    arch: int | str
+    warp_size: int
+
+
+class ASTSource:
+    """A function and its specialisation.
+
+    ASTSource(add, {"x": "*fp32", "n": "i32", "BLOCK": "constexpr"}, {"BLOCK": 128}, {(0,): [["tt.divisibility", 16]]})
+    """
+
+    def __init__(
+        self,
+        fn: SourceFunction,
+        signature: Mapping[str, Any],
+        constexprs: Mapping[Any, Any] | None = None,
+        attrs: Mapping[Path, Any] | None = None,
+    ) -> None:
+        self.fn, self.name, self.signature, self.attrs = fn, fn.__name__, signature, attrs or {}
+        named = [*signature, *(key for key in constexprs or () if not isinstance(key, tuple))]
+        if unknown := [name for name in named if name not in fn.arg_names]:
+            raise TypeError(f"{self.name} has no parameter named {unknown[0]!r}")
+        self.constants: dict[Path, Any] = {
+            key if isinstance(key, tuple) else (fn.arg_names.index(key),): x for key, x in (constexprs or {}).items()
+        }
+
+    @classmethod
+    def of(cls, fn: SourceFunction, arguments: Mapping[str, Argument]) -> ASTSource:
+        source = cls(fn, {})
+        source.signature = {name: source._spell(x, (at,)) for at, (name, x) in enumerate(arguments.items())}
+        return source
+
+    def _spell(self, argument: Argument, path: Path) -> Any:
+        if isinstance(argument, Constant):
+            self.constants[path] = argument.value
+            return "constexpr"
+        if isinstance(argument, Descriptor):
+            return f"tensordesc<{type_string(argument.base.type.element_ty)}{list(argument.block_shape)}>"
+        if isinstance(argument, tuple):
+            return like(argument, [self._spell(item, (*path, at)) for at, item in enumerate(argument)])
+        if argument.divisor > 1:
+            self.attrs = {**self.attrs, path: [["tt.divisibility", argument.divisor]]}
+        return type_string(argument.type)
+
+    def arguments(self) -> dict[str, Argument]:
+        result: dict[str, Argument] = {}
+        for at, (name, parameter) in enumerate(self.fn.signature.parameters.items()):
+            spelling = self.signature.get(name, "constexpr")
+            if spelling == "constexpr" and (at,) not in self.constants and parameter.default is not parameter.empty:
+                result[name] = Constant(unwrap(parameter.default))
+            else:
+                result[name] = self._read(name, spelling, (at,))
+        return result
+
+    def _read(self, name: str, spelling: Any, path: Path) -> Argument:
+        if path in self.constants:
+            return Constant(unwrap(self.constants[path]))
+        if isinstance(spelling, tuple):
+            return like(spelling, [self._read(name, item, (*path, at)) for at, item in enumerate(spelling)])
+        if spelling == "constexpr":
+            raise TypeError(f"parameter '{name}' of {self.name} has neither a type nor a value")
+        kind = dtypes.str_to_ty(spelling)
+        if isinstance(kind, dtypes.tensor_descriptor_type):
+            element, block = kind.block_type.element_ty, tuple(kind.block_type.shape)
+            strides = (Parameter(dtypes.int64, 16 // element.itemsize),) * (len(block) - 1) + (Constant(1),)
+            base = Parameter(dtypes.pointer_type(element), 16)
+            return Descriptor(base, (Parameter(dtypes.int32),) * len(block), strides, block)
+        stated = [value & -value for attribute, value in self.attrs.get(path, ()) if attribute == "tt.divisibility"]
+        return Parameter(kind, min(max([least_divisor(kind), *stated]), 16))
+
+    def hash(self) -> str:
+        return store.key_of(self.fn.cache_key, [family_key(x) for x in self.arguments().values()], self.attrs)
+
+
+def type_string(kind: dtypes.dtype) -> str:
+    if kind.is_ptr():
+        return f"*{'k' if kind.is_const() else ''}{type_string(kind.element_ty)}"
+    return kind.name if kind.is_floating() else TRITON_NAMES[kind.element.name]

@@ -1,0 +1,97 @@
+"""Timing a function on the device, as `testing.do_bench` and the autotuner do."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minitri.driver.array import DeviceArray
+from minitri.driver.backend import current_place
+from minitri.errors import OutOfDeviceMemory
+
+_EVICTION_BYTES = 256 << 20  # several times any GPU's L2 cache
+_MOST_RUNS = 2000
+_SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
+    "min": min,
+    "max": max,
+    "mean": statistics.fmean,
+    "median": statistics.median,
+    "all": list,
+}
+
+
+def _summary(quantiles: Sequence[float] | None, return_mode: str) -> Callable[[list[float]], Any]:
+    if return_mode not in _SUMMARIES:
+        raise ValueError(f"return_mode must be one of {', '.join(_SUMMARIES)}, not {return_mode!r}")
+    if quantiles is None:
+        return _SUMMARIES[return_mode]
+    return lambda times: np.quantile(times, quantiles[0] if len(quantiles) == 1 else quantiles).tolist()
+
+
+def _drop_gradients(tensors: Iterable[Any] | None) -> None:
+    for tensor in tensors or ():
+        tensor.grad = None
+
+
+def do_bench(
+    fn: Callable[[], object],
+    warmup: float = 25,
+    rep: float = 100,
+    grad_to_none: Iterable[Any] | None = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> Any:
+    """The milliseconds that `fn` takes with a cold L2 cache, over about `rep` ms of runs after `warmup` ms of others.
+
+    On the simulator it is the time of one simulation, which says nothing about a GPU.
+    """
+    summarise = _summary(quantiles, return_mode)
+    fn()
+    device, stream = current_place()  # only now: `fn` may be what starts torch's use of the GPU
+    if device.is_simulated:
+        return summarise(device.time([fn], lambda: _drop_gradients(grad_to_none), stream))
+    eviction = None
+    with contextlib.suppress(OutOfDeviceMemory):  # on a full GPU, a warm cache is better than no figure
+        eviction = DeviceArray(_EVICTION_BYTES, np.uint8)
+
+    def prepare() -> None:
+        _drop_gradients(grad_to_none)
+        if eviction is not None:
+            eviction.zero_()
+
+    def whole_run() -> None:
+        prepare()
+        fn()
+
+    estimate = max(min(device.time([whole_run] * 3, lambda: None, stream)), 1e-3)
+    unmeasured, measured = (min(max(round(budget / estimate), 1), _MOST_RUNS) for budget in (warmup, rep))
+    return summarise(device.time([fn] * (unmeasured + measured), prepare, stream)[unmeasured:])
+
+
+def do_bench_cudagraph(
+    fn: Callable[[], object],
+    rep: float = 20,
+    grad_to_none: Iterable[Any] | None = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> Any:
+    """Like `do_bench`, but replays a CUDA graph of `rep` ms of calls, so that no launch is timed. It needs torch."""
+    summarise = _summary(quantiles, return_mode)
+    if current_place()[0].is_simulated:
+        return do_bench(fn, grad_to_none=grad_to_none, quantiles=quantiles, return_mode=return_mode)
+    import torch
+
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # the default stream cannot be captured
+        calls = min(max(round(rep / max(do_bench(fn, 0, 1, grad_to_none), 1e-3)), 1), _MOST_RUNS)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            for _ in range(calls):
+                _drop_gradients(grad_to_none)
+                fn()
+        device, stream = current_place()
+        return summarise([total / calls for total in device.time([graph.replay] * 10, lambda: None, stream)])

@@ -1,0 +1,314 @@
+"""A stand-in for libcuda, so that the CUDA path runs on a machine with no GPU.
+
+The real cuda.bindings load it, so every argument goes through their conversions and arrives as C would get it. A few
+lines of C hand each look-up of a function to Python. Two GPUs are simulated, and contexts are checked as the driver
+checks them.
+"""
+
+import ctypes
+import itertools
+import re
+import shutil
+import subprocess
+import threading
+import time
+import traceback
+from ctypes import c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64
+
+import numpy as np
+import pytest
+
+from minitri import sim
+from minitri.driver import backend
+
+SHIM = """
+void *(*look_up)(const char *);
+int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long flags, int *status) {
+    *function = look_up(name);
+    if (status) *status = !*function;
+    return 0;
+}
+"""
+INVALID_VALUE, OUT_OF_MEMORY, INVALID_IMAGE, INVALID_CONTEXT, INVALID_HANDLE, ILLEGAL_ADDRESS = 1, 2, 200, 201, 400, 700
+ATTRIBUTES = {75: 9, 76: 0, 16: 3, 97: 227 * 1024, 13: 1_980_000, 36: 2_619_000, 37: 5120}
+CONTEXTS = 0x1000, 0x2000
+CAPACITY = 64 << 20
+PARAMETER = re.compile(r"\.param\s+(?:\.align\s+(\d+)\s+)?\.[a-z]+(\d+)[^,)\[]*(?:\[(\d+)\])?")
+TYPES = {"p": c_uint64, "i": c_int, "u": c_uint, "n": c_size_t, "s": c_char_p}
+
+
+class LaunchConfig(ctypes.Structure):
+    _fields_ = [("sizes", c_uint * 7), ("stream", c_uint64), ("attributes", c_uint64), ("count", c_uint)]
+
+
+def put(address, value, kind=c_uint64):
+    kind.from_address(address).value = value
+
+
+def array(address, count, kind=c_uint64):
+    return list((kind * count).from_address(address)) if count else []
+
+
+def host(address, nbytes):
+    return np.frombuffer((ctypes.c_char * nbytes).from_address(address), np.uint8)
+
+
+def api(signature, needs_context=True):
+    def declare(function):
+        function.signature, function.needs_context = signature, needs_context
+        return function
+
+    return declare
+
+
+class MockDriver:
+    def __init__(self):
+        self.memory, self.lock, self.thread = sim.Memory(), threading.RLock(), threading.local()
+        self.allocations, self.modules, self.events, self.callbacks = {}, {}, {}, {}
+        self.handles = itertools.count(0x10000, 16)
+        self.reset()
+
+    def reset(self):
+        self.log = []  # (function, arguments)
+        self.failures = {}  # function -> the status that it is to give
+        self.cubins = {}  # machine code -> its PTX; any other is too new for this driver
+        self.attributes = []
+        self.capturing = False
+        self.runs_kernels = True
+        self.context = None
+
+    def calls(self, name):
+        return [arguments for function, arguments in self.log if function == name]
+
+    @property
+    def context(self):
+        return getattr(self.thread, "context", None)
+
+    @context.setter
+    def context(self, context):
+        self.thread.context = context
+
+    def look_up(self, name):
+        name = name.decode()
+        if name == "cuGetProcAddress":
+            return ctypes.cast(self.library.cuGetProcAddress_v2, ctypes.c_void_p).value
+        if not hasattr(self, name):
+            return None
+        function = getattr(self, name)
+
+        def call(*arguments):
+            self.log.append((name, arguments))
+            if function.needs_context and not self.context:
+                return INVALID_CONTEXT
+            try:
+                with self.lock:
+                    return self.failures.get(name) or function(*arguments) or 0
+            except sim.SimulationError:
+                traceback.print_exc()
+                return ILLEGAL_ADDRESS
+            except Exception:
+                traceback.print_exc()
+                return 999
+
+        if name not in self.callbacks:
+            self.callbacks[name] = ctypes.CFUNCTYPE(c_int, *(TYPES[code] for code in function.signature))(call)
+        return ctypes.cast(self.callbacks[name], ctypes.c_void_p).value
+
+    # Devices and contexts
+
+    @api("u", False)
+    def cuInit(self, flags):
+        return INVALID_VALUE if flags else 0
+
+    @api("p", False)
+    def cuDriverGetVersion(self, out):
+        put(out, 12020, c_int)
+
+    @api("p", False)
+    def cuDeviceGetCount(self, out):
+        put(out, len(CONTEXTS), c_int)
+
+    @api("pi", False)
+    def cuDeviceGet(self, out, ordinal):
+        put(out, ordinal, c_int)
+
+    @api("pii", False)
+    def cuDeviceGetName(self, out, length, device):
+        ctypes.memmove(out, b"Mock H100\0", 10)
+
+    @api("pii", False)
+    def cuDeviceGetAttribute(self, out, attribute, device):
+        put(out, ATTRIBUTES[attribute], c_int)
+
+    @api("pi", False)
+    def cuDevicePrimaryCtxRetain(self, out, device):
+        put(out, CONTEXTS[device])
+
+    @api("p", False)
+    def cuCtxGetCurrent(self, out):
+        put(out, self.context or 0)
+
+    @api("p", False)
+    def cuCtxSetCurrent(self, context):
+        self.context = context
+
+    @api("p")
+    def cuCtxGetDevice(self, out):
+        put(out, CONTEXTS.index(self.context), c_int)
+
+    @api("")
+    def cuCtxSynchronize(self):
+        return 900 if self.capturing else 0
+
+    # Memory
+
+    @api("pn")
+    def cuMemAlloc(self, out, nbytes):
+        if not 0 < nbytes <= CAPACITY:
+            return OUT_OF_MEMORY if nbytes else INVALID_VALUE
+        address = self.memory.allocate(nbytes)
+        self.allocations[address] = CONTEXTS.index(self.context)
+        put(out, address)
+
+    @api("p")
+    def cuMemFree(self, address):
+        del self.allocations[address]
+        self.memory.free(address)
+
+    @api("ppnp")
+    def cuMemcpyHtoDAsync(self, to, source, nbytes, stream):
+        self.memory.view(to, nbytes)[:] = host(source, nbytes)
+
+    @api("ppnp")
+    def cuMemcpyDtoHAsync(self, to, source, nbytes, stream):
+        host(to, nbytes)[:] = self.memory.view(source, nbytes)
+
+    @api("ppnp")
+    def cuMemcpyDtoDAsync(self, to, source, nbytes, stream):
+        self.memory.view(to, nbytes)[:] = self.memory.view(source, nbytes)
+
+    @api("punp")
+    def cuMemsetD8Async(self, to, value, nbytes, stream):
+        self.memory.view(to, nbytes)[:] = value & 255
+
+    @api("pip", False)
+    def cuPointerGetAttribute(self, out, attribute, address):
+        allocation = self.memory.near(address)
+        if allocation is None:
+            return INVALID_VALUE
+        put(
+            out,
+            {2: 2, 8: 0, 9: self.allocations[allocation.address]}[attribute],
+            ctypes.c_bool if attribute == 8 else c_int,
+        )
+
+    # Streams and events
+
+    @api("p")
+    def cuStreamSynchronize(self, stream):
+        return 900 if self.capturing else 0
+
+    @api("pp")
+    def cuStreamIsCapturing(self, stream, out):
+        put(out, self.capturing, c_int)
+
+    @api("ppu")
+    def cuStreamWaitEvent(self, stream, event, flags):
+        return 0 if self.events[event] else INVALID_HANDLE
+
+    @api("pu")
+    def cuEventCreate(self, out, flags):
+        event = next(self.handles)
+        self.events[event] = None
+        put(out, event)
+
+    @api("pp")
+    def cuEventRecord(self, event, stream):
+        self.events[event] = time.perf_counter()
+
+    @api("ppp")
+    def cuEventElapsedTime(self, out, start, end):
+        put(out, (self.events[end] - self.events[start]) * 1e3, c_float)
+
+    @api("p")
+    def cuEventDestroy(self, event):
+        del self.events[event]
+
+    # Kernels. A function has its module's handle.
+
+    @api("pp")
+    def cuModuleLoadData(self, out, image):
+        if ctypes.string_at(image, 4) == b"\x7fELF":
+            known = (ptx for cubin, ptx in self.cubins.items() if ctypes.string_at(image, len(cubin)) == cubin)
+            ptx = next(known, None)
+        else:
+            ptx = ctypes.string_at(image).decode()
+        if ptx is None:
+            return INVALID_IMAGE
+        module = next(self.handles)
+        self.modules[module] = {"ptx": ptx, "kernel": sim.Kernel(ptx), "context": self.context, "shared": 48 << 10}
+        put(out, module)
+
+    @api("p")
+    def cuModuleUnload(self, module):
+        del self.modules[module]
+
+    @api("pps")
+    def cuModuleGetFunction(self, out, module, name):
+        header = re.search(rf"\.entry {re.escape(name.decode())}\s*(\([^)]*\))?", self.modules[module]["ptx"])
+        found = PARAMETER.findall(header[1] or "")
+        sizes = [(int(bits) // 8 * int(count or 1), int(align or 0) or int(bits) // 8) for align, bits, count in found]
+        self.modules[module]["parameters"] = sizes
+        put(out, module)
+
+    @api("pip")
+    def cuFuncGetAttribute(self, out, attribute, function):
+        put(out, {0: 1024, 3: 8, 4: 37}[attribute], c_int)
+
+    @api("pii")
+    def cuFuncSetAttribute(self, function, attribute, value):
+        self.modules[function][{8: "shared"}[attribute]] = value
+
+    @api("puuuuuuuppp")
+    def cuLaunchKernel(self, function, x, y, z, threads, ty, tz, shared, stream, addresses, extra):
+        module = self.modules[function]
+        if module["context"] != self.context:
+            return INVALID_HANDLE
+        if extra or 0 in (x, y, z) or shared > module["shared"]:
+            return INVALID_VALUE
+        block, sizes = b"", module["parameters"]
+        for address, (size, alignment) in zip(array(addresses, len(sizes)), sizes):
+            block += bytes(-len(block) % alignment) + ctypes.string_at(address, size)
+        if self.runs_kernels:
+            module["kernel"].launch(self.memory, (x, y, z), (threads, ty, tz), shared, block)
+
+    @api("pppp")
+    def cuLaunchKernelEx(self, address, function, addresses, extra):
+        config = LaunchConfig.from_address(address)
+        # An attribute is 72 bytes: its kind, and at 8 its value.
+        self.attributes = [tuple(array(config.attributes + 72 * at, 3, c_int)[::2]) for at in range(config.count)]
+        return self.cuLaunchKernel(function, *config.sizes, config.stream, addresses, extra)
+
+    @api("piupppppiiii")
+    def cuTensorMapEncodeTiled(self, out, kind, rank, base, shape, strides, box, steps, interleave, swizzle, l2, fill):
+        if out % 64 or not strides or array(steps, rank, c_uint) != [1] * rank or (interleave, l2, fill) != (0, 2, 0):
+            return INVALID_VALUE
+        element, span = {0: 1, 1: 2, 2: 4, 4: 8}[kind], (0, 32, 64, 128)[swizzle]
+        axes = array(shape, rank), array(strides, rank - 1), array(box, rank, c_uint)
+        ctypes.memmove(out, sim.encode_tensor_map(base, element, *axes, span), 128)
+
+
+def install(folder):
+    """Load the stand-in into this process, under the name that the bindings look for."""
+    compiler = shutil.which("cc")
+    if compiler is None:
+        pytest.skip("the mock driver needs a C compiler")
+    library = folder / "libcuda.so.1"
+    command = [compiler, "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library, "-x", "c", "-"]
+    subprocess.run(command, input=SHIM.encode(), check=True)
+    driver = MockDriver()
+    driver.library = ctypes.CDLL(str(library))
+    driver.entry = ctypes.CFUNCTYPE(ctypes.c_void_p, c_char_p)(driver.look_up)
+    ctypes.c_void_p.in_dll(driver.library, "look_up").value = ctypes.cast(driver.entry, ctypes.c_void_p).value
+    backend.why_no_gpu.cache_clear()
+    return driver
