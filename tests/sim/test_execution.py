@@ -24,7 +24,7 @@ def test_a_shuffle_waits_for_lanes_that_took_a_later_path():
     text = """mov.u32 %r1, %a; setp.lt.u32 %p0, %a, 7; @%p0 bra COLD;
         JOIN: shfl.sync.idx.b32 %d, %r1, 3, 31, -1; bra END;
         COLD: add.u32 %r1, %r1, 100; bra JOIN;
-        END:"""
+        END: fence.sc.cta"""
     assert evaluate(text, "u4", LANES).tolist() == [103] * 32 + [35] * 32
 
 
@@ -47,7 +47,10 @@ def test_inner_scopes_have_their_own_registers_and_labels():
         ("and.b32 %r1, %a, 16; shl.b32 %r1, 0xffff, %r1; redux.sync.max.s32 %d, %a, %r1", lambda i: i | 15),
         ("shr.u32 %r1, %a, 2; match.any.sync.b32 %d, %r1, -1", lambda i: 15 << (i & 28)),
         ("elect.sync _|%p0, -1; selp.b32 %d, 1, 0, %p0", lambda i: i % 32 == 0),
-        ("mov.u32 %d, 0; setp.ge.u32 %p0, %a, 3; @%p0 bra L; activemask.b32 %d; L:", lambda i: 7 * (i < 3)),
+        (
+            "mov.u32 %d, 0; setp.ge.u32 %p0, %a, 3; @%p0 bra L; activemask.b32 %d; L: fence.sc.cta",
+            lambda i: 7 * (i < 3),
+        ),
         ("mov.u32 %d, %lanemask_lt", lambda i: 2 ** (i % 32) - 1),
     ],
 )
@@ -101,8 +104,8 @@ def test_atomics_give_each_thread_its_own_ticket(space):
         ("red.global.inc.u32 [%x], 9;", "u4", [0], [2]),
         ("atom.global.cas.b32 %r1, [%x], %t, 40;", "u4", [7], [40]),
         ("red.global.add.f64 [%x], 0.5;", "f8", [1], [17]),
-        ("red.global.add.noftz.f16x2 [%x], 0x40003C00;", "f2", [0, 1], [32, 65]),
-        ("red.global.add.noftz.bf16 [%x], 0x3F80;", bfloat16, [250], [256]),
+        ("mov.b32 %r1, 0x40003C00; red.global.add.noftz.f16x2 [%x], %r1;", "f2", [0, 1], [32, 65]),
+        ("mov.b16 %h0, 0x3F80; red.global.add.noftz.bf16 [%x], %h0;", bfloat16, [250], [256]),
         ("atom.global.add.v4.f32 {%r1, %r2, %r3, _}, [%x], {1.0, 2.0, 3.0, 4.0};", "f4", [0] * 4, [32, 64, 96, 128]),
     ],
 )
@@ -169,8 +172,9 @@ def test_a_failed_assertion():
     body = """setp.ne.u32 %p0, %t, 5; @%p0 ret; cvta.global.u64 %rd0, words; cvta.global.u64 %rd1, file;
         { .param .b64 a, b, d, e; .param .b32 c; st.param.b64 [a], %rd0; st.param.b64 [b], %rd1; st.param.b32 [c], 12;
           st.param.b64 [d], %rd1; st.param.b64 [e], 1; call.uni __assertfail, (a, b, c, d, e); }"""
+    prototype = ".extern .func __assertfail(.param .b64 a, .param .b64 b, .param .b32 c, .param .b64 d, .param .b64 e);"
     with pytest.raises(SimulationError, match="k.py:12.*x > 0") as error:
-        run(body, preamble=text_variable("words", "x > 0") + text_variable("file", "k.py"))
+        run(body, preamble=prototype + text_variable("words", "x > 0") + text_variable("file", "k.py"))
     assert (error.value.kind, error.value.thread) == ("assert", 5)
 
 

@@ -68,9 +68,9 @@ def test_integer_mma_wraps_or_saturates(modifier, expected):
 
 
 def test_poison_in_a_spoils_only_its_row():
-    text = "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%r2, %r3}, {%a, %r1}, {%a}, {0, 0}; mov.b32 %d, %r"
+    text = "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%r2, %r3}, {%a, %r1}, {%a}, {%a, %a}; mov.b32 %d, %r"
     ones = np.ones(64, "f2").view("u4")
-    assert set(evaluate(text + "2", "u4", ones).view("f2")) == {8}
+    assert set(evaluate(text + "2", "u4", ones).view("f2")) == {9}
     with pytest.raises(SimulationError, match="poison"):
         evaluate(text + "3", "u4", ones)
 

@@ -21,8 +21,8 @@ def flush(value: Array) -> Array:
     if not tiny.any():
         return value
     bits = bits_of(value)
-    flushed: Array = np.where(tiny, bits & _sign_bit(value.dtype), bits)
-    return flushed.view(value.dtype)
+    flushed: Array = np.where(tiny, bits & _sign_bit(value.dtype), bits).view(value.dtype)
+    return flushed
 
 
 def saturate(value: Array) -> Array:
