@@ -17,12 +17,12 @@ _SMALLEST_NORMAL = {F16: 2.0**-14, BF16: 2.0**-126, F32: 2.0**-126, F64: 2.0**-1
 
 def flush(value: Array) -> Array:
     """Subnormal numbers become zeros of the same sign."""
-    tiny = np.abs(value) < _SMALLEST_NORMAL[value.dtype]
+    tiny: Array = np.abs(value) < _SMALLEST_NORMAL[value.dtype]
     if not tiny.any():
         return value
     bits = bits_of(value)
-    flushed: Array = np.where(tiny, bits & _sign_bit(value.dtype), bits).view(value.dtype)
-    return flushed
+    signs: Array = bits & _sign_bit(value.dtype)
+    return np.where(tiny, signs, bits).view(value.dtype)
 
 
 def saturate(value: Array) -> Array:
