@@ -27,7 +27,8 @@ def flush(value: Array) -> Array:
 
 def saturate(value: Array) -> Array:
     """Into [0, 1], with NaN as 0."""
-    return np.where(value > 0, np.minimum(value, value.dtype.type(1)), value.dtype.type(0))
+    clamped: Array = np.where(value > 0, np.minimum(value, value.dtype.type(1)), value.dtype.type(0))
+    return clamped
 
 
 def rectify(value: Array) -> Array:
