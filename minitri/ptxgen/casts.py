@@ -204,7 +204,8 @@ def _f16_from_fp8(writer: Writer, source: DType, low: Register, high: Register) 
 
 def _to_fp8(writer: Writer, source: DType, target: DType, registers: Sequence[Register], mode: str) -> list[Register]:
     if mode == "rz" and target is E5M2:
-        cut = bitcast(writer, F16, U16, cast(writer, source, F16, registers, "rtz"))
+        # Even an f16 goes through f32, which moves a NaN's payload to where cutting will not lose it.
+        cut = bitcast(writer, F16, U16, cast(writer, F32, F16, _to_odd_f32(writer, source, registers), "rtz"))
         fields = (low_bits(writer, U16, register, 16) for register in cut)
         return [extract(writer, Field(word, offset + 8, 8, False)) for word, offset in fields]
     if mode == "rz" or not writer.target.has_fp8:
