@@ -3,12 +3,63 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from minitri import ir
+from minitri.errors import CompilationError
 from minitri.lang.arguments import Argument, BuildOptions, Constant, Descriptor, Parameter
+from minitri.lang.calls import call
+from minitri.lang.constants import like, unwrap
+from minitri.lang.context import Context, active
+from minitri.lang.descriptors import make_tensor_descriptor
+from minitri.lang.frame import ascii_name
 from minitri.lang.source import SourceFunction
+from minitri.lang.statements import inline
+from minitri.lang.tensor import tensor
 
 __all__ = ["Argument", "BuildOptions", "Constant", "Descriptor", "Parameter", "build_kernel"]
+
+# What ptxas does not take as a kernel's name, and the functions that a kernel may have to declare.
+_RESERVED = frozenset(("_", "WARP_SZ", "function_name", "inlined_at", "vprintf", "__assertfail"))
+
+
+def _entry_name(name: str) -> str:
+    name = ascii_name(name)
+    return f"kernel_{name}" if not name or name[0].isdigit() or name in _RESERVED else name
+
+
+class _Parameters:
+    """Collects the kernel's parameters while turning arguments into the values that the body sees."""
+
+    def __init__(self) -> None:
+        self.values: list[ir.Value] = []
+        self.divisors: list[int] = []
+
+    def receive(self, name: str, argument: Argument) -> Any:
+        if isinstance(argument, Constant):
+            return unwrap(argument.value)
+        if isinstance(argument, Parameter):
+            self.values.append(ir.Value(ir.Type(argument.type.element), ascii_name(name)))
+            self.divisors.append(argument.divisor)
+            return tensor(self.values[-1], argument.type)
+        if isinstance(argument, Descriptor):
+            base = self.receive(name, argument.base)
+            shape = self.receive(f"{name}_shape", argument.shape)
+            strides = self.receive(f"{name}_stride", argument.strides)
+            return make_tensor_descriptor(base, shape, strides, argument.block_shape, argument.padding)
+        fields = getattr(argument, "_fields", range(len(argument)))
+        return like(argument, [self.receive(f"{name}_{f}", item) for f, item in zip(fields, argument, strict=True)])
+
+
+def _split(function: SourceFunction, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Arguments by name, as a call passes them. Those for `*args` and `**META` may come gathered under those names."""
+    declared, positional = function.tree.args, []
+    if declared.kwarg and isinstance(values.get(declared.kwarg.arg), dict):
+        values |= {name: unwrap(value) for name, value in values.pop(declared.kwarg.arg).items()}
+    if declared.vararg and declared.vararg.arg in values:
+        positional = [values.pop(each.arg) for each in declared.posonlyargs + declared.args]
+        positional += values.pop(declared.vararg.arg)
+    return positional, values
 
 
 def build_kernel(function: SourceFunction, arguments: Mapping[str, Argument], options: BuildOptions) -> ir.Kernel:
@@ -16,4 +67,24 @@ def build_kernel(function: SourceFunction, arguments: Mapping[str, Argument], op
 
     A parameter with a default may be left out. Names that the function does not declare go to its `**META`.
     """
-    raise NotImplementedError
+    context, parameters = Context(options, call), _Parameters()
+    definition = function.locate(function.tree.lineno, 0, None)
+    token = active.set(context)
+    try:
+        context.location = definition
+        values = {name: parameters.receive(name, argument) for name, argument in arguments.items()}
+        context.location = None  # a kernel has no caller
+        inline(function, *_split(function, values))
+    except CompilationError as error:
+        # The front end's own frames would only bury the kernel's, which the error shows.
+        raise type(error)(error.error_message, error.location or definition) from None
+    finally:
+        active.reset(token)
+    context.location = definition
+    context.finish()
+    attrs = {
+        name: getattr(options, name)
+        for name in ("target", "num_warps", "num_stages", "fp_fusion", "maxnreg", "cooperative", "pdl")
+    }
+    attrs["divisors"] = tuple(parameters.divisors)
+    return ir.Kernel(_entry_name(options.name or function.__name__), ir.Region(parameters.values, context.ops), attrs)

@@ -1,0 +1,108 @@
+"""The types and the builtins, under the path that Triton has for them."""
+
+from builtins import slice, tuple
+
+from minitri.lang import context, dtypes, shapes
+from minitri.lang.arithmetic import add, clamp, maximum, minimum, mul, sub, where
+from minitri.lang.constants import PropagateNan, const, constexpr, constexpr_type, unwrap
+from minitri.lang.context import foreign_builtin, must_use_result
+from minitri.lang.conversions import cast, to_tensor
+from minitri.lang.debugging import device_assert, device_print, static_assert, static_print
+from minitri.lang.descriptors import (
+    load_tensor_descriptor,
+    make_tensor_descriptor,
+    store_tensor_descriptor,
+    tensor_descriptor,
+)
+from minitri.lang.dot import dot
+from minitri.lang.dtypes import (
+    TRITON_MAX_TENSOR_NUMEL,
+    bfloat16,
+    block_type,
+    dtype,
+    float8e4b8,
+    float8e4b15,
+    float8e4nv,
+    float8e5,
+    float8e5b16,
+    float16,
+    float32,
+    float64,
+    int1,
+    int8,
+    int16,
+    int32,
+    int64,
+    pi32_t,
+    pointer_type,
+    tensor_descriptor_type,
+    tuple_type,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+    void,
+)
+from minitri.lang.memory import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xchg,
+    atomic_xor,
+    load,
+    store,
+)
+from minitri.lang.primitives import (
+    assume,
+    debug_barrier,
+    inline_asm_elementwise,
+    max_constancy,
+    max_contiguous,
+    multiple_of,
+    num_programs,
+    program_id,
+)
+from minitri.lang.ranges import condition, range, static_range
+from minitri.lang.reductions import associative_scan, histogram, map_elementwise, reduce
+from minitri.lang.shapes import (
+    arange,
+    broadcast,
+    broadcast_to,
+    cat,
+    expand_dims,
+    full,
+    gather,
+    join,
+    permute,
+    reshape,
+    split,
+    trans,
+    view,
+)
+from minitri.lang.tensor import tensor
+from minitri.lang.tiles import advance, make_block_ptr
+
+__all__ = [
+    "TRITON_MAX_TENSOR_NUMEL", "PropagateNan", "add", "advance", "arange", "associative_scan", "assume", "atomic_add",
+    "atomic_and", "atomic_cas", "atomic_max", "atomic_min", "atomic_or", "atomic_xchg", "atomic_xor", "bfloat16",
+    "block_type", "broadcast", "broadcast_to", "cast", "cat", "clamp", "condition", "const", "constexpr",
+    "constexpr_type", "debug_barrier", "device_assert", "device_print", "dot", "dtype", "expand_dims", "float8e4b8",
+    "float8e4b15", "float8e4nv", "float8e5", "float8e5b16", "float16", "float32", "float64", "full", "gather",
+    "histogram", "inline_asm_elementwise", "int1", "int8", "int16", "int32", "int64", "join", "load",
+    "load_tensor_descriptor", "make_block_ptr", "make_tensor_descriptor", "map_elementwise", "max_constancy",
+    "max_contiguous", "maximum", "minimum", "mul", "multiple_of", "must_use_result", "num_programs", "permute",
+    "pi32_t", "pointer_type", "program_id", "range", "reduce", "reshape", "slice", "split", "static_assert",
+    "static_print", "static_range", "store", "store_tensor_descriptor", "sub", "tensor", "tensor_descriptor",
+    "tensor_descriptor_type", "to_tensor", "trans", "tuple", "tuple_type", "uint8", "uint16", "uint32", "uint64",
+    "view", "void", "where",
+]  # fmt: skip
+
+# Triton does not export these from `tl`, but libraries reach for them here.
+builtin = extern = foreign_builtin
+_unwrap_if_constexpr = unwrap
+CONSTEXPR_0 = constexpr(0)
+TRITON_BUILTIN = "__triton_builtin__"
+get_int_dtype, is_builtin, item = dtypes.get_int_dtype, context.is_builtin, shapes.item
