@@ -1,0 +1,6 @@
+"""The math library, written in the language itself.
+
+Most functions take three steps: reduce the argument to a short interval, evaluate a polynomial there, and undo the
+reduction. They work on fp32 and fp64 alike, looking their constants up by the argument's type. Both sides of a
+choice are computed and one is selected, since a warp's threads would take both anyway.
+"""

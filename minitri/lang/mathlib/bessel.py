@@ -1,0 +1,77 @@
+"""Bessel functions of orders 0 and 1. They are rare in kernels, so they are computed in fp64 alone."""
+
+from __future__ import annotations
+
+import math
+
+from minitri.lang.arithmetic import fma, minimum, where
+from minitri.lang.dtypes import float64
+from minitri.lang.mathlib import coefficients
+from minitri.lang.mathlib.exponential import exp_of_sum
+from minitri.lang.mathlib.logarithm import log
+from minitri.lang.mathlib.tools import (
+    INFINITY,
+    NAN,
+    Block,
+    bits_of,
+    divide,
+    flip_sign,
+    number,
+    piecewise,
+    polynomial,
+    unary,
+)
+from minitri.lang.mathlib.trigonometry import reduce_angle, reduce_moderate, sine_of
+from minitri.lang.source import library
+
+# Each by order.
+_I_SMALL, _I_LARGE = (coefficients.I0_SMALL, coefficients.I1_SMALL), (coefficients.I0_LARGE, coefficients.I1_LARGE)
+_J_SMALL, _J = (coefficients.J0_SMALL, coefficients.J1_SMALL), (coefficients.J0, coefficients.J1)
+_Y_SMALL, _Y = (coefficients.Y0_SMALL, coefficients.Y1_SMALL), (coefficients.Y0, coefficients.Y1)
+_AMPLITUDE, _PHASE = (coefficients.AMPLITUDE0, coefficients.AMPLITUDE1), (coefficients.PHASE0, coefficients.PHASE1)
+
+
+@library
+def _series(x: Block, table: coefficients.Table, order: int) -> Block:
+    """x ** order * P(x**2)."""
+    return polynomial(x * x, table) * x if order == 1 else polynomial(x * x, table)
+
+
+@library
+def _wave(x: Block, order: int, quarter_turns: int) -> Block:
+    """Far from zero, J and Y are waves a quarter turn apart, whose amplitude and phase vary slowly."""
+    inverse = divide(number(x, 1), x)
+    r, count = reduce_angle(x)
+    r, more = reduce_moderate(fma(polynomial(inverse * inverse, _PHASE[order]), inverse, r - math.pi / 4))
+    amplitude = divide(polynomial(inverse * inverse, _AMPLITUDE[order]), unary("sqrt.rn", x))
+    return where(x == INFINITY, 0.0, amplitude * sine_of(r, count + more + (quarter_turns - order)))
+
+
+@library
+def first_kind(x: Block, order: int) -> Block:
+    size = abs(x).to(float64)
+    near = where(size < 1.5, _series(size, _J_SMALL[order], order), piecewise(size, _J[order]))
+    result = where(size < 8, near, _wave(size, order, 1)).to(x.dtype)
+    return flip_sign(result, bits_of(x)) if order == 1 else result
+
+
+@library
+def second_kind(x: Block, order: int) -> Block:
+    wide = x.to(float64)
+    singular = log(wide) * _series(wide, _J_SMALL[order], order) * (2 / math.pi)
+    small = singular + _series(wide, _Y_SMALL[order], order)
+    if order == 1:
+        small -= divide(number(wide, 2 / math.pi), wide)
+    result = where(wide < 0.5, small, where(wide < 8, piecewise(wide, _Y[order]), _wave(abs(wide), order, 0)))
+    return where(x == 0, -INFINITY, where(x < 0, NAN, result.to(x.dtype)))
+
+
+@library
+def modified(x: Block, order: int) -> Block:
+    """A power series, and further out exp(x) / sqrt(x) times a function of 1 / x."""
+    size = abs(x).to(float64)
+    bounded = minimum(size, number(size, 1000))
+    factor = divide(piecewise(divide(number(size, 1), bounded), _I_LARGE[order]), unary("sqrt.rn", bounded))
+    large = exp_of_sum(size, number(size, 0), factor)
+    result = where(size < 4, _series(size, _I_SMALL[order], order), large).to(x.dtype)
+    return flip_sign(result, bits_of(x)) if order == 1 else result

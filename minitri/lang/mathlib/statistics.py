@@ -1,0 +1,139 @@
+"""The error function, its relatives and inverses, and the logarithm of the gamma function."""
+
+from __future__ import annotations
+
+import math
+
+from minitri.lang.arithmetic import fma, minimum, where
+from minitri.lang.dtypes import float32
+from minitri.lang.mathlib.coefficients import (
+    ERF,
+    ERF_TAIL,
+    ERFCX,
+    ERFINV_CENTRE,
+    ERFINV_FAR_TAIL,
+    ERFINV_TAIL,
+    LGAMMA,
+    LGAMMA_SMALL,
+    PI,
+    SQRT2,
+    SQRT_HALF,
+    STIRLING,
+)
+from minitri.lang.mathlib.exponential import exp_of_sum
+from minitri.lang.mathlib.logarithm import log
+from minitri.lang.mathlib.tools import (
+    INFINITY,
+    Block,
+    divide,
+    head,
+    negate,
+    number,
+    piecewise,
+    polynomial,
+    product,
+    reciprocal,
+    tail,
+    unary,
+    with_sign_of,
+)
+from minitri.lang.mathlib.trigonometry import sinpi
+from minitri.lang.source import library
+
+_STIRLING_CONSTANT = (math.log(2 * math.pi) - 1) / 2
+
+
+@library
+def _scaled_tail(x: Block) -> Block:
+    """erfcx of an x that is not negative. (1 + 2x) * erfcx(x) stays near one, and is 1 + P((x - 3) / (x + 3))."""
+    bounded = minimum(x, number(x, 2.0**60))
+    inverse = reciprocal(bounded + 3)
+    q = product(bounded - 3, inverse)
+    q = fma(fma(negate(q), bounded, fma(q + 1, number(x, -3), bounded)), inverse, q)
+    return divide(fma(polynomial(q, ERFCX), number(x, 0.5), number(x, 0.5)), x + 0.5)
+
+
+@library
+def _times_gaussian(factor: Block, x: Block, weight: float) -> Block:
+    """factor * exp(weight * x**2), where the weight is a power of two. The square's rounding error is kept."""
+    square = product(x * weight, x)
+    return exp_of_sum(square, fma(x * weight, x, negate(square)), factor)
+
+
+@library
+def erf(x: Block) -> Block:
+    """The error function: x + x * P(x**2) near zero, and further out 1 - erfc(x)."""
+    size = abs(x)
+    if x.dtype == float32:
+        # log2(erfc) is close to a parabola. Its polynomial falls without end, so that large numbers need no care.
+        complement = unary("ex2.approx.ftz", polynomial(size, ERF_TAIL))
+    else:
+        complement = _times_gaussian(_scaled_tail(size), x, -1.0)
+    return where(size >= 1, with_sign_of(1 - complement, x), fma(polynomial(x * x, ERF), x, x))
+
+
+@library
+def erfc(x: Block) -> Block:
+    """1 - erf(x), accurate for large x."""
+    upper = _times_gaussian(_scaled_tail(abs(x)), x, -1.0)
+    return where(x < 0, 2 - upper, upper)
+
+
+@library
+def erfcx(x: Block) -> Block:
+    """exp(x**2) * erfc(x)."""
+    upper = _scaled_tail(abs(x))
+    return where(x < 0, _times_gaussian(number(x, 2), x, 1.0) - upper, upper)
+
+
+@library
+def normcdf(x: Block) -> Block:
+    """The standard normal distribution function."""
+    lower = _times_gaussian(_scaled_tail(abs(x) * head(x, SQRT_HALF)) * 0.5, x, -0.5)
+    return where(x > 0, 1 - lower, lower)
+
+
+@library
+def _erfinv_ratio(w: Block) -> Block:
+    """erfinv(x) / x is a smooth function of w = -log(1 - x**2), and further out of its root (Giles's method)."""
+    return where(w < 6.25, piecewise(w, ERFINV_CENTRE), piecewise(unary("sqrt.rn", w), ERFINV_TAIL))
+
+
+@library
+def erfinv(x: Block) -> Block:
+    """The inverse of `erf`."""
+    w = negate(log(fma(negate(x), x, number(x, 1))))
+    return product(where(w == INFINITY, w, _erfinv_ratio(w)), x)
+
+
+@library
+def erfcinv(x: Block) -> Block:
+    """The inverse of `erfc`."""
+    w = negate(log(fma(negate(x), x, x + x)))
+    root = unary("sqrt.rn", w)
+    ratio = where(root < ERFINV_FAR_TAIL[x.dtype.name][0][0], _erfinv_ratio(w), piecewise(root, ERFINV_FAR_TAIL))
+    ratio = where(w == INFINITY, w, ratio)
+    return fma(negate(x), ratio, ratio)
+
+
+@library
+def normcdfinv(x: Block) -> Block:
+    """The inverse of `normcdf`."""
+    scaled = negate(erfcinv(x + x))
+    return where(abs(scaled) == INFINITY, scaled, fma(scaled, head(x, SQRT2), scaled * tail(x, SQRT2)))
+
+
+@library
+def lgamma(x: Block) -> Block:
+    """log |gamma(x)|. Near its roots between -11 and -2 the error is small only in absolute terms."""
+    size = abs(x)
+    logarithm = log(size)
+    small = fma(polynomial(size, LGAMMA_SMALL), size, negate(logarithm))
+    inverse = reciprocal(minimum(size, number(x, 2.0**60)))
+    series = fma(polynomial(inverse * inverse, STIRLING), inverse, number(x, _STIRLING_CONSTANT))
+    large = fma(size - 0.5, logarithm - 1, series)
+    positive = where(size < 0.5, small, where(size < 8, piecewise(size, LGAMMA), large))
+    # gamma(x) * gamma(-x) = -pi / (x * sin(pi * x))
+    sine = abs(sinpi(size))
+    reflected = where(size < 2.0**-60, positive, log(divide(head(x, PI), sine * size)) - positive)
+    return where(x < 0, where(sine > 0, reflected, INFINITY), positive)
