@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.abc
 import importlib.util
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
@@ -13,6 +14,7 @@ from types import ModuleType
 import minitri
 
 TRITON_VERSION = "3.6.0"
+_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 
 def _our_name(name: str) -> str:
@@ -37,8 +39,11 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         sys.modules[module.__name__] = importlib.import_module(_our_name(module.__name__))
 
 
-def alias_triton() -> None:
-    """From now on in this process, `triton` and its submodules are minitri's. An installed Triton is left as it is."""
+def alias_triton(children: bool = True) -> None:
+    """From now on `triton` and its submodules are minitri's: in this process, and with `children` in those it starts.
+
+    An installed Triton is left as it is.
+    """
     if sys.modules.get("triton", minitri) is not minitri:
         raise RuntimeError(
             "Triton has already been imported, so minitri cannot stand in for it. Call `minitri.alias_triton()` "
@@ -47,3 +52,6 @@ def alias_triton() -> None:
     minitri.__version__ = TRITON_VERSION  # libraries choose their code by it
     if not any(isinstance(finder, _Alias) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Alias())
+    paths = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    if children and _STARTUP not in paths:
+        os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP, *paths])

@@ -69,6 +69,18 @@ def current_stream(device: Device) -> int:
     return int(torch._cuda_getCurrentRawStream(device.ordinal)) if torch else 0
 
 
+def stream_handle(stream: Any) -> int:
+    """The driver's name for a stream of torch, CuPy or cuda-python, or for an integer."""
+    if type(stream) is int and stream >= 0:
+        return stream
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if isinstance(handle, bool | float | str) or not hasattr(handle, "__int__") or int(handle) < 0:
+        raise TypeError(f"`stream` must be a stream or its handle, not {stream!r}")
+    return int(handle)
+
+
 @functools.cache
 def uses_simulator() -> bool:
     wanted = settings.backend()

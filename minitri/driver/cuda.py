@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import struct
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -56,10 +57,11 @@ def _aligned(size: int) -> ctypes.Array[ctypes.c_char]:
 class _ParameterBlock(threading.local):
     """Where one thread packs one kernel's parameters. The driver takes an array with the address of each."""
 
-    def __init__(self, size: int, offsets: Sequence[int]) -> None:
-        self.data = _aligned(size)
+    def __init__(self, layout: struct.Struct, offsets: Sequence[int]) -> None:
+        self.data = _aligned(layout.size)
         self.addresses = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(self.data) + at for at in offsets))
-        self.place = memoryview(self.data), ctypes.addressof(self.addresses) if offsets else 0
+        pack = functools.partial(layout.pack_into, self.data, 0)
+        self.place = pack, ctypes.addressof(self.addresses) if offsets else 0
 
 
 class _Streams(dict[int, Any]):
@@ -239,15 +241,16 @@ class CudaDevice(Device):
         return self._call(doing, cu.cuModuleLoadData, program.ptx.encode() + b"\0")
 
     def _starter(self, program: Program, function: Any) -> Start:
-        layout, offsets = program.parameter_block()
-        block, pack_into = _ParameterBlock(layout.size, offsets), layout.pack_into
+        block = _ParameterBlock(*program.parameter_block())
         launch = _launch_with_attributes(program) if program.cooperative or program.pdl else cu.cuLaunchKernel
         threads, shared, streams = program.threads, program.shared, self._streams
 
-        def start(grid: Grid, stream: int, values: Sequence[Any]) -> None:
-            data, addresses = block.place
-            pack_into(data, 0, *values)
+        def start(grid: Grid, stream: int, values: Sequence[Any], _: object = None) -> None:
             x, y, z = grid
+            if not (x and y and z):
+                return
+            pack, addresses = block.place
+            pack(*values)
             (status,) = launch(function, x, y, z, threads, 1, 1, shared, streams[stream], addresses, 0)
             if status:
                 doing = f"launching {program.name}"

@@ -16,8 +16,9 @@ from minitri.driver.ptxas import Assembly
 
 Bytes = NDArray[np.uint8]
 Grid = tuple[int, int, int]
-Start = Callable[[Grid, int, Sequence[Any]], None]
-"""Starts a loaded kernel, given the grid in blocks, the stream, and a value for each parameter."""
+Start = Callable[[Grid, int, Sequence[Any], object], None]
+"""Starts a loaded kernel, given the grid in blocks, the stream, and a value for each parameter. An empty grid does
+nothing. The last argument is ignored, so that for a kernel with no assumptions this can be the whole `Launcher`."""
 Assembler = Callable[[str], Assembly | None]
 """Gives a program's machine code for the named GPU, or None if there is no ptxas."""
 

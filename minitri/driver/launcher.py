@@ -18,17 +18,19 @@ Launcher = Callable[[Grid, int, Sequence[Any], Sequence[Any]], str | None]
 None, or it launches nothing and gives the name of the pass whose assumption fails."""
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_PADDING: tuple[tuple[int, ...], ...] = (1, 1, 1), (1, 1), (1,), ()
 _REMEMBERED = 256
 
 
 def three_axes(grid: Any) -> Grid:
     """A user's grid, checked and padded with ones."""
-    try:
-        x, y, z = grid if len(grid) == 3 else (*grid, 1) if len(grid) == 2 else (*grid, 1, 1)
-    except (TypeError, ValueError):
-        raise TypeError(f"the grid must be a tuple of one to three integers, not {grid!r}") from None
-    if type(x) is type(y) is type(z) is int and 0 <= x < 2147483648 and 0 <= y < 65536 and 0 <= z < 65536:
-        return x, y, z
+    if type(grid) is tuple and 0 < len(grid) < 4:  # the usual case, tested in the fewest steps
+        x, y, z = axes = grid + _PADDING[len(grid)]
+        if type(x) is int and type(y) is int and type(z) is int and 0 <= x < 1 << 29 and 0 <= y | z < 65536:
+            return axes
+    if not hasattr(grid, "__len__") or not 0 < len(grid) < 4:
+        raise TypeError(f"the grid must be a tuple of one to three integers, not {grid!r}")
+    x, y, z = [*grid, 1, 1][:3]
     return _axis(x, 0), _axis(y, 1), _axis(z, 2)
 
 
@@ -61,12 +63,7 @@ class _Plan(NamedTuple):
 def make_launcher(device: Device, program: Program, start: Start) -> Launcher:
     if program.requires or program.disjoint or program.tensor_maps or program.resident:
         return _GuardedLauncher(device, program, start).launch
-
-    def launch(grid: Grid, stream: int, values: Sequence[Any], arrays: Sequence[Any]) -> None:
-        if 0 not in grid:
-            start(grid, stream, values)
-
-    return launch
+    return start
 
 
 class _GuardedLauncher:
@@ -76,7 +73,7 @@ class _GuardedLauncher:
         for entry in program.tensor_maps:
             expressions += [entry["offset"], *entry["shape"], *entry["strides"]]
         self.inputs = picker(sorted({position for each in expressions for position in parameters_in(each)}))
-        self.compared = {position for _, *pair in program.disjoint for position in pair}
+        self.compared = sorted({position for _, *pair in program.disjoint for position in pair})
         self.plans: dict[tuple[Grid, Sequence[Any]], _Plan] = {}
 
     def launch(self, grid: Grid, stream: int, values: Sequence[Any], arrays: Sequence[Any]) -> str | None:
@@ -93,11 +90,13 @@ class _GuardedLauncher:
             return broken
         if extras or tensor_maps:
             values = *values, *extras, *[encode(values[base]) for base, encode in tensor_maps]
-        self.start(blocks, stream, values)
+        self.start(blocks, stream, values, arrays)
         return None
 
     def overlap(self, arrays: Sequence[Any]) -> str | None:
-        extents = {position: extent_of(arrays[position]) for position in self.compared}
+        extents = {}
+        for position in self.compared:
+            extents[position] = extent_of(arrays[position])
         for switch, first, second in self.program.disjoint:
             one, other = extents[first], extents[second]
             if one is None or other is None or (one[0] < other[1] and other[0] < one[1]):

@@ -37,6 +37,11 @@ class Operand:
     stream: int | None = None  # where its own library works on it
     misplaced: str | None = None  # where it lies, if the device cannot use it
 
+    def shifted(self, by: int) -> Operand:
+        if not by or self.extent is None:
+            return self
+        return attrs.evolve(self, address=self.address + by, extent=(self.extent[0] + by, self.extent[1] + by))
+
 
 def is_torch_tensor(kind: type) -> bool:
     return "torch" in sys.modules and issubclass(kind, getattr(sys.modules["torch"], "Tensor", ()))
@@ -44,8 +49,10 @@ def is_torch_tensor(kind: type) -> bool:
 
 def extent_of(array: Any) -> Extent | None:
     """For a torch tensor this is its whole storage: kernels are often given a view's first element, and go past it."""
-    if array is None or isinstance(array, (Operand, DeviceArray)):
-        return None if array is None else array.extent
+    if array is None:
+        return None
+    if not hasattr(array, "untyped_storage"):
+        return array.extent  # type: ignore[no-any-return]
     storage = array.untyped_storage()
     start = storage.data_ptr()
     return start, start + storage.nbytes()
@@ -174,8 +181,10 @@ def _copy_back(operand: Operand, shift: int, device: Device, stream: int) -> Non
 
 
 @contextlib.contextmanager
-def placed(values: Sequence[Any], written: Collection[int], device: Device, stream: int) -> Iterator[list[Any]]:
-    """For the length of a launch, the values with the device's address in place of each `Operand`."""
+def placed(
+    values: Sequence[Any], written: Collection[int], device: Device, stream: int
+) -> Iterator[tuple[tuple[Any, ...], list[Operand | None]]]:
+    """For the length of a launch: each parameter's value, and for a pointer its operand, as the device has them."""
     operands = [value for value in values if isinstance(value, Operand)]
     outputs = [values[position] for position in written if isinstance(values[position], Operand)]
     for operand in operands:
@@ -194,7 +203,8 @@ def placed(values: Sequence[Any], written: Collection[int], device: Device, stre
             shifts |= dict.fromkeys(group, shift)
         for other in foreign:
             device.order(other, stream)
-        yield [value.address + shifts.get(value, 0) if isinstance(value, Operand) else value for value in values]
+        moved = [value.shifted(shifts.get(value, 0)) if isinstance(value, Operand) else None for value in values]
+        yield tuple(there.address if there else value for there, value in zip(moved, values, strict=True)), moved
         for other in foreign:
             device.order(stream, other)
         for operand in outputs:

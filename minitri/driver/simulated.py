@@ -101,7 +101,9 @@ class SimulatedDevice(Device):
             assemble(program.target)
         kernel, (block, _) = Kernel(program.ptx), program.parameter_block()
 
-        def start(grid: Grid, stream: int, values: Sequence[Any]) -> None:
+        def start(grid: Grid, stream: int, values: Sequence[Any], _: object = None) -> None:
+            if 0 in grid:
+                return
             with self._lock:
                 for name, kind, value in zip(program.parameter_names, program.parameter_types, values, strict=False):
                     if kind.startswith("*") and self.memory.near(value):

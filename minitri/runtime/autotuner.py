@@ -24,6 +24,7 @@ from minitri.runtime.jit import KernelInterface, innermost
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]
 
 DOES_NOT_FIT = OutOfResources, CompileTimeAssertionFailure, PTXASError
+_OPTIONS = "num_warps", "num_ctas", "num_stages", "maxnreg", "ir_override"
 _QUANTILES = 0.5, 0.2, 0.8
 _WARMUP_MS, _MEASURE_MS = 5, 25
 _dtype_name = functools.lru_cache(maxsize=256)(str)
@@ -43,7 +44,7 @@ class Config:
 
     def all_kwargs(self) -> dict[str, Any]:
         keywords = dict(self.kwargs)
-        for name in ("num_warps", "num_ctas", "num_stages", "maxnreg", "ir_override"):
+        for name in _OPTIONS:
             if (value := getattr(self, name)) is not None:
                 keywords[name] = value
         return keywords
@@ -79,6 +80,7 @@ class Autotuner(KernelInterface[Any]):
         cache_results: bool | None = None,
     ) -> None:
         self.fn, self.arg_names, self.configs, self.keys = fn, arg_names, configs or [Config({})], key
+        self._key_positions = [(name, list(arg_names).index(name)) for name in key if name in arg_names]
         self.base_fn = innermost(fn).fn
         self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
         self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
@@ -97,15 +99,23 @@ class Autotuner(KernelInterface[Any]):
     def run(self, *args: Any, **kwargs: Any) -> Any:
         config = self.configs[0]
         if len(self.configs) > 1:
-            named = dict(zip(self.arg_names, args, strict=False))
-            named.update(kwargs)
-            key = (
-                *[named[name] for name in self.keys if name in named],
-                *[_dtype_name(value.dtype) for value in named.values() if hasattr(value, "dtype")],
-            )
+            key = self._key(args, kwargs)
             config = self.cache.get(key) or self._tune(key, args, kwargs)
         self.best_config = config
         return self._launch(config, args, kwargs)
+
+    def _key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        """The values named in `keys`, and then the name of each array's dtype. Every launch pays for this."""
+        key = []
+        for name, position in self._key_positions:
+            if position < len(args):
+                key.append(args[position])
+            elif name in kwargs:
+                key.append(kwargs[name])
+        for value in (*args, *kwargs.values()):
+            if type(value) is not int and hasattr(value, "dtype"):
+                key.append(_dtype_name(value.dtype))
+        return tuple(key)
 
     def _named(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return {**dict(zip(self.arg_names, args, strict=False)), **kwargs, **config.all_kwargs()}
@@ -288,8 +298,7 @@ class Heuristics(KernelInterface[Any]):
         self.fn, self.arg_names, self.values = fn, arg_names, values
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        named = dict(zip(self.arg_names, args, strict=False))
-        named.update(kwargs)
+        named = dict(zip(self.arg_names, args), **kwargs)  # noqa: B905 (a keyword would double the cost)
         for name, rule in self.values.items():
             named[name] = kwargs[name] = rule(named)
         return self.fn.run(*args, **kwargs)

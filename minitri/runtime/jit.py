@@ -15,7 +15,7 @@ from minitri.lang.arguments import Argument, Constant
 from minitri.lang.constants import unwrap
 from minitri.lang.source import ConstexprFunction, SourceFunction, constexpr_function
 from minitri.runtime.compiler import Request
-from minitri.runtime.dispatch import Dispatcher
+from minitri.runtime.dispatch import ALSO_OPTION, Dispatcher
 from minitri.runtime.kernel import CompiledKernel, find_kernel
 from minitri.runtime.options import NAMES, parse_options
 from minitri.runtime.source import ASTSource
@@ -66,6 +66,7 @@ class JITFunction(SourceFunction, KernelInterface[T]):
         self._repr, self.launch_metadata = repr, launch_metadata
         self.pre_run_hooks: list[Callable[..., object]] = []
         self.compiled: dict[Any, list[CompiledKernel]] = {}  # by family of requests
+        self._dispatcher: Dispatcher | None = None
 
     @functools.cached_property
     def params(self) -> list[KernelParam]:
@@ -93,21 +94,42 @@ class JITFunction(SourceFunction, KernelInterface[T]):
 
     # Launching
 
-    @functools.cached_property
-    def _dispatcher(self) -> Dispatcher:
-        return Dispatcher(self.__name__, self._declared, self.constexpr_names, self._choose, self)
+    def _prepare_to_launch(self) -> Dispatcher:
+        """Put off until the first launch, since most of a library's functions are never launched."""
+        declared = self._declared
+        self._plain_kinds = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in declared)
+        if not self._plain_kinds:  # `_in_order` binds the arguments
+            declared = [inspect.Parameter(each.name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in declared]
+        self._option_parameters = sorted(NAMES.intersection(self.arg_names))
+        self._unusual_signature = bool(self._option_parameters) or not self._plain_kinds
+        self._dispatcher = Dispatcher(self.__name__, declared, self.constexpr_names, self._choose, self)
+        return self._dispatcher
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        if self.pre_run_hooks or getattr(self.run, "__func__", None) is not _RUN or grid is None:
+        dispatcher = self._dispatcher or self._prepare_to_launch()
+        if self._unusual_signature or self.pre_run_hooks or type(self).run is not _RUN or grid is None:
             return super().__getitem__(grid)
-        return MethodType(self._dispatcher.enter, grid)  # the quickest way to bind an argument
+        return MethodType(dispatcher.enter, grid)  # the quickest way to bind an argument
 
     def run(self, *args: Any, grid: Any = None, warmup: bool = False, **kwargs: Any) -> CompiledKernel:
+        dispatcher = self._dispatcher or self._prepare_to_launch()
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
+        if self._unusual_signature:
+            args, kwargs = self._in_order(args, kwargs)
         if warmup:
-            return self._dispatcher.prepare(*self._dispatcher.bind(grid, *args, **kwargs))[0]
-        return self._dispatcher.enter(grid, *args, **kwargs)
+            return dispatcher.prepare(*dispatcher.bind(grid, *args, **kwargs))[0]
+        return dispatcher.enter(grid, *args, **kwargs)
+
+    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """For a kernel with `*` or `/` in its signature, or with a parameter that has an option's name."""
+        options = {ALSO_OPTION + name: kwargs[name] for name in self._option_parameters if name in kwargs}
+        if self._plain_kinds:
+            return args, kwargs | options
+        names = [param.name for param in self.params]
+        bound = self.signature.bind(*args, **{name: kwargs.pop(name) for name in names if name in kwargs})
+        bound.apply_defaults()
+        return tuple(bound.arguments[name] for name in names), kwargs | options
 
     def _choose(self, binding: Binding, values: Sequence[Any], keywords: Mapping[str, Any]) -> CompiledKernel:
         for param, value in zip(self.params, values, strict=True):

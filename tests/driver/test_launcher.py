@@ -70,7 +70,7 @@ def test_tensor_maps_follow_the_arguments(launch, each_device, shape, strides, b
     program = mark(", .param .align 64 .b8 map[128]", tensor_maps=(entry,))
     first, second, maps = minitri.zeros(256, np.int32), minitri.zeros(256, np.int32), []
     for out, n in ((first, 16), (first, 32), (second, 16)):
-        launch(program, (1,), out, n, record=lambda grid, stream, values: maps.append(values[4]))
+        launch(program, (1,), out, n, record=lambda grid, stream, values, _: maps.append(values[4]))
     assert len(set(maps)) == 3 and {len(each) for each in maps} == {128}
     assert program.parameter_block()[1] == [0, 8, 16, 24, 64]
     launch(program, (1,), first, 16)

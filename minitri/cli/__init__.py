@@ -1,0 +1,41 @@
+"""The `minitri` command.
+
+Each subcommand is a module of this package, with `add_arguments(parser)` and `run(arguments)`, which gives the exit
+status. Only the one that is asked for is imported.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+import minitri
+from minitri.errors import TritonError
+
+COMMANDS = {
+    "demo": "compile a softmax and a matmul, run them, and check them against NumPy",
+    "doctor": "say which driver, GPU, ptxas and cache minitri finds",
+    "cache": "show or clear the disk cache",
+    "run": "run a script or a module with minitri standing in for Triton",
+}
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if words is None else words
+    parser = argparse.ArgumentParser(prog="minitri", description="Compiles the Triton language to PTX.")
+    parser.add_argument("--version", action="version", version=f"minitri {minitri.VERSION}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=purpose, description=purpose)
+        if words and words[0] == name:
+            importlib.import_module(f"minitri.cli.{name}").add_arguments(subparser)
+    arguments = parser.parse_args(words)
+    try:
+        return int(importlib.import_module(f"minitri.cli.{arguments.command}").run(arguments))
+    except TritonError as error:
+        if arguments.command == "run":  # the program is the user's, and so is its traceback
+            raise
+        print(f"minitri: {error}", file=sys.stderr)
+        return 1

@@ -1,0 +1,105 @@
+"""`minitri doctor`: what minitri finds on this machine, and what to do about anything that it does not."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import tempfile
+from collections.abc import Callable
+from typing import NamedTuple
+
+import minitri
+from minitri import settings
+from minitri.driver import backend, ptxas
+from minitri.errors import TritonError
+from minitri.ir.targets import target_for
+from minitri.runtime import store
+
+
+class Finding(NamedTuple):
+    found: str
+    advice: str = ""
+
+
+def _driver() -> Finding:
+    reason = backend.why_no_gpu()
+    if reason is None:
+        from minitri.driver.cuda import driver_version
+
+        version = driver_version()
+        return Finding(f"for CUDA {version}", "minitri needs a driver for CUDA 12 or later." * (float(version) < 12))
+    remedy = "`pip install cuda-bindings`" if "cuda-bindings" in reason else "check that `nvidia-smi` lists it"
+    return Finding(f"none in use: {reason}", f"The simulator needs none. To use an NVIDIA GPU, {remedy}.")
+
+
+def _gpus() -> Finding:
+    if backend.why_no_gpu():
+        return Finding("none")
+    from minitri.driver.cuda import CudaDevice, start_driver
+
+    gpus = [CudaDevice(ordinal).properties for ordinal in range(start_driver())]
+    return Finding("; ".join(f"{gpu.name} ({target_for(gpu.capability).name})" for gpu in gpus))
+
+
+def _device() -> Finding:
+    simulated = settings.backend() == "sim" or (settings.backend() == "auto" and backend.why_no_gpu())
+    properties = (backend.simulator() if simulated else backend.current_device()).properties
+    return Finding(f"{properties.name}, as {settings.arch() or target_for(properties.capability).name}")
+
+
+def _ptxas() -> Finding:
+    assembler = ptxas.find()
+    if assembler is None:
+        return Finding("none", f"The simulator needs none, and a GPU's driver can do without. {ptxas.INSTALL}")
+    version = assembler.version()
+    return Finding(f"{assembler.path}, version {version}", f"It does not run. {ptxas.INSTALL}" * (version == "unknown"))
+
+
+def _cache() -> Finding:
+    folder = settings.cache_dir()
+    if settings.cache_megabytes() <= 0:
+        return Finding("off")
+    found = f"{folder}, {sum(status.st_size for _, status in store.files()) / 2**20:.1f} MB"
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        return Finding(found, f"It cannot be written ({error.strerror}), so nothing is kept. Set MINITRI_CACHE_DIR.")
+    return Finding(found)
+
+
+def _settings() -> Finding:
+    known = {setting.variable: setting for setting in settings.SETTINGS.values()}
+    given = sorted(name for name in os.environ if name.startswith("MINITRI_"))
+    for name in known.keys() & given:
+        known[name]()  # raises if the value is not valid
+    unknown = ", ".join(name for name in given if name not in known)
+    found = ", ".join(f"{name}={os.environ[name]}" for name in given) or "the defaults"
+    return Finding(found, unknown and f"There is no such setting as {unknown}.")
+
+
+CHECKS: dict[str, Callable[[], Finding]] = {
+    "minitri": lambda: Finding(f"{minitri.VERSION}, on Python {platform.python_version()} and {platform.system()}"),
+    "driver": _driver,
+    "GPU": _gpus,
+    "device": _device,
+    "ptxas": _ptxas,
+    "cache": _cache,
+    "settings": _settings,
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The exit status is 1 if something would stop a kernel from running."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    status = 0
+    for name, check in CHECKS.items():
+        try:
+            finding = check()
+        except (TritonError, ValueError) as error:
+            finding, status = Finding("FAILED", str(error)), 1
+        print(f"{name:9}{finding.found}" + (finding.advice and f"\n{'':9}{finding.advice}"))
+    return status

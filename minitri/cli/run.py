@@ -1,0 +1,31 @@
+"""`minitri run script.py ...` and `minitri run -m module ...`: as `python` would, but `import triton` gives minitri."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import runpy
+import sys
+
+from minitri.compat.alias import alias_triton
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module's name")
+    parser.add_argument("program")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    program = arguments.program
+    if not arguments.is_module and not os.path.exists(program):
+        print(f"minitri: there is no file {program}. To run a module, put -m before it.", file=sys.stderr)
+        return 2
+    alias_triton()
+    sys.argv = [program, *arguments.arguments]
+    sys.path.insert(0, os.getcwd() if arguments.is_module else os.path.dirname(os.path.realpath(program)))
+    if arguments.is_module:
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(program, run_name="__main__")
+    return 0
