@@ -119,5 +119,10 @@ class Buffer(Type):
     def bytes(self) -> int:
         return self.size * self.element.bytes
 
+    @property
+    def slot_bytes(self) -> int:
+        """From one slot of an allocation to the next. The copy engine writes only at multiples of 128."""
+        return max(self.bytes, 128)
+
     def __repr__(self) -> str:
         return f"shared {self.element.name}[{', '.join(map(str, self.shape))}] {self.arrangement}"

@@ -1,0 +1,72 @@
+"""The layouts that a dot's instructions dictate.
+
+A tensor-core instruction multiplies a 16 x K tile by a K x 8 one, and each lane of the warp holds a fixed piece:
+
+    accumulator    rows lane / 4 (+ 8)      columns 2 * (lane % 4) and the next
+    A              rows lane / 4 (+ 8)      one 32-bit word of K, the (lane % 4)th (and the fourth after it)
+    B              column lane / 4          likewise
+
+wgmma is the same, with four warps stacked along the rows. A dot by plain multiply-adds is free to choose, and
+gives each thread all of K.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minitri.ir.core import Op
+from minitri.ir.layout import Layout, Shape, apply, axis_bits, bits_of, log2
+
+
+def _bit(bits: Sequence[int], position: int) -> int:
+    """A tile too small to have this bit is repeated across the lanes that would hold the rest."""
+    return bits[position] if position < len(bits) else 0
+
+
+def _completed(size: int, lanes: Sequence[int], warps: Sequence[int]) -> Layout:
+    return Layout((bit for bit in bits_of(size - 1) if bit not in (*lanes, *warps)), tuple(lanes), tuple(warps))
+
+
+def accumulator_layout(shape: Shape, size: int, warps: Sequence[int], skip: int = 0) -> Layout:
+    """Any three column bits can serve as the instruction's eight columns: these are the three after `skip`."""
+    rows, columns = axis_bits(shape, len(shape) - 2), axis_bits(shape, len(shape) - 1)[skip:]
+    return _completed(size, [_bit(columns, 1), _bit(columns, 2), *(_bit(rows, at) for at in range(3))], warps)
+
+
+def tile_registers(dot: Op, accumulator: Layout) -> tuple[int, int]:
+    """The accumulator's index bits for an instruction's second column and for its ninth row."""
+    shape = dot.result.type.shape
+    column = accumulator.lanes[0] >> 1 or int(shape[-1] > 1)
+    has_sixteen_rows = dot.operands[0].type.element.bits != 64
+    return column, _bit(axis_bits(shape, len(shape) - 2), 3) if has_sixteen_rows else 0
+
+
+def projection(dot: Op, side: int) -> list[int]:
+    """For each index bit of the accumulator, the bit of A (side 0) or B (side 1) that it reads, or zero."""
+    shape, operand = dot.result.type.shape, dot.operands[side].type.shape
+    dropped = len(shape) - 1 - side
+    return [
+        bit
+        for axis in reversed(range(len(shape)))
+        for bit in ([0] * log2(shape[axis]) if axis == dropped else axis_bits(operand, axis))
+    ]
+
+
+def depth_bits(dot: Op, side: int) -> list[int]:
+    """The index bits of K in A or B."""
+    shape = dot.operands[side].type.shape
+    return axis_bits(shape, len(shape) - 1 - side)
+
+
+def word_elements(dot: Op) -> int:
+    return max(4 // dot.operands[0].type.element.bytes, 1)
+
+
+def operand_layout(dot: Op, side: int, accumulator: Layout) -> Layout:
+    bases, lanes = projection(dot, side), accumulator.lanes
+    if dot.attrs.get("unit") == "fma":
+        lanes = tuple(apply(bases, lane) for lane in lanes)
+    else:
+        outer = (tile_registers(dot, accumulator)[0], *lanes[:2]) if side else lanes[2:]
+        lanes = (*depth_bits(dot, side)[log2(word_elements(dot)) :][:2], *(apply(bases, lane) for lane in outer))
+    return _completed(dot.operands[side].type.size, lanes, [apply(bases, warp) for warp in accumulator.warps])

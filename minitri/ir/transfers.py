@@ -1,0 +1,135 @@
+"""How a block moves between registers and shared memory, and what that costs.
+
+Shared memory has 32 banks, each 4 bytes wide, and serves one word from each bank in a cycle. A warp's access is cut
+into phases of 128 bytes, and a phase takes as many cycles as the most words it needs from any one bank.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from minitri.ir.layout import LANE_BITS, Layout, SharedLayout, bits_of, log2
+
+
+@attrs.frozen
+class Transfer:
+    kind: str  # 'vector', or for ldmatrix and stmatrix 'matrix' or 'transposed'
+    together: tuple[int, ...]  # the register bases that one instruction covers, in the order of its operands' bytes
+    apart: tuple[int, ...]  # the other register bases
+    addressed: tuple[int, ...]  # for each bit of the thread's number, its index bit in the address that it supplies
+    width: int  # the bytes at that address
+
+    @property
+    def phase(self) -> tuple[int, ...]:
+        """The index bits that vary within one phase."""
+        return self.addressed[: min(LANE_BITS, log2(128 // self.width))]
+
+    def conflicts(self, arrangement: SharedLayout) -> int:
+        """The cycles that one phase takes."""
+        words = [arrangement.offset(basis) >> 2 for basis in self.phase]
+        return 1 << rank(words) - rank(word & 31 for word in words)
+
+    def cycles(self, arrangement: SharedLayout, element_bytes: int) -> int:
+        """For one warp to move all that it holds, counting one more to issue each instruction."""
+        phases = max((element_bytes << len(self.together)) // 4, 1)
+        return (phases * self.conflicts(arrangement) + 1) << len(self.apart)
+
+
+def rank(vectors: Iterable[int]) -> int:
+    """The dimension of the space that vectors over GF(2) span."""
+    basis: list[int] = []
+    for vector in vectors:
+        for other in basis:
+            vector = min(vector, vector ^ other)
+        if vector:
+            basis.append(vector)
+    return len(basis)
+
+
+def _chunk(arrangement: SharedLayout, element_bytes: int) -> list[int]:
+    """The index bits, in order, of the longest aligned run of up to 16 bytes that no swizzle disturbs."""
+    offsets, bits = arrangement.offsets, []
+    step = element_bytes
+    while step < 16 and step in offsets and sum(bool(offset & step) for offset in offsets) == 1:
+        bits.append(1 << offsets.index(step))
+        step *= 2
+    return bits
+
+
+def _candidates(layout: Layout, chunk: list[int], element_bytes: int, matrices: bool) -> Iterator[Transfer]:
+    def others(taken: Iterable[int]) -> tuple[int, ...]:
+        return tuple(basis for basis in layout.registers if basis not in taken)
+
+    held = next((length for length, bit in enumerate(chunk) if bit not in layout.registers), len(chunk))
+    yield Transfer("vector", tuple(chunk[:held]), others(chunk[:held]), layout.threads, element_bytes << held)
+    if not matrices or element_bytes << len(chunk) != 16 or element_bytes > 4:
+        return
+    # A matrix is eight rows of 16 bytes. Lanes 0 to 7 address the rows of the first, and so on for up to four.
+    shapes = []
+    if tuple(chunk[-2:]) == layout.lanes[:2] and held == len(chunk) - 2:
+        shapes.append(("matrix", chunk[:held], layout.lanes[2:]))
+    if tuple(chunk[-3:]) == layout.lanes[2:] and held == len(chunk) - 3:
+        shapes += [("transposed", [*chunk[:held], row], (row, *layout.lanes[:2])) for row in others(chunk)]
+    for kind, word, rows in shapes:
+        more = others(word)[:2]
+        addressed = (*rows, *more, 0, 0)[:LANE_BITS] + layout.warps
+        yield Transfer(kind, (*word, *more), others((*word, *more)), addressed, 16)
+
+
+@functools.lru_cache(maxsize=4096)
+def plan(layout: Layout, arrangement: SharedLayout, element_bytes: int, matrices: bool, paired: int = 0) -> Transfer:
+    """The cheapest way. Between equals, one that puts elements `paired` apart in the same word."""
+    candidates = _candidates(layout, _chunk(arrangement, element_bytes), element_bytes, matrices)
+    return min(candidates, key=lambda way: (way.cycles(arrangement, element_bytes), way.together[:1] != (paired,)))
+
+
+def in_order(bits: Iterable[int], element_bytes: int) -> SharedLayout:
+    """The arrangement with no swizzle in which these index bits come one after another."""
+    places = {bit: element_bytes << position for position, bit in enumerate(bits)}
+    return SharedLayout(tuple(places[bit] for bit in sorted(places)))
+
+
+def _swizzle(chunk: list[int], phases: list[tuple[int, ...]], bits: list[int], element_bytes: int) -> SharedLayout:
+    """Keep `chunk` whole, and give the bits of each phase different banks.
+
+    The bank bits above the chunk are *slots*. The first phase's bits take a slot each as their place. A bit that only
+    the second phase has lies higher up, and is XORed into a slot that the two phases' common bits leave free.
+    """
+    first, second = ([bit for bit in phase if bit and bit not in chunk] for phase in phases)
+    order = list(dict.fromkeys([*chunk, *first, *bits]))
+    offsets = dict(zip(bits, in_order(order, element_bytes).offsets, strict=True))
+    taken = [offsets[bit] for bit in second]
+    free = [slot for slot in (4, 8, 16, 32, 64) if slot >= element_bytes << len(chunk) and slot not in taken]
+    for bit, slot in zip((bit for bit in second if offsets[bit] >= 128), reversed(free), strict=False):
+        offsets[bit] ^= slot
+    return SharedLayout(tuple(offsets[bit] for bit in bits))
+
+
+@functools.lru_cache(maxsize=1024)
+def exchange_arrangement(source: Layout, target: Layout, element_bytes: int, stmatrix: bool) -> SharedLayout:
+    """The arrangement through which a block passes fastest from one layout to another."""
+    bits = sorted(filter(None, source.registers + source.threads))
+    length, word = log2(16 // element_bytes), log2(max(4 // element_bytes, 1))
+    sides = ((source, stmatrix and not source.copies), (target, True))
+    chunks = [[bit for bit in source.registers if bit in target.registers][:length]]
+    for layout, _ in sides:
+        chunks += [[*layout.registers][:length], [*layout.registers[:word], *layout.lanes[:2]], [*layout.lanes[2:]]]
+    arrangements = []
+    for chunk in chunks:
+        if all(chunk) and len(chunk) <= length:
+            plain = in_order(dict.fromkeys([*chunk, *bits]), element_bytes)
+            phases = [plan(layout, plain, element_bytes, matrices).phase for layout, matrices in sides]
+            arrangements.append(_swizzle(chunk, phases, bits, element_bytes))
+
+    def cycles(arrangement: SharedLayout) -> int:
+        ways = (plan(layout, arrangement, element_bytes, matrices) for layout, matrices in sides)
+        return sum(way.cycles(arrangement, element_bytes) for way in ways)
+
+    return min(arrangements, key=cycles)
+
+
+def row_major(size: int, element_bytes: int) -> SharedLayout:
+    return in_order(bits_of(size - 1), element_bytes)

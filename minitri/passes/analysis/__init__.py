@@ -1,0 +1,1 @@
+"""Analyses: they answer questions about a kernel and change nothing."""

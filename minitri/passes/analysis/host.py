@@ -1,0 +1,88 @@
+"""Translates the kernel's integers into expressions that the launcher can bound (see `ir/launch.py`)."""
+
+from __future__ import annotations
+
+import functools
+
+from minitri.ir import Value
+from minitri.ir.launch import OPERATORS, Expression
+from minitri.passes.analysis.affine import Polynomial
+from minitri.passes.analysis.indices import counts_up
+from minitri.passes.analysis.structure import Structure
+
+_LARGEST = 2000  # nodes: an expression is a tree, so what the kernel shares is repeated
+
+
+def _size(expression: Expression) -> int:
+    return 1 if isinstance(expression, int) else 1 + sum(map(_size, expression[1:]))
+
+
+def _is_single(expression: Expression) -> bool:
+    if isinstance(expression, int):
+        return True
+    return expression[0] not in ("between", "either") and all(map(_is_single, expression[1:]))
+
+
+class HostView:
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        self._known: dict[Value, Expression | None] = {}
+
+    def __call__(self, value: Value) -> Expression | None:
+        """An expression that covers every element of a value, or None if it depends on data."""
+        if value not in self._known:
+            found = self._translate(value) if value.type.element.is_integer else None
+            self._known[value] = found if found is not None and _size(found) <= _LARGEST else None
+        return self._known[value]
+
+    def is_fixed(self, value: Value) -> bool:
+        """Whether the value is the same throughout a launch, and the launcher can compute it."""
+        expression = self(value)
+        return expression is not None and _is_single(expression)
+
+    def polynomial(self, polynomial: Polynomial) -> Expression | None:
+        terms: list[Expression] = []
+        for monomial, factor in polynomial.terms.items():
+            term: Expression = factor
+            for atom in map(self, monomial):
+                if atom is None:
+                    return None
+                term = atom if term == 1 else ("mul", atom, term)
+            terms.append(term)
+        return functools.reduce(lambda a, b: ("add", a, b), terms) if terms else 0
+
+    def _translate(self, value: Value) -> Expression | None:
+        op = value.op
+        if op is None:
+            position = self.structure.parameters.get(value)
+            return self._counter(value) if position is None else ("parameter", position)
+        if op.name == "constant":
+            return int(op.attrs["value"])
+        if op.name == "arange":
+            return "between", op.attrs["start"], op.attrs["start"] + value.type.size - 1
+        if op.name in ("program_id", "num_programs"):
+            programs = "grid", op.attrs["axis"]
+            return programs if op.name == "num_programs" else ("between", 0, ("sub", programs, 1))
+        if op.name in ("broadcast", "reshape", "permute", "hint", "convert"):
+            return self(op.operands[0])
+        if op.name not in (*OPERATORS, "cast", "select") or value.type.element.bits == 1:
+            return None
+        operands = [self(operand) for operand in op.operands[op.name == "select" :]]
+        if None in operands:
+            return None
+        if op.name == "select":
+            return "either", *operands
+        # What may overflow the type is bounded by the type alone, and so is no longer one value.
+        return "fits", *value.type.dtype.limits, operands[0] if op.name == "cast" else (op.name, *operands)
+
+    def _counter(self, value: Value) -> Expression | None:
+        loop = self.structure.owner[value]
+        if loop.name != "for" or value not in loop.body.arguments[:2]:
+            return None
+        start, stop, step = map(self, loop.operands[:3])
+        if start is None or stop is None or step is None:
+            return None
+        last = ("sub", stop, 1) if counts_up(loop) else ("add", stop, 1)
+        if value is loop.body.arguments[1]:
+            return "between", 0, ("div", ("sub", last, start), step)
+        return ("between", start, last) if counts_up(loop) else ("between", last, start)

@@ -1,0 +1,346 @@
+"""Index analysis: which elements of an integer or pointer block are equal, adjacent or aligned.
+
+A thread can move 16 bytes in one instruction only if they are adjacent, start at a multiple of 16 and share one mask
+bit. All three follow from one description. For each bit of the element's index, keep the *step*: how much the value
+grows when that bit is set, if that is the same constant everywhere. And keep a power of two that divides every
+*anchor*, an element whose index has none of the bits with known steps.
+
+    arange(0, 8)                     steps (1, 2, 4)           anchors divisible by anything
+    row[:, None] * stride + that     steps (1, 2, 4, None)     anchors divisible as `stride` is
+    that < n, with n % 4 == 0        steps (0, 0, None, None)  the mask is the same for each four
+
+Steps hold modulo the type's range, and a pointer's are in bytes. An i32 that overflows on its way into an address or
+a mask is undefined, so signs and widening ignore overflow there, and nowhere else.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from minitri.ir import Buffer, DType, Kernel, Op, Pointer, Region, Type, Value
+from minitri.ir.core import flows
+from minitri.ir.layout import axis_bits, axis_mask, bits_of, log2, permutation
+from minitri.ir.ops import CONTROL, ELEMENTWISE
+from minitri.ir.types import BOOL, I32, I64
+
+HUGE = 1 << 62
+Steps = tuple[int | None, ...]
+
+
+def power_dividing(number: int) -> int:
+    return min(number & -number, HUGE) or HUGE
+
+
+@attrs.frozen
+class Facts:
+    steps: Steps
+    divisor: int = 1
+    nonnegative: bool = False
+
+    def divisor_without(self, mask: int = 0) -> int:
+        """A power of two that divides every element whose index has no bit of `mask`."""
+        divisor = self.divisor
+        for position, step in enumerate(self.steps):
+            if step and not mask >> position & 1:
+                divisor = min(divisor, power_dividing(step))
+        return divisor
+
+    def keeping(self, steps: Sequence[int | None]) -> int:
+        """The divisor of the anchors, if only the bits that are known in `steps` are to count as known."""
+        return self.divisor_without(sum(1 << position for position, step in enumerate(steps) if step is not None))
+
+    def run(self, shape: tuple[int, ...], axis: int, unit: int) -> int:
+        """The length of the aligned runs along an axis in which each element is `unit` more than the last."""
+        length = 1
+        for bit in axis_bits(shape, axis):
+            if self.steps[log2(bit)] != unit * length:
+                break
+            length *= 2
+        return length
+
+    def low_part(self, limit: int) -> tuple[int, int]:
+        """Write the value as (a multiple of g) + (something from 0 to g - 1), for the largest g up to `limit`.
+
+        Gives g, and the index bits that affect only the second term. No comparison with, or division by, a multiple
+        of g can tell the elements apart that differ in those bits.
+        """
+        group = min(limit, self.divisor, 1 << 30)
+        while group > 1:
+            low = [(position, step) for position, step in enumerate(self.steps) if step and step % group]
+            if all(step > 0 for _, step in low) and sum(step for _, step in low) < group:
+                return group, sum(1 << position for position, _ in low)
+            group //= 2
+        return 1, 0
+
+
+def _unknown(block: Type) -> Facts:
+    element = block.element
+    return Facts((None,) * log2(block.size), 1, element.is_integer and not element.is_signed)
+
+
+def _equal_where_all_are(operands: Sequence[Facts]) -> Steps:
+    return tuple(0 if all(step == 0 for step in steps) else None for steps in zip(*(f.steps for f in operands), strict=True))
+
+
+def meet(a: Facts, b: Facts) -> Facts:
+    """What holds of a block that is either the one or the other."""
+    steps = tuple(x if x == y else None for x, y in zip(a.steps, b.steps, strict=True))
+    return Facts(steps, min(a.keeping(steps), b.keeping(steps)), a.nonnegative and b.nonnegative)
+
+
+def _sum(a: Facts, b: Facts) -> Facts:
+    steps = tuple(None if x is None or y is None else x + y for x, y in zip(a.steps, b.steps, strict=True))
+    return Facts(steps, min(a.keeping(steps), b.keeping(steps)), a.nonnegative and b.nonnegative)
+
+
+def _scaled(a: Facts, factor: int) -> Facts:
+    steps = tuple(step and step * factor for step in a.steps)
+    return Facts(steps, min(a.divisor * power_dividing(factor), HUGE), a.nonnegative and factor >= 0)
+
+
+def _widened(a: Facts, source: DType) -> Facts:
+    """A narrow or unsigned value may wrap, but not in the middle of an aligned run."""
+    if source in (I32, I64) or source.bits == 64:
+        return a
+    _, low = a.low_part(1 << source.bits - 1)
+    steps = tuple(step if step == 0 or low >> position & 1 else None for position, step in enumerate(a.steps))
+    return Facts(steps, a.keeping(steps), a.nonnegative)
+
+
+def _add(op: Op, a: Facts, b: Facts) -> Facts:
+    return _sum(a, b if op.name == "add" else _scaled(b, -1))
+
+
+def _multiply(op: Op, a: Facts, b: Facts) -> Facts:
+    for facts, other in ((a, op.operands[1]), (b, op.operands[0])):
+        if other.constant is not None:
+            return _scaled(facts, other.constant)
+    divisor = min(a.divisor_without() * b.divisor_without(), HUGE)
+    return Facts(_equal_where_all_are((a, b)), divisor, a.nonnegative and b.nonnegative)
+
+
+def _shift_left(op: Op, a: Facts, b: Facts) -> Facts:
+    amount = op.operands[1].constant
+    if amount is not None and 0 <= amount < op.result.type.element.bits:
+        return _scaled(a, 1 << amount)
+    return Facts(_equal_where_all_are((a, b)), a.divisor_without())
+
+
+def _shift_right(op: Op, a: Facts, b: Facts) -> Facts:
+    amount = op.operands[1].constant
+    if amount is None or not 0 <= amount < op.result.type.element.bits - 1:
+        return Facts(_equal_where_all_are((a, b)), 1, a.nonnegative)
+    _, low = a.low_part(1 << amount)
+    return Facts(_flattened(a, b, low), max(a.divisor_without() >> amount, 1), a.nonnegative)
+
+
+def _flattened(a: Facts, b: Facts, low: int) -> Steps:
+    """The steps of a function of `a` and `b` that cannot see `a`'s low bits."""
+    pairs = enumerate(zip(a.steps, b.steps, strict=True))
+    return tuple(0 if y == 0 and (x == 0 or low >> position & 1) else None for position, (x, y) in pairs)
+
+
+def _wrapped(a: Facts, b: Facts, group: int, low: int, nonnegative: bool) -> Facts:
+    """The facts of a function that keeps `a`'s low part, and makes another multiple of `group` of the rest."""
+    steps = tuple(step if step is None else a.steps[position] for position, step in enumerate(_flattened(a, b, low)))
+    return Facts(steps, min(group, a.keeping(steps)), nonnegative)
+
+
+def low_part_for_division(op: Op, a: Facts, b: Facts) -> tuple[int, int]:
+    return a.low_part(min(b.divisor_without(), 1 << op.operands[0].type.element.bits - 1))
+
+
+def _divide(op: Op, a: Facts, b: Facts) -> Facts:
+    # Truncation splits the runs of a negative dividend differently: -8 / 8 is -1, but -7 / 8 is 0.
+    positive = a.nonnegative or bool(op.attrs.get("nonnegative"))
+    group, low = low_part_for_division(op, a, b) if positive else (1, 0)
+    if op.name == "div":
+        return Facts(_flattened(a, b, low), 1, positive and b.nonnegative)
+    if low:
+        return _wrapped(a, b, group, low, True)
+    return Facts(_equal_where_all_are((a, b)), min(a.divisor_without(), b.divisor_without()), positive)
+
+
+def _and(op: Op, a: Facts, b: Facts) -> Facts:
+    mask, nonnegative = op.operands[1].constant, a.nonnegative or b.nonnegative
+    if mask is not None and mask & 1:
+        return _wrapped(a, b, *a.low_part(power_dividing(mask + 1)), nonnegative)
+    return Facts(_equal_where_all_are((a, b)), max(a.divisor_without(), b.divisor_without()), nonnegative)
+
+
+def _one_of(op: Op, a: Facts, b: Facts) -> Facts:
+    nonnegative = (a.nonnegative or b.nonnegative) if op.name == "max" else (a.nonnegative and b.nonnegative)
+    return Facts(_equal_where_all_are((a, b)), min(a.divisor_without(), b.divisor_without()), nonnegative)
+
+
+def _compare(op: Op, a: Facts, b: Facts) -> Facts:
+    if op.name in ("gt", "le"):
+        a, b = b, a
+    return Facts(_flattened(a, b, low_part_for_division(op, a, b)[1]))
+
+
+def _select(op: Op, condition: Facts, a: Facts, b: Facts) -> Facts:
+    either = meet(a, b)
+    steps = tuple(step if same == 0 else None for step, same in zip(either.steps, condition.steps, strict=True))
+    return Facts(steps, either.keeping(steps), either.nonnegative)
+
+
+def _cast(op: Op, a: Facts) -> Facts:
+    source, target = op.operands[0].type.dtype, op.result.type.dtype
+    if target.bits > source.bits:
+        return _widened(a, source)
+    return Facts(a.steps, a.divisor, a.nonnegative and source is I64 and target is I32)
+
+
+def _offset(op: Op, pointer: Facts, elements: Facts) -> Facts:
+    element = op.result.type.element
+    assert isinstance(element, Pointer)
+    return _sum(pointer, _scaled(_widened(elements, op.operands[1].type.dtype), element.pointee.bytes))
+
+
+_ARITHMETIC: dict[str, Callable[..., Facts]] = {
+    "add": _add, "sub": _add, "mul": _multiply, "shl": _shift_left, "shr": _shift_right, "div": _divide,
+    "rem": _divide, "and": _and, "or": _one_of, "xor": _one_of, "min": _one_of, "max": _one_of, "lt": _compare,
+    "le": _compare, "gt": _compare, "ge": _compare, "select": _select, "cast": _cast, "offset": _offset,
+    "bitcast": lambda op, a: Facts(a.steps, a.divisor),
+}  # fmt: skip
+
+
+def _hint(op: Op, a: Facts) -> Facts:
+    block, steps = op.result.type, list(a.steps)
+    unit = block.element.pointee.bytes if isinstance(block.element, Pointer) else 1
+    for name, step in (("contiguity", unit), ("constancy", 0)):
+        for axis, length in enumerate(op.attrs.get(name, ())[: len(block.shape)]):
+            for position, bit in enumerate(axis_bits(block.shape, axis)[: log2(power_dividing(length))]):
+                steps[log2(bit)] = step << position
+    facts = attrs.evolve(a, steps=tuple(steps))
+    promised = [power_dividing(number) for number in op.attrs.get("divisibility", ())]
+    if not promised or not block.shape:
+        return attrs.evolve(facts, divisor=max([a.divisor, *promised]))
+    # The promise is about the first element of each contiguous run, and the runs may be longer than we can tell.
+    run, axis = max((facts.run(block.shape, axis, unit), axis) for axis in range(len(block.shape)))
+    trusted = run == block.shape[axis] or op.operands[0].made_by("load") is not None
+    return attrs.evolve(facts, divisor=max(a.divisor, promised[axis] if trusted else min(promised[axis], run * unit)))
+
+
+def _broadcast(op: Op, a: Facts) -> Facts:
+    repeated, kept = broadcast_mask(op), iter(a.steps)
+    return attrs.evolve(a, steps=tuple(0 if bit & repeated else next(kept) for bit in bits_of(op.result.type.size - 1)))
+
+
+def broadcast_mask(op: Op) -> int:
+    """The index bits of a broadcast's result that its operand lacks."""
+    small, large = op.operands[0].type.shape, op.result.type.shape
+    return axis_mask(large, *(axis for axis in range(len(large)) if not small or small[axis] == 1))
+
+
+def _permute(op: Op, a: Facts) -> Facts:
+    moved = dict(zip(permutation(op.operands[0].type.shape, op.attrs["order"]), a.steps, strict=True))
+    return attrs.evolve(a, steps=tuple(moved[bit] for bit in sorted(moved)))
+
+
+def _constant(op: Op) -> Facts:
+    value = op.attrs["value"]
+    steps = (0,) * log2(op.result.type.size)
+    return Facts(steps, power_dividing(value), value >= 0) if isinstance(value, int) else Facts(steps)
+
+
+_ANY_TYPE: dict[str, Callable[..., Facts]] = {
+    "constant": _constant,
+    "arange": lambda op: Facts(
+        tuple(bits_of(op.result.type.size - 1)), power_dividing(op.attrs["start"]), op.attrs["start"] >= 0
+    ),
+    "program_id": lambda op: Facts((), 1, True),
+    "num_programs": lambda op: Facts((), 1, True),
+    "broadcast": _broadcast,
+    "reshape": lambda op, a: a,
+    "convert": lambda op, a: a,
+    "permute": _permute,
+    "hint": _hint,
+    "load": lambda op, *operands: Facts(_equal_where_all_are(operands)),
+}
+
+
+class IndexAnalysis:
+    """The facts of every value in a kernel."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.facts: dict[Value, Facts] = {}
+        self._promised = _promised_nonnegative(kernel.body)
+        for parameter, divisor in zip(kernel.parameters, kernel.attrs["divisors"], strict=True):
+            self._set(parameter, Facts((), divisor))
+        self._visit(kernel.body)
+
+    def __getitem__(self, value: Value) -> Facts:
+        return self.facts.get(value) or _unknown(value.type)
+
+    def _set(self, value: Value, facts: Facts) -> None:
+        element = value.type.element
+        known_sign = element.is_integer and (not element.is_signed or value in self._promised)
+        if known_sign or (facts.nonnegative and element.bits < 32):  # narrow arithmetic may wrap
+            facts = Facts(facts.steps, facts.divisor, known_sign)
+        self.facts[value] = facts
+
+    def _visit(self, region: Region) -> None:
+        for op in region.ops:
+            if op.name in CONTROL:
+                self._control(op)
+            elif op.name == "specialize":
+                for inner in op.regions:
+                    self._visit(inner)
+            elif len(op.results) == 1 and not isinstance(op.results[0].type, Buffer):
+                self._set(op.results[0], self._transfer(op))
+
+    def _transfer(self, op: Op) -> Facts:
+        operands = [self[operand] for operand in op.operands]
+        if rule := _ANY_TYPE.get(op.name):
+            return rule(op, *operands)
+        if op.name not in ELEMENTWISE or op.name == "asm" or not operands:
+            return _unknown(op.result.type)
+        # A comparison's result and a selection's condition are bools; any other is outside integer arithmetic.
+        numbers = op.operands[op.name == "select" :] + (op.results if op.name in ("cast", "bitcast") else [])
+        if op.name in _ARITHMETIC and not any(v.type.element.is_float or v.type.element is BOOL for v in numbers):
+            return _ARITHMETIC[op.name](op, *operands)
+        return Facts(_equal_where_all_are(operands))
+
+    def _control(self, op: Op) -> None:
+        """Start from the hope that variables keep their initial facts, and weaken it until it holds."""
+        if op.name == "for":
+            start, _, step = (self[operand] for operand in op.operands[:3])
+            index, trips = op.body.arguments[:2]
+            self._set(index, Facts((), min(start.divisor, step.divisor), start.nonnegative and counts_up(op)))
+            self._set(trips, Facts((), 1, True))
+        variables = list(flows(op))
+        if op.name != "if":
+            for ((_, position), _), readers in variables:
+                self.facts.update(dict.fromkeys(readers, self[op.operands[position]]))
+        settled = False
+        while not settled:
+            settled = True
+            for region in op.regions:
+                self._visit(region)
+            for writers, readers in variables:
+                facts = meet(*(self[writer.operands[position]] for writer, position in writers))
+                if op.name != "if":
+                    facts = meet(facts, self[readers[0]])
+                    settled &= facts == self[readers[0]]
+                self.facts.update(dict.fromkeys(readers, facts))
+
+
+def counts_up(loop: Op) -> bool:
+    return bool((loop.operands[2].constant or 0) >= 0)
+
+
+def _promised_nonnegative(body: Region) -> set[Value]:
+    """What `tl.assume` says at the top level, where it is sure to be reached."""
+    promised, conditions = set(), [op.operands[0] for op in body.ops if op.name == "assume"]
+    for condition in conditions:
+        if both := condition.made_by("and"):
+            conditions += both.operands
+        elif test := condition.made_by("ge", "gt", "le", "lt"):
+            greater, lesser = test.operands if test.name in ("ge", "gt") else reversed(test.operands)
+            if lesser.constant is not None and lesser.constant >= 0:
+                promised.add(greater)
+    return promised

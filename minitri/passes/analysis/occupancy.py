@@ -1,0 +1,43 @@
+"""How many blocks of a specialised kernel share a multiprocessor, and how the roles share a block's registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minitri.ir import Op, Value
+from minitri.passes.context import Context
+
+_REGISTERS_A_LANE = 512  # of a multiprocessor's 65,536, for each of a warpgroup's 128 threads
+MOST_REGISTERS = 248
+_BESIDES_DOTS = 48  # addresses, counters and the epilogue's temporaries
+RESERVED = 1024  # bytes of a multiprocessor's shared memory that each block costs besides its own
+
+
+def shared_budget(context: Context, blocks: int) -> int:
+    """The bytes that each block may take if this many are to share a multiprocessor."""
+    return (context.target.shared_limit + RESERVED) // blocks - RESERVED
+
+
+def registers_for(block: Value, warps: int) -> int:
+    held = len(block.type.layout.held) if block.type.layout else block.type.size // (32 * warps)
+    return held * block.type.element.bytes // 4
+
+
+def choose_occupancy(context: Context, loops: Sequence[Op], shared: int, by_tma: bool) -> tuple[int, tuple[int, ...]]:
+    """Gives the blocks, and the registers of (producer, consumers), or () if there are enough for both anyway."""
+    groups, needed = context.warps // 4, 0
+    for loop in loops:
+        sums = [registers_for(dot.result, context.warps) for dot in loop.body.find("wgmma", "mma")]
+        # Between two dots there is arithmetic, with temporaries and a narrowed copy of the first one's result.
+        needed = max(needed, _BESIDES_DOTS + sum(sums) * (3 if len(sums) > 1 else 2) // 2)
+    for blocks in (3, 2, 1):
+        at_launch = _REGISTERS_A_LANE // (blocks * (groups + 1)) // 8 * 8
+        if at_launch > MOST_REGISTERS:
+            return blocks, ()
+        if blocks > 1 and shared + RESERVED > shared_budget(context, blocks):
+            continue
+        for producer in (40, 24) if by_tma else (104, 88, 72, 56, 40):
+            consumers = min((at_launch * (groups + 1) - producer) // groups // 8 * 8, MOST_REGISTERS)
+            if producer <= at_launch and consumers >= needed + (0 if by_tma else 24):
+                return blocks, (producer, consumers)
+    return 1, (producer, consumers)

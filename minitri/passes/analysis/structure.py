@@ -1,0 +1,123 @@
+"""Where each op stands, and what each value is computed from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from minitri.ir import Kernel, Op, Pointer, Region, Value
+from minitri.ir.core import flows
+from minitri.ir.ops import CONTROL, REARRANGING
+
+LOOPS = ("for", "while")
+
+
+class Structure:
+    """A snapshot: make another after changing the kernel."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.parameters = {parameter: position for position, parameter in enumerate(kernel.parameters)}
+        self.parent: dict[Op, Op | None] = {}
+        self.region: dict[Op | Value, Region] = {}  # where an op stands, or a value is defined
+        self.owner: dict[Value, Op] = {}  # for a region's argument, the op that has the region
+        self.position: dict[Op, int] = {}  # in the text
+        self.assigned: dict[Value, list[Value]] = {}  # for a variable of a loop or a branch, what it may be set to
+        self._visit(kernel.body, None)
+
+    def _visit(self, region: Region, parent: Op | None) -> None:
+        for argument in region.arguments:
+            self.region[argument] = region
+            if parent is not None:
+                self.owner[argument] = parent
+        for op in region.ops:
+            self.parent[op], self.region[op], self.position[op] = parent, region, len(self.position)
+            for result in op.results:
+                self.region[result] = region
+            for inner in op.regions:
+                self._visit(inner, op)
+            if op.name in CONTROL:
+                for writers, readers in flows(op):
+                    self.assigned.update(dict.fromkeys(readers, [writer.operands[at] for writer, at in writers]))
+
+    def ancestors(self, op: Op) -> Iterator[Op]:
+        """The ops round this one, innermost first."""
+        parent = self.parent[op]
+        while parent is not None:
+            yield parent
+            parent = self.parent[parent]
+
+    def loops(self, op: Op) -> list[Op]:
+        return [ancestor for ancestor in self.ancestors(op) if ancestor.name in LOOPS]
+
+    def lifted(self, op: Op, region: Region) -> Op:
+        """The op of `region` that is, or contains, `op`."""
+        return next(each for each in (op, *self.ancestors(op)) if self.region[each] is region)
+
+    def is_inside(self, value: Value, outer: Op) -> bool:
+        definer = value.op or self.owner.get(value)
+        return definer is not None and (outer in self.ancestors(definer) or (value.op is None and definer is outer))
+
+    def may_precede(self, first: Op, second: Op) -> bool:
+        """Whether some run of `first` can come before some run of `second`."""
+        return self.position[first] < self.position[second] or not set(self.loops(first)).isdisjoint(self.loops(second))
+
+    def inputs(self, value: Value) -> list[Value]:
+        """What a value directly depends on, the conditions and bounds that select it included."""
+        definer = value.op or self.owner.get(value)
+        if definer is None:
+            return []
+        if definer.name not in CONTROL:
+            return definer.inputs() if value.op else []
+        return self.assigned.get(value, []) + controls(definer)
+
+    def slice(self, values: Iterable[Value], within: Op | None = None) -> list[Value]:
+        """These values and all that they depend on, not looking past the edge of `within`."""
+        found = dict.fromkeys(values)
+        pending = list(found)
+        while pending:
+            value = pending.pop()
+            if within is None or self.is_inside(value, within):
+                fresh = [source for source in self.inputs(value) if source not in found]
+                found.update(dict.fromkeys(fresh))
+                pending += fresh
+        return list(found)
+
+    def origins(self, pointer: Value) -> frozenset[int] | None:
+        """The positions of the parameters that a pointer may be derived from. None if it could point anywhere."""
+        found, seen, pending = set(), {pointer}, [pointer]
+        while pending:
+            value = pending.pop()
+            if value in self.parameters:
+                found.add(self.parameters[value])
+                continue
+            if value in self.assigned:
+                sources = self.assigned[value]
+            elif value.op and (value.op.name in REARRANGING or value.op.name in ("offset", "select", "hint", "bitcast")):
+                sources = [source for source in value.op.operands if isinstance(source.type.element, Pointer)]
+            else:
+                sources = []
+            if not sources:
+                return None
+            pending += [source for source in sources if source not in seen]
+            seen.update(sources)
+        return frozenset(found)
+
+
+def controls(op: Op) -> list[Value]:
+    """The values that decide whether, or how often, a loop's or a branch's regions run."""
+    if op.name == "while":
+        return list(op.regions[0].yielded)
+    return op.operands[:3] if op.name in CONTROL else []
+
+
+def may_alias(first: frozenset[int] | None, second: frozenset[int] | None) -> bool:
+    """Whether two pointers, by their origins, may come from the same argument."""
+    return first is None or second is None or not first.isdisjoint(second)
+
+
+def is_innermost(loop: Op) -> bool:
+    return not any(op.name in LOOPS for region in loop.regions for op in region.walk())
+
+
+def describe(kernel: Kernel, origins: frozenset[int] | None) -> str:
+    """A pointer's name, for remarks."""
+    return " or ".join(f"`{kernel.parameters[at].name}`" for at in sorted(origins)) if origins else "a pointer"

@@ -1,0 +1,206 @@
+"""Put barriers and fences where threads hand data to each other, and nowhere else.
+
+Warps drift apart freely. If one writes what another reads, or overwrites what another has yet to read, they must meet
+in between. The pass walks the kernel with the accesses made since the last barrier, and adds one before the first
+access that conflicts with any of them.
+
+    shared_store %s, %x                  shared_store %s, %x
+    %y = shared_load %s          =>      barrier
+                                         %y = shared_load %s
+
+The same goes for global memory reached through one argument, unless each address stays with one thread: a kernel's
+meaning must not depend on which thread holds which element. And the tensor cores and the copy engine reach shared
+memory by a path of their own, the async proxy, so the writer needs a fence before they read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from minitri.ir import Builder, Op, Region, Value, rewrite
+from minitri.ir.layout import replicated
+from minitri.passes.analysis.affine import Affine, AffineAnalysis
+from minitri.passes.analysis.buffers import allocations_used, footprint
+from minitri.passes.analysis.structure import Structure, describe, may_alias
+from minitri.passes.context import Context
+
+# For each op that touches shared memory: how it must be ordered after earlier accesses, and later ones after it.
+# A copy is a write from when it starts, but the readers that must follow it are those after its wait.
+_SHARED = {
+    "shared_store": ("write", "write"),
+    "shared_count": ("write", "write"),
+    "shared_load": ("read", "read"),
+    "shared_gather": ("read", "read"),
+    "mma": ("read", "read"),
+    "wgmma": ("read", None),
+    "wgmma_wait": (None, "read"),
+    "copy": ("write", None),
+    "copy_wait": (None, "write"),
+    "box_store": ("read", None),
+    "box_wait": (None, "read"),
+}
+_GLOBAL = ("load", "copy", "store", "atomic", "box_store")
+
+
+@attrs.frozen
+class _Access:
+    op: Op
+    writes: bool
+    allocation: Op | None = None  # None for global memory
+    earlier_trip_of: Op | None = None
+
+
+Pending = frozenset[_Access]
+
+
+def insert_barriers(context: Context) -> None:
+    _insert_fences(context)
+    finder = _Finder(context)
+    finder.visit(context.kernel.body, frozenset())
+
+    def insert(op: Op, builder: Builder) -> None:
+        if op in finder.reasons:
+            builder.op("barrier")
+            context.did(op, f"a barrier before `{op.name}`: {finder.reasons[op]}")
+
+    rewrite(context.kernel.body, insert)
+
+
+def _insert_fences(context: Context) -> None:
+    body = context.kernel.body
+    by_proxy = {allocation for op in body.find("wgmma", "box_store") for allocation in allocations_used(op)}
+    copied = {allocation for op in body.find("copy") for allocation in allocations_used(op)}
+    rings = {allocation.attrs.get("ring") for allocation in by_proxy & copied}
+
+    def fence(op: Op, builder: Builder) -> Sequence[Value] | None:
+        if op.name in ("shared_store", "copy_wait"):
+            needed = not by_proxy.isdisjoint(allocations_used(op))
+        else:  # the producer does not wait for its copies, so the fence falls to the consumers
+            needed = op.name == "ring_take" and allocations_used(op)[0].attrs["number"] in rings
+        if not needed:
+            return None
+        builder.ops.append(op)
+        builder.op("proxy_fence")
+        return op.results
+
+    if by_proxy:
+        rewrite(body, fence)
+
+
+class _Finder:
+    def __init__(self, context: Context) -> None:
+        self.context, self.structure = context, Structure(context.kernel)
+        self.affine = AffineAnalysis(self.structure)
+        self.users = context.kernel.body.users()
+        self.origins = {op: self._origins(op) for op in context.kernel.body.find(*_GLOBAL)}
+        self.reasons: dict[Op, str] = {}
+
+    def _origins(self, op: Op) -> frozenset[int] | None:
+        if op.name == "box_store":
+            return frozenset([self.context.kernel.attrs["tensor_maps"][op.attrs["map"]]["base"]])
+        return self.structure.origins(op.operands[0])
+
+    def visit(self, region: Region, pending: Pending) -> Pending:
+        for op in region.ops:
+            if op.name in ("for", "while"):
+                pending = self._loop(op, pending)
+            elif op.name in ("if", "specialize"):
+                pending = self.visit(op.regions[0], pending) | self.visit(op.regions[1], pending)
+            elif op.name == "barrier":
+                pending = frozenset()
+            elif op.name in _SHARED or op.name in _GLOBAL:
+                if op not in self.reasons:
+                    hazards = (self._hazard(old, new) for new in self._accesses(op, 0) for old in pending)
+                    if found := set(filter(None, hazards)):
+                        self.reasons[op] = min(found)
+                pending = (frozenset() if op in self.reasons else pending).union(self._accesses(op, 1))
+        return pending
+
+    def _loop(self, loop: Op, entering: Pending) -> Pending:
+        """A body starts with what was pending before the loop, and with what an earlier trip left."""
+        inside, start = set(loop.walk()), entering
+        while True:
+            ends = [start]
+            for region in loop.regions:
+                ends.append(self.visit(region, ends[-1]))
+            left = (attrs.evolve(each, earlier_trip_of=loop) if each.op in inside else each for each in ends[-1])
+            if (widened := start.union(left)) == start:
+                return ends[1] if loop.name == "while" else start
+            start = widened
+
+    def _accesses(self, op: Op, when: int) -> Iterator[_Access]:
+        if op.name in _GLOBAL:
+            yield _Access(op, op.name not in ("load", "copy"))
+        if kind := _SHARED.get(op.name, (None, None))[when]:
+            for allocation in allocations_used(op):
+                if not (op.name == "copy" and "ring" in allocation.attrs):  # a ring has barriers of its own
+                    yield _Access(op, kind == "write", allocation)
+
+    def _hazard(self, old: _Access, new: _Access) -> str | None:
+        if not (old.writes or new.writes) or (old.allocation is None) != (new.allocation is None):
+            return None
+        if old.allocation is None or new.allocation is None:
+            return self._global_hazard(old, new.op)
+        starts = [allocation.attrs["offset"] for allocation in (old.allocation, new.allocation)]
+        if starts[0] >= starts[1] + footprint(new.allocation) or starts[1] >= starts[0] + footprint(old.allocation):
+            return None
+        return f"other threads' `{old.op.name}` of the same shared memory must be over"
+
+    def _global_hazard(self, old: _Access, new: Op) -> str | None:
+        first = old.op
+        if first.name == new.name == "box_store":  # one thread starts them, and waits in between
+            return None
+        if first.name == new.name == "atomic" and first.attrs["kind"] == new.attrs["kind"] not in ("exch", "cas"):
+            if not self.users[first.result] and not self.users[new.result] and new.operands[0].type.shape:
+                return None  # their order makes no difference
+        if new.name == "atomic" and new.attrs["sem"] in ("release", "acq_rel"):
+            if old.writes or not new.operands[0].type.shape:
+                return "a release speaks for all that the program has done, in any thread"
+        if not may_alias(self.origins[first], self.origins[new]) or self._stay_with_their_threads(old, new):
+            return None
+        return f"other threads' `{first.name}` through {describe(self.context.kernel, self.origins[first])} must be over"
+
+    def _stay_with_their_threads(self, old: _Access, new: Op) -> bool:
+        """Whether each address that both accesses touch is touched by the same one thread."""
+        if "box_store" in (old.op.name, new.name):
+            return False
+        before, after = old.op.operands[0], new.operands[0]
+        layout = before.type.layout or replicated(self.context.warps)
+        # All the copies of an element load it, but only the first stores it.
+        one_thread = not layout.copies or (old.writes and new.name in ("store", "atomic"))
+        if before.type.size == after.type.size == 1:
+            return one_thread
+        loop = old.earlier_trip_of
+        unmoved = loop is None or not self.structure.is_inside(before, loop)
+        if before is after and unmoved and one_thread and "copy" not in (old.op.name, new.name):
+            return True
+        first, second = self.affine(before), self.affine(after)
+        if not first or not second or first.pointer is not second.pointer or first.strides != second.strides:
+            return False
+        reach, distance = _reach(first, before), (first.base - second.base).number
+        if reach is None or distance is None or before.type.shape != after.type.shape:
+            return False
+        if not unmoved and not self._marches_past(first, loop, reach + abs(distance)):
+            return False
+        same = distance == 0 and one_thread and before.type == after.type and "copy" not in (old.op.name, new.name)
+        return same or abs(distance) >= reach
+
+    def _marches_past(self, form: Affine, loop: Op | None, reach: int) -> bool:
+        """Whether each trip moves the block by at least `reach` elements."""
+        if loop is None or loop.name != "for" or form.pointer is None or self.structure.is_inside(form.pointer, loop):
+            return False
+        moving = form.base - form.base.part(lambda atom: not self.structure.is_inside(atom, loop))
+        trips = (loop.body.arguments[1],)
+        return set(moving.terms) == {trips} and abs(moving.terms[trips]) >= reach
+
+
+def _reach(form: Affine, pointer: Value) -> int | None:
+    """The number of elements from a block's lowest address to its highest, if that is a constant."""
+    reach = 1
+    for stride, extent in zip(form.strides, pointer.type.shape, strict=True):
+        if stride.number is None:
+            return None
+        reach += abs(stride.number) * (extent - 1)
+    return reach

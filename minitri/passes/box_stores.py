@@ -1,0 +1,102 @@
+"""Let the copy engine store the results of a specialised kernel.
+
+When all multiprocessors finish a tile together, their stores queue up for microseconds. Warps that only write to
+shared memory and start a bulk copy are free at once, and begin the next tile while the engine drains the last.
+
+    store %p, %mask, %c          =>      box_wait                      the buffer's last use is over
+                                         shared_store %s, %c           stmatrix, from the accumulator's own layout
+                                         box_store %s, %n0, %m0
+
+A large tile leaves in parts through two small buffers, so that the rings keep their depth.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minitri.ir import Builder, Op, Region, Type, Value, rewrite
+from minitri.ir.layout import axis_bits, log2
+from minitri.ir.ops import Trait, traits
+from minitri.passes.analysis.boxes import SWITCH, Box, BoxFinder, NotABox
+from minitri.passes.analysis.structure import Structure, may_alias
+from minitri.passes.context import Context
+from minitri.passes.staging import buffer_for
+
+_WHOLE, _PART = 32 * 1024, 16 * 1024  # bytes: the largest tile that leaves at once, and the parts of a larger one
+_WORTH_IT = 2048
+
+
+def store_boxes(context: Context) -> None:
+    roles = context.kernel.body.find("specialize")
+    if not roles or not context.enabled(SWITCH):
+        return
+    consumers, structure = roles[0].body, Structure(context.kernel)
+    finder, boxes = BoxFinder(context, structure), {}
+    for store in consumers.find("store"):
+        block = store.operands[2].type
+        if len(block.shape) > 1 and block.size * block.element.bytes >= _WORTH_IT:
+            try:
+                _check_order(context, structure, store)
+                boxes[store] = finder.find(store)
+            except NotABox as reason:
+                context.declined(store, f"the store does not use TMA: {reason}")
+    if boxes:
+        _Stores(context, consumers, boxes).run()
+
+
+def _check_order(context: Context, structure: Structure, store: Op) -> None:
+    """The engine's writes land at no known time, so nothing in the kernel may depend on them."""
+    origins = structure.origins(store.operands[0])
+    maps = context.kernel.attrs.get("tensor_maps", ())
+    for other in structure.position:
+        if traits(other) & Trait.ORDERS and structure.may_precede(store, other):
+            raise NotABox(f"a later `{other.name}` would have to wait for it")
+        if other.name == "box_load" and origins and maps[other.attrs["map"]]["base"] in origins:
+            raise NotABox("the producer loads through the same argument")
+        if other is not store and other.name in ("load", "copy", "store", "atomic"):
+            is_earlier_read = other.name == "load" and not structure.may_precede(store, other)
+            if not is_earlier_read and may_alias(origins, structure.origins(other.operands[0])):
+                raise NotABox(f"another `{other.name}` goes through the same argument")
+
+
+class _Stores:
+    def __init__(self, context: Context, region: Region, boxes: dict[Op, Box]) -> None:
+        self.context, self.region, self.boxes = context, region, boxes
+        self.top = Builder()
+        self.allocations: dict[int, list[Value]] = {}  # by size: stores take turns with the same buffers
+
+    def run(self) -> None:
+        rewrite(self.region, lambda op, builder: self._store(op, builder) if op in self.boxes else None)
+        end = Builder(location=self.top.location)
+        end.op("box_wait", [op.result for op in self.top.ops], pending=0, written=True)
+        self.region.ops = [*self.top.ops, *self.region.ops[:-1], *end.ops, self.region.ops[-1]]
+
+    def _store(self, store: Op, builder: Builder) -> Sequence[Value]:
+        box, value = self.boxes[store], store.operands[2]
+        block, inner = value.type, box.axes[0]
+        size = block.size * block.element.bytes
+        count = 1 if size <= _WHOLE else max(min(size // _PART, block.shape[inner] * block.element.bytes // 128), 1)
+        width = block.shape[inner] // count
+        bits = sum(axis_bits(block.shape, inner)[log2(width) :])
+        part = Type(block.element, tuple(width if axis == inner else extent for axis, extent in enumerate(block.shape)))
+        first, *others = box.coordinates(builder)
+        for index in range(count):
+            piece = builder.value("part", value, type=part, bits=bits, index=index) if bits else value
+            buffer = self._buffer(builder, piece, inner, index % 2)
+            # Waiting for the writes too keeps two stores to one place in order. They were started long ago.
+            if index != 1:
+                builder.op("box_wait", [op.result for op in self.top.ops], pending=min(index, 1), written=index == 0)
+            builder.op("shared_store", [buffer, piece])
+            corner = builder.binary("add", first, index * width)
+            number = box.commit(self.context, buffer_for(piece, inner))
+            builder.op("box_store", [buffer, corner, *others], map=number, axes=box.axes)
+        self.context.did(store, "stored with TMA" + (f", in {count} parts" if count > 1 else ""), instruction="TMA")
+        return []
+
+    def _buffer(self, builder: Builder, piece: Value, axis: int, turn: int) -> Value:
+        wanted = buffer_for(piece, axis)
+        allocations = self.allocations.setdefault(wanted.bytes, [])
+        if turn == len(allocations):
+            self.top.location = builder.location
+            allocations.append(self.top.value("allocate", type=wanted))
+        return allocations[turn] if allocations[turn].type == wanted else builder.value("view", allocations[turn], type=wanted)

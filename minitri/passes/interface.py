@@ -1,0 +1,29 @@
+"""Tell the launcher which arguments are written, and whose divisors matter.
+
+It copies back only the NumPy arrays that may be written. And it compiles a new variant only when the alignment of an
+argument changes that reaches an address or a mask: a seed or a step count never causes one.
+"""
+
+from __future__ import annotations
+
+from minitri.ir import Pointer
+from minitri.passes.analysis.structure import Structure
+from minitri.passes.coalesce import ACCESSES
+from minitri.passes.context import Context
+
+
+def describe_interface(context: Context) -> None:
+    kernel = context.kernel
+    structure = Structure(kernel)
+    pointers = frozenset(at for at, value in enumerate(kernel.parameters) if isinstance(value.type.element, Pointer))
+    written: set[int] = set()
+    for op in kernel.body.find("store", "atomic", "asm"):
+        if op.name != "asm":
+            origins = structure.origins(op.operands[0])
+            written |= pointers if origins is None else origins
+        elif not op.attrs["pure"]:
+            written |= pointers & {structure.parameters.get(source) for source in structure.slice(op.operands)}
+    blocks = [op for op in kernel.body.find(*ACCESSES) if op.operands[0].type.shape]
+    addressing = structure.slice(operand for op in blocks for operand in op.operands[:2])
+    kernel.attrs["written"] = tuple(sorted(written))
+    kernel.attrs["sensitive"] = tuple(sorted(structure.parameters[v] for v in addressing if v in structure.parameters))

@@ -1,0 +1,121 @@
+"""The one table of passes, in the order in which they run."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+
+import attrs
+
+from minitri.errors import CompilationError, IRError
+from minitri.ir import Kernel
+from minitri.ir import verify as verify_kernel
+from minitri.passes.allocate import allocate_shared_memory
+from minitri.passes.barriers import insert_barriers
+from minitri.passes.box_stores import store_boxes
+from minitri.passes.coalesce import coalesce
+from minitri.passes.collectives import split_collectives
+from minitri.passes.context import Context
+from minitri.passes.cse import merge_common_values
+from minitri.passes.dce import remove_dead_code
+from minitri.passes.exchange import exchange_through_shared
+from minitri.passes.induction import close_inductions
+from minitri.passes.interface import describe_interface
+from minitri.passes.layouts import infer_layouts
+from minitri.passes.licm import hoist_invariants
+from minitri.passes.lookups import expand_lookups
+from minitri.passes.overlap import overlap_dots
+from minitri.passes.persist import make_persistent
+from minitri.passes.pipeline import pipeline_loops
+from minitri.passes.rotate import rotate_loops
+from minitri.passes.signs import guard_signs
+from minitri.passes.simplify import simplify
+from minitri.passes.specialize import specialize_warps
+from minitri.passes.tensor_cores import select_tensor_cores
+from minitri.passes.unroll import unroll_loops
+from minitri.passes.unwrap import unwrap_indices
+
+
+@attrs.frozen
+class Pass:
+    name: str
+    run: Callable[[Context], None]
+    optional: bool = True
+    level: str = "gpu"
+
+    @property
+    def explanation(self) -> str:
+        """What problem it solves, from the top of its file."""
+        return inspect.getdoc(self.run) or inspect.getdoc(sys.modules[self.run.__module__]) or ""
+
+
+PASSES = (
+    # Tile IR. Inductions are closed once their increments have left the loop, and then leave debris of their own.
+    Pass("simplify", simplify, level="tile"),
+    Pass("licm", hoist_invariants, level="tile"),
+    Pass("induction", close_inductions, level="tile"),
+    Pass("unroll", unroll_loops, level="tile"),
+    Pass("simplify", simplify, level="tile"),
+    Pass("cse", merge_common_values, level="tile"),
+    Pass("dce", remove_dead_code, level="tile"),
+    # A `%` that becomes a mask needs no check of its sign.
+    Pass("unwrap", unwrap_indices, level="tile"),
+    Pass("signs", guard_signs, level="tile"),
+    Pass("licm", hoist_invariants, level="tile"),
+    # GPU IR. A dot's operand lies in shared memory as it does in global memory, so coalescing comes first.
+    Pass("interface", describe_interface, optional=False),
+    Pass("coalesce", coalesce),
+    Pass("lookups", expand_lookups, optional=False),
+    Pass("dots", select_tensor_cores, optional=False),
+    # Loads are moved before layouts are inferred, so that a copy's addresses get a layout of their own.
+    Pass("specialize", specialize_warps),
+    Pass("box-stores", store_boxes),
+    Pass("persist", make_persistent),
+    Pass("pipeline", pipeline_loops),
+    Pass("simplify", simplify),
+    Pass("dce", remove_dead_code),
+    Pass("layouts", infer_layouts, optional=False),
+    Pass("collectives", split_collectives, optional=False),
+    Pass("exchange", exchange_through_shared, optional=False),
+    Pass("cse", merge_common_values),
+    Pass("dce", remove_dead_code),
+    Pass("rotate", rotate_loops),
+    Pass("overlap", overlap_dots),
+    # Which accesses conflict depends on which buffers share their bytes.
+    Pass("allocate", allocate_shared_memory, optional=False),
+    Pass("barriers", insert_barriers, optional=False),
+)
+
+# Choices within a pass that can be switched off like a pass.
+CHOICES = {
+    "ragged": "whole vectors under a mask whose edge is not aligned",
+    "tensor-cores": "mma.sync and wgmma; without them dots are multiply-adds",
+    "tma": "the copy engine; without it a producer uses cp.async, and results leave by ordinary stores",
+    "wgmma": "Hopper's asynchronous dots; without them, mma.sync",
+}
+SWITCHES = frozenset(each.name for each in PASSES if each.optional) | frozenset(CHOICES)
+
+
+def run_passes(
+    context: Context, level: str, observer: Callable[[Pass, Kernel], None] | None = None, verify: bool = False
+) -> None:
+    """Run one level's passes on `context.kernel`, in place. `observer` sees the kernel after each."""
+    for each in PASSES:
+        if each.level == level and (not each.optional or context.enabled(each.name)):
+            run_pass(context, each, verify)
+            if observer is not None:
+                observer(each, context.kernel)
+
+
+def run_pass(context: Context, each: Pass, verify: bool = False) -> None:
+    context.running = each.name
+    try:
+        each.run(context)
+    except RecursionError:
+        raise CompilationError(f"an expression is nested too deeply for the pass `{each.name}`") from None
+    if verify:
+        try:
+            verify_kernel(context.kernel)
+        except IRError as error:
+            raise IRError(f"after the pass `{each.name}`:", *error.args) from None

@@ -1,0 +1,181 @@
+"""Start a loop's loads some trips before their data is needed.
+
+Global memory answers in about 600 cycles, longer than a trip of most loops takes. With cp.async the data lands in
+shared memory while the warps work on earlier tiles, and takes no registers on its way. Each load gets `num_stages`
+buffers, used in turn.
+
+    for i in range(n):                  for i in range(2):  copy(i); commit
+        x = load(p(i))           =>     for i in range(n):
+        use(x)                              wait until one group at most is pending
+                                            if i + 2 < n:  copy(i + 2)
+                                            commit
+                                            use(buffer[i % 3])
+
+The arithmetic behind the addresses runs a second time, ahead, with its own copy of any variables that it needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minitri.ir import Builder, Op, Type, Value, rewrite
+from minitri.ir.core import carried
+from minitri.ir.ops import is_pure
+from minitri.ir.types import I32
+from minitri.passes.analysis.affine import AffineAnalysis
+from minitri.passes.analysis.buffers import footprint
+from minitri.passes.analysis.structure import Structure, is_innermost
+from minitri.passes.context import Context
+from minitri.passes.loops import carry, constant_trips, counters_at, replay, trip_count, types_of
+from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_early, is_plain_load
+
+# A loop with no dot hides latency by sharing the multiprocessor with other blocks, so it must not crowd them out.
+_BYTES_A_THREAD = 384
+_WORTH_STAGING = 256  # bytes: less than this is as well left to the cache
+
+
+def pipeline_loops(context: Context) -> None:
+    kernel = context.kernel
+    loops = [loop for loop in kernel.body.find("for") if is_innermost(loop) and loop.body.find("load")]
+    if not loops or kernel.body.find("specialize"):
+        return
+    structure, users = Structure(kernel), kernel.body.users()
+    plans = {loop: _Pipeline(context, structure, loop, users) for loop in loops}
+    rewrite(kernel.body, lambda op, builder: plans[op].build(builder) if op in plans else None)
+
+
+class _Pipeline:
+    def __init__(self, context: Context, structure: Structure, loop: Op, users: dict[Value, list[Op]]) -> None:
+        self.context, self.structure, self.loop = context, structure, loop
+        self.stages: int = loop.attrs.get("num_stages", context.kernel.attrs["num_stages"])
+        self.staged: list[Staged] = []
+        self.ahead: set[Op | Value] = set()  # the ops and variables that run ahead
+        self.pairs: set[tuple[int, int]] = set()
+        trips = constant_trips(AffineAnalysis(structure), loop)
+        if self.stages < 2 or (trips is not None and trips < 2):
+            context.declined(loop, "not pipelined: " + ("num_stages is 1" if self.stages < 2 else "it has one trip"))
+            return
+        overtaking = Overtaking(context.kernel, structure)
+        for load in reversed(loop.body.ops):  # from the end, so that a load of indices is met after what it addresses
+            if is_plain_load(load) and "axis" in load.attrs and load not in self.ahead:
+                if why := self._take(Staged.of(load, users), overtaking):
+                    context.declined(load, f"the load is not pipelined: {why}")
+        self._fit()
+
+    def _take(self, staged: Staged, overtaking: Overtaking) -> str | None:
+        if not staged.can_copy:
+            return "cp.async cannot move under 4 bytes at a time"
+        if not staged.stores and staged.buffer.bytes < _WORTH_STAGING and not self.loop.body.find("mma", "wgmma"):
+            return "it is too small to gain"
+        needed = self._needs(staged.load.operands[:2])
+        ops = [each for each in needed if isinstance(each, Op)]
+        if slow := [op for op in ops if not (can_run_early(op) or (op.name == "if" and is_pure(op)))]:
+            return f"its address depends on a `{slow[0].name}` in the loop"
+        if any(other.load in needed for other in self.staged):
+            return "its address depends on another pipelined load"
+        outcome = overtaking.check([staged.load, *filter(is_plain_load, ops)], within=self.loop)
+        if isinstance(outcome, str):
+            return outcome
+        self.staged.insert(0, staged)
+        self.ahead.update(needed)
+        self.pairs |= outcome
+        return None
+
+    def _needs(self, values: Sequence[Value]) -> list[Op | Value]:
+        following = {variable: next_value for _, variable, next_value, _ in carried(self.loop)}
+        found: dict[Op | Value, None] = {}
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            item = value.op or value
+            if item not in found and self.structure.region[value] is self.loop.body and (value.op or value in following):
+                found[item] = None
+                pending += value.op.inputs() if value.op else [following[value]]
+        return list(found)
+
+    def _fit(self) -> None:
+        if not self.staged:
+            return
+        context, loop = self.context, self.loop
+        room = context.target.shared_limit
+        if loop.body.find("mma", "wgmma"):
+            gone = {op for staged in self.staged for op in staged.replaced}
+            regions = [self.structure.region[op] for op in (loop, *self.structure.ancestors(loop))] + [loop.body]
+            others = [op for region in regions for op in region.ops if op.name == "allocate" and op not in gone]
+            room -= sum(footprint(op) for op in others if self.structure.may_precede(op, loop.body.ops[-1]))
+        elif "num_stages" not in loop.attrs:
+            room = min(room // 2, _BYTES_A_THREAD * 32 * context.warps)
+        fitting = room // sum(staged.buffer.slot_bytes for staged in self.staged)
+        if fitting < 2:
+            context.declined(loop, "not pipelined: two stages would take too much shared memory")
+            self.staged = []
+            return
+        shortened = f", not {self.stages}, for lack of shared memory" if fitting < self.stages else ""
+        self.stages = min(self.stages, fitting)
+        assume_disjoint(context, self.pairs)
+        names = [staged.load.result.name for staged in self.staged]
+        context.did(loop, f"pipelined with cp.async over {self.stages} stages{shortened}", stages=self.stages, loads=names)
+
+    def build(self, builder: Builder) -> Sequence[Value] | None:
+        if not self.staged:
+            return None
+        loop, lead = self.loop, self.stages - 1
+        counter, variables = loop.operands[0].type, [each for each in carried(loop) if each[1] in self.ahead]
+        self.count = trip_count(builder, loop)
+        self.allocations = [staged.allocate(builder, slots=self.stages) for staged in self.staged]
+        self.variables = [(variable, following) for _, variable, following, _ in variables]
+        builder.location = loop.location
+
+        initial = [first for first, *_ in variables]
+        with builder.region(counter, counter, *types_of(initial)) as filling:
+            trip = filling.arguments[0]
+            builder.finish(*self._start_copies(builder, trip, builder.cast(trip, I32), filling.arguments[2:]))
+        bounds = [builder.constant(number, counter) for number in (0, lead, 1)]
+        initial = builder.op("for", bounds + initial, types_of(initial), [filling]).results
+
+        top = Builder(location=loop.location)
+        reading, _ = carry(loop, builder.constant(0, Type(I32)), "stage")
+        writing, _ = carry(loop, builder.constant(lead, Type(I32)), "free_stage")
+        states = [carry(loop, first, first.name)[0] for first in initial]
+        top.op("copy_wait", self.allocations, pending=lead - 1)
+        states = self._start_copies(top, top.binary("add", loop.body.arguments[1], lead), writing, states)
+        wraps = top.binary("eq", reading, lead)
+        following = top.value("select", wraps, top.constant(0, reading.type), top.binary("add", reading, 1))
+        loop.body.yielded.extend([following, reading, *states])
+        self._read_from(top, reading)
+        builder.ops.append(loop)
+        builder.op("copy_wait", self.allocations, pending=0)
+        return loop.results
+
+    def _start_copies(self, builder: Builder, trip: Value, slot: Value, states: list[Value]) -> list[Value]:
+        """Copy what one trip loads, if the loop has such a trip. Gives the variables' values for the trip after."""
+        exists = builder.value("lt", trip, self.count)
+        with builder.region() as copying:
+            mapping = counters_at(builder, self.loop, trip)
+            mapping.update(zip((variable for variable, _ in self.variables), states, strict=True))
+            ops = [op for op in self.loop.body.ops if op in self.ahead]
+            following = replay(builder, ops, mapping, [following for _, following in self.variables])
+            for staged, allocation in zip(self.staged, self.allocations, strict=True):
+                staged.copy(builder, builder.value("slot", allocation, slot), mapping)
+            builder.finish(*following)
+        with builder.region() as idle:
+            builder.finish(*states)
+        states = builder.op("if", [exists], types_of(states), [copying, idle]).results
+        builder.op("copy_commit")  # an empty group too, so that the count of pending groups stays the same
+        return states
+
+    def _read_from(self, builder: Builder, slot: Value) -> None:
+        staging = {staged.load: (staged, buffer) for staged, buffer in zip(self.staged, self.allocations, strict=True)}
+        gone = {op for staged in self.staged for op in staged.replaced}
+        replaced: dict[Value, Value] = {}
+        for op in self.loop.body.ops:
+            if op in staging:
+                staged, allocation = staging[op]
+                buffer = builder.value("slot", allocation, slot)
+                replaced.update((store.operands[0], buffer) for store in staged.stores)
+                if staged.readers:
+                    replaced[op.result] = staged.read(builder, buffer)
+            elif op not in gone:
+                builder.ops.append(op)
+        self.loop.body.ops = builder.ops
+        self.loop.body.substitute(replaced)

@@ -1,0 +1,279 @@
+"""Give the loads to warps of their own.
+
+Tensor cores are idle whenever the warps that feed them compute addresses or meet at a barrier. So four more warps, the
+*producer*, run a copy of the program that has only the loads. They fill rings of buffers in shared memory, as far
+ahead as there is room, and the original warps, the *consumers*, empty them. No barrier ties the consumers together
+any more, so one warpgroup can use the tensor cores while another does its arithmetic.
+
+                                        producer                          consumers
+    for k in ...:                       for k in ...:                     for k in ...:
+        a = load(p(k))          =>          slot = ring_reserve               slot = ring_take
+        acc = wgmma(a, b, acc)              box_load buffer[slot]             acc = wgmma(buffer[slot], b, acc)
+                                                                              ring_release slot
+
+A tile that is a box goes by TMA, which one thread starts. Any other goes by cp.async. The producer needs few
+registers, and hands the rest to the consumers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from minitri.ir import Buffer, Builder, Kernel, Op, Region, Type, Value, rewrite
+from minitri.ir.ops import CONTROL, has_effect
+from minitri.ir.transfers import row_major
+from minitri.ir.types import I32, U64
+from minitri.passes.analysis.boxes import SWITCH, Box, BoxFinder, NotABox, box_sides
+from minitri.passes.analysis.occupancy import choose_occupancy
+from minitri.passes.analysis.structure import Structure, controls, is_innermost
+from minitri.passes.context import Context
+from minitri.passes.dce import sweep
+from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_early, is_plain_load
+
+PRODUCER_THREADS = 128
+_DEEP_ENOUGH = 4  # stages, where `num_stages` asks for fewer and the memory would go unused
+_MINOR = 8  # a load this many times smaller than another rides along in its ring
+
+
+@attrs.define(eq=False)
+class _Group:
+    """Loads that share a slot of a ring. `first` and `last` are the ops between which the consumers hold it."""
+
+    members: list[Staged]
+    first: Op
+    last: Op
+    slots: int
+    ring: Value = attrs.field(init=False)
+    allocations: list[Value] = attrs.field(init=False)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [member.buffer.slot_bytes for member in self.members]
+
+    def buffers(self, builder: Builder, slot: Value) -> list[Value]:
+        """The memory may have been declared for an earlier group, with other types."""
+        slots = (builder.value("slot", allocation, slot) for allocation in self.allocations)
+        return [
+            buffer if buffer.type == member.buffer else builder.value("view", buffer, type=member.buffer)
+            for buffer, member in zip(slots, self.members, strict=False)
+        ]
+
+
+def specialize_warps(context: Context) -> None:
+    kernel = context.kernel
+    if not kernel.body.find("wgmma"):
+        return
+    plan = _Plan(context)
+    if not plan.loops:
+        return
+    if why := plan.obstacle():
+        for loop in plan.loops:
+            context.declined(loop, f"the warps are not specialised: {why}")
+    else:
+        plan.carry_out()
+
+
+class _Plan:
+    def __init__(self, context: Context) -> None:
+        self.context, self.kernel = context, context.kernel
+        self.structure, self.users = Structure(self.kernel), self.kernel.body.users()
+        nests = (self.structure.loops(dot) for dot in self.kernel.body.find("wgmma"))
+        self.loops = list(dict.fromkeys(loops[0] for loops in nests if loops))
+        self.boxes: dict[Op, Box] = {}
+        self.pairs: set[tuple[int, int]] = set()
+        self.groups: list[_Group] = []
+
+    def obstacle(self) -> str | None:
+        if self.context.warps not in (4, 8):
+            return "the registers suffice only with 4 or 8 warps"
+        if self.kernel.attrs["maxnreg"] or self.kernel.attrs["cooperative"]:
+            return "`maxnreg` or a cooperative launch fixes the size of a block"
+        self._group(self._staged_loads())
+        if not any(group.slots > 1 for group in self.groups):
+            return "no load in the loop can be started early"
+        self.rings = self._share_rings()
+        gone = {op for group in self.groups for member in group.members for op in member.replaced}
+        others = [op.result.type for op in self.kernel.body.find("allocate") if op not in gone]
+        fixed = sum(buffer.bytes for buffer in others if isinstance(buffer, Buffer))
+
+        def needed(depth: int) -> int:
+            return fixed + sum(sum(ring[0].sizes) * min(ring[0].slots, depth) for ring in self.rings)
+
+        if needed(2) > self.context.target.shared_limit:
+            return "two stages would take too much shared memory"
+        self.by_tma = all(member.load in self.boxes for group in self.groups for member in group.members)
+        wanted = needed(min(max(map(self._stages, self.loops)), 3))
+        self.blocks, self.registers = choose_occupancy(self.context, self.loops, wanted, self.by_tma)
+        return None
+
+    def _stages(self, loop: Op) -> int:
+        return int(loop.attrs.get("num_stages", self.kernel.attrs["num_stages"]))
+
+    def _staged_loads(self) -> list[Staged]:
+        structure, overtaking = self.structure, Overtaking(self.kernel, self.structure)
+        finder, found = BoxFinder(self.context, structure), []
+        addressing: set[Op] = set()
+        for load in reversed(self.kernel.body.find("load")):
+            if not is_plain_load(load) or "axis" not in load.attrs or load in addressing:
+                continue
+            staged, loops = Staged.of(load, self.users), structure.loops(load)
+            in_dot_loop = bool(loops) and loops[0] in self.loops and is_innermost(loops[0])
+            if not (staged.stores or in_dot_loop) or (in_dot_loop and self._stages(loops[0]) < 2):
+                continue
+            around = list(structure.ancestors(load))
+            values = structure.slice([*load.operands[:2], *(value for op in around for value in controls(op))])
+            ops = {*around, *(op for value in values if (op := value.op or structure.owner.get(value)))}
+            outcome = overtaking.check([load, *filter(is_plain_load, ops)])
+            if slow := sorted(op.name for op in ops if not can_run_early(op) and op.name not in ("for", "if")):
+                outcome = f"it depends on a `{slow[0]}`"
+            elif any(other.load in ops for other in found):
+                outcome = "it depends on another staged load"
+            elif not isinstance(outcome, str) and not self._find_box(finder, staged) and not staged.can_copy:
+                outcome = "cp.async cannot move under 4 bytes at a time"
+            if isinstance(outcome, str):
+                self.context.declined(load, f"the load is not given to a producer: {outcome}")
+                continue
+            found.append(staged)
+            addressing |= ops
+            self.pairs |= outcome
+        return found[::-1]
+
+    def _find_box(self, finder: BoxFinder, staged: Staged) -> bool:
+        if self.context.enabled(SWITCH):
+            try:
+                box = finder.find(staged.load)
+                box_sides(staged.buffer, box.axes)
+                self.boxes[staged.load] = box
+            except NotABox as reason:
+                self.context.declined(staged.load, f"the load does not use TMA: {reason}")
+        return staged.load in self.boxes
+
+    def _uses(self, staged: Staged) -> list[Op]:
+        """The ops beside the load that need its buffer, in order. Those that read registers need it only to start with."""
+        region, position = self.structure.region[staged.load], self.structure.position.__getitem__
+        buffers, uses = [store.operands[0] for store in staged.stores], []
+        for buffer in buffers:
+            for user in self.users[buffer]:
+                buffers += user.results if user.name == "view" else []
+                uses += [user] if user not in staged.stores else []
+        return sorted((self.structure.lifted(use, region) for use in uses + staged.readers[:1]), key=position)
+
+    def _group(self, loads: list[Staged]) -> None:
+        """Loads that the same dot is the first to need share a slot, and so its barriers."""
+        structure, position = self.structure, self.structure.position.__getitem__
+        for staged in sorted(loads, key=lambda staged: -staged.buffer.bytes):
+            uses, loops = self._uses(staged) or [staged.load], structure.loops(staged.load)
+            ops = structure.region[staged.load].ops
+            for group in (group for group in self.groups if structure.region[group.first].ops is ops):
+                low, high = sorted((ops.index(group.first), ops.index(uses[0])))
+                is_apart = any(op.name in ("wgmma", "mma") or op.name in CONTROL for op in ops[low:high])
+                is_minor = staged.buffer.bytes * _MINOR <= sum(group.sizes) and position(uses[-1]) <= position(group.last)
+                if not is_apart or is_minor:
+                    group.members.append(staged)
+                    group.first, group.last = min(group.first, uses[0], key=position), max(group.last, uses[-1], key=position)
+                    break
+            else:
+                is_hot = bool(loops) and is_innermost(loops[0])
+                slots = max(self._stages(loops[0]), _DEEP_ENOUGH) if is_hot else 1
+                self.groups.append(_Group([staged], uses[0], uses[-1], slots))
+        self.groups.sort(key=lambda group: position(group.first))
+
+    def _share_rings(self) -> list[list[_Group]]:
+        """A later phase of the kernel takes over an earlier one's ring, if its tiles fit."""
+        position, rings = self.structure.position, list[list[_Group]]()
+        for group in self.groups:
+            start = min(position[member.load] for member in group.members)
+            for ring in rings:
+                owner, before = ring[0], ring[-1]
+                fits = owner.slots == group.slots and owner.sizes[: len(group.sizes)] == group.sizes
+                is_over = max(position[op] for op in before.last.walk()) < start
+                same_loop = self.structure.loops(before.last)[:1] == self.structure.loops(group.first)[:1]
+                if fits and is_over and not (same_loop and group.slots > 1):
+                    ring.append(group)
+                    break
+            else:
+                rings.append([group])
+        return rings
+
+    def carry_out(self) -> None:
+        kernel, top = self.kernel, Builder()
+        barriers = Buffer(U64, (2,), arrangement=row_major(2, U64.bytes))
+        for number, (owner, *others) in enumerate(self.rings):
+            allocations = [member.allocate(top, slots=owner.slots, ring=number) for member in owner.members]
+            writers = 1 if self.by_tma else PRODUCER_THREADS
+            ring = top.value("ring", type=barriers, slots=owner.slots, writers=writers, number=number)
+            for group in (owner, *others):
+                group.ring, group.allocations = ring, allocations
+        producer = self._producer()
+        consumers = Region([], kernel.body.ops)
+        self._consume(consumers)
+        top.location = self.loops[0].location
+        top.op("specialize", [], [], [producer, consumers], registers=self.registers)
+        top.finish()
+        kernel.body.ops = top.ops
+        kernel.attrs.update(threads=32 * self.context.warps + PRODUCER_THREADS, blocks=self.blocks)
+        assume_disjoint(self.context, self.pairs)
+        sweep(kernel)
+        for loop in self.loops:
+            names = [m.load.result.name for g in self.groups for m in g.members if loop in self.structure.ancestors(m.load)]
+            self.context.did(loop, "the warps are specialised: a producer warpgroup loads ahead of the loop", loads=names)
+
+    def _producer(self) -> Region:
+        """A copy of the whole program, from which all but the loads is then left out or found dead."""
+        mapping: dict[Value, Value] = {}
+        region = Region([], [op.clone(mapping) for op in self.kernel.body.ops])
+        position = self.structure.position.__getitem__
+        issued = {mapping[max((m.load for m in group.members), key=position).result].op: group for group in self.groups}
+
+        def produce(op: Op, builder: Builder) -> Sequence[Value] | None:
+            if op in issued:
+                self._fill(builder, issued[op], mapping)
+            # The results of what is dropped are used only by what no load depends on.
+            return op.results if op.name != "yield" and has_effect(op) else None
+
+        rewrite(region, produce)
+        sweep(Kernel("", region, {}))
+        return region
+
+    def _fill(self, builder: Builder, group: _Group, mapping: dict[Value, Value]) -> None:
+        boxed = [member for member in group.members if member.load in self.boxes]
+        slot = builder.value("ring_reserve", group.ring, type=Type(I32), bytes=sum(m.buffer.bytes for m in boxed))
+        for member, buffer in zip(group.members, group.buffers(builder, slot), strict=True):
+            if box := self.boxes.get(member.load):
+                moving = Builder(location=member.load.location)
+                operands = [buffer, group.ring, slot, *box.coordinates(moving)]
+                moving.op("box_load", operands, map=box.commit(self.context, member.buffer), axes=box.axes)
+                Region([], moving.ops).substitute(mapping)
+                builder.ops += moving.ops
+            else:
+                member.copy(builder, buffer, mapping)
+            way = "TMA" if box else "cp.async"
+            self.context.did(member.load, f"the producer loads it with {way}", instruction=way)
+        if not self.by_tma:
+            builder.op("ring_publish", [group.ring, slot])
+
+    def _consume(self, region: Region) -> None:
+        members = [member for group in self.groups for member in group.members]
+        gone = {op for member in members for op in member.replaced}
+        readers = {m: self.structure.lifted(m.readers[0], self.structure.region[m.load]) for m in members if m.readers}
+        slots: dict[_Group, Value] = {}
+        buffers: dict[Staged, Value] = {}
+        replaced: dict[Value, Value] = {}
+
+        def consume(op: Op, builder: Builder) -> Sequence[Value]:
+            for group in (group for group in self.groups if group.first is op):
+                slots[group] = builder.value("ring_take", group.ring, type=Type(I32))
+                buffers.update(zip(group.members, group.buffers(builder, slots[group]), strict=True))
+                replaced.update((store.operands[0], buffers[m]) for m in group.members for store in m.stores)
+            replaced.update((m.load.result, m.read(builder, buffers[m])) for m, reader in readers.items() if reader is op)
+            builder.ops += [op] if op not in gone and op.name != "yield" else []
+            for group in (group for group in self.groups if group.last is op):
+                by_lanes = any(member.readers for member in group.members) or bool(self.kernel.body.find("mma"))
+                builder.op("ring_release", [group.ring, slots[group]], **({"read_by_lanes": True} if by_lanes else {}))
+            builder.ops += [op] if op.name == "yield" else []
+            return op.results
+
+        rewrite(region, consume)
+        region.substitute(replaced)

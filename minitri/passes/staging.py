@@ -1,0 +1,121 @@
+"""What the two pipeliners share: which loads may start early, and how their data then reaches its users.
+
+A *staged* load is copied from global to shared memory by hardware, with no register in between, some time before its
+data is needed. If it feeds a dot, the copy goes straight into the buffer that the dot reads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+from minitri.ir import Buffer, Builder, Kernel, Op, Value
+from minitri.ir.layout import axis_bits, bits_in_memory_order, log2, swizzled
+from minitri.ir.ops import ELEMENTWISE, REARRANGING, Trait, is_pure, traits
+from minitri.ir.transfers import in_order
+from minitri.passes.analysis.structure import Structure, describe, may_alias
+from minitri.passes.context import Context
+
+SMALLEST_COPY = 4  # bytes that one cp.async can move
+_SOURCES = frozenset(("constant", "arange", "program_id", "num_programs"))
+
+
+def buffer_for(block: Value, axis: int) -> Buffer:
+    """A buffer that copies can fill along `axis` and warps can read along either, without bank conflicts."""
+    shape, size = block.type.shape, block.type.element.bytes
+    has_rows = block.type.size >= 8 * shape[axis]
+    arrangement = swizzled(shape, axis, size) if has_rows else in_order(bits_in_memory_order(shape, axis), size)
+    return Buffer(block.type.element, shape, arrangement=arrangement)
+
+
+@attrs.define(eq=False)
+class Staged:
+    load: Op
+    buffer: Buffer
+    stores: list[Op]  # the `shared_store`s that the copy makes needless
+    readers: list[Op]  # the ops that still want the block in registers
+
+    @staticmethod
+    def of(load: Op, users: Mapping[Value, list[Op]]) -> Staged:
+        block, axis = load.result.type, load.attrs["axis"]
+        buffer, stores = buffer_for(load.result, axis), []
+        vector = axis_bits(block.shape, axis)[: log2(16 // block.element.bytes)]
+        for user in users[load.result] if pads_with_zero(load) else ():
+            wanted = user.operands[0].type
+            if user.name != "shared_store" or not isinstance(wanted, Buffer) or (stores and wanted != buffer):
+                continue
+            if all(wanted.arrangement.offset(bit) == block.element.bytes << at for at, bit in enumerate(vector)):
+                buffer = wanted
+                stores.append(user)
+        return Staged(load, buffer, stores, [user for user in users[load.result] if user not in stores])
+
+    @property
+    def can_copy(self) -> bool:
+        return bool(self.load.attrs["vector"] * self.buffer.element.bytes >= SMALLEST_COPY)
+
+    @property
+    def replaced(self) -> list[Op | None]:
+        return [self.load, *self.stores, *(store.operands[0].op for store in self.stores)]
+
+    def allocate(self, builder: Builder, **attributes: int) -> Value:
+        builder.location = self.load.location
+        allocation = builder.value("allocate", type=self.buffer, **attributes)
+        allocation.name = self.load.result.name
+        return allocation
+
+    def copy(self, builder: Builder, buffer: Value, mapping: Mapping[Value, Value]) -> None:
+        pointer, mask = (mapping.get(operand, operand) for operand in self.load.operands[:2])
+        builder.location = self.load.location
+        builder.op("copy", [pointer, mask, buffer], **{name: self.load.attrs[name] for name in ("axis", "run", "vector")})
+
+    def read(self, builder: Builder, buffer: Value) -> Value:
+        """The block that the load would have given."""
+        builder.location = self.load.location
+        block = builder.value("shared_load", buffer, type=self.load.result.type)
+        block.name = self.load.result.name
+        _, mask, other = self.load.operands
+        return block if pads_with_zero(self.load) else builder.value("select", mask, block, other)
+
+
+def pads_with_zero(load: Op) -> bool:
+    _, mask, other = load.operands
+    return mask.constant == 1 or repr(other.constant) in ("0", "0.0")
+
+
+def is_plain_load(op: Op) -> bool:
+    return op.name == "load" and not op.attrs.get("volatile")
+
+
+def can_run_early(op: Op) -> bool:
+    """Whether an op is the kind that addresses are computed with."""
+    is_arithmetic = op.name in ELEMENTWISE or op.name in REARRANGING or op.name in _SOURCES
+    return is_plain_load(op) or (is_arithmetic and is_pure(op))
+
+
+class Overtaking:
+    """Whether loads may start before the ops that the program has in front of them."""
+
+    def __init__(self, kernel: Kernel, structure: Structure) -> None:
+        self.kernel, self.structure = kernel, structure
+        self.effects = [op for op in structure.position if traits(op) & (Trait.WRITES | Trait.ORDERS)]
+
+    def check(self, loads: Iterable[Op], within: Op | None = None) -> str | set[tuple[int, int]]:
+        """The reason why not; or else the pairs of arguments that must not overlap."""
+        structure, pairs = self.structure, set()
+        for load in loads:
+            for effect in self.effects:
+                if (within and within not in structure.ancestors(effect)) or not structure.may_precede(effect, load):
+                    continue
+                if traits(effect) & Trait.ORDERS:
+                    return f"no load may pass the `{effect.name}` on line {effect.location and effect.location.line}"
+                read, written = structure.origins(load.operands[0]), structure.origins(effect.operands[0])
+                if read is None or written is None or may_alias(read, written):
+                    return f"a store through {describe(self.kernel, written)} may change what it loads"
+                pairs |= {(min(a, b), max(a, b)) for a in read for b in written}
+        return pairs
+
+
+def assume_disjoint(context: Context, pairs: Iterable[tuple[int, int]]) -> None:
+    for pair in sorted(pairs):
+        context.record("disjoint", (context.running, *pair))

@@ -1,0 +1,121 @@
+"""Loops and branches. A variable gets registers of its own, which each `yield` assigns; ptxas merges the moves away."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minitri.ir import Op, Value
+from minitri.ptxgen.emitter import Emitter, Handler
+from minitri.ptxgen.packing import pack, unpack
+from minitri.ptxgen.writer import Register, kind_of
+
+Variable = list[Register]
+
+
+def _is_packed(emitter: Emitter, value: Value) -> bool:
+    """Narrow floats cross a loop's edge as they are used on both sides: several to a register."""
+    element = value.type.element
+    return element.is_float and element.bits < 32 and len(emitter.layout(value).held) * element.bytes >= 4
+
+
+def _stored(emitter: Emitter, value: Value) -> list[Register]:
+    registers = emitter.registers(value)
+    return pack(emitter.writer, value.type.element, registers) if _is_packed(emitter, value) else registers
+
+
+def _declare(emitter: Emitter, values: Sequence[Value]) -> list[Variable]:
+    return [[emitter.writer.variable(register) for register in _stored(emitter, value)] for value in values]
+
+
+def _read(emitter: Emitter, values: Sequence[Value], variables: Sequence[Variable]) -> None:
+    for value, variable in zip(values, variables, strict=True):
+        count = len(emitter.layout(value).held)
+        packed = _is_packed(emitter, value)
+        emitter.elements[value] = unpack(emitter.writer, value.type.element, variable, count) if packed else variable
+
+
+def _assign(emitter: Emitter, variables: Sequence[Variable], values: Sequence[Value]) -> None:
+    """All at once, as `a, b = b, a` needs."""
+    moves = {
+        target: source
+        for variable, value in zip(variables, values, strict=True)
+        for target, source in zip(variable, _stored(emitter, value), strict=True)
+        if target != source
+    }
+    saved = {source: emitter.writer.variable(source) for source in moves.values() if source in moves}
+    for target, source in moves.items():
+        emitter.writer.move(target, saved.get(source, source))
+
+
+def _jump(emitter: Emitter, label: str, when: Register | None = None) -> None:
+    emitter.writer.do(f"{'bra.uni' if emitter.is_uniform else 'bra'} {label}", when)
+
+
+def _for(emitter: Emitter, op: Op) -> None:
+    writer, counter = emitter.writer, op.operands[0].type.dtype
+    start, stop, step = map(emitter.scalar, op.operands[:3])
+    kind, (low, high) = kind_of(counter), counter.limits
+    suffix = f"{'s' if counter.is_signed else 'u'}{max(counter.bits, 32)}"
+    before, nearer, end = ("gt", "min", high) if (op.operands[2].constant or 0) < 0 else ("lt", "max", low)
+    # The test looks at the index before its step, since after the last one it may have overflowed.
+    furthest = writer.compute(kind, f"{nearer}.{suffix}", stop, writer.compute(kind, f"add.{suffix}", step, end))
+    last = writer.compute(kind, f"sub.{suffix}", furthest, step)
+    index, trips = writer.variable(start), writer.variable(writer.constant(kind, 0))
+    variables = _declare(emitter, op.operands[3:])
+    top, done = writer.label("loop"), writer.label("done")
+    _jump(emitter, done, "!" + writer.compute("p", f"setp.{before}.{suffix}", start, stop))
+    with writer.scope(is_inner_loop=not op.body.find("for", "while")):
+        writer.raw(f"{top}:")
+        _read(emitter, op.body.arguments, [[index], [trips], *variables])
+        emitter.emit(op.body)
+        again = writer.compute("p", f"setp.{before}.{suffix}", index, last)
+        _assign(emitter, variables, op.body.yielded)
+        writer.do(f"add.{suffix} {index}, {index}, {step}")
+        if emitter.users[op.body.arguments[1]]:
+            writer.do(f"add.{suffix} {trips}, {trips}, 1")
+        _jump(emitter, top, again)
+    writer.raw(f"{done}:")
+    _read(emitter, op.results, variables)
+
+
+def _while(emitter: Emitter, op: Op) -> None:
+    writer, (test, body) = emitter.writer, op.regions
+    variables = _declare(emitter, op.operands)
+    top, done = writer.label("while"), writer.label("done")
+    with writer.scope():
+        writer.raw(f"{top}:")
+        _read(emitter, test.arguments, variables)
+        emitter.emit(test)
+        writer.do(f"bra {done}", "!" + emitter.scalar(test.yielded[0]))  # lanes that spin may see a change apart
+        _read(emitter, body.arguments, variables)
+        emitter.emit(body)
+        _assign(emitter, variables, body.yielded)
+        writer.do(f"bra {top}")
+    writer.raw(f"{done}:")
+    _read(emitter, op.results, variables)
+
+
+def _if(emitter: Emitter, op: Op) -> None:
+    writer, variables = emitter.writer, []
+    for result in op.results:
+        count, element = len(emitter.layout(result).held), result.type.element
+        kind, count = ("r", count * element.bytes // 4) if _is_packed(emitter, result) else (kind_of(element), count)
+        variables.append([writer.fresh(kind) for _ in range(count)])
+    otherwise, done = writer.label("else"), writer.label("done")
+    _jump(emitter, otherwise, "!" + emitter.scalar(op.operands[0]))
+    for region, following in zip(op.regions, (otherwise, done), strict=True):
+        with writer.scope():
+            emitter.emit(region)
+            _assign(emitter, variables, region.yielded)
+        if following is otherwise and (variables or len(op.regions[1].ops) > 1):
+            _jump(emitter, done)
+        writer.raw(f"{following}:")
+    _read(emitter, op.results, variables)
+
+
+HANDLERS: dict[str, Handler] = {
+    "for": _for,
+    "while": _while,
+    "if": _if,
+    "barrier": lambda emitter, op: emitter.writer.do(emitter.barrier),
+}

@@ -1,0 +1,169 @@
+"""Dots, as mma.sync, wgmma or plain multiply-adds. `ir/fragments.py` has the layouts that they rely on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from minitri.ir import Buffer, Op, Value
+from minitri.ir.fragments import depth_bits, operand_layout, projection, tile_registers, word_elements
+from minitri.ir.layout import apply, axis_bits, axis_stride, log2, span, swizzle_width
+from minitri.ir.types import F16, F64, I32, DType
+from minitri.ptxgen.emitter import Emitter, Handler
+from minitri.ptxgen.packing import pack, unpack
+from minitri.ptxgen.shared_memory import Reader, SharedBlock
+from minitri.ptxgen.values import Elements
+from minitri.ptxgen.writer import Register, braces, kind_of
+
+_OPERAND_NAMES = {"f32": "tf32", "i8": "s8"}
+_WIDEST_WGMMA = 256
+
+
+def _types(op: Op) -> tuple[str, str]:
+    """The accumulator's type, and the two operands', as an opcode has them."""
+    a, b, c = (operand.type.element.name for operand in op.operands)
+    return "s32" if c == "i32" else c, ".".join(_OPERAND_NAMES.get(name, name) for name in (a, b))
+
+
+def _operand(emitter: Emitter, op: Op, side: int) -> Mapping[int, Register]:
+    operand = op.operands[side]
+    if not isinstance(operand.type, Buffer):
+        return emitter.by_index(operand)
+    layout = operand_layout(op, side, emitter.layout(op.result))
+    return Reader(emitter, operand, layout, paired=axis_stride(operand.type.shape, len(operand.type.shape) - 1 - side))
+
+
+def _words(emitter: Emitter, element: DType, registers: list[Register]) -> list[Register]:
+    return registers if element is F64 else pack(emitter.writer, element, registers)
+
+
+class _Fragments:
+    """The registers of A or B that one tensor-core instruction takes."""
+
+    def __init__(self, emitter: Emitter, op: Op, side: int) -> None:
+        self.emitter, self.element = emitter, op.operands[side].type.dtype
+        self.held, self.projection = _operand(emitter, op, side), projection(op, side)
+        depth, word = depth_bits(op, side), log2(word_elements(op))
+        ninth_row = apply(self.projection, tile_registers(op, emitter.layout(op.result))[1])
+        self.within = () if self.element is F64 else (*depth[:word], *([] if side else [ninth_row]), depth[word + 2])
+        self.steps = span(tuple(depth[2 if self.element is F64 else word + 3 :]))
+        self.known: dict[int, str] = {}
+
+    def __call__(self, tile: int, step: int) -> str:
+        first = apply(self.projection, tile) | self.steps[step]
+        if first not in self.known:
+            registers = [self.held[first | each] for each in span(self.within)]
+            self.known[first] = braces(_words(self.emitter, self.element, registers))
+        return self.known[first]
+
+
+def _mma(emitter: Emitter, op: Op) -> Elements:
+    if op.attrs["unit"] == "fma":
+        return _multiply_add(emitter, op)
+    writer, layout, element = emitter.writer, emitter.layout(op.result), op.result.type.dtype
+    a, b, sums = _Fragments(emitter, op, 0), _Fragments(emitter, op, 1), emitter.by_index(op.operands[2])
+    column, row = tile_registers(op, layout)
+    within = span((column,) if element is F64 else (column, row))
+    (result, operands), saturate = _types(op), ".satfinite" if element is I32 else ""
+    shape = "m8n8k4" if element is F64 else f"m16n8k{32 // a.element.bytes}"
+    opcode = f"mma.sync.aligned.{shape}.row.col{saturate}.{result}.{operands}.{result}"
+    tiles = span(tuple(basis for basis in layout.registers if basis not in (column, row)))
+    words = {tile: _words(emitter, element, [sums[tile | each] for each in within]) for tile in tiles}
+    for step in range(len(a.steps)):
+        for tile, before in words.items():
+            after = words[tile] = [writer.fresh(word[1]) for word in before]
+            writer.define(after, f"{opcode} {braces(after)}, {a(tile, step)}, {b(tile, step)}, {braces(before)}")
+    for tile, after in words.items():
+        registers = after if element is F64 else unpack(writer, element, after, len(within))
+        sums.update(zip((tile | each for each in within), registers, strict=True))
+    return [[sums[index] for index in layout.held]]
+
+
+def _multiply_add(emitter: Emitter, op: Op) -> Elements:
+    element, held = op.result.type.dtype, emitter.layout(op.result).held
+    opcode = "mad.lo.s32" if element is I32 else f"fma.rn.{element.name}"
+    a, b, sums = _operand(emitter, op, 0), _operand(emitter, op, 1), emitter.registers(op.operands[2])
+    rows, columns = ([apply(projection(op, side), index) for index in held] for side in (0, 1))
+    compute, kind = emitter.writer.compute, kind_of(element)
+    for across, down in zip(span(tuple(depth_bits(op, 0))), span(tuple(depth_bits(op, 1))), strict=True):
+        terms = zip(rows, columns, sums, strict=True)
+        sums = [compute(kind, opcode, a[row | across], b[column | down], total) for row, column, total in terms]
+    return [sums]
+
+
+class _Descriptors:
+    """How wgmma is told where a tile of A or B lies in shared memory: 64 bits, with all sizes in units of 16 bytes.
+
+    The address is in bits 0-13. Bits 32-45 have the distance between groups of eight rows, bits 16-29 that between
+    panels (for a transposed operand only), and bits 62-63 the swizzle.
+    """
+
+    def __init__(self, emitter: Emitter, op: Op, side: int) -> None:
+        block, writer = SharedBlock(emitter, op.operands[side]), emitter.writer
+        buffer, self.emitter, self.projection = block.type, emitter, projection(op, side)
+        self.offset, size = buffer.arrangement.offset, buffer.element.bytes
+        self.steps = span(tuple(depth_bits(op, side)[log2(32 // size) :]))
+        self.is_transposed = self.offset(axis_stride(buffer.shape, 1 - side)) != size
+        axis = side if self.is_transposed else 1 - side
+        width = swizzle_width(buffer.shape, axis, size)
+        panel = width * buffer.shape[1 - axis] if self.is_transposed else 16
+        self.fixed = {128: 1, 64: 2, 32: 3}[width] << 62 | 8 * width >> 4 << 32 | panel >> 4 << 16 | block.skip >> 4
+        # Each warpgroup has its own rows or columns. Coming from a shuffle tells ptxas that the whole warp agrees.
+        groups = [self.offset(apply(self.projection, basis)) for basis in emitter.layout(op.result).warps[2:]]
+        with writer.before_loop():
+            thread = writer.compute("r", "shfl.sync.idx.b32", emitter.thread, 0, 31, -1)
+        own = emitter.thread_term([0] * 7 + groups, thread=thread)
+        start = writer.compute("r", "add.s32", block.base, own) if own else block.base
+        self.start = writer.compute("d", "cvt.u64.u32", writer.compute("r", "bfe.u32", start, 4, 14))
+
+    def __call__(self, tile: int, step: int) -> str:
+        offset = self.offset(apply(self.projection, tile)) + self.offset(self.steps[step])
+        return self.emitter.writer.compute("d", "add.u64", self.start, hex(self.fixed + (offset >> 4)))
+
+
+def _may_overwrite(emitter: Emitter, value: Value) -> bool:
+    """Whether a value has registers of its own, and this is its one use."""
+    if len(emitter.users[value]) > 1 or value.type.element is F16:
+        return False
+    if value.op is None:
+        return value in emitter.region.arguments
+    return value.op.name in ("wgmma", "wgmma_wait", "for", "if") and value.op in emitter.region.ops
+
+
+def _wgmma(emitter: Emitter, op: Op) -> Elements:
+    """Gives the accumulator's words, in the layout's order. They must be left alone until `wgmma_wait`."""
+    writer, layout, start = emitter.writer, emitter.layout(op.result), op.operands[2]
+    element, size = start.type.dtype, op.operands[0].type.element.bytes
+    from_zero = start.constant == 0
+    words = _words(emitter, element, emitter.registers(start))
+    if not _may_overwrite(emitter, start):
+        words = [writer.fresh("r") if from_zero else writer.variable(word) for word in words]
+    word_of = dict(zip(layout.held[:: 4 // element.bytes], words, strict=True))
+
+    columns = [bit for bit in axis_bits(start.type.shape, 1)[3:] if bit in layout.registers and bit < _WIDEST_WGMMA]
+    within = (*tile_registers(op, layout), *columns)
+    a = _Descriptors(emitter, op, 0) if isinstance(op.operands[0].type, Buffer) else _Fragments(emitter, op, 0)
+    b = _Descriptors(emitter, op, 1)
+    (result, operands), saturate = _types(op), ".satfinite" if element is I32 else ""
+    opcode = f"wgmma.mma_async.sync.aligned.m64n{8 << len(columns)}k{32 // size}{saturate}.{result}.{operands}"
+    flags = "" if element is I32 else ", 1, 1"
+    if size == 2:
+        flags += "".join(f", {int(side.is_transposed)}" for side in (a, b) if isinstance(side, _Descriptors))
+    lines = []
+    for step in range(len(b.steps)):
+        for tile in span(tuple(basis for basis in layout.registers if basis not in within)):
+            sums = braces([word_of[tile | each] for each in span(within)[:: 4 // element.bytes]])
+            lines.append(f"{opcode} {sums}, {a(tile, step)}, {b(tile, step)}, {int(step > 0 or not from_zero)}{flags}")
+    for line in ("wgmma.fence.sync.aligned", *lines, "wgmma.commit_group.sync.aligned"):
+        writer.do(line)
+    return [words]
+
+
+def _wait(emitter: Emitter, op: Op) -> Elements:
+    emitter.writer.do(f"wgmma.wait_group.sync.aligned {op.attrs['pending']}")
+    return [
+        unpack(emitter.writer, result.type.element, emitter.registers(started), len(emitter.layout(result).held))
+        for started, result in zip(op.operands, op.results, strict=False)
+    ]
+
+
+HANDLERS: dict[str, Handler] = {"mma": _mma, "wgmma": _wgmma, "wgmma_wait": _wait}

@@ -1,0 +1,131 @@
+"""The state that all parts of the PTX generator share: which registers hold each value of the IR.
+
+PTX describes one thread. A block becomes a list of that thread's elements, in the order of `Layout.held`.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from minitri.errors import Location
+from minitri.ir import Kernel, Op, Region, Value
+from minitri.ir.layout import Layout, bits_of, log2, replicated
+from minitri.ir.targets import TARGETS
+from minitri.ptxgen.writer import Register, Writer, kind_of
+
+_LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Sum(NamedTuple):
+    """An integer or an address whose constant part is not yet added, in the hope that an instruction takes it free."""
+
+    register: Register | None
+    constant: int = 0
+
+
+Element = Register | Sum
+Handler = Callable[["Emitter", Op], Sequence[Sequence[Element]] | None]  # gives the elements of each result
+
+
+class Emitter:
+    def __init__(self, kernel: Kernel, handlers: Mapping[str, Handler]) -> None:
+        self.kernel, self.handlers = kernel, handlers
+        self.writer = Writer(TARGETS[kernel.attrs["target"]], kernel.attrs["fp_fusion"])
+        self.elements: dict[Value, Sequence[Element]] = {}
+        self.users = kernel.body.users()
+        self.files: dict[str, int] = {}
+        self.warps: int = kernel.attrs["num_warps"]  # in the role being written
+        self.barrier = "bar.sync 0"
+        self.is_uniform = True  # whether all threads take the same branches
+        self.cursors: dict[Value, tuple[Register, Register]] = {}  # this role's slot and phase in each ring
+        self.region = kernel.body
+        self.thread = self.writer.compute("r", "mov.u32", "%tid.x")
+        self.thread_terms: set[Register] = set()  # the registers made by `thread_term`, which are all small
+        self._place = ""
+
+    def emit(self, region: Region) -> None:
+        outer, self.region = self.region, region
+        for op in region.ops[:-1]:
+            if op.location is not None:
+                self._locate(op.location)
+            results = self.handlers[op.name](self, op)
+            if results is not None:
+                self.elements.update(zip(op.results, results, strict=True))
+        self.region = outer
+
+    def _locate(self, location: Location) -> None:
+        """Point at the user's line, not into the library function that it calls."""
+        while location.caller is not None and location.file.startswith(_LIBRARY):
+            location = location.caller
+        number = self.files.setdefault(location.file, len(self.files) + 1)
+        place = f".loc {number} {location.line} {location.column}"
+        if place != self._place:
+            self._place = place
+            self.writer.raw(place)
+
+    def layout(self, value: Value) -> Layout:
+        return value.type.layout or replicated(self.warps)
+
+    def registers(self, value: Value) -> list[Register]:
+        kind = kind_of(value.type.element)
+        return [each if isinstance(each, str) else self.added(each, kind) for each in self.elements[value]]
+
+    def scalar(self, value: Value) -> Register:
+        return self.registers(value)[0]
+
+    def by_index(self, value: Value) -> dict[int, Register]:
+        """A thread's elements, by their index less the thread's own part of it."""
+        return dict(zip(self.layout(value).held, self.registers(value), strict=True))
+
+    def added(self, element: Element, kind: str) -> Register:
+        """The register that holds the whole of a sum."""
+        if isinstance(element, str):
+            return element
+        if element.register is None:
+            return self.writer.constant(kind, element.constant)
+        if not element.constant:
+            return element.register
+        return self.writer.compute(kind, "add.s32" if kind == "r" else "add.s64", *element)
+
+    def address(self, element: Element, kind: str = "d") -> str:
+        if isinstance(element, str) or element.register is None or not 0 < abs(element.constant) < 1 << 23:
+            return f"[{self.added(element, kind)}]"
+        return f"[{element.register}+{element.constant}]"
+
+    def thread_term(self, bases: Sequence[int], flipped: int = 0, thread: Register | None = None) -> Register | None:
+        """XOR of `flipped` and the bases that the bits of the thread's number pick. None if that is always zero."""
+        masks: defaultdict[int, int] = defaultdict(int)  # the bits that move by each distance can move together
+        for position, basis in enumerate(bases):
+            for bit in bits_of(basis):
+                masks[log2(bit) - position] |= 1 << position
+        writer, total = self.writer, None
+        with writer.before_loop():
+            for distance, mask in masks.items():
+                term = writer.compute("r", "and.b32", thread or self.thread, mask)
+                if distance:
+                    term = writer.compute("r", "shl.b32" if distance > 0 else "shr.u32", term, abs(distance))
+                total = term if total is None else writer.compute("r", "xor.b32", total, term)
+            if flipped:
+                total = writer.compute("r", "xor.b32", total, flipped) if total else writer.constant("r", flipped)
+        if total is not None:
+            self.thread_terms.add(total)
+        return total
+
+    def thread_lacks(self, mask: int) -> Register:
+        """Whether these bits of the thread's number are all zero."""
+        with self.writer.before_loop():
+            return self.writer.compute("p", "setp.eq.u32", self.writer.compute("r", "and.b32", self.thread, mask), 0)
+
+    def owner(self, value: Value) -> Register | None:
+        """Whether this thread is the first of those that hold the same elements. None if there are no copies."""
+        copies = self.layout(value).copies
+        return self.thread_lacks(copies) if copies else None
+
+    def both(self, first: Register | None, second: Register | None) -> Register | None:
+        """The conjunction of two predicates, where None is true."""
+        if first is None or self.writer.constants.get(first) == 1:
+            return second if second is None or self.writer.constants.get(second) != 1 else None
+        return first if second is None else self.writer.compute("p", "and.pred", first, second)

@@ -1,0 +1,144 @@
+"""Loads, stores, atomics and asynchronous copies. Each vector is one instruction, predicated on its first mask bit."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from minitri.ir import Op
+from minitri.ir.layout import axis_bits, log2, span
+from minitri.ptxgen.atomics import atomic, atomic_width
+from minitri.ptxgen.emitter import Element, Emitter, Handler
+from minitri.ptxgen.packing import pack, unpack
+from minitri.ptxgen.shared_memory import SharedBlock, word_list, word_type
+from minitri.ptxgen.values import Elements
+from minitri.ptxgen.writer import Register
+
+
+class _Access:
+    """An access's elements, cut into vectors. A vector is a list of positions among the thread's elements."""
+
+    def __init__(self, emitter: Emitter, op: Op, writes: bool) -> None:
+        self.emitter, self.op, self.writer = emitter, op, emitter.writer
+        pointer, mask = op.operands[:2]
+        self.layout = emitter.layout(pointer)
+        self.pointers: Sequence[Element] = emitter.elements[pointer]
+        self.masks = emitter.registers(mask)
+        self.owner = emitter.owner(pointer) if writes and emitter.is_uniform else None
+        self.element = op.operands[2].type.element
+        self.width: int = op.attrs.get("vector", 1)
+
+    def vectors(self, width: int) -> list[list[int]]:
+        along = axis_bits(self.op.operands[0].type.shape, self.op.attrs["axis"])[: log2(width)] if width > 1 else []
+        within = span(tuple(1 << self.layout.registers.index(bit) for bit in along))
+        return [[first | each for each in within] for first in range(len(self.pointers)) if not first & within[-1]]
+
+    def address(self, vector: list[int]) -> str:
+        return self.emitter.address(self.pointers[vector[0]])
+
+    def when(self, vector: list[int]) -> Register | None:
+        """Whether all of the vector is wanted. Those bits that are known to be equal are read once."""
+        wanted = functools.reduce(self.emitter.both, (self.masks[at] for at in vector[:: self.width]), None)
+        return self.emitter.both(wanted, self.owner)
+
+    def is_cut(self, vectors: list[list[int]]) -> Register:
+        """Whether the mask's edge runs through any of this thread's vectors."""
+        compute, masks = self.writer.compute, self.masks
+        changes = (compute("p", "xor.pred", masks[each[0]], masks[at]) for each in vectors for at in each[self.width :: self.width])
+        return functools.reduce(functools.partial(compute, "p", "or.pred"), changes)
+
+    def pieces(self, vector: list[int]) -> Iterator[list[int]]:
+        return (vector[at : at + self.width] for at in range(0, len(vector), self.width))
+
+    def instruction(self, name: str, vector: list[int]) -> tuple[str, str]:
+        """The opcode, and any last operand that it needs."""
+        attrs, kind = self.op.attrs, word_type(len(vector) * self.element.bytes)
+        if attrs.get("volatile"):
+            return f"{name}.volatile.global{kind}", ""
+        if attrs.get("cache"):
+            return f"{name}.global.{attrs['cache']}{kind}", ""
+        if not (evict := attrs.get("evict")):
+            return f"{name}.global{kind}", ""
+        policy = self.writer.compute("d", f"createpolicy.fractional.L2::evict_{evict}.b64", "1.0")
+        return f"{name}.global.L1::evict_{evict}.L2::cache_hint{kind}", f", {policy}"
+
+
+def _load(emitter: Emitter, op: Op) -> Elements:
+    access, writer = _Access(emitter, op, writes=False), emitter.writer
+    element, others = access.element, emitter.registers(op.operands[2])
+
+    def read(vector: list[int]) -> list[Register]:
+        when, fill = access.when(vector), pack(writer, element, [others[at] for at in vector])
+        words = [writer.variable(word) if when else writer.fresh("r") for word in fill]
+        opcode, policy = access.instruction("ld", vector)
+        text = f"{f'@{when} ' if when else ''}{opcode} {word_list(words)}, {access.address(vector)}{policy}"
+        if op.attrs.get("volatile"):
+            writer.do(text)
+        else:
+            writer.define(words, text)
+        return words
+
+    vectors = access.vectors(op.attrs.get("ragged", access.width))
+    loaded = [read(vector) for vector in vectors]
+    if "ragged" in op.attrs:
+        with writer.only_if(access.is_cut(vectors)):
+            for vector, words in zip(vectors, loaded, strict=True):
+                singly = [x for piece in access.pieces(vector) for x in unpack(writer, element, read(piece), len(piece))]
+                for word, source in zip(words, pack(writer, element, singly), strict=True):
+                    writer.move(word, source)
+    found: dict[int, Register] = {}
+    for vector, words in zip(vectors, loaded, strict=True):
+        found.update(zip(vector, unpack(writer, element, words, len(vector)), strict=True))
+    return [[found[at] for at in range(len(found))]]
+
+
+def _store(emitter: Emitter, op: Op) -> None:
+    access, writer = _Access(emitter, op, writes=True), emitter.writer
+    values = emitter.registers(op.operands[2])
+
+    def write(vector: list[int]) -> None:
+        words = pack(writer, access.element, [values[at] for at in vector])
+        opcode, policy = access.instruction("st", vector)
+        writer.do(f"{opcode} {access.address(vector)}, {word_list(words)}{policy}", access.when(vector))
+
+    vectors = access.vectors(op.attrs.get("ragged", access.width))
+    for vector in vectors:
+        write(vector)
+    if "ragged" in op.attrs:
+        with writer.only_if(access.is_cut(vectors)):
+            for vector in vectors:
+                for piece in access.pieces(vector):
+                    write(piece)
+
+
+def _atomic(emitter: Emitter, op: Op) -> Elements:
+    access, wanted = _Access(emitter, op, writes=True), bool(emitter.users[op.result])
+    operands = [emitter.registers(operand) for operand in op.operands[2:]]
+    found: dict[int, Register] = {}
+    for vector in access.vectors(min(access.width, atomic_width(emitter.writer.target, op.attrs["kind"], access.element))):
+        values = [[each[at] for at in vector] for each in operands]
+        old = atomic(emitter.writer, op, access.address(vector), access.when(vector), values, wanted)
+        found.update(zip(vector, old, strict=wanted))
+    return [[found[at] for at in range(len(found))]]
+
+
+def _copy(emitter: Emitter, op: Op) -> None:
+    access, writer = _Access(emitter, op, writes=True), emitter.writer
+    block, size = SharedBlock(emitter, op.operands[2]), access.width * access.element.bytes
+    for vector in access.vectors(access.width):
+        target = block.address(access.layout.threads, access.layout.held[vector[0]])
+        mask = emitter.both(access.masks[vector[0]], None)
+        # Of the bytes asked for, only this many are read, and the rest become zero.
+        source_size = f", {writer.compute('r', 'selp.b32', size, 0, mask)}" if mask else ""
+        opcode = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global"
+        writer.do(f"{opcode} {target}, {access.address(vector)}, {size}{source_size}", access.owner)
+
+
+HANDLERS: dict[str, Handler] = {
+    "load": _load,
+    "store": _store,
+    "atomic": _atomic,
+    "copy": _copy,
+    "copy_commit": lambda emitter, op: emitter.writer.do("cp.async.commit_group"),
+    "copy_wait": lambda emitter, op: emitter.writer.do(f"cp.async.wait_group {op.attrs['pending']}"),
+}

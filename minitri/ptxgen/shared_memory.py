@@ -1,0 +1,134 @@
+"""Buffers, and moving blocks between them and registers as `ir/transfers.py` plans."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+
+from minitri.ir import Buffer, Op, Value
+from minitri.ir.layout import Layout, span
+from minitri.ir.transfers import Transfer, plan
+from minitri.ptxgen.emitter import Emitter, Handler, Sum
+from minitri.ptxgen.packing import pack, unpack
+from minitri.ptxgen.values import Elements
+from minitri.ptxgen.writer import Register, braces
+
+SHARED = "$shared"
+
+
+def word_type(size: int) -> str:
+    """How an instruction names this many bytes held in 32-bit registers."""
+    return {1: ".u8", 2: ".u16", 4: ".b32", 8: ".v2.b32", 16: ".v4.b32"}[size]
+
+
+def word_list(words: Sequence[Register]) -> str:
+    return braces(words) if len(words) > 1 else words[0]
+
+
+class SharedBlock:
+    def __init__(self, emitter: Emitter, buffer: Value) -> None:
+        start = emitter.elements[buffer][0]
+        assert isinstance(buffer.type, Buffer) and isinstance(start, Sum) and start.register is not None
+        self.emitter, self.type, self.base, self.skip = emitter, buffer.type, start.register, start.constant
+
+    def at(self, offset: int, term: Register | None = None) -> str:
+        """The address `offset` + `term` bytes in."""
+        base = self.emitter.writer.compute("r", "add.s32", self.base, term) if term else self.base
+        return self.emitter.address(Sum(base, self.skip + offset), "r")
+
+    def address(self, threads: Sequence[int], index: int) -> str:
+        """Of the element whose index is `index` plus the thread's part.
+
+        The two parts' offsets combine by XOR. That is addition, and so free, for the bits that only one can have.
+        """
+        bases = [self.type.arrangement.offset(basis) for basis in threads]
+        offset, shared_bits = self.type.arrangement.offset(index), functools.reduce(operator.or_, bases)
+        return self.at(offset & ~shared_bits, self.emitter.thread_term(bases, offset & shared_bits))
+
+    def opcode(self, name: str, way: Transfer) -> str:
+        size = self.type.element.bytes << len(way.together)
+        if way.kind == "vector":
+            return f"{name}.shared{word_type(size)}"
+        return f"{name}matrix.sync.aligned.m8n8.x{size // 4}{'.trans' if way.kind == 'transposed' else ''}.shared.b16"
+
+
+class Reader(dict[int, Register]):
+    """A buffer's elements by index, as a layout deals them out. Each is loaded when it is first asked for."""
+
+    def __init__(self, emitter: Emitter, buffer: Value, layout: Layout, paired: int = 0) -> None:
+        self.block = SharedBlock(emitter, buffer)
+        self.way = plan(layout, self.block.type.arrangement, buffer.type.element.bytes, True, paired)
+
+    def __missing__(self, index: int) -> Register:
+        block, way, writer = self.block, self.way, self.block.emitter.writer
+        first, within = index & ~sum(way.together), span(way.together)
+        words = [writer.fresh("r") for _ in range(max(len(within) * block.type.element.bytes // 4, 1))]
+        listed = word_list(words) if way.kind == "vector" else braces(words)
+        writer.define(words, f"{block.opcode('ld', way)} {listed}, {block.address(way.addressed, first)}")
+        elements = unpack(writer, block.type.element, words, len(within))
+        self.update(zip((first | each for each in within), elements, strict=True))
+        return self[index]
+
+
+def _load(emitter: Emitter, op: Op) -> Elements:
+    layout = emitter.layout(op.result)
+    reader = Reader(emitter, op.operands[0], layout)
+    return [[reader[index] for index in layout.held]]
+
+
+def _store(emitter: Emitter, op: Op) -> None:
+    block, value, writer = SharedBlock(emitter, op.operands[0]), op.operands[1], emitter.writer
+    owner, held = emitter.owner(value), emitter.by_index(value)
+    matrices = writer.target.capability >= 90 and owner is None
+    way = plan(emitter.layout(value), block.type.arrangement, value.type.element.bytes, matrices)
+    for first in span(way.apart):
+        words = pack(writer, value.type.element, [held[first | each] for each in span(way.together)])
+        listed = word_list(words) if way.kind == "vector" else braces(words)
+        writer.do(f"{block.opcode('st', way)} {block.address(way.addressed, first)}, {listed}", owner)
+
+
+def _indexed(emitter: Emitter, op: Op) -> list[str]:
+    """The addresses of the elements that the second operand names, in a row-major buffer."""
+    block = SharedBlock(emitter, op.operands[0])
+    size = block.type.element.bytes
+    return [block.at(0, emitter.writer.compute("r", "mul.lo.s32", at, size)) for at in emitter.registers(op.operands[1])]
+
+
+def _gather(emitter: Emitter, op: Op) -> Elements:
+    writer, element, found = emitter.writer, op.result.type.element, []
+    for address in _indexed(emitter, op):
+        words = [writer.fresh("r") for _ in range(max(element.bytes // 4, 1))]
+        writer.define(words, f"ld.shared{word_type(element.bytes)} {word_list(words)}, {address}")
+        found += unpack(writer, element, words, 1)
+    return [found]
+
+
+def _count(emitter: Emitter, op: Op) -> None:
+    owner = emitter.owner(op.operands[1])
+    for address, mask in zip(_indexed(emitter, op), emitter.registers(op.operands[2]), strict=True):
+        emitter.writer.do(f"red.shared.add.u32 {address}, 1", emitter.both(mask, owner))
+
+
+def allocate(emitter: Emitter, op: Op) -> Elements:
+    return [[Sum(emitter.writer.compute("r", "mov.u32", SHARED), op.attrs["offset"])]]
+
+
+def _slot(emitter: Emitter, op: Op) -> Elements:
+    block, number = SharedBlock(emitter, op.operands[0]), emitter.elements[op.operands[1]][0]
+    if isinstance(number, Sum) and number.register is None:
+        return [[Sum(block.base, block.skip + number.constant * block.type.slot_bytes)]]
+    base = emitter.writer.compute("r", "mad.lo.s32", emitter.added(number, "r"), block.type.slot_bytes, block.base)
+    return [[Sum(base, block.skip)]]
+
+
+HANDLERS: dict[str, Handler] = {
+    "allocate": allocate,
+    "slot": _slot,
+    "view": lambda emitter, op: [emitter.elements[op.operands[0]]],
+    "shared_load": _load,
+    "shared_store": _store,
+    "shared_gather": _gather,
+    "shared_count": _count,
+    "proxy_fence": lambda emitter, op: emitter.writer.do("fence.proxy.async.shared::cta"),
+}
