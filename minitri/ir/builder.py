@@ -50,7 +50,9 @@ class Builder:
 
     def binary(self, name: str, a: Value, b: Value | float) -> Value:
         """Arithmetic or a comparison, where `b` may be a Python number or a scalar."""
-        return self.value(name, a, self.broadcast(b, a.type.shape) if isinstance(b, Value) else self.constant(b, a.type))
+        return self.value(
+            name, a, self.broadcast(b, a.type.shape) if isinstance(b, Value) else self.constant(b, a.type)
+        )
 
     def cast(self, value: Value, element: Element) -> Value:
         return value if value.type.element == element else self.value("cast", value, type=value.type.of(element))

@@ -13,7 +13,7 @@ from __future__ import annotations
 import attrs
 
 from minitri.errors import OutOfResources
-from minitri.ir import Op
+from minitri.ir import Op, Type
 from minitri.passes.analysis.buffers import allocations_used, footprint
 from minitri.passes.analysis.occupancy import shared_budget
 from minitri.passes.analysis.structure import Structure
@@ -21,6 +21,7 @@ from minitri.passes.context import Context
 
 # Reusing memory takes a barrier between the two uses, which costs more than a small buffer's bytes are worth.
 _SMALL, _SMALL_TOTAL = 1024, 4096
+_MOST_LISTED = 12
 
 
 @attrs.define
@@ -34,27 +35,35 @@ class Lifetime:
 
 
 def allocate_shared_memory(context: Context) -> None:
-    kernel, limit = context.kernel, context.target.shared_limit
+    kernel = context.kernel
     lives = lifetimes(context)
     budget = shared_budget(context, kernel.attrs.get("blocks", 1))
     while (total := _place(lives)) > budget and _shorten_a_ring(context):
         pass
-    if total > limit:
-        listed = sorted((life.allocation for life in lives if life.allocation.name != "ring"), key=footprint)[::-1]
-        buffers = "".join(f"\n  {footprint(op):>7} bytes  {_describe(op)}" for op in listed[:12])
-        raise OutOfResources(total, limit, "shared memory", f"Reduce the block sizes or num_stages. Buffers:{buffers}")
+    if total > context.target.shared_limit:
+        buffers = [life.allocation for life in lives if life.allocation.name != "ring"]
+        raise out_of_shared_memory(context, total, [(op.attrs.get("slots", 1), op.result.type, op) for op in buffers])
     kernel.attrs["shared"] = total
     for life in lives:
         op, size = life.allocation, footprint(life.allocation)
         facts = {"offset": op.attrs["offset"], "bytes": size, "first": life.first, "last": life.last}
-        context.did(op, f"{size} bytes at {op.attrs['offset']}: {_describe(op, placed=False)}", **facts)
+        what = "barriers" if op.name == "ring" else _describe(op.attrs.get("slots", 1), op.result.type, op)
+        context.did(op, f"{size} bytes at {op.attrs['offset']}: {what}", **facts)
 
 
-def _describe(op: Op, placed: bool = True) -> str:
-    block, slots = op.result.type, op.attrs.get("slots", 1)
-    what = "barriers" if op.name == "ring" else f"{block.element.name}{list(block.shape)}"
-    place = f" ({op.location.file}:{op.location.line})" if op.location and placed else ""
-    return (f"{slots} x " if slots > 1 else "") + what + (f" for `{op.result.name}`" if op.result.name else "") + place
+def out_of_shared_memory(context: Context, needed: int, buffers: list[tuple[int, Type, Op]]) -> OutOfResources:
+    """`buffers` has the number of each, its type, and the op that it is for."""
+    sized = sorted(((each[0] * each[1].size * each[1].element.bytes, each) for each in buffers), key=lambda x: -x[0])
+    advice = "Reduce the block sizes or num_stages. The largest buffers:"
+    for size, (slots, block, op) in sized[:_MOST_LISTED]:
+        place = f" ({op.location.file}:{op.location.line})" if op.location else ""
+        advice += f"\n  {size:>7} bytes  {_describe(slots, block, op)}{place}"
+    return OutOfResources(needed, context.target.shared_limit, "shared memory", advice)
+
+
+def _describe(slots: int, block: Type, op: Op) -> str:
+    purpose = f" for `{op.result.name}`" if op.result.name else ""
+    return f"{f'{slots} x ' if slots > 1 else ''}{block.element.name}{list(block.shape)}{purpose}"
 
 
 def lifetimes(context: Context) -> list[Lifetime]:
@@ -92,7 +101,11 @@ def _place(lives: list[Lifetime]) -> int:
 
 def _alignment(allocation: Op) -> int:
     """The hardware's swizzles work on address bits, and repeat every 1024 bytes."""
-    return 16 if allocation.name == "ring" else min(max(footprint(allocation) // allocation.attrs.get("slots", 1), 16), 1024)
+    return (
+        16
+        if allocation.name == "ring"
+        else min(max(footprint(allocation) // allocation.attrs.get("slots", 1), 16), 1024)
+    )
 
 
 def _shorten_a_ring(context: Context) -> bool:

@@ -160,7 +160,9 @@ class _Finder:
                 return "a release speaks for all that the program has done, in any thread"
         if not may_alias(self.origins[first], self.origins[new]) or self._stay_with_their_threads(old, new):
             return None
-        return f"other threads' `{first.name}` through {describe(self.context.kernel, self.origins[first])} must be over"
+        return (
+            f"other threads' `{first.name}` through {describe(self.context.kernel, self.origins[first])} must be over"
+        )
 
     def _stay_with_their_threads(self, old: _Access, new: Op) -> bool:
         """Whether each address that both accesses touch is touched by the same one thread."""

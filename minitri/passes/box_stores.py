@@ -99,4 +99,8 @@ class _Stores:
         if turn == len(allocations):
             self.top.location = builder.location
             allocations.append(self.top.value("allocate", type=wanted))
-        return allocations[turn] if allocations[turn].type == wanted else builder.value("view", allocations[turn], type=wanted)
+        return (
+            allocations[turn]
+            if allocations[turn].type == wanted
+            else builder.value("view", allocations[turn], type=wanted)
+        )

@@ -103,7 +103,9 @@ class _Wishes:
         """For a block that nothing has a wish for: rows in vectors, along the axis of the buffer that it comes from."""
         block, axis = value.type, len(value.type.shape) - 1
         if (load := value.made_by("shared_load")) and isinstance(buffer := load.operands[0].type, Buffer):
-            axis = min(range(axis + 1), key=lambda at: buffer.arrangement.offset(axis_stride(block.shape, at)) or 1 << 30)
+            axis = min(
+                range(axis + 1), key=lambda at: buffer.arrangement.offset(axis_stride(block.shape, at)) or 1 << 30
+            )
         vector = min(16 // block.element.bytes, max(block.size // (self.warps << LANE_BITS), 1))
         return blocked(block.shape, axis, vector, self.warps)
 

@@ -36,7 +36,9 @@ def counters_at(builder: Builder, loop: Op, trips: Value) -> dict[Value, Value]:
     return dict(zip(loop.body.arguments[:2], (index, trips), strict=True))
 
 
-def replay(builder: Builder, ops: Iterable[Op], mapping: dict[Value, Value], wanted: Sequence[Value] = ()) -> list[Value]:
+def replay(
+    builder: Builder, ops: Iterable[Op], mapping: dict[Value, Value], wanted: Sequence[Value] = ()
+) -> list[Value]:
     """Copy ops, and give the copies of some values."""
     for op in ops:
         builder.clone(op, mapping)

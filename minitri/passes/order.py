@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import attrs
 
-from minitri.errors import CompilationError, IRError
+from minitri.errors import CompilationError, IRError, OutOfResources
 from minitri.ir import Kernel
 from minitri.ir import verify as verify_kernel
 from minitri.passes.allocate import allocate_shared_memory
@@ -94,6 +94,7 @@ CHOICES = {
     "tma": "the copy engine; without it a producer uses cp.async, and results leave by ordinary stores",
     "wgmma": "Hopper's asynchronous dots; without them, mma.sync",
 }
+_SPEND_SHARED_MEMORY = ("box-stores", "specialize", "pipeline")
 SWITCHES = frozenset(each.name for each in PASSES if each.optional) | frozenset(CHOICES)
 
 
@@ -101,11 +102,26 @@ def run_passes(
     context: Context, level: str, observer: Callable[[Pass, Kernel], None] | None = None, verify: bool = False
 ) -> None:
     """Run one level's passes on `context.kernel`, in place. `observer` sees the kernel after each."""
-    for each in PASSES:
-        if each.level == level and (not each.optional or context.enabled(each.name)):
-            run_pass(context, each, verify)
-            if observer is not None:
-                observer(each, context.kernel)
+    kernel, said = context.kernel, len(context.remarks)
+    may_overflow = level == "gpu" and bool(kernel.body.find("for"))
+    body, attributes = kernel.body.clone({}) if may_overflow else kernel.body, dict(kernel.attrs)
+    try:
+        for each in PASSES:
+            if each.level == level and (not each.optional or context.enabled(each.name)):
+                run_pass(context, each, verify)
+                if observer is not None:
+                    observer(each, kernel)
+    except OutOfResources:
+        # What is staged is chosen before the conversions' buffers are known. If all does not fit, give some up.
+        applied = {remark.origin for remark in context.remarks[said:] if remark.applied}
+        culprit = next((name for name in _SPEND_SHARED_MEMORY if name in applied), None)
+        if culprit is None or not may_overflow or context.running != "allocate":
+            raise
+        kernel.body, kernel.attrs, context.running = body, attributes, culprit
+        context.disabled |= {culprit}
+        del context.remarks[said:]
+        context.declined(None, "switched off, because with it the kernel needs too much shared memory")
+        run_passes(context, level, observer, verify)
 
 
 def run_pass(context: Context, each: Pass, verify: bool = False) -> None:

@@ -70,7 +70,12 @@ def _start_early(context: Context, region: Region) -> None:
         in_the_way = CONTROL | {"shared_store", "copy_wait", "barrier"}
         rings = {op.operands[0] for op in moving if op.name == "ring_take"}
         frees_a_ring = any(op.name == "ring_release" and op.operands[0] in rings for op in between)
-        if is_ready and not frees_a_ring and not any(op.name in in_the_way for op in between) and len(moving) < len(between):
+        if (
+            is_ready
+            and not frees_a_ring
+            and not any(op.name in in_the_way for op in between)
+            and len(moving) < len(between)
+        ):
             region.ops[start:stop] = moving + [op for op in between if op not in moving]
             context.did(dot, "the dot starts before the arithmetic in front of it")
 
@@ -140,7 +145,12 @@ def _run_on(context: Context, loop: Op, builder: Builder, users: dict[Value, lis
         start = wait.operands[0]
         while start.op is not None and start.op.name == "wgmma":
             start = start.op.operands[2]
-        if position is None or start is not body.arguments[position + 2] or len(users[start]) > 1 or start.type.element is F16:
+        if (
+            position is None
+            or start is not body.arguments[position + 2]
+            or len(users[start]) > 1
+            or start.type.element is F16
+        ):
             return None
 
     results, bottom = list(loop.results), Builder(location=waits[-1].location)

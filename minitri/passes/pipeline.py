@@ -27,7 +27,7 @@ from minitri.passes.analysis.buffers import footprint
 from minitri.passes.analysis.structure import Structure, is_innermost
 from minitri.passes.context import Context
 from minitri.passes.loops import carry, constant_trips, counters_at, replay, trip_count, types_of
-from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_early, is_plain_load
+from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_early, check_stages, is_plain_load
 
 # A loop with no dot hides latency by sharing the multiprocessor with other blocks, so it must not crowd them out.
 _BYTES_A_THREAD = 384
@@ -88,7 +88,11 @@ class _Pipeline:
         while pending:
             value = pending.pop()
             item = value.op or value
-            if item not in found and self.structure.region[value] is self.loop.body and (value.op or value in following):
+            if (
+                item not in found
+                and self.structure.region[value] is self.loop.body
+                and (value.op or value in following)
+            ):
                 found[item] = None
                 pending += value.op.inputs() if value.op else [following[value]]
         return list(found)
@@ -97,6 +101,7 @@ class _Pipeline:
         if not self.staged:
             return
         context, loop = self.context, self.loop
+        check_stages(context, self.staged, self.stages)
         room = context.target.shared_limit
         if loop.body.find("mma", "wgmma"):
             gone = {op for staged in self.staged for op in staged.replaced}
@@ -114,7 +119,9 @@ class _Pipeline:
         self.stages = min(self.stages, fitting)
         assume_disjoint(context, self.pairs)
         names = [staged.load.result.name for staged in self.staged]
-        context.did(loop, f"pipelined with cp.async over {self.stages} stages{shortened}", stages=self.stages, loads=names)
+        context.did(
+            loop, f"pipelined with cp.async over {self.stages} stages{shortened}", stages=self.stages, loads=names
+        )
 
     def build(self, builder: Builder) -> Sequence[Value] | None:
         if not self.staged:

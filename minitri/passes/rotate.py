@@ -104,7 +104,9 @@ class _Rotation:
             return replay(builder, self.tail, mapping, [self.wait.result])[0]
 
         with builder.region() as some:
-            mapping = counters_at(builder, loop, builder.constant(0, counter)) | dict(zip(variables, initial, strict=True))
+            mapping = counters_at(builder, loop, builder.constant(0, counter)) | dict(
+                zip(variables, initial, strict=True)
+            )
             state = replay(builder, self.rest, mapping, passed_on)
             with builder.region(counter, counter, *types_of(state)) as body:
                 mapping = counters_at(builder, loop, body.arguments[0])

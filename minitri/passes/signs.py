@@ -18,7 +18,9 @@ from minitri.passes.context import Context
 
 def guard_signs(context: Context) -> None:
     kernel = context.kernel
-    divisions = [op for op in kernel.body.find("div", "rem") if op.result.type.shape and op.result.type.element.is_integer]
+    divisions = [
+        op for op in kernel.body.find("div", "rem") if op.result.type.shape and op.result.type.element.is_integer
+    ]
     if not divisions:
         return
     structure, facts = Structure(kernel), IndexAnalysis(kernel)

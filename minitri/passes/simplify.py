@@ -44,7 +44,9 @@ class _Simplifier:
         self.dot_uses = {
             value.op: len(users) for value, users in context.kernel.body.users().items() if value.made_by("dot")
         }
-        self.regions = {inner: region for op in context.kernel.body.walk() for region in op.regions for inner in region.ops}
+        self.regions = {
+            inner: region for op in context.kernel.body.walk() for region in op.regions for inner in region.ops
+        }
 
     def rewrite(self, op: Op, builder: Builder) -> Sequence[Value] | None:
         if op.name == "if" and op.operands[0].constant is not None:

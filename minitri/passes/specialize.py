@@ -21,7 +21,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from minitri.ir import Buffer, Builder, Kernel, Op, Region, Type, Value, rewrite
+from minitri.ir import Buffer, Builder, Op, Region, Type, Value, rewrite
 from minitri.ir.ops import CONTROL, has_effect
 from minitri.ir.transfers import row_major
 from minitri.ir.types import I32, U64
@@ -30,7 +30,7 @@ from minitri.passes.analysis.occupancy import choose_occupancy
 from minitri.passes.analysis.structure import Structure, controls, is_innermost
 from minitri.passes.context import Context
 from minitri.passes.dce import sweep
-from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_early, is_plain_load
+from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_early, check_stages, is_plain_load
 
 PRODUCER_THREADS = 128
 _DEEP_ENOUGH = 4  # stages, where `num_stages` asks for fewer and the memory would go unused
@@ -90,7 +90,10 @@ class _Plan:
             return "the registers suffice only with 4 or 8 warps"
         if self.kernel.attrs["maxnreg"] or self.kernel.attrs["cooperative"]:
             return "`maxnreg` or a cooperative launch fixes the size of a block"
-        self._group(self._staged_loads())
+        loads = self._staged_loads()
+        for loop in filter(is_innermost, self.loops):
+            check_stages(self.context, (x for x in loads if self.structure.parent[x.load] is loop), self._stages(loop))
+        self._group(loads)
         if not any(group.slots > 1 for group in self.groups):
             return "no load in the loop can be started early"
         self.rings = self._share_rings()
@@ -169,10 +172,15 @@ class _Plan:
             for group in (group for group in self.groups if structure.region[group.first].ops is ops):
                 low, high = sorted((ops.index(group.first), ops.index(uses[0])))
                 is_apart = any(op.name in ("wgmma", "mma") or op.name in CONTROL for op in ops[low:high])
-                is_minor = staged.buffer.bytes * _MINOR <= sum(group.sizes) and position(uses[-1]) <= position(group.last)
+                is_minor = staged.buffer.bytes * _MINOR <= sum(group.sizes) and position(uses[-1]) <= position(
+                    group.last
+                )
                 if not is_apart or is_minor:
                     group.members.append(staged)
-                    group.first, group.last = min(group.first, uses[0], key=position), max(group.last, uses[-1], key=position)
+                    group.first, group.last = (
+                        min(group.first, uses[0], key=position),
+                        max(group.last, uses[-1], key=position),
+                    )
                     break
             else:
                 is_hot = bool(loops) and is_innermost(loops[0])
@@ -217,8 +225,12 @@ class _Plan:
         assume_disjoint(self.context, self.pairs)
         sweep(kernel)
         for loop in self.loops:
-            names = [m.load.result.name for g in self.groups for m in g.members if loop in self.structure.ancestors(m.load)]
-            self.context.did(loop, "the warps are specialised: a producer warpgroup loads ahead of the loop", loads=names)
+            names = [
+                m.load.result.name for g in self.groups for m in g.members if loop in self.structure.ancestors(m.load)
+            ]
+            self.context.did(
+                loop, "the warps are specialised: a producer warpgroup loads ahead of the loop", loads=names
+            )
 
     def _producer(self) -> Region:
         """A copy of the whole program, from which all but the loads is then left out or found dead."""
@@ -234,7 +246,6 @@ class _Plan:
             return op.results if op.name != "yield" and has_effect(op) else None
 
         rewrite(region, produce)
-        sweep(Kernel("", region, {}))
         return region
 
     def _fill(self, builder: Builder, group: _Group, mapping: dict[Value, Value]) -> None:
@@ -267,7 +278,9 @@ class _Plan:
                 slots[group] = builder.value("ring_take", group.ring, type=Type(I32))
                 buffers.update(zip(group.members, group.buffers(builder, slots[group]), strict=True))
                 replaced.update((store.operands[0], buffers[m]) for m in group.members for store in m.stores)
-            replaced.update((m.load.result, m.read(builder, buffers[m])) for m, reader in readers.items() if reader is op)
+            replaced.update(
+                (m.load.result, m.read(builder, buffers[m])) for m, reader in readers.items() if reader is op
+            )
             builder.ops += [op] if op not in gone and op.name != "yield" else []
             for group in (group for group in self.groups if group.last is op):
                 by_lanes = any(member.readers for member in group.members) or bool(self.kernel.body.find("mma"))

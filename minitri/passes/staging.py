@@ -14,6 +14,7 @@ from minitri.ir import Buffer, Builder, Kernel, Op, Value
 from minitri.ir.layout import axis_bits, bits_in_memory_order, log2, swizzled
 from minitri.ir.ops import ELEMENTWISE, REARRANGING, Trait, is_pure, traits
 from minitri.ir.transfers import in_order
+from minitri.passes.allocate import out_of_shared_memory
 from minitri.passes.analysis.structure import Structure, describe, may_alias
 from minitri.passes.context import Context
 
@@ -67,7 +68,9 @@ class Staged:
     def copy(self, builder: Builder, buffer: Value, mapping: Mapping[Value, Value]) -> None:
         pointer, mask = (mapping.get(operand, operand) for operand in self.load.operands[:2])
         builder.location = self.load.location
-        builder.op("copy", [pointer, mask, buffer], **{name: self.load.attrs[name] for name in ("axis", "run", "vector")})
+        builder.op(
+            "copy", [pointer, mask, buffer], **{name: self.load.attrs[name] for name in ("axis", "run", "vector")}
+        )
 
     def read(self, builder: Builder, buffer: Value) -> Value:
         """The block that the load would have given."""
@@ -114,6 +117,16 @@ class Overtaking:
                     return f"a store through {describe(self.kernel, written)} may change what it loads"
                 pairs |= {(min(a, b), max(a, b)) for a in read for b in written}
         return pairs
+
+
+def check_stages(context: Context, loads: Iterable[Staged], stages: int) -> None:
+    """Refuse a `num_stages` whose dot operands alone cannot fit. Less than that, the compiler makes fit by itself."""
+    operands = [each for each in loads if each.stores and each.load.attrs["vector"] * each.buffer.element.bytes == 16]
+    # For mma.sync one stage may be counted as living in registers.
+    buffers = stages if context.kernel.body.find("wgmma") else stages - 1
+    if (needed := buffers * sum(each.buffer.bytes for each in operands)) > context.target.shared_limit:
+        listed = [(buffers, each.buffer, each.load) for each in operands]
+        raise out_of_shared_memory(context, needed, listed)
 
 
 def assume_disjoint(context: Context, pairs: Iterable[tuple[int, int]]) -> None:

@@ -72,10 +72,11 @@ class _Selector:
         self.buffers: dict[tuple[Value, SharedLayout], Value] = {}
         self.stores: dict[Op, list[Op]] = {}
         # A dot's result is the next one's A with no data moved, if each warp holds whole rows in both.
-        self.chained: set[Op] = set()
+        # Dots of one shape are likely to meet, so they all agree.
+        self.chained: set[tuple[int, ...]] = set()
         for dot in context.kernel.body.find("dot"):
-            if earlier := [value.op for value in _computed_from(dot.operands[0]) if value.op and value.made_by("dot")]:
-                self.chained.update([dot, *earlier])
+            if earlier := [value for value in _computed_from(dot.operands[0]) if value.made_by("dot")]:
+                self.chained.update(value.type.shape for value in (dot.result, *earlier))
 
     def rewrite(self, dot: Op, builder: Builder) -> Sequence[Value] | None:
         if dot.name != "dot":
@@ -140,8 +141,10 @@ class _Selector:
             threads = (threads + [0] * (LANE_BITS + count))[: LANE_BITS + count]
             registers = [bit for bit in bits_of(block.size - 1) if bit not in threads]
             return Layout(registers, tuple(threads[:LANE_BITS]), tuple(threads[LANE_BITS:]))
-        skip = 0 if unit == "wgmma" else max(min(_packed_columns(b), len(columns) - 3 - max(count - len(rows[4:]), 0)), 0)
-        rows_first = unit == "wgmma" or dot in self.chained
+        skip = (
+            0 if unit == "wgmma" else max(min(_packed_columns(b), len(columns) - 3 - max(count - len(rows[4:]), 0)), 0)
+        )
+        rows_first = unit == "wgmma" or block.shape in self.chained
         warps = batch + _alternate(rows[4:], columns[3 + skip :][::-1], count, -1, rows_first)
         return accumulator_layout(block.shape, block.size, warps[:count], skip)
 
@@ -155,7 +158,9 @@ class _Selector:
         axis = depth = len(block.shape) - 1 - side
         if unit != "wgmma" or block.element.bits == 16:  # wgmma can transpose nothing else
             along = axis_stride(source.type.shape, load.attrs.get("axis", 0)) if load else 1
-            axis = next((at for at in range(len(block.shape)) if axis_mask(block.shape, at) & apply(bits, along)), depth)
+            axis = next(
+                (at for at in range(len(block.shape)) if axis_mask(block.shape, at) & apply(bits, along)), depth
+            )
         if unit == "wgmma" and block.shape[axis] * block.element.bytes < 32:
             axis = depth
         arrangement = swizzled(block.shape, axis, block.element.bytes)

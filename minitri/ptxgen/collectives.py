@@ -32,7 +32,9 @@ class _Collective:
 
     def select(self, condition: Register, a: Columns, b: Columns) -> Columns:
         conditions = [condition] * len(a[0])
-        return [select(self.emitter.writer, kind, conditions, x, y) for kind, x, y in zip(self.types, a, b, strict=True)]
+        return [
+            select(self.emitter.writer, kind, conditions, x, y) for kind, x, y in zip(self.types, a, b, strict=True)
+        ]
 
 
 def _pick(values: Sequence[dict[int, Register]], indices: Sequence[int], plus: int = 0) -> Columns:
@@ -97,7 +99,11 @@ class _Scan(_Collective):
 
     def _held(self, columns: list[Columns], groups: list[int], steps: Sequence[int]) -> Held:
         return [
-            {group | step: each[operand][at] for step, each in zip(steps, columns, strict=True) for at, group in enumerate(groups)}
+            {
+                group | step: each[operand][at]
+                for step, each in zip(steps, columns, strict=True)
+                for at, group in enumerate(groups)
+            }
             for operand in range(len(self.types))
         ]
 

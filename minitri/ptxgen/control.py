@@ -63,8 +63,8 @@ def _for(emitter: Emitter, op: Op) -> None:
     index, trips = writer.variable(start), writer.variable(writer.constant(kind, 0))
     variables = _declare(emitter, op.operands[3:])
     top, done = writer.label("loop"), writer.label("done")
-    _jump(emitter, done, "!" + writer.compute("p", f"setp.{before}.{suffix}", start, stop))
     with writer.scope(is_inner_loop=not op.body.find("for", "while")):
+        _jump(emitter, done, "!" + writer.compute("p", f"setp.{before}.{suffix}", start, stop))
         writer.raw(f"{top}:")
         _read(emitter, op.body.arguments, [[index], [trips], *variables])
         emitter.emit(op.body)

@@ -44,7 +44,11 @@ class _Access:
     def is_cut(self, vectors: list[list[int]]) -> Register:
         """Whether the mask's edge runs through any of this thread's vectors."""
         compute, masks = self.writer.compute, self.masks
-        changes = (compute("p", "xor.pred", masks[each[0]], masks[at]) for each in vectors for at in each[self.width :: self.width])
+        changes = (
+            compute("p", "xor.pred", masks[each[0]], masks[at])
+            for each in vectors
+            for at in each[self.width :: self.width]
+        )
         return functools.reduce(functools.partial(compute, "p", "or.pred"), changes)
 
     def pieces(self, vector: list[int]) -> Iterator[list[int]]:
@@ -83,7 +87,9 @@ def _load(emitter: Emitter, op: Op) -> Elements:
     if "ragged" in op.attrs:
         with writer.only_if(access.is_cut(vectors)):
             for vector, words in zip(vectors, loaded, strict=True):
-                singly = [x for piece in access.pieces(vector) for x in unpack(writer, element, read(piece), len(piece))]
+                singly = [
+                    x for piece in access.pieces(vector) for x in unpack(writer, element, read(piece), len(piece))
+                ]
                 for word, source in zip(words, pack(writer, element, singly), strict=True):
                     writer.move(word, source)
     found: dict[int, Register] = {}
@@ -115,7 +121,9 @@ def _atomic(emitter: Emitter, op: Op) -> Elements:
     access, wanted = _Access(emitter, op, writes=True), bool(emitter.users[op.result])
     operands = [emitter.registers(operand) for operand in op.operands[2:]]
     found: dict[int, Register] = {}
-    for vector in access.vectors(min(access.width, atomic_width(emitter.writer.target, op.attrs["kind"], access.element))):
+    for vector in access.vectors(
+        min(access.width, atomic_width(emitter.writer.target, op.attrs["kind"], access.element))
+    ):
         values = [[each[at] for at in vector] for each in operands]
         old = atomic(emitter.writer, op, access.address(vector), access.when(vector), values, wanted)
         found.update(zip(vector, old, strict=wanted))

@@ -100,7 +100,11 @@ def _reserve(emitter: Emitter, op: Op) -> Elements:
     if expected := op.attrs["bytes"]:
         full, leader = _barrier(emitter, ring, slot, _FULL), _leader(emitter, ring)
         # A producer of one thread arrives at once: the bytes alone then keep the slot from counting as full.
-        opcode = "mbarrier.expect_tx.relaxed.cta.shared::cta.b64" if leader else "mbarrier.arrive.expect_tx.shared::cta.b64 _,"
+        opcode = (
+            "mbarrier.expect_tx.relaxed.cta.shared::cta.b64"
+            if leader
+            else "mbarrier.arrive.expect_tx.shared::cta.b64 _,"
+        )
         emitter.writer.do(f"{opcode} {full}, {expected}", leader)
     return [[slot]]
 
@@ -118,7 +122,9 @@ def _release(emitter: Emitter, op: Op) -> None:
         when = emitter.both(when, emitter.writer.compute("p", "setp.ge.s32", emitter.scalar(slot), 0))
     if op.attrs.get("read_by_lanes"):
         emitter.writer.do("bar.warp.sync -1")
-    emitter.writer.do(f"mbarrier.arrive.shared::cta.b64 _, {_barrier(emitter, ring, emitter.elements[slot][0], _EMPTY)}", when)
+    emitter.writer.do(
+        f"mbarrier.arrive.shared::cta.b64 _, {_barrier(emitter, ring, emitter.elements[slot][0], _EMPTY)}", when
+    )
 
 
 def _map_address(emitter: Emitter, number: int) -> Register:
@@ -132,7 +138,9 @@ def _boxes(emitter: Emitter, op: Op, coordinates: list[Value]) -> Iterator[tuple
     corner = [emitter.scalar(coordinate) for coordinate in coordinates]
     for steps in itertools.product(*(range(0, shape[axis], extent) for axis, extent in zip(axes, box, strict=False))):
         index = sum(step * axis_stride(shape, axis) for axis, step in zip(axes, steps, strict=True))
-        moved = [emitter.added(Sum(start, step), "r") for start, step in itertools.zip_longest(corner, steps, fillvalue=0)]  # type: ignore[arg-type]
+        moved = [
+            emitter.added(Sum(start, step), "r") for start, step in itertools.zip_longest(corner, steps, fillvalue=0)
+        ]  # type: ignore[arg-type]
         yield block.at(block.type.arrangement.offset(index)), f"[{tensor}, {braces(moved)}]"
 
 

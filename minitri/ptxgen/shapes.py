@@ -15,18 +15,26 @@ from minitri.ptxgen.values import Elements
 from minitri.ptxgen.writer import Operand, Register
 
 
-def shuffle(emitter: Emitter, element: ElementType, registers: Sequence[Register], mode: str, lane: Operand) -> list[Register]:
+def shuffle(
+    emitter: Emitter, element: ElementType, registers: Sequence[Register], mode: str, lane: Operand
+) -> list[Register]:
     """Each lane gets another's registers. Narrow elements travel packed."""
     writer, clamp = emitter.writer, 0 if mode == "up" else 31
-    words = [writer.compute("r", f"shfl.sync.{mode}.b32", word, lane, clamp, -1) for word in pack(writer, element, registers)]
+    words = [
+        writer.compute("r", f"shfl.sync.{mode}.b32", word, lane, clamp, -1) for word in pack(writer, element, registers)
+    ]
     return unpack(writer, element, words, len(registers))
 
 
-def _choose(emitter: Emitter, element: ElementType, options: Sequence[list[Register]], by: Sequence[int]) -> list[Register]:
+def _choose(
+    emitter: Emitter, element: ElementType, options: Sequence[list[Register]], by: Sequence[int]
+) -> list[Register]:
     """The option whose number is spelled by these bits of the thread's number."""
     for bit in by:
         clear = [emitter.thread_lacks(bit)] * len(options[0])
-        options = [select(emitter.writer, element, clear, *pair) for pair in zip(options[::2], options[1::2], strict=True)]
+        options = [
+            select(emitter.writer, element, clear, *pair) for pair in zip(options[::2], options[1::2], strict=True)
+        ]
     return options[0]
 
 

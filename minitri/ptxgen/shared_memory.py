@@ -92,7 +92,9 @@ def _indexed(emitter: Emitter, op: Op) -> list[str]:
     """The addresses of the elements that the second operand names, in a row-major buffer."""
     block = SharedBlock(emitter, op.operands[0])
     size = block.type.element.bytes
-    return [block.at(0, emitter.writer.compute("r", "mul.lo.s32", at, size)) for at in emitter.registers(op.operands[1])]
+    return [
+        block.at(0, emitter.writer.compute("r", "mul.lo.s32", at, size)) for at in emitter.registers(op.operands[1])
+    ]
 
 
 def _gather(emitter: Emitter, op: Op) -> Elements:

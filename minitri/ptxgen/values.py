@@ -131,7 +131,9 @@ def _offset(emitter: Emitter, op: Op) -> Elements:
             return Sum(base.register, I64.wrap(base.constant + count.constant * size))
         start = base.register or emitter.writer.constant("d", 0)
         if element.bits == 64:
-            return Sum(compute("d", "mad.lo.s64", count.register, size, start), I64.wrap(base.constant + count.constant * size))
+            return Sum(
+                compute("d", "mad.lo.s64", count.register, size, start), I64.wrap(base.constant + count.constant * size)
+            )
         # Only whole offsets are sure not to overflow, so the first is widened and the others count from it.
         anchor = anchors.setdefault(count.register, count.constant)
         first = emitter.added(Sum(count.register, anchor), "r")

@@ -61,7 +61,9 @@ class Box:
             holds = builder.binary("lt", condition.build(builder, Type(I64)), 0)
             values[0] = builder.value("select", holds, values[0], self.outside.build(builder, Type(I32)))
         if self.rest:
-            units = builder.binary("shr", self.rest.build(builder, Type(I64)), log2(_ALIGNMENT // self.tensor["element"]))
+            units = builder.binary(
+                "shr", self.rest.build(builder, Type(I64)), log2(_ALIGNMENT // self.tensor["element"])
+            )
             values.append(builder.cast(units, I32))
         return values
 

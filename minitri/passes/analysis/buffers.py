@@ -28,4 +28,6 @@ def footprint(allocation: Op) -> int:
     """In bytes. A ring is two 8-byte barriers for each slot."""
     buffer, slots = allocation.result.type, int(allocation.attrs.get("slots", 1))
     assert isinstance(buffer, Buffer)
-    return buffer.slot_bytes * slots if "slots" in allocation.attrs and allocation.name != "ring" else buffer.bytes * slots
+    return (
+        buffer.slot_bytes * slots if "slots" in allocation.attrs and allocation.name != "ring" else buffer.bytes * slots
+    )

@@ -81,7 +81,9 @@ def _unknown(block: Type) -> Facts:
 
 
 def _equal_where_all_are(operands: Sequence[Facts]) -> Steps:
-    return tuple(0 if all(step == 0 for step in steps) else None for steps in zip(*(f.steps for f in operands), strict=True))
+    return tuple(
+        0 if all(step == 0 for step in steps) else None for steps in zip(*(f.steps for f in operands), strict=True)
+    )
 
 
 def meet(a: Facts, b: Facts) -> Facts:

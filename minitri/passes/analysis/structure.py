@@ -91,7 +91,9 @@ class Structure:
                 continue
             if value in self.assigned:
                 sources = self.assigned[value]
-            elif value.op and (value.op.name in REARRANGING or value.op.name in ("offset", "select", "hint", "bitcast")):
+            elif value.op and (
+                value.op.name in REARRANGING or value.op.name in ("offset", "select", "hint", "bitcast")
+            ):
                 sources = [source for source in value.op.operands if isinstance(source.type.element, Pointer)]
             else:
                 sources = []
