@@ -62,8 +62,8 @@ def convert(value: Any, target: dtype, shape: Shape | None = None) -> tensor:
         if own is float32:
             (value,) = struct.unpack("f", struct.pack("f", value))
         if target.is_floating() or (own.is_int() and target.is_int()):
-            return constant(bool(value) if target.is_bool() else value, target, shape or ())  # type: ignore[arg-type]
-        value = constant(value, own)  # type: ignore[arg-type]
+            return constant(bool(value) if target.is_bool() else value, target, shape or ())
+        value = constant(value, own)
     if value.dtype is not target and value.dtype != target:
         value = _cast(value, target)
     return value if shape is None else expand(value, shape)

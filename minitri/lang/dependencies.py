@@ -87,7 +87,7 @@ class Dependencies:
             self._add_all(member for member in vars(value).values() if hasattr(member, "namespaces"))
         elif hasattr(type(value), "namespaces"):
             self._add_source_function(value)
-        elif type(value).__repr__ is object.__repr__:  # that would give its address
+        elif " at 0x" in repr(value):  # an address differs between processes
             self.add((type(value), getattr(value, "__dict__", None)))
         else:
             self._words.append(repr(value))

@@ -26,6 +26,7 @@ _MANTISSA_AND_BIAS = {
     "fp8e4b15": (3, 15), "fp8e4nv": (3, 7), "fp8e4b8": (3, 8), "fp8e5": (2, 15), "fp8e5b16": (2, 16),
     "fp16": (10, 15), "bf16": (7, 127), "fp32": (23, 127), "fp64": (52, 1023),
 }  # fmt: skip
+_NUMBER_TYPES: dict[str, dtype] = {}
 
 
 class dtype:
@@ -48,10 +49,19 @@ class dtype:
 
     element_ty: dtype  # of pointers and blocks only
 
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        # There is one object for each number type, since kernels compare them with `is`.
+        known = _NUMBER_TYPES.get(arguments[0]) if cls is dtype and arguments else None
+        return known or super().__new__(cls)
+
+    def __getnewargs__(self) -> tuple[str]:
+        return (self.name,)
+
     def __init__(self, name: str) -> None:
         self.name: str = unwrap(name)
         if self.name not in _FORMATS:
             raise ValueError(f"there is no dtype named {self.name!r}")
+        _NUMBER_TYPES.setdefault(self.name, self)
         self.primitive_bitwidth = _FORMATS[self.name][0]
         self.itemsize = self.primitive_bitwidth // 8
         if self.is_int():

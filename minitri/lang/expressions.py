@@ -41,7 +41,7 @@ _MAX_CONSTANT_BITS = 1 << 16
 
 def evaluate(frame: Frame, node: ast.expr) -> Any:
     try:
-        return _EVALUATORS.get(type(node), refuse)(frame, node)
+        return (_EVALUATORS.get(type(node)) or refuse)(frame, node)
     except Exception as error:
         raise frame.blame(error, node) from None
 
@@ -165,7 +165,7 @@ def _items(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
 
 
 def call_with(frame: Frame, node: ast.Call, function: Any) -> Any:
-    arguments, keywords = _items(frame, node.args), {}
+    arguments, keywords = _items(frame, node.args), dict[str, Any]()
     for keyword in node.keywords:
         value = evaluate(frame, keyword.value)
         keywords.update({keyword.arg: value} if keyword.arg else value)

@@ -123,7 +123,8 @@ class _Body:
     def _carry_exits(self) -> None:
         """Pass out whether the loop was ended early, and what was returned. The body never reads these."""
         with self.frame.context.inside(self.region):
-            exits = {flag: convert(self.end[flag], int1) for flag in (STOP, RETURNED) if self.end[flag] is not False}
+            flags = [flag for flag in (STOP, RETURNED) if self.end[flag] is not False]
+            exits: dict[str, Any] = {flag: convert(self.end[flag], int1) for flag in flags}
         if RETURNED in exits and RESULT in self.end:
             exits[RESULT] = self.end[RESULT]
         for name, value in exits.items():

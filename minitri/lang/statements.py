@@ -50,7 +50,7 @@ def _drain(frame: Frame, pending: Pending) -> None:
             if type(node) is ast.If:
                 _if(frame, node, pending)
             else:
-                _EXECUTORS.get(type(node), refuse)(frame, node)
+                (_EXECUTORS.get(type(node)) or refuse)(frame, node)
             if pending and pending[-1] is not _END and isinstance(frame.scope[SKIP], tensor):
                 unless_skipped(frame, functools.partial(_drain, frame, pending))
         except Exception as error:
@@ -82,9 +82,9 @@ def _expression(frame: Frame, node: ast.Expr) -> None:
         raise CompilationError(f"{unused} {advice}" if isinstance(advice, str) else unused)
     result = call_with(frame, call, function)
     # Triton's hints mark their operand, so they work as statements. Under a branch the promise may not hold outside it.
-    if any(function is hint for hint in HINTS) and call.args and not frame.branch_depth:
-        if isinstance(operand := call.args[0], ast.Name) and operand.id in frame.scope:
-            frame.bind(operand.id, result)
+    is_hint = any(function is hint for hint in HINTS) and call.args and not frame.branch_depth
+    if is_hint and isinstance(operand := call.args[0], ast.Name) and operand.id in frame.scope:
+        frame.bind(operand.id, result)
 
 
 def _assign_to(frame: Frame, target: ast.expr, value: Any) -> None:
