@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mpmath import mp
+from mpmath import mp  # type: ignore[import-untyped]
 
 OUTPUT = Path(__file__).parent.parent / "minitri/lang/mathlib/coefficients.py"
 PRECISIONS = {"fp32": 24, "fp64": 53}

@@ -82,7 +82,8 @@ class Program:
         parameters = ", ".join(f".param .u64 array{index}" for index in range(len(self.arrays)))
         return "\n".join([
             f".version {target.ptx_version}", f".target {target.name}", ".address_size 64",
-            *self.writer.declarations.values(), f".visible .entry test({parameters})", "{", self.writer.text(), "ret;", "}",
+            *self.writer.declarations.values(), f".visible .entry test({parameters})",
+            "{", self.writer.text(), "ret;", "}",
         ])  # fmt: skip
 
     def opcodes(self):

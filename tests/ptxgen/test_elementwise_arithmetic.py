@@ -22,7 +22,8 @@ def on_integers(name, dtype, left, right):
     """The answer in Python's unbounded integers, wrapped."""
     function = {
         "div": truncated, "rem": lambda a, b: a - truncated(a, b) * b, "mulhi": lambda a, b: a * b >> dtype.bits,
-        "and": operator.and_, "or": operator.or_, "shl": operator.lshift, "shr": operator.rshift, "min": min, "max": max,
+        "and": operator.and_, "or": operator.or_, "shl": operator.lshift, "shr": operator.rshift,
+        "min": min, "max": max,
     }.get(name) or getattr(operator, name)  # fmt: skip
     return np.array([dtype.wrap(function(a, b)) for a, b in zip(left.tolist(), right.tolist())], NUMPY[dtype])
 

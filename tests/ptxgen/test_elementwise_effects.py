@@ -53,8 +53,9 @@ def test_contended_additions_all_count(dtype, arch):
     assert total[0] == 64
 
 
-@pytest.mark.parametrize(("sem", "wanted", "expected"), [("relaxed", False, "red"), ("release", False, "red"),
-                                                         ("acq_rel", False, "atom"), ("relaxed", True, "atom")])  # fmt: skip
+@pytest.mark.parametrize(("sem", "wanted", "expected"), [
+    ("relaxed", False, "red"), ("release", False, "red"), ("acq_rel", False, "atom"), ("relaxed", True, "atom"),
+])  # fmt: skip
 def test_an_atomic_waits_for_its_answer_only_if_it_must(sem, wanted, expected):
     program = Program(4)
     address = program.address(np.zeros(4, np.float32), 16)

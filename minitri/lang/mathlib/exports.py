@@ -57,7 +57,10 @@ def export(name: str, function: SourceFunction, *constants: Any, arity: int = 1,
         )
         return narrowed(result, x + y + z + w)
 
-    return _named(library((of_one, of_two, of_three, of_four)[arity - 1]), name, summary or function.__doc__ or "")
+    exported = _named(library((of_one, of_two, of_three, of_four)[arity - 1]), name, summary or function.__doc__ or "")
+    # Cache keys know the library's functions by qualified name, and `tl.exp` is not `libdevice.exp`.
+    exported.__qualname__ = f"{function.__name__}.{name}"
+    return exported
 
 
 def export_conversion(name: str, ptx: str, source: Any, result: Any) -> SourceFunction:

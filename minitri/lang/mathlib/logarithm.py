@@ -144,7 +144,8 @@ def _extended_log(x: Block) -> tuple[Block, Block]:
     whole = product(exponent, head(x, LN2))
     whole_error = fma(exponent, tail(x, LN2), fma(exponent, head(x, LN2), negate(whole)))
     total, error = _add_ordered(whole, fraction)
-    return _add_ordered(total, error + (whole_error + (fraction_error + (term_error + q_error))))
+    total, error = _add_ordered(total, error + (whole_error + (fraction_error + (term_error + q_error))))
+    return total, error
 
 
 @library

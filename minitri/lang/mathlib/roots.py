@@ -18,7 +18,6 @@ from minitri.lang.mathlib.tools import (
     unary,
     with_sign_of,
 )
-from minitri.lang.ranges import static_range
 from minitri.lang.source import library
 
 
@@ -47,16 +46,22 @@ def rsqrt_rn(x: Block) -> Block:
 
 
 @library
+def _closer_to_cube_root(root: Block, cube: Block) -> Block:
+    square = product(root, root)
+    excess = fma(fma(root, root, negate(square)), root, fma(square, root, negate(cube)))
+    return fma(excess, reciprocal(square * -3), root)
+
+
+@library
 def cbrt(x: Block) -> Block:
     """The cube root: the hardware's estimate of 2 ** (log2(x) / 3), improved by Newton's method."""
     significand, exponent = decompose(x)
     third = (exponent + 1200) // 3 - 400  # rounded down
     reduced = significand * power_of_two(x, exponent - 3 * third)
     root = unary("ex2.approx.ftz", unary("lg2.approx.ftz", reduced.to(float32)) * (1 / 3)).to(x.dtype)
-    for _ in static_range(1 if x.dtype == float32 else 2):
-        square = product(root, root)
-        excess = fma(fma(root, root, negate(square)), root, fma(square, root, negate(reduced)))
-        root = fma(excess, reciprocal(square * -3), root)
+    root = _closer_to_cube_root(root, reduced)
+    if x.dtype == float64:
+        root = _closer_to_cube_root(root, reduced)
     return where(is_ordinary(x), with_sign_of(root * power_of_two(x, third), x), x)
 
 

@@ -27,6 +27,8 @@ from minitri.lang.mathlib.tools import (
     Block,
     divide,
     head,
+    moderate_quotient,
+    moderate_root,
     negate,
     number,
     piecewise,
@@ -45,12 +47,12 @@ _STIRLING_CONSTANT = (math.log(2 * math.pi) - 1) / 2
 
 @library
 def _scaled_tail(x: Block) -> Block:
-    """erfcx of an x that is not negative. (1 + 2x) * erfcx(x) stays near one, and is 1 + P((x - 3) / (x + 3))."""
+    """erfcx between 0 and 2 ** 60. (1 + 2x) * erfcx(x) stays near one, and is 1 + P((x - 3) / (x + 3))."""
     bounded = minimum(x, number(x, 2.0**60))
     inverse = reciprocal(bounded + 3)
     q = product(bounded - 3, inverse)
     q = fma(fma(negate(q), bounded, fma(q + 1, number(x, -3), bounded)), inverse, q)
-    return divide(fma(polynomial(q, ERFCX), number(x, 0.5), number(x, 0.5)), x + 0.5)
+    return moderate_quotient(fma(polynomial(q, ERFCX), number(x, 0.5), number(x, 0.5)), bounded + 0.5)
 
 
 @library
@@ -82,7 +84,7 @@ def erfc(x: Block) -> Block:
 @library
 def erfcx(x: Block) -> Block:
     """exp(x**2) * erfc(x)."""
-    upper = _scaled_tail(abs(x))
+    upper = where(abs(x) < 2.0**60, _scaled_tail(abs(x)), divide(number(x, 1 / math.sqrt(math.pi)), abs(x)))
     return where(x < 0, _times_gaussian(number(x, 2), x, 1.0) - upper, upper)
 
 
@@ -96,7 +98,7 @@ def normcdf(x: Block) -> Block:
 @library
 def _erfinv_ratio(w: Block) -> Block:
     """erfinv(x) / x is a smooth function of w = -log(1 - x**2), and further out of its root (Giles's method)."""
-    return where(w < 6.25, piecewise(w, ERFINV_CENTRE), piecewise(unary("sqrt.rn", w), ERFINV_TAIL))
+    return where(w < 6.25, piecewise(w, ERFINV_CENTRE), piecewise(moderate_root(w), ERFINV_TAIL))
 
 
 @library
@@ -110,10 +112,9 @@ def erfinv(x: Block) -> Block:
 def erfcinv(x: Block) -> Block:
     """The inverse of `erfc`."""
     w = negate(log(fma(negate(x), x, x + x)))
-    root = unary("sqrt.rn", w)
+    root = moderate_root(w)
     ratio = where(root < ERFINV_FAR_TAIL[x.dtype.name][0][0], _erfinv_ratio(w), piecewise(root, ERFINV_FAR_TAIL))
-    ratio = where(w == INFINITY, w, ratio)
-    return fma(negate(x), ratio, ratio)
+    return where(w == INFINITY, with_sign_of(w, 1 - x), fma(negate(x), ratio, ratio))
 
 
 @library

@@ -83,6 +83,24 @@ def reciprocal(x: Block) -> Block:
 
 
 @library
+def moderate_quotient(x: Block, y: Block) -> Block:
+    """x / y, almost always correctly rounded, for numbers far from the ends of the range. It has no branches."""
+    inverse = reciprocal(y)
+    estimate = product(x, inverse)
+    return fma(fma(negate(estimate), y, x), inverse, estimate)
+
+
+@library
+def moderate_root(x: Block) -> Block:
+    """sqrt(x), almost always correctly rounded, for an x that is finite and not subnormal."""
+    if x.dtype == float64:
+        return unary("sqrt.rn", x)
+    inverse = unary("rsqrt.approx.ftz", x)
+    estimate = product(x, inverse)
+    return where(x == 0, x, fma(fma(negate(estimate), estimate, x), inverse * 0.5, estimate))
+
+
+@library
 def horner(x: Block, coefficients: tuple[float, ...]) -> Block:
     total = number(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -181,7 +199,8 @@ def split_from(x: Block, low: Block) -> tuple[Block, Block]:
 
 @library
 def split_near_one(x: Block) -> tuple[Block, Block]:
-    return split_from(x, head(x, SQRT_HALF))
+    significand, exponent = split_from(x, head(x, SQRT_HALF))
+    return significand, exponent
 
 
 @library

@@ -16,6 +16,7 @@ from minitri.lang.mathlib.tools import (
     divide,
     flip_sign,
     head,
+    moderate_root,
     nearest_integer,
     negate,
     number,
@@ -23,7 +24,6 @@ from minitri.lang.mathlib.tools import (
     polynomial,
     reciprocal,
     tail,
-    unary,
     with_sign_of,
 )
 from minitri.lang.reductions import map_elementwise
@@ -171,7 +171,7 @@ def _arcsine_parts(x: Block) -> tuple[Block, Block, Block]:
     """Whether |x| is large, and as two terms either asin(x) or, if so, acos(|x|) = 2 * asin(sqrt((1 - |x|) / 2))."""
     is_large = abs(x) > 0.59
     square = where(is_large, fma(abs(x), number(x, -0.5), number(x, 0.5)), x * x)
-    leading = where(is_large, unary("sqrt.rn", square) * 2, x)
+    leading = where(is_large, moderate_root(square) * 2, x)
     return is_large, leading, polynomial(square, ASIN) * square * leading
 
 
