@@ -6,12 +6,12 @@ streams. A context is current in a thread, not in a process; `_call` makes ours 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
 import struct
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -82,7 +82,7 @@ class CudaDevice(Device):
         self._handle = checked(cu.cuDeviceGet(ordinal), f"opening GPU {ordinal}")
         self._context = checked(cu.cuDevicePrimaryCtxRetain(self._handle), f"opening GPU {ordinal}")
         self._streams = _Streams()
-        self._released: list[tuple[Callable[..., Any], Any]] = []
+        self._dropped: list[int] = []
         name = checked(cu.cuDeviceGetName(128, self._handle), "asking the GPU's name").partition(b"\0")[0].decode()
         capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.properties = Properties(name, capability, *map(self._attribute, _PROPERTIES))
@@ -111,24 +111,16 @@ class CudaDevice(Device):
         return int(self._call(f"allocating {nbytes:,} bytes", cu.cuMemAlloc, max(nbytes, 1)))
 
     def free(self, address: int) -> None:
-        self._release(cu.cuMemFree, address)
-
-    def _release(self, function: Callable[..., Any], resource: Any) -> None:
         """The garbage collector calls this at any moment. While a graph is being captured, it must be put off."""
-        self._released.append((function, resource))
-        if os.getpid() != self._process:
-            return  # it belongs to the parent
-        try:
-            if self.is_capturing():
-                return
-            batch = [self._released.pop() for _ in range(len(self._released))]
-            self.synchronize()
-            for function, resource in batch:
-                self._call("freeing memory", function, resource)
-        except (DriverError, IndexError):
-            # After a kernel's fault every call fails, and the next one that the program makes itself reports it.
-            # An IndexError means that another thread took the batch.
-            return
+        self._dropped.append(address)
+        # After a fork or a kernel's fault every call fails, and the next one that the program makes itself says why.
+        # An IndexError means that another thread has taken the addresses.
+        with contextlib.suppress(DriverError, IndexError):
+            if not self.is_capturing():
+                addresses = [self._dropped.pop() for _ in range(len(self._dropped))]
+                self.synchronize()
+                for dropped in addresses:
+                    self._call("freeing memory", cu.cuMemFree, dropped)
 
     def upload(self, address: int, data: Bytes, stream: int) -> None:
         self._transfer("copying to the GPU", cu.cuMemcpyHtoDAsync, address, data.ctypes.data, len(data), stream)
@@ -203,7 +195,7 @@ class CudaDevice(Device):
             advice = "Reduce the block sizes or `num_stages`."
             raise OutOfResources(program.shared, self.properties.shared_limit, "shared memory", advice)
         doing = f"loading {program.name}"
-        module = self._load_module(program, assemble, doing)
+        module = self._load_module(program, assemble, doing)  # never unloaded: a CUDA graph may hold the function
         function = self._call(doing, cu.cuModuleGetFunction, module, program.name.encode())
 
         def attribute(name: str) -> Any:
@@ -213,14 +205,12 @@ class CudaDevice(Device):
             int(self._call(doing, cu.cuFuncGetAttribute, attribute(name), function))
             for name in ("NUM_REGS", "LOCAL_SIZE_BYTES", "MAX_THREADS_PER_BLOCK")
         )
-        start = self._starter(program, function)
-        weakref.finalize(start, self._released.append, (cu.cuModuleUnload, module)).atexit = False
         if program.threads > most_threads:
             raise OutOfResources(program.threads, most_threads, "threads", "Reduce `num_warps` or `maxnreg`.")
         if program.shared:  # more than 48 KiB has to be asked for
             limit = attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
             self._call(doing, cu.cuFuncSetAttribute, function, limit, program.shared)
-        return Loaded(start, int(function), registers, local_bytes)
+        return Loaded(self._starter(program, function), int(function), registers, local_bytes)
 
     def _load_module(self, program: Program, assemble: Assembler, doing: str) -> Any:
         target, capability = TARGETS[program.target], self.properties.capability

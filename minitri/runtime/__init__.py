@@ -1,7 +1,8 @@
 """From a decorated function to a launch: specialisation, the caches, compiling and autotuning.
 
     jit.py           the decorator
-    dispatch.py      the generated code of a warm launch, which remembers what the files below decided
+    warm.py          the generated code of a warm launch, which repeats what the files below decided
+    dispatch.py      a launch in full
     specialise.py    arguments -> what the compiler may know about them
     options.py       the other keywords of a launch
     compiler.py      the look in the caches, and on a miss the front end and `lowering.py`

@@ -159,6 +159,8 @@ class Autotuner(KernelInterface[Any]):
                     raise ValueError(f"{', '.join(sorted(both))} is both passed to the launch and autotuned")
             self.nargs = dict(zip(self.arg_names, args, strict=False))
             try:
+                if kwargs.get("warmup"):  # nothing may run, so nothing can be learnt
+                    return self._first_that_fits(self.prune_configs(kwargs), args, kwargs)
                 config = self._choose(key, self.prune_configs(kwargs), args, kwargs)
             finally:
                 self.nargs = None

@@ -1,11 +1,13 @@
 """Tile IR in, a program out: the passes, and then PTX.
 
-Run as a module, it does this for the IR text on its standard input. The autotuner starts such processes to get round
-the interpreter's lock.
+`main` does this for the kernel on its standard input. The autotuner runs it in other processes, to get round the
+interpreter's lock.
 """
 
 from __future__ import annotations
 
+import copyreg
+import pickle
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -16,6 +18,7 @@ from minitri import ir, settings
 from minitri.driver.program import Program
 from minitri.errors import Location, OutOfResources
 from minitri.ir.printer import Printer
+from minitri.ir.types import DTYPES, DType
 from minitri.passes.context import Context, Remark
 from minitri.runtime import store
 
@@ -64,20 +67,21 @@ def lower(kernel: ir.Kernel, disabled: Iterable[str]) -> Lowered:
     return Lowered(Program.of(context.kernel, emit(context.kernel)), texts[0], texts[1], tuple(context.remarks))
 
 
+def _dtype_named(name: str) -> DType:
+    return DTYPES[name]
+
+
+copyreg.pickle(DType, lambda dtype: (_dtype_named, (dtype.name,)))  # there must stay one object for each
 TOO_BIG = 3
 """The exit status of a process whose output is the arguments of an `OutOfResources`."""
 
 
 def main() -> int:
-    from minitri.ir.parser import parse
-
+    kernel = pickle.load(sys.stdin.buffer)  # from the parent, through a pipe
+    kernel.body = kernel.body.clone({})  # so that the values get this process's serial numbers
     try:
-        sys.stdout.buffer.write(lower(parse(sys.stdin.buffer.read().decode()), sys.argv[1:]).to_bytes())
+        sys.stdout.buffer.write(lower(kernel, sys.argv[1:]).to_bytes())
     except OutOfResources as error:
         sys.stdout.buffer.write(store.encode(error.args))
         return TOO_BIG
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

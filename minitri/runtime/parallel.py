@@ -1,13 +1,14 @@
 """Compiles many kernels at once.
 
-The passes are Python, so threads would take turns at them. Instead each kernel's tile IR goes as text to a process of
-its own. That takes no fork, which CUDA does not survive, and the process needs none of the user's code.
+The passes are Python, so threads would take turns at them. Instead each kernel's tile IR goes to a process of its
+own. That takes no fork, which CUDA does not survive, and the process needs none of the user's code.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
@@ -16,7 +17,6 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from minitri import settings
 from minitri.driver.device import Device
 from minitri.errors import OutOfResources, TritonError
-from minitri.ir.printer import to_text
 from minitri.runtime import compiler, lowering, store
 from minitri.runtime.compiler import Postponed, Request
 from minitri.runtime.kernel import find_kernel
@@ -43,11 +43,17 @@ def collect(warmups: Iterable[Callable[[], object]]) -> list[Request]:
 
 def lower_elsewhere(request: Request) -> bytes:
     # -P keeps the working directory off the path, where a file of the user's might hide one of Python's.
-    command = [sys.executable, "-P", "-m", lowering.__name__, *request.options.disabled]
+    command = [
+        sys.executable,
+        "-P",
+        "-c",
+        f"from {lowering.__name__} import main; raise SystemExit(main())",
+        *request.options.disabled,
+    ]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}
-    with contextlib.suppress(OSError):
-        text = to_text(request.build()).encode()
-        done = subprocess.run(command, input=text, env=environment, capture_output=True, check=False)
+    with contextlib.suppress(OSError, RecursionError):
+        kernel = pickle.dumps(request.build())
+        done = subprocess.run(command, input=kernel, env=environment, capture_output=True, check=False)
         if done.returncode == 0 and done.stdout.startswith(b"{"):
             return done.stdout
         if done.returncode == lowering.TOO_BIG:

@@ -1,6 +1,5 @@
 """The CUDA device, through the real bindings and a mock of the driver."""
 
-import gc
 import pickle
 import threading
 
@@ -141,13 +140,6 @@ def test_freeing_waits_for_the_end_of_a_capture(gpu, mock_gpu):
     mock_gpu.capturing = False
     minitri.zeros(1)
     assert address not in mock_gpu.allocations
-
-
-def test_a_dropped_kernel_is_unloaded(gpu, mock_gpu):
-    handle = gpu.load(mark(), no_ptxas).handle
-    gc.collect()
-    minitri.zeros(1)
-    assert handle not in mock_gpu.modules
 
 
 def test_timing_and_ordering_leave_no_events(gpu, mock_gpu):

@@ -249,10 +249,6 @@ class MockDriver:
         self.modules[module] = {"ptx": ptx, "kernel": sim.Kernel(ptx), "context": self.context, "shared": 48 << 10}
         put(out, module)
 
-    @api("p")
-    def cuModuleUnload(self, module):
-        del self.modules[module]
-
     @api("pps")
     def cuModuleGetFunction(self, out, module, name):
         header = re.search(rf"\.entry {re.escape(name.decode())}\s*(\([^)]*\))?", self.modules[module]["ptx"])

@@ -1,0 +1,82 @@
+"""Each way in which ptxas can fail names its cause and its remedy."""
+
+import os
+import pickle
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.kernels import afresh, put
+from support.programs import mark
+
+import minitri
+from minitri import settings
+from minitri.driver import ptxas
+from minitri.errors import PTXASError
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    """Makes a ptxas out of a shell script."""
+    if os.name != "posix":
+        pytest.skip("needs a shell")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def make(script):
+        path = tmp_path / "ptxas"
+        path.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo "release 11.0, V11.0.1" && exit\n{script}\n')
+        path.chmod(0o700)
+        return ptxas.Ptxas(path)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("echo 'fatal: Unsupported .version 8.0' >&2; exit 255", "11.0.1 is too old.*pip install"),
+        ("kill -SEGV $$", "crashed with signal 11"),
+        ("exec sleep 30", "did not finish in 0.5 s.*MINITRI_PTXAS_TIMEOUT"),
+        ("echo 'line 9; error: no such thing' >&2; exit 255", "refused the kernel.*no such thing"),
+        ("exit 0", "wrote no machine code"),
+    ],
+)
+def test_a_failure_keeps_the_ptx_and_gives_the_command(fake, script, words):
+    assembler = fake(script)
+    with settings.override(ptxas_timeout=0.5 if "sleep" in script else 60), pytest.raises(PTXASError) as caught:
+        assembler.assemble(mark().ptx, "sm_80")
+    message = str(pickle.loads(pickle.dumps(caught.value)))
+    assert re.search(words, message, re.DOTALL) and f"{assembler.path} --gpu-name=sm_80" in message
+    assert Path(re.search(r"kept in (\S+)\. ", message)[1]).read_text() == mark().ptx
+
+
+def test_a_setting_that_names_no_program_is_an_error(tmp_path):
+    with settings.override(ptxas=tmp_path / "nothing"), pytest.raises(PTXASError, match="MINITRI_PTXAS names"):
+        ptxas.find()
+
+
+def test_without_ptxas_kernels_run_and_only_the_cubin_is_missing(each_device):
+    out = np.zeros(1, np.float32)
+    with settings.override(ptxas="none"):
+        kernel = afresh(put)[(1,)](out, 2.0)
+        with pytest.raises(PTXASError, match="no ptxas.*pip install"):
+            kernel.asm["cubin"]
+    assert out[0] == 2
+
+
+def test_another_ptxas_is_another_cache_entry(fake, fresh_cache):
+    cubins = []
+    for text in ("first", "the second"):
+        assembler = fake(f'for last; do :; done; printf "{text}" > "$last"; echo "Used 5 registers"')
+        with settings.override(ptxas=assembler.path):
+            cubins.append(afresh(put).warmup(minitri.MockTensor(np.float32), 2.0, grid=(1,)).asm["cubin"])
+    assert cubins == [b"first", b"the second"]
+
+
+def test_the_real_one_reports_registers_and_leaves_no_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assembly = (ptxas.find() or pytest.skip("needs ptxas")).assemble(mark().ptx, "sm_80")
+    assert assembly.cubin.startswith(b"\x7fELF") and 0 < assembly.registers < 32 and assembly.local_bytes == 0
+    assert not list(tmp_path.iterdir())
