@@ -8,7 +8,7 @@ It runs on the GPU if there is one, and on the simulator otherwise. The tests ho
 import math
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,7 +33,7 @@ ANGLES = [(-HUGE, HUGE), (-2e5, 2e5), (-7, 7)]
 class Case(NamedTuple):
     name: str
     reference: Callable[..., Any]
-    ranges: list[list[Range]]  # for each argument
+    ranges: Sequence[Sequence[Range]]  # for each argument
     bounds: tuple[float, float]  # in ulps, for fp32 and fp64
     note: str = ""
     floor: float = 0  # a smaller result is measured in ulps of this number
@@ -129,7 +129,7 @@ CASES = [
 
 
 @minitri.jit
-def apply(out_ptr, pointers, function: tl.constexpr, BLOCK: tl.constexpr):
+def apply(out_ptr: Any, pointers: Any, function: tl.constexpr, BLOCK: tl.constexpr) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out_ptr + at, function(*[tl.load(pointer + at) for pointer in pointers]))
 
@@ -143,12 +143,13 @@ def evaluate(function: Any, *arguments: Array, dtype: Any = None) -> Array:
     return result[:size]
 
 
-def draw(ranges: list[Range], dtype: Any, count: int, random: np.random.Generator) -> Array:
+def draw(ranges: Sequence[Range], dtype: Any, count: int, random: np.random.Generator) -> Array:
     """From each range, some numbers spread evenly by value and some by bit pattern, which covers every size."""
     integer, largest, found = np.dtype(f"i{np.dtype(dtype).itemsize}"), float(np.finfo(dtype).max), []
     for low, high in ranges:
         ends = np.clip([low, high], -largest, largest).astype(dtype)
-        patterns = random.integers(*(np.abs(ends).view(integer) * np.sign(ends).astype(integer)), count, integer)
+        first, last = np.abs(ends).view(integer) * np.sign(ends).astype(integer)
+        patterns = random.integers(first, last, count, integer)
         by_pattern = np.abs(patterns).view(dtype) * np.sign(patterns).astype(dtype)
         by_value = by_pattern if high == HUGE else random.uniform(low, high, count).astype(dtype)
         found.append(np.where(random.random(count) < 0.15, by_pattern, by_value))
