@@ -1,5 +1,6 @@
 """IR as text. `parser.py` reads it back.
 
+    minitri-ir 1
     kernel add(%x.0: *f32, %n.1: i32) {target='sm_90a', num_warps=4} {
       %at.2 = arange {start=0} : i32[128] @1
       ...
@@ -18,6 +19,10 @@ from minitri.ir.core import Kernel, Op, Region, Value
 from minitri.ir.layout import Layout, SharedLayout
 from minitri.ir.types import Buffer, Type
 
+# People keep IR in files. A change to the grammar, or to what an op means, takes the next version, and the parser
+# goes on reading the earlier ones.
+FORMAT, VERSION = "minitri-ir", 1
+
 
 class Printer:
     """Prints kernels. A value keeps its number for the printer's life, so printing after each pass gives clean diffs."""
@@ -32,7 +37,7 @@ class Printer:
     def kernel(self, kernel: Kernel) -> str:
         self.footnotes = {}
         header = f"kernel {kernel.name}({self.arguments(kernel.body)}){self.attributes(kernel.attrs)} {{"
-        lines = [header, *self.region(kernel.body, "  "), "}"]
+        lines = [f"{FORMAT} {VERSION}", header, *self.region(kernel.body, "  "), "}"]
         notes = sorted(self.footnotes.items(), key=lambda note: (note[0][0], int(note[0][1:])))
         return "\n".join(lines + [f"{name} = {text}" for name, text in notes]) + "\n"
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from minitri.errors import IRError
 from minitri.ir.core import Kernel, Op, Region, Value
 from minitri.ir.layout import LANE_BITS, bits_of
@@ -11,21 +13,27 @@ from minitri.ir.types import Buffer, Type
 
 def verify(kernel: Kernel) -> None:
     """Raise `IRError` at the first op that breaks a rule."""
-    _verify_region(kernel.body, set())
+    if fault := first_fault(kernel):
+        culprit, message = fault
+        raise _error(culprit, message) if isinstance(culprit, Op) else IRError(message)
 
 
-def _verify_region(region: Region, outer: set[Value]) -> None:
+def first_fault(kernel: Kernel) -> tuple[Op | Region, str] | None:
+    return next(_faults(kernel.body, set()), None)
+
+
+def _faults(region: Region, outer: set[Value]) -> Iterator[tuple[Op | Region, str]]:
     if not region.ops or [op for op in region.ops if op.name == "yield"] != region.ops[-1:]:
-        raise IRError("a region must end in its one `yield`")
+        yield region, "a region must end in its one `yield`"
     defined = list(region.arguments)
     outer.update(defined)
     for op in region.ops:
         if missing := [operand for operand in op.operands if operand not in outer]:
-            raise _error(op, f"uses {missing[0]}, which is not defined here")
+            yield op, f"`{op.name}` uses {missing[0]}, which is not defined here"
         for inner in op.regions:
-            _verify_region(inner, outer)
+            yield from _faults(inner, outer)
         if fault := _fault(op):
-            raise _error(op, fault)
+            yield op, f"`{op.name}` {fault}"
         defined += op.results
         outer.update(op.results)
     outer.difference_update(defined)
@@ -67,4 +75,4 @@ def _is_sound(block: Type) -> bool:
 
 def _error(op: Op, fault: str) -> IRError:
     types = f"{[value.type for value in op.operands]} -> {[value.type for value in op.results]} {op.attrs}"
-    return IRError(f"`{op.name}` {fault}: {types}", *([op.location.traceback()] if op.location else []))
+    return IRError(f"{fault}: {types}", *([op.location.traceback()] if op.location else []))
