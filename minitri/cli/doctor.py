@@ -91,7 +91,9 @@ CHECKS: dict[str, Callable[[], Finding]] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "The exit status is 1 if something would stop a kernel from running."
+    meanings = [f"  {setting.variable:26}{setting.meaning}" for setting in settings.SETTINGS.values()]
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = "\n".join(["settings:", *meanings, "", "The exit status is 1 if a kernel could not run."])
 
 
 def run(arguments: argparse.Namespace) -> int:

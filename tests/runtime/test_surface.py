@@ -6,7 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support.kernels import afresh, put, run_python, scale
+from support.kernels import ROOT, afresh, put, run_python, scale
 
 import minitri
 import minitri.language as tl
@@ -88,6 +88,11 @@ def test_a_wrong_setting_is_refused_by_name():
         minitri.zeros(1)
     with pytest.raises(TypeError, match="no setting 'colour'"), settings.override(colour=1):
         pass
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs" / "runtime.md").read_text(encoding="utf-8")
+    assert [each.variable for each in settings.SETTINGS.values() if f"| `{each.variable}` |" not in page] == []
 
 
 def test_grid_arithmetic():
