@@ -228,7 +228,7 @@ import os, pathlib, sys, numpy, minitri
 from minitri.driver import backend
 from support import kernels, mock_cuda
 if sys.argv[1] == "cuda" and backend.why_no_gpu():
-    mock_cuda.install(pathlib.Path(sys.argv[2]))
+    driver = mock_cuda.install(pathlib.Path(sys.argv[2]))
 out = minitri.zeros(1)
 kernels.put[(1,)](out, 2.0)
 if os.fork() == 0:

@@ -295,7 +295,10 @@ class MockDriver:
 
 
 def install(folder):
-    """Load the stand-in into this process, under the name that the bindings look for."""
+    """Load the stand-in into this process, under the name that the bindings look for.
+
+    The caller must keep the result for as long as the process runs: C holds pointers into it.
+    """
     compiler = shutil.which("cc")
     if compiler is None:
         pytest.skip("the mock driver needs a C compiler")
