@@ -41,8 +41,7 @@ def _move(pointer: tensor, elements: Any, backwards: bool = False) -> tensor:
 
 def _wrapping(name: str, x: Any, y: Any, sanitize_overflow: Any) -> tensor:
     a, b = unify(x, y)
-    options = current().options
-    if options.debug and options.sanitize_overflow and sanitize_overflow and a.dtype.is_int():
+    if current().checks_overflow and sanitize_overflow and a.dtype.is_int():
         _assert_fits(name, a, b)
     return _apply(name, a, b)
 

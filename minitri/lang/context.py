@@ -34,6 +34,12 @@ class Context(Builder):
         super().__init__()
         self.options, self.call = options, call
         self.op_count = self.expansions = self.call_depth = self.nesting = 0
+        self.in_library = False
+
+    @property
+    def checks_overflow(self) -> bool:
+        """Whether integer arithmetic asserts that it does not wrap. The library's wraps on purpose."""
+        return self.options.debug and self.options.sanitize_overflow and not self.in_library
 
     def expand(self, planned: int = 1) -> None:
         """Count one unrolled iteration or inlined call, of `planned` that are still to come."""

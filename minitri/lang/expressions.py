@@ -19,7 +19,7 @@ from minitri.lang.dtypes import int1
 from minitri.lang.frame import Frame
 from minitri.lang.joins import choose
 from minitri.lang.python_builtins import attribute, items_of
-from minitri.lang.tensor import Struct, describe, is_constant, tensor
+from minitri.lang.tensor import describe, is_constant, tensor
 
 # By the names of Python's `operator` module, which are also the keys of `OPERATORS`.
 _OPERATOR_NAMES: dict[type, str] = {
@@ -70,11 +70,12 @@ def apply_operator(frame: Frame, node: ast.expr | ast.stmt, kind: ast.AST, a: An
             return name == "ne"
         frame.at(node)
         return OPERATORS[name](a, b)
-    if isinstance(a, Struct) or isinstance(b, Struct):
-        raise CompilationError(f"no operator applies to {describe(a)} and {describe(b)}")
     if name in ("pow", "lshift", "mul"):
         _check_size(name, a, b)
-    return getattr(operator, f"__{name}__")(a, b)
+    try:
+        return getattr(operator, f"__{name}__")(a, b)
+    except TypeError:
+        raise CompilationError(f"this operator does not apply to {describe(a)} and {describe(b)}") from None
 
 
 def _binary(frame: Frame, node: ast.BinOp) -> Any:
@@ -145,7 +146,7 @@ def _subscript(frame: Frame, node: ast.Subscript) -> Any:
         frame.at(node)
     elif not is_constant(index):
         raise CompilationError(f"{describe(owner)} must be indexed by a constexpr, not by {describe(index)}")
-    elif isinstance(owner, Struct | int | float) or owner is None:
+    elif not hasattr(owner, "__getitem__") and not isinstance(owner, type):
         raise CompilationError(f"{describe(owner)} cannot be indexed")
     return unwrap(owner[index])
 

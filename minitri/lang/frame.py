@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ast
 import enum
-import numbers
 import re
 import types
 from collections.abc import Container
@@ -68,8 +67,7 @@ class Frame:
         if isinstance(error, CompilationError):
             if error.location is not None:
                 return error
-            inside = f" (in `{self.function.__name__}`)" if self.function.is_library and self.caller else ""
-            return type(error)(error.error_message + inside, self.locate(node))
+            return type(error)(error.error_message, self.locate(node))
         if isinstance(error, RecursionError):
             return CompilationError("expressions, branches and calls nest too deeply here", self.locate(node))
         return CompilationError(f"{type(error).__name__}: {error}", self.locate(node))
@@ -109,7 +107,7 @@ class Frame:
     def _plain_global(self, name: str, value: Any) -> Any:
         if self.context.options.allow_plain_globals:
             return unwrap(value)
-        if callable(value) and not isinstance(value, numbers.Number):
+        if callable(value):
             raise CompilationError(f"`{name}` is a plain Python function: mark it with @jit or @constexpr_function")
         raise CompilationError(
             f"cannot access the global variable `{name}` from a kernel: pass it as an argument, "

@@ -134,10 +134,8 @@ class Fork:
     def extend(self, arm: int, action: Callable[[], None]) -> None:
         """Run statements at the end of an arm."""
         self.frame.scope = self.scopes[arm]
-        self.frame.branch_depth += 1
         with self.frame.context.inside(self.branch.regions[arm]):
             action()
-        self.frame.branch_depth -= 1
         self.scopes[arm] = self.frame.scope
 
     def has_left(self, arm: int) -> bool:

@@ -20,7 +20,7 @@ from minitri.lang.arithmetic import add
 from minitri.lang.conversions import as_scalar, constant, convert
 from minitri.lang.dtypes import dtype, int1, int64
 from minitri.lang.frame import RESULT, RETURNED, RUNNING, SKIP, STOP, Frame
-from minitri.lang.joins import adopts, as_condition, choose, same_constant, zip_values
+from minitri.lang.joins import ABSENT, adopts, as_condition, choose, same_constant, zip_values
 from minitri.lang.promotion import common_type
 from minitri.lang.tensor import describe, emit_op, map_tensors, tensor
 
@@ -110,12 +110,16 @@ class _Body:
                 )
             return old
 
-        old, new = self.start[name], self.end.get(name, self)
-        is_index = new is self or (isinstance(old, int | float) and isinstance(new, int | float) and old != new)
-        if is_index and not self._reads(old):  # an inner loop has taken the name for its index
+        old = self.start[name]
+        new = old if self.end[RETURNED] is True else self.end.get(name, ABSENT)  # nothing reads it after a return
+        is_index = new is ABSENT or (isinstance(old, int | float) and isinstance(new, int | float) and old != new)
+        if is_index:  # an inner loop has taken the name for its index
+            checks.require(
+                not self._reads(old), f"`{name}` is read in this loop, but an inner loop uses it as an index"
+            )
             del self.start[name]
         else:
-            self.start[name] = zip_values(carry, old, None if new is self else new)
+            self.start[name] = zip_values(carry, old, new)
 
     def _reads(self, value: Any) -> bool:
         return isinstance(value, tensor) and any(value.handle in op.operands for op in self.region.walk())

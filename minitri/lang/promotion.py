@@ -37,10 +37,10 @@ def common_type(a: dtype, b: dtype, divides: bool = False) -> dtype:
     for wide in (float64, float32):
         if wide in (a, b):
             return wide
+    if a == b and (a.is_fp8() or not divides):
+        return a
     if divides:
         return float32
-    if a == b:
-        return a
     if float16 in (a, b) or (a.is_fp8() and b.is_fp8()):
         return float16
     if bfloat16 in (a, b):

@@ -8,12 +8,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minitri.lang.arithmetic import add, maximum, mul, umulhi, where
+from minitri.lang.arithmetic import maximum, umulhi, where
 from minitri.lang.conversions import to_tensor
 from minitri.lang.debugging import static_assert
 from minitri.lang.dtypes import get_int_dtype, uint32, uint64
 from minitri.lang.mathlib.functions import cos, log, sin, sqrt
 from minitri.lang.ranges import static_range
+from minitri.lang.shapes import zeros
 from minitri.lang.source import library
 
 N_ROUNDS_DEFAULT = 10
@@ -32,13 +33,8 @@ def philox_impl(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any, n_rounds: 
     first, second = _MULTIPLIERS[c0.dtype.int_bitwidth]
     step0, step1 = _KEY_STEPS[c0.dtype.int_bitwidth]
     for _ in static_range(n_rounds):  # type: ignore[attr-defined]
-        c0, c1, c2, c3 = (
-            umulhi(second, c2) ^ c1 ^ k0,
-            mul(second, c2, sanitize_overflow=False),
-            umulhi(first, c0) ^ c3 ^ k1,
-            mul(first, c0, sanitize_overflow=False),
-        )
-        k0, k1 = add(k0, step0, sanitize_overflow=False), add(k1, step1, sanitize_overflow=False)
+        c0, c1, c2, c3 = umulhi(second, c2) ^ c1 ^ k0, second * c2, umulhi(first, c0) ^ c3 ^ k1, first * c0
+        k0, k1 = k0 + step0, k1 + step1
     return c0, c1, c2, c3
 
 
@@ -55,8 +51,9 @@ def philox(seed: Any, c0: Any, c1: Any, c2: Any, c3: Any, n_rounds: Any = N_ROUN
 def randint4x(seed: Any, offset: Any, n_rounds: Any = N_ROUNDS_DEFAULT) -> Any:
     """Four random uint32s for each offset."""
     position = to_tensor(offset)
-    high = (position >> 32).to(uint32) if position.dtype.primitive_bitwidth > 32 else 0
-    return philox(seed, position.to(uint32), high, 0, 0, n_rounds)
+    zero = zeros(position.shape, uint32)
+    high = (position >> 32).to(uint32) if position.dtype.primitive_bitwidth > 32 else zero
+    return philox(seed, position.to(uint32), high, zero, zero, n_rounds)
 
 
 @library

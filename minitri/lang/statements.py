@@ -10,17 +10,17 @@ from typing import Any
 
 from minitri.errors import CompilationError
 from minitri.lang import checks, ranges
-from minitri.lang.constants import unwrap
+from minitri.lang.constants import constexpr, unwrap
 from minitri.lang.context import MAX_CALL_DEPTH, current
 from minitri.lang.conversions import decay
-from minitri.lang.debugging import device_assert
+from minitri.lang.debugging import device_assert, static_assert
 from minitri.lang.expressions import apply_operator, call_with, evaluate, refuse, unpack
 from minitri.lang.frame import RESULT, RETURNED, SKIP, STOP, Frame
 from minitri.lang.joins import Fork, unless_skipped
 from minitri.lang.loops import for_loop, while_loop
 from minitri.lang.primitives import HINTS
 from minitri.lang.python_builtins import items_of
-from minitri.lang.source import SourceFunction
+from minitri.lang.source import SourceFunction, marks_constexpr
 from minitri.lang.tensor import tensor
 
 Pending = list[ast.stmt]  # the statements that are still to run, last first
@@ -65,8 +65,10 @@ def _if(frame: Frame, node: ast.If, pending: Pending) -> None:
         return
     frame.at(node.test)
     fork = Fork(frame, test)
+    frame.branch_depth += 1
     fork.extend(0, functools.partial(run, frame, node.body))
     fork.extend(1, functools.partial(run, frame, node.orelse))
+    frame.branch_depth -= 1
     if fork.has_left(0) != fork.has_left(1):  # an early exit: what follows belongs to the other arm, and needs no flag
         fork.extend(int(fork.has_left(0)), lambda: unless_skipped(frame, functools.partial(_drain, frame, pending)))
     fork.finish()
@@ -80,6 +82,8 @@ def _expression(frame: Frame, node: ast.Expr) -> None:
     if advice := getattr(function, "_must_use_result", False):
         unused = f"the result of `{ast.unparse(call.func)}` is not being used."
         raise CompilationError(f"{unused} {advice}" if isinstance(advice, str) else unused)
+    if function is static_assert and call.args and evaluate(frame, call.args[0]) is True:
+        return  # without looking at the message, which need make sense only when the assertion fails
     result = call_with(frame, call, function)
     # Triton's hints mark their operand, so they work as statements. Under a branch the promise may not hold outside it.
     is_hint = any(function is hint for hint in HINTS) and call.args and not frame.branch_depth
@@ -114,12 +118,12 @@ def _assign(frame: Frame, node: ast.Assign) -> None:
 def _annotated_assign(frame: Frame, node: ast.AnnAssign) -> None:
     if node.value is None:
         return
-    value, annotation = evaluate(frame, node.value), node.annotation
-    spelling = next(
-        (getattr(annotation, field) for field in ("attr", "id", "value") if field in annotation._fields), ""
-    )
+    # Python does not evaluate a local's annotation, so any may be written. A bare name may be an alias.
+    annotation = ast.unparse(node.annotation)
+    stays_constant = marks_constexpr(annotation) or frame.function.__globals__.get(annotation) is constexpr
+    value = evaluate(frame, node.value)
     frame.at(node)
-    _assign_to(frame, node.target, value if str(spelling).endswith("constexpr") else decay(value))
+    _assign_to(frame, node.target, value if stays_constant else decay(value))
 
 
 def _augmented_assign(frame: Frame, node: ast.AugAssign) -> None:
@@ -239,8 +243,10 @@ def inline(function: SourceFunction, arguments: Sequence[Any], keywords: Mapping
     frame = Frame(function, context, _bind(function, arguments, keywords))
     if meta := function.tree.args.kwarg:
         frame.meta_names.add(meta.arg)
+    outer, context.in_library = context.in_library, function.is_library
     context.call_depth += 1
     run(frame, [*function.tree.body, _END])
     context.call_depth -= 1
+    context.in_library = outer
     context.location = frame.caller
     return frame.scope.get(RESULT)

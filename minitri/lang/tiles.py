@@ -21,7 +21,7 @@ from minitri.lang.context import builtin, must_use_result
 from minitri.lang.conversions import as_scalar, convert, expand, reshaped
 from minitri.lang.dtypes import int8, int32, int64, pointer_type
 from minitri.lang.shapes import arange
-from minitri.lang.tensor import Struct, describe, tensor
+from minitri.lang.tensor import Struct, describe, method, tensor
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -124,6 +124,7 @@ def make_block_ptr(base: Any, shape: Any, strides: Any, offsets: Any, block_shap
     return block_pointer(base, shape, strides, box, scalars(offsets, "offsets", len(box)))
 
 
+@method
 @builtin
 def advance(base: Any, offsets: Any) -> block_pointer:
     """The block pointer moved by `offsets`."""

@@ -144,3 +144,8 @@ def test_overflow_is_checked_only_under_debug():
     kernel = kernel_of("p, n", "tl.store(p, n * n + tl.add(n, n, sanitize_overflow=False))\nassert n > 0, 'positive'")
     options = [{}, {"debug": True}, {"debug": True, "sanitize_overflow": False}]
     assert [count(build(kernel, "*i32 i32", each), "assert") for each in options] == [0, 3, 1]
+
+
+def test_the_library_may_wrap_under_debug():
+    kernel = kernel_of("p, n", "tl.store(p, tl.sin(tl.randn(n, n)))")
+    assert count(build(kernel, "*fp32 i32", {"debug": True}), "assert") == 0

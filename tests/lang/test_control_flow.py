@@ -78,6 +78,15 @@ PROGRAMS = {
                     return 100 * i + j
         return -1
     """,
+    "a body that always returns": """
+        left = n
+        while left > 3:
+            left -= 1
+            if left % 2 == 0:
+                return left
+            return -left
+        return left + 50
+    """,
     "exits from an unrolled loop": """
         total = 0
         for i in tl.static_range(6):

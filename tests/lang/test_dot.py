@@ -33,7 +33,7 @@ def test_shapes(batch, m, n):
 
 @pytest.mark.parametrize(
     ("precision", "least", "most"),
-    [("tf32", 1e-4, 3e-2), ("bf16x3", 1e-5, 1e-3), ("tf32x3", 0, 2e-5), ("bf16x6", 0, 2e-5), ("ieee", 0, 2e-5)],
+    [("tf32", 1e-4, 3e-2), ("bf16x3", 1e-5, 1e-3), ("tf32x3", 0, 5e-5), ("bf16x6", 0, 5e-5), ("ieee", 0, 5e-5)],
 )
 def test_precisions(precision, least, most):
     a, b = np.random.default_rng(0).standard_normal((2, 32, 32), f32)

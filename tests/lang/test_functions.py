@@ -114,9 +114,18 @@ def test_the_grid_and_the_hardware():
 
 
 def test_the_target_is_a_constant():
-    body = "if tl.target_info.cuda_capability_geq(9):\n    tl.extra.cuda.gdc_wait()\n    tl.extra.cuda.gdc_launch_dependents()"
+    body = """
+        if tl.target_info.cuda_capability_geq(9):
+            tl.extra.cuda.gdc_wait()
+            tl.extra.cuda.gdc_launch_dependents()
+    """
     kernels = [build(kernel_of("", body), options={"target": target}) for target in ("sm_80", "sm_90a")]
     assert [[op.attrs["pure"] for op in kernel.body.find("asm")] for kernel in kernels] == [[], [False, False]]
+
+
+def test_an_assertion_that_holds_leaves_its_message_alone():
+    kernel = kernel_of("n", "size: fixed = 4\ntl.static_assert(size == 4, f'{n} {missing}')", fixed=tl.constexpr)
+    assert [op.name for op in build(kernel, "i32").body.ops] == ["yield"]
 
 
 def test_static_print(capsys):

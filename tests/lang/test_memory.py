@@ -39,7 +39,7 @@ def test_pointer_arithmetic():
         address = x_ptr.to(tl.int64) + 8
         chosen = tl.where(tl.arange(0, 2) == 0, x_ptr, 3 + x_ptr)
         bytes = x_ptr.to(tl.pointer_type(tl.uint8))
-        tl.load(x_ptr + n), tl.load(x_ptr + 300 - n), tl.load(address.to(x_ptr.dtype)), tl.load(chosen), tl.load(bytes + 4)
+        [tl.load(each) for each in (x_ptr + n, x_ptr + 300 - n, address.to(x_ptr.dtype), chosen, bytes + 4)]
     """.rstrip()
     assert_same(compute(text, x=x, n=np.uint8(200)), [i32(200), i32(100), i32(2), i32([0, 3]), np.uint8(1)])
 
