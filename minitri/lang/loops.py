@@ -98,6 +98,9 @@ class _Body:
 
     def _carry(self, name: str) -> None:
         def carry(old: Any, new: Any) -> Any:
+            if adopts(new, old):
+                with self.frame.context.inside(self.region):
+                    new = constant(new, old.dtype, old.shape)
             if isinstance(old, tensor) and isinstance(new, tensor) and (old.dtype, old.shape) == (new.dtype, new.shape):
                 if new.handle is old.handle:
                     self._unchanged[old.handle] = self._initial[old.handle].handle

@@ -99,6 +99,14 @@ PROGRAMS = {
             total += i
         return total
     """,
+    "an unrolled index that is used again": """
+        k, total = n, 0
+        for i in range(n):
+            total += k
+            for k in tl.static_range(3):
+                total += k
+        return total + k
+    """,
     "a carried tuple": """
         pair = (n, (1, 2))
         for i in tl.range(0, n, num_stages=2, loop_unroll_factor=2):
