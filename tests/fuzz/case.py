@@ -1,0 +1,161 @@
+"""A generated kernel with its arguments and options: how it is written, and how it is checked."""
+
+import contextlib
+import itertools
+import linecache
+import random
+import types
+
+import attrs
+import numpy as np
+
+import minitri
+import minitri.language as tl
+
+from .reference import DTYPES, Language, Memory, Pointer
+
+HELPERS = {
+    "first_largest": """(a, i, b, j):
+    wins = (a > b) | ((a == b) & (i < j))
+    return tl.where(wins, a, b), tl.where(wins, i, j)""",
+    "sum_and_least": """(a, b, c, d):
+    return a + c, tl.minimum(b, d)""",
+    "compose": """(a, b, c, d):
+    return a * c, b * c + d""",
+}
+_MARGIN = 40  # elements after a written array, where a GPU would not notice a stray store
+
+
+@attrs.frozen
+class Array:
+    """A pointer argument, `skew` elements past an aligned address. Equal arrays are the same memory."""
+
+    dtype: str
+    low: int
+    high: int
+    skew: int
+    seed: int
+
+
+@attrs.frozen
+class Case:
+    lines: tuple[str, ...]
+    arguments: dict[str, Array | int]
+    grid: tuple[int, ...]
+    options: dict[str, object] = attrs.Factory(dict)
+
+    @property
+    def source(self):
+        body = "".join(f"    {line}\n" for line in self.lines)
+        helpers = "".join(f"@minitri.jit\ndef {name}{text}\n\n\n" for name, text in HELPERS.items() if name in body)
+        return f"{helpers}@minitri.jit\ndef kernel({', '.join(self.arguments)}):\n{body}"
+
+    def __str__(self):
+        arguments = "".join(f"  {name} = {value}\n" for name, value in self.arguments.items())
+        return f"{self.source}\n{arguments}  grid = {self.grid}, options = {self.options}"
+
+    def reference(self):
+        """Each array's memory after NumPy has run the kernel. May raise `Undefined`."""
+        arrays = {each for each in self.arguments.values() if isinstance(each, Array)}
+        memories = {each: Memory(DTYPES[each.dtype], each.low, each.high, each.seed) for each in arrays}
+        language = Language(self.grid)
+        names = {"tl": language, "range": language.range, "minitri": types.SimpleNamespace(jit=lambda plain: plain)}
+        exec(self.source, names)
+        language.run(names["kernel"], [Pointer(memories[x]) if x in arrays else x for x in self.arguments.values()])
+        return memories
+
+    def inputs(self, memories):
+        return {array: _placed(memory, array.skew) for array, memory in memories.items()}
+
+    def check(self, memories=None):
+        """Compile, run and compare. Gives the compiled kernel."""
+        memories = memories or self.reference()
+        arrays = self.inputs(memories)
+        with defined(self.source) as kernel:
+            compiled = kernel[self.grid](*(arrays.get(x, x) for x in self.arguments.values()), **self.options)
+        for name, array in self.arguments.items():
+            if array in arrays:
+                actual, expected = arrays[array], memories[array].values[: len(arrays[array])]
+                wrong = np.flatnonzero(actual != expected)
+                assert not len(wrong), (
+                    f"`{name}` is wrong in {len(wrong)} places: at {wrong[:8]} it holds {actual[wrong[:8]]}, "
+                    f"not {expected[wrong[:8]]}"
+                )
+        return compiled
+
+
+def _placed(memory, skew):
+    values = memory.before[: memory.used + _MARGIN * memory.written.any()]
+    room = np.empty((skew + len(values)) * values.itemsize + 256, np.uint8)
+    array = room[-room.ctypes.data % 256 + skew * values.itemsize :][: values.nbytes].view(values.dtype)
+    array[:] = values
+    return array
+
+
+FILE = "<generated kernel>"
+
+
+@contextlib.contextmanager
+def defined(source):
+    """The function `kernel` of some text, which Python remembers as if it were a file."""
+    linecache.cache[FILE] = len(source), None, source.splitlines(keepends=True), FILE
+    names = {"minitri": minitri, "tl": tl, "__name__": "generated"}
+    try:
+        exec(compile(source, FILE, "exec"), names)
+        yield names["kernel"]
+    finally:
+        linecache.cache.pop(FILE, None)
+
+
+class Draft(random.Random):
+    """A kernel being written."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.lines, self.arguments, self.depth, self.numbers = [], {}, 0, itertools.count()
+        self.tidiness = self.choice([0.6, 0.9, 1, 1])  # the fast paths need everything to be aligned at once
+
+    def chance(self, probability):
+        return self.random() < probability
+
+    def pick(self, *choices):
+        return self.choice(choices)
+
+    def is_tidy(self):
+        return self.chance(self.tidiness)
+
+    def name(self, stem):
+        return f"{stem}{next(self.numbers)}"
+
+    def write(self, line):
+        self.lines.append("    " * self.depth + line)
+
+    def let(self, stem, expression):
+        name = self.name(stem)
+        self.write(f"{name} = {expression}")
+        return name
+
+    @contextlib.contextmanager
+    def under(self, header):
+        self.write(header)
+        self.depth += 1
+        yield
+        self.depth -= 1
+
+    def array(self, stem, dtype, low=-3, high=3):
+        name, skew = self.name(stem), 0 if self.is_tidy() else self.pick(1, 2, 3, 4, 8)
+        low = max(low, 0) if dtype.startswith("u") or dtype == "int1" else low
+        self.arguments[name] = Array(dtype, low, 1 if dtype == "int1" else high, skew, self.getrandbits(32))
+        return name
+
+    def argument(self, number, stem="n"):
+        name = self.name(stem)
+        self.arguments[name] = number
+        return name
+
+    def number(self, number, stem="n"):
+        """A literal, or an argument."""
+        return self.argument(number, stem) if self.chance(0.6) else f"({number})" if number < 0 else str(number)
+
+    def finish(self, grid, **options):
+        return Case(tuple(self.lines), self.arguments, grid, options)

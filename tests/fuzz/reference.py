@@ -1,0 +1,332 @@
+"""The language in NumPy, one program after another. It shares no code with the compiler.
+
+It also decides what is well defined. A kernel whose answer could depend on the order of programs, of a sum's terms or
+on fusing a multiply with an add raises `Undefined`, so generators may be careless and results compare exactly.
+"""
+
+import builtins
+import operator
+
+import ml_dtypes
+import numpy as np
+
+DTYPES = {
+    name: np.dtype(kind)
+    for name, kind in {
+        **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+        **{f"float{bits}": f"float{bits}" for bits in (16, 32, 64)},
+        "int1": bool,
+        "bfloat16": ml_dtypes.bfloat16,
+        "float8e4nv": ml_dtypes.float8_e4m3fn,
+        "float8e5": ml_dtypes.float8_e5m2,
+    }.items()
+}
+NOBODY, SEVERAL = -1, -2
+_LONGEST = 1 << 21
+
+
+class Undefined(Exception):
+    """The kernel has more than one right answer, or none."""
+
+
+def require(condition, why):
+    if not np.all(condition):
+        raise Undefined(why)
+
+
+def is_float(dtype):
+    return dtype.kind not in "iub"
+
+
+def require_exact_sums(magnitude, dtype):
+    """Whole numbers add up to the same in any order while their magnitudes' sum is exact."""
+    require(not is_float(dtype) or magnitude <= 2.0 ** (ml_dtypes.finfo(dtype).nmant + 1), "a sum may be rounded")
+
+
+def convert(values, dtype):
+    values = np.asarray(values)
+    if is_float(dtype) or is_float(values.dtype):
+        values = values.astype(np.float64)
+        limits = ml_dtypes.finfo(dtype) if is_float(dtype) else np.iinfo(dtype) if dtype.kind != "b" else None
+        require(limits is None or (values >= float(limits.min)) & (values <= float(limits.max)), "a cast overflows")
+    return values.astype(dtype)
+
+
+def plain(value, like=None):
+    """The NumPy array of a block or a Python number, which takes the type of the block beside it."""
+    if isinstance(value, Block):
+        return value.values
+    default = bool if isinstance(value, bool) else np.int32 if isinstance(value, int) else np.float32
+    return convert(value, like.dtype if isinstance(like, Block) else np.dtype(default))
+
+
+def _remainder(a, b):
+    require(b > 0, "a divisor is not positive")
+    return np.fmod(a, b)
+
+
+def _arithmetic(function, reflected=False):
+    def method(self, other):
+        if isinstance(other, Pointer):
+            return NotImplemented
+        a, b = (self.values, plain(other, self))[:: -1 if reflected else 1]
+        dtype = np.result_type(a, b)
+        if not is_float(dtype):
+            return Block(function(a, b))
+        exact = function(a.astype(np.float64), b.astype(np.float64))
+        if exact.dtype == bool:
+            return Block(exact)
+        require(convert(exact, dtype).astype(np.float64) == exact, "arithmetic is rounded")
+        return Block(exact.astype(dtype))
+
+    return method
+
+
+class Block:
+    def __init__(self, values):
+        self.values = np.asarray(values)
+        self.dtype, self.shape = self.values.dtype, self.values.shape
+
+    def to(self, dtype):
+        return Block(convert(self.values, dtype))
+
+    @property
+    def T(self):
+        return Block(self.values.T)
+
+    def __getitem__(self, index):
+        return Block(self.values[index])
+
+    def __neg__(self):
+        return 0 - self
+
+    def __invert__(self):
+        return Block(~self.values)
+
+    def __bool__(self):
+        return bool(self.values)
+
+    def __index__(self):
+        return int(self.values)
+
+
+_OPERATORS = {name: getattr(operator, f"__{name}__") for name in "add sub mul and or xor lshift rshift".split()}
+_OPERATORS |= {"mod": _remainder, "floordiv": lambda a, b: (a - _remainder(a, b)) // b}
+for _name, _function in _OPERATORS.items():
+    setattr(Block, f"__{_name}__", _arithmetic(_function))
+    setattr(Block, f"__r{_name}__", _arithmetic(_function, reflected=True))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(Block, f"__{_name}__", _arithmetic(getattr(operator, _name)))
+
+
+class Memory:
+    """An array of random whole numbers, as long as the kernel needs, that knows which programs touch each element."""
+
+    def __init__(self, dtype, low, high, seed):
+        self.dtype, self.limits, self.random = dtype, (low, high + 1), np.random.default_rng(seed)
+        self.before = self.values = np.empty(0, dtype)
+        self.users, self.written, self.used = np.empty(0, np.int32), np.empty(0, bool), 1
+        self._grow()
+
+    def _grow(self):
+        fresh = self.random.integers(*self.limits, max(len(self.values), 1024)).astype(np.float64).astype(self.dtype)
+        self.before, self.values = np.concatenate([self.before, fresh]), np.concatenate([self.values, fresh])
+        self.users = np.concatenate([self.users, np.full(len(fresh), NOBODY, np.int32)])
+        self.written = np.concatenate([self.written, np.zeros(len(fresh), bool)])
+
+    def touch(self, at, user, writes):
+        """`user` is a program's number, or a number that all atomics of one commutative kind share."""
+        require((at >= 0) & (at < _LONGEST), "an address is outside its array")
+        self.used = max(self.used, int(at.max(initial=0)) + 1)
+        while self.used > len(self.values):
+            self._grow()
+        self.users[at] = np.where((self.users[at] == NOBODY) | (self.users[at] == user), user, SEVERAL)
+        self.written[at] |= writes
+        require(~self.written[at] | (self.users[at] != SEVERAL), "two programs race")
+
+
+class Pointer:
+    def __init__(self, memory, offsets=0):
+        self.memory, self.offsets = memory, np.asarray(offsets, np.int64)
+
+    def __add__(self, elements):
+        return Pointer(self.memory, self.offsets + plain(elements).astype(np.int64))
+
+    def __sub__(self, elements):
+        return Pointer(self.memory, self.offsets - plain(elements).astype(np.int64))
+
+    def __getitem__(self, index):
+        return Pointer(self.memory, self.offsets[index])
+
+
+class Window:
+    """A block pointer or a tensor descriptor."""
+
+    def __init__(self, language, base, shape, strides, box, corner=None):
+        self.language, self.base, self.shape, self.strides = language, base, shape, strides
+        self.box, self.corner = box, corner
+
+    def locate(self, corner, checked):
+        pointer, mask = self.base, np.ones(self.box, bool)
+        for axis, index in enumerate(np.indices(self.box, sparse=True)):
+            index = index + int(corner[axis])
+            pointer += Block(index * int(self.strides[axis]))
+            mask &= (index >= 0) & (index < int(self.shape[axis])) if axis in checked else True
+        return pointer, Block(mask)
+
+    def load(self, corner):
+        return self.language.load(*self.locate(corner, builtins.range(len(corner))))
+
+    def store(self, corner, value):
+        pointer, mask = self.locate(corner, builtins.range(len(corner)))
+        self.language.store(pointer, value, mask)
+
+
+def _moving(function):
+    return staticmethod(lambda x, *others: Block(function(x.values, *others)))
+
+
+def _summing(function):
+    def add_up(x, axis=None, **options):
+        wide = x.values.astype(np.float64 if is_float(x.dtype) else np.int64)
+        require_exact_sums(np.abs(wide).sum(axis), x.dtype)
+        return Block(function(wide, axis, **options).astype(x.dtype))
+
+    return staticmethod(add_up)
+
+
+def _choosing(function, dtype=None):
+    def choose(x, axis=None, keep_dims=False):
+        wide = x.values.astype(np.float64) if is_float(x.dtype) else x.values
+        return Block(function(wide, axis, keepdims=keep_dims).astype(dtype or x.dtype))
+
+    return staticmethod(choose)
+
+
+def _running_sum(values, axis, reverse=False):
+    return np.flip(np.flip(values, axis).cumsum(axis), axis) if reverse else values.cumsum(axis)
+
+
+def _atomic(number, function):
+    def update(self, pointer, value, mask=True, sem=None):
+        memory = pointer.memory
+        at, value, mask = np.broadcast_arrays(pointer.offsets, convert(plain(value), memory.dtype), plain(mask))
+        memory.touch(at[mask], self.number if sem != "relaxed" else SEVERAL - number, True)
+        old = np.zeros(at.shape, memory.dtype)
+        old[mask] = memory.values[at[mask]]
+        if function is None:
+            require(len(np.unique(at[mask])) == mask.sum(), "two elements go to one address")
+            memory.values[at[mask]] = value[mask]
+        else:
+            function.at(memory.values, at[mask], value[mask])
+        return Block(old)
+
+    return update
+
+
+class Language:
+    """What a kernel sees as `tl`. Only relaxed atomics may be shared between programs."""
+
+    constexpr = None
+
+    def __init__(self, grid):
+        self.grid, self.program, self.number = (*grid, 1, 1)[:3], (0, 0, 0), 0
+        vars(self).update(DTYPES)
+
+    def run(self, kernel, arguments):
+        with np.errstate(all="ignore"):
+            for self.number, self.program in enumerate(np.ndindex(self.grid)):  # noqa: B020
+                kernel(*(Block(np.int32(x)) if isinstance(x, int) else x for x in arguments))
+
+    def program_id(self, axis):
+        return Block(np.int32(self.program[axis]))
+
+    def num_programs(self, axis):
+        return Block(np.int32(self.grid[axis]))
+
+    def range(self, *bounds, **hints):
+        dtype = np.result_type(*map(plain, bounds))
+        return (Block(dtype.type(index)) for index in builtins.range(*bounds))
+
+    def load(self, pointer, mask=True, other=0, boundary_check=(), **hints):
+        if isinstance(pointer, Window):
+            pointer, mask = pointer.locate(pointer.corner, boundary_check)
+        memory = pointer.memory
+        at, mask, other = np.broadcast_arrays(pointer.offsets, plain(mask), convert(plain(other), memory.dtype))
+        memory.touch(at[mask], self.number, False)
+        found = other.copy()
+        found[mask] = memory.values[at[mask]]
+        return Block(found)
+
+    def store(self, pointer, value, mask=True, boundary_check=(), **hints):
+        if isinstance(pointer, Window):
+            pointer, mask = pointer.locate(pointer.corner, boundary_check)
+        self.atomic_xchg(pointer, value, mask)
+
+    atomic_xchg, atomic_add, atomic_min, atomic_max, atomic_and, atomic_or, atomic_xor = map(
+        _atomic, builtins.range(1, 8), (None, np.add, np.minimum, np.maximum, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+    )  # fmt: skip
+
+    def make_block_ptr(self, base, shape, strides, offsets, block_shape, order):
+        return Window(self, base, shape, strides, block_shape, offsets)
+
+    def make_tensor_descriptor(self, base, shape, strides, block_shape):
+        return Window(self, base, shape, strides, tuple(block_shape))
+
+    def advance(self, window, steps):
+        corner = [int(at) + int(step) for at, step in zip(window.corner, steps)]
+        return Window(self, window.base, window.shape, window.strides, window.box, corner)
+
+    def dot(self, a, b, acc=None, input_precision=None, out_dtype=DTYPES["float32"], max_num_imprecise_acc=None):
+        dtype = {"int8": DTYPES["int32"], "float64": a.dtype}.get(a.dtype.name, out_dtype)
+        left, right, start = (np.asarray(0 if x is None else x.values, np.float64) for x in (a, b, acc))
+        require_exact_sums(builtins.max(np.abs(left).max(), np.abs(right).max()), DTYPES["float16"])  # tf32's digits
+        # Tensor cores keep fewer digits in a sum of fp8 products, though no fewer than fp16 has.
+        is_fp8 = is_float(a.dtype) and a.dtype.itemsize == 1
+        require_exact_sums(np.abs(left) @ np.abs(right) + np.abs(start), DTYPES["float16"] if is_fp8 else dtype)
+        return Block(convert(left @ right + start, dtype))
+
+    def associative_scan(self, blocks, axis, combine, reverse=False):
+        step = -1 if reverse else 1
+        columns = zip(*(map(Block, np.moveaxis(x.values, axis, 0)[::step]) for x in blocks))
+        running = [next(columns)]
+        running += (combine(*running[-1], *column) for column in columns)
+        return tuple(Block(np.stack([x.values for x in each[::step]], axis)) for each in zip(*running))
+
+    def reduce(self, blocks, axis, combine):
+        return tuple(Block(np.take(x.values, -1, axis)) for x in self.associative_scan(blocks, axis, combine))
+
+    def where(self, condition, a, b):
+        if isinstance(a, Pointer):
+            return Pointer(a.memory, np.where(condition.values, a.offsets, b.offsets))
+        return Block(np.where(condition.values, plain(a, b), plain(b, a)))
+
+    def minimum(self, a, b):
+        return self.where(Block(plain(a, b)) < b, a, b)
+
+    def maximum(self, a, b):
+        return self.where(Block(plain(a, b)) > b, a, b)
+
+    def histogram(self, x, bins, mask=True):
+        counted = (x.values >= 0) & (x.values < bins) & plain(mask)
+        return Block(np.bincount(x.values[counted], minlength=bins).astype(np.int32))
+
+    def sort(self, x, descending=False):
+        return Block(np.sort(x.values)[..., :: -1 if descending else 1])
+
+    def debug_barrier(self):
+        """Programs run alone here."""
+
+    arange = staticmethod(lambda start, stop: Block(np.arange(start, stop, dtype=np.int32)))
+    full = staticmethod(lambda shape, value, dtype: Block(np.full(shape, value).astype(dtype)))
+    zeros = staticmethod(lambda shape, dtype: Block(np.zeros(shape, dtype)))
+    cdiv = staticmethod(lambda a, b: (a + b - 1) // b)
+    gather = staticmethod(lambda x, index, axis: Block(np.take_along_axis(x.values, index.values, axis)))
+    join = staticmethod(lambda a, b: Block(np.stack([a.values, b.values], -1)))
+    split = staticmethod(lambda x: (x[..., 0], x[..., 1]))
+    abs, reshape, permute, flip = map(_moving, (np.abs, np.reshape, np.transpose, np.flip))
+    broadcast_to, expand_dims = map(_moving, (np.broadcast_to, np.expand_dims))
+    sum = _summing(lambda values, axis, keep_dims=False: values.sum(axis, keepdims=keep_dims))
+    cumsum = _summing(_running_sum)
+    max, min, xor_sum = map(_choosing, (np.max, np.min, np.bitwise_xor.reduce))
+    argmax, argmin = _choosing(np.argmax, np.int32), _choosing(np.argmin, np.int32)
