@@ -128,6 +128,8 @@ _define("shared_load", "buffer", Trait.SHARED, rules.shared_load, "Shared memory
 _define("shared_gather", "buffer indices", Trait.SHARED, rules.takes_buffer, "The elements with these flat indices.")
 _define("shared_count", "buffer indices mask", _PINNED, rules.takes_buffer, "Atomically adds one at each index.")
 _define("proxy_fence", "", _PINNED, rules.no_results, "Shows shared memory to the tensor cores and the copy engine.")
+_define("fence", "| scope", _PINNED | Trait.ORDERS, rules.no_results, "Orders this thread's global accesses.")
+_define("schedule_fence", "", _PINNED, rules.no_results, "ptxas may move no instruction across it.")
 
 # GPU IR: tensor cores. An operand may be a block or a buffer.
 _define("mma", "a b c | unit", Trait.SHARED, rules.dot, "A dot by each warp ('mma') or by each thread ('fma').")
@@ -150,6 +152,7 @@ _define("ring_reserve", "ring", _PINNED, rules.scalar_i32, "The producer awaits 
 _define("ring_publish", "ring slot", _PINNED, rules.takes_buffer, "The slot is full once this thread's copies land.")
 _define("ring_take", "ring", _PINNED, rules.scalar_i32, "The consumers await the next full slot.")
 _define("ring_release", "ring slot", _PINNED, rules.takes_buffer, "Hands a slot back, unless it is negative.")
+_define("turn", "| action", _PINNED, rules.no_results, "Two warpgroups 'take' and 'give' a token, after a 'start'.")
 
 
 def traits(op: Op) -> Trait:

@@ -59,9 +59,13 @@ def _chunk(arrangement: SharedLayout, element_bytes: int) -> list[int]:
     return bits
 
 
-def _candidates(layout: Layout, chunk: list[int], element_bytes: int, matrices: bool) -> Iterator[Transfer]:
+def _candidates(
+    layout: Layout, chunk: list[int], element_bytes: int, matrices: bool, preferred: tuple[int, ...]
+) -> Iterator[Transfer]:
+    registers = dict.fromkeys(basis for basis in preferred + layout.registers if basis)
+
     def others(taken: Iterable[int]) -> tuple[int, ...]:
-        return tuple(basis for basis in layout.registers if basis not in taken)
+        return tuple(basis for basis in registers if basis not in taken)
 
     held = next((length for length, bit in enumerate(chunk) if bit not in layout.registers), len(chunk))
     yield Transfer("vector", tuple(chunk[:held]), others(chunk[:held]), layout.threads, element_bytes << held)
@@ -80,10 +84,12 @@ def _candidates(layout: Layout, chunk: list[int], element_bytes: int, matrices: 
 
 
 @functools.lru_cache(maxsize=4096)
-def plan(layout: Layout, arrangement: SharedLayout, element_bytes: int, matrices: bool, paired: int = 0) -> Transfer:
-    """The cheapest way. Between equals, one that puts elements `paired` apart in the same word."""
-    candidates = _candidates(layout, _chunk(arrangement, element_bytes), element_bytes, matrices)
-    return min(candidates, key=lambda way: (way.cycles(arrangement, element_bytes), way.together[:1] != (paired,)))
+def plan(
+    layout: Layout, arrangement: SharedLayout, element_bytes: int, matrices: bool, preferred: tuple[int, ...] = ()
+) -> Transfer:
+    """The cheapest way. Between equals, one that fills registers in the order of the `preferred` bases."""
+    candidates = _candidates(layout, _chunk(arrangement, element_bytes), element_bytes, matrices, preferred)
+    return min(candidates, key=lambda way: (way.cycles(arrangement, element_bytes), way.together[:1] != preferred[:1]))
 
 
 def in_order(bits: Iterable[int], element_bytes: int) -> SharedLayout:

@@ -107,16 +107,22 @@ class _Finder:
             if op.name in ("for", "while"):
                 pending = self._loop(op, pending)
             elif op.name in ("if", "specialize"):
+                # A pipeline's copies are skipped only at its end, and the barrier that they need serves its reads too.
+                pending = self._clear_for(op, op.regions[0].find("copy") if op.name == "if" else [], pending)
                 pending = self.visit(op.regions[0], pending) | self.visit(op.regions[1], pending)
             elif op.name == "barrier":
                 pending = frozenset()
             elif op.name in _SHARED or op.name in _GLOBAL:
-                if op not in self.reasons:
-                    hazards = (self._hazard(old, new) for new in self._accesses(op, 0) for old in pending)
-                    if found := set(filter(None, hazards)):
-                        self.reasons[op] = min(found)
-                pending = (frozenset() if op in self.reasons else pending).union(self._accesses(op, 1))
+                pending = self._clear_for(op, [op], pending).union(self._accesses(op, 1))
         return pending
+
+    def _clear_for(self, place: Op, ops: list[Op], pending: Pending) -> Pending:
+        """Put a barrier before `place` if any of these ops needs one. Gives what is then pending."""
+        if place not in self.reasons:
+            hazards = (self._hazard(old, new) for op in ops for new in self._accesses(op, 0) for old in pending)
+            if found := set(filter(None, hazards)):
+                self.reasons[place] = min(found)
+        return frozenset() if place in self.reasons else pending
 
     def _loop(self, loop: Op, entering: Pending) -> Pending:
         """A body starts with what was pending before the loop, and with what an earlier trip left."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -13,18 +13,22 @@ from minitri.ir import Kernel
 from minitri.ir import verify as verify_kernel
 from minitri.passes.allocate import allocate_shared_memory
 from minitri.passes.barriers import insert_barriers
+from minitri.passes.batch import batch_exchanges
 from minitri.passes.box_stores import store_boxes
 from minitri.passes.coalesce import coalesce
 from minitri.passes.collectives import split_collectives
 from minitri.passes.context import Context
 from minitri.passes.cse import merge_common_values
 from minitri.passes.dce import remove_dead_code
+from minitri.passes.defer import defer_reductions
 from minitri.passes.exchange import exchange_through_shared
+from minitri.passes.fences import share_fences
 from minitri.passes.induction import close_inductions
 from minitri.passes.interface import describe_interface
 from minitri.passes.layouts import infer_layouts
 from minitri.passes.licm import hoist_invariants
 from minitri.passes.lookups import expand_lookups
+from minitri.passes.masks import share_comparisons
 from minitri.passes.overlap import overlap_dots
 from minitri.passes.persist import make_persistent
 from minitri.passes.pipeline import pipeline_loops
@@ -33,6 +37,7 @@ from minitri.passes.signs import guard_signs
 from minitri.passes.simplify import simplify
 from minitri.passes.specialize import specialize_warps
 from minitri.passes.tensor_cores import select_tensor_cores
+from minitri.passes.turns import take_turns
 from minitri.passes.unroll import unroll_loops
 from minitri.passes.unwrap import unwrap_indices
 
@@ -75,21 +80,27 @@ PASSES = (
     Pass("pipeline", pipeline_loops),
     Pass("simplify", simplify),
     Pass("dce", remove_dead_code),
+    Pass("masks", share_comparisons),
     Pass("layouts", infer_layouts, optional=False),
+    Pass("defer", defer_reductions),
     Pass("collectives", split_collectives, optional=False),
     Pass("exchange", exchange_through_shared, optional=False),
     Pass("cse", merge_common_values),
     Pass("dce", remove_dead_code),
+    Pass("batch", batch_exchanges),
     Pass("rotate", rotate_loops),
     Pass("overlap", overlap_dots),
+    Pass("turns", take_turns),
     # Which accesses conflict depends on which buffers share their bytes.
     Pass("allocate", allocate_shared_memory, optional=False),
     Pass("barriers", insert_barriers, optional=False),
+    Pass("fences", share_fences),
 )
 
 # Choices within a pass that can be switched off like a pass.
 CHOICES = {
     "ragged": "whole vectors under a mask whose edge is not aligned",
+    "schedule-fences": "keeps ptxas from waiting for a wgmma sooner than the IR does",
     "tensor-cores": "mma.sync and wgmma; without them dots are multiply-adds",
     "tma": "the copy engine; without it a producer uses cp.async, and results leave by ordinary stores",
     "wgmma": "Hopper's asynchronous dots; without them, mma.sync",
@@ -99,14 +110,18 @@ SWITCHES = frozenset(each.name for each in PASSES if each.optional) | frozenset(
 
 
 def run_passes(
-    context: Context, level: str, observer: Callable[[Pass, Kernel], None] | None = None, verify: bool = False
+    context: Context,
+    level: str,
+    observer: Callable[[Pass, Kernel], None] | None = None,
+    verify: bool = False,
+    table: Sequence[Pass] = PASSES,
 ) -> None:
     """Run one level's passes on `context.kernel`, in place. `observer` sees the kernel after each."""
     kernel, said = context.kernel, len(context.remarks)
     may_overflow = level == "gpu" and bool(kernel.body.find("for"))
     body, attributes = kernel.body.clone({}) if may_overflow else kernel.body, dict(kernel.attrs)
     try:
-        for each in PASSES:
+        for each in table:
             if each.level == level and (not each.optional or context.enabled(each.name)):
                 run_pass(context, each, verify)
                 if observer is not None:
@@ -121,7 +136,7 @@ def run_passes(
         context.disabled |= {culprit}
         del context.remarks[said:]
         context.declined(None, "switched off, because with it the kernel needs too much shared memory")
-        run_passes(context, level, observer, verify)
+        run_passes(context, level, observer, verify, table)
 
 
 def run_pass(context: Context, each: Pass, verify: bool = False) -> None:

@@ -24,12 +24,12 @@ def _types(op: Op) -> tuple[str, str]:
     return "s32" if c == "i32" else c, ".".join(_OPERAND_NAMES.get(name, name) for name in (a, b))
 
 
-def _operand(emitter: Emitter, op: Op, side: int) -> Mapping[int, Register]:
+def _operand(emitter: Emitter, op: Op, side: int, order: tuple[int, ...] = ()) -> Mapping[int, Register]:
     operand = op.operands[side]
     if not isinstance(operand.type, Buffer):
         return emitter.by_index(operand)
     layout = operand_layout(op, side, emitter.layout(op.result))
-    return Reader(emitter, operand, layout, paired=axis_stride(operand.type.shape, len(operand.type.shape) - 1 - side))
+    return Reader(emitter, operand, layout, order)
 
 
 def _words(emitter: Emitter, element: DType, registers: list[Register]) -> list[Register]:
@@ -41,11 +41,12 @@ class _Fragments:
 
     def __init__(self, emitter: Emitter, op: Op, side: int) -> None:
         self.emitter, self.element = emitter, op.operands[side].type.dtype
-        self.held, self.projection = _operand(emitter, op, side), projection(op, side)
+        self.projection = projection(op, side)
         depth, word = depth_bits(op, side), log2(word_elements(op))
         ninth_row = apply(self.projection, tile_registers(op, emitter.layout(op.result))[1])
         self.within = () if self.element is F64 else (*depth[:word], *([] if side else [ninth_row]), depth[word + 2])
         self.steps = span(tuple(depth[2 if self.element is F64 else word + 3 :]))
+        self.held = _operand(emitter, op, side, self.within)
         self.known: dict[int, str] = {}
 
     def __call__(self, tile: int, step: int) -> str:

@@ -20,6 +20,7 @@ from minitri.ptxgen.writer import Register, braces
 
 _FULL, _EMPTY, _PAIR = 0, 8, 16  # bytes
 _PRODUCER_THREADS = 128
+_TURNS = 4  # this named barrier and the next; 0 is the whole block's, and 1 and 2 are the roles'
 
 
 def _settings(ring: Value) -> dict[str, int]:
@@ -61,7 +62,11 @@ def _specialize(emitter: Emitter, op: Op) -> None:
                 writer.do(f"setmaxnreg.{change}.sync.aligned.u32 {op.attrs['registers'][is_consumer]}")
             is_alone = not is_consumer and _settings(rings[0])["writers"] == 1
             if is_alone:
-                writer.do("ret", "!" + emitter.thread_lacks(_PRODUCER_THREADS - 1))
+                # ptxas knows that an elected thread is alone, and else would wrap each TMA in a loop over the lanes.
+                elected = writer.fresh("p")
+                writer.do("ret", writer.compute("p", "setp.ne.u32", warp, consumers))
+                writer.do(f"elect.sync _|{elected}, -1")
+                writer.do("ret", f"!{elected}")
             emitter.warps, emitter.barrier = threads // 32, f"bar.sync {2 - is_consumer}, {threads}"
             start = writer.constant("r", 0), writer.constant("r", 1 - is_consumer)
             emitter.cursors = {ring: (writer.variable(start[0]), writer.variable(start[1])) for ring in rings}
@@ -127,6 +132,16 @@ def _release(emitter: Emitter, op: Op) -> None:
     )
 
 
+def _turn(emitter: Emitter, op: Op) -> None:
+    """Each warpgroup waits at a named barrier of its own, where the other arrives without waiting."""
+    writer, action = emitter.writer, op.attrs["action"]
+    with writer.before_loop():
+        group = writer.compute("r", "shr.u32", writer.compute("r", "shfl.sync.idx.b32", emitter.thread, 0, 31, -1), 7)
+        barrier = writer.compute("r", "xor.b32", group, _TURNS + (action != "take"))
+    is_second = writer.compute("p", "setp.ne.u32", group, 0) if action == "start" else None
+    writer.do(f"bar.{'sync' if action == 'take' else 'arrive'} {barrier}, 256", is_second)
+
+
 def _map_address(emitter: Emitter, number: int) -> Register:
     return emitter.writer.compute("d", "cvta.param.u64", emitter.writer.compute("d", "mov.b64", f"$map_{number}"))
 
@@ -172,6 +187,7 @@ HANDLERS: dict[str, Handler] = {
     "ring_publish": _publish,
     "ring_take": lambda emitter, op: [[_advance(emitter, op.operands[0], _FULL)]],
     "ring_release": _release,
+    "turn": _turn,
     "box_load": _box_load,
     "box_store": _box_store,
     "box_wait": _box_wait,

@@ -56,9 +56,9 @@ class SharedBlock:
 class Reader(dict[int, Register]):
     """A buffer's elements by index, as a layout deals them out. Each is loaded when it is first asked for."""
 
-    def __init__(self, emitter: Emitter, buffer: Value, layout: Layout, paired: int = 0) -> None:
+    def __init__(self, emitter: Emitter, buffer: Value, layout: Layout, preferred: tuple[int, ...] = ()) -> None:
         self.block = SharedBlock(emitter, buffer)
-        self.way = plan(layout, self.block.type.arrangement, buffer.type.element.bytes, True, paired)
+        self.way = plan(layout, self.block.type.arrangement, buffer.type.element.bytes, True, preferred)
 
     def __missing__(self, index: int) -> Register:
         block, way, writer = self.block, self.way, self.block.emitter.writer

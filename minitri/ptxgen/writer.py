@@ -150,8 +150,9 @@ class Writer:
     def before_loop(self) -> Iterator[None]:
         """Write ahead of the innermost loop. For terms that depend on the thread's number alone."""
         inner = self._scope
-        if inner.is_inner_loop:
-            self._scope = self._enclosing[-1]
+        for outer, scope in zip(self._enclosing, [*self._enclosing[1:], inner], strict=False):
+            if scope.is_inner_loop:
+                self._scope = outer
         yield
         self._scope = inner
 

@@ -155,6 +155,10 @@ def low_part_for_division(op: Op, a: Facts, b: Facts) -> tuple[int, int]:
 
 
 def _divide(op: Op, a: Facts, b: Facts) -> Facts:
+    by = op.operands[1].constant
+    if op.name == "div" and by and by > 0 and by & by - 1 == 0 and a.divisor_without() >= by:  # nothing is cut off
+        if op.result.type.element in (I32, I64):
+            return Facts(tuple(step and step // by for step in a.steps), a.divisor // by, a.nonnegative)
     # Truncation splits the runs of a negative dividend differently: -8 / 8 is -1, but -7 / 8 is 0.
     positive = a.nonnegative or bool(op.attrs.get("nonnegative"))
     group, low = low_part_for_division(op, a, b) if positive else (1, 0)

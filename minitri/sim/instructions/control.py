@@ -90,7 +90,7 @@ def _nothing(machine: Machine, lanes: Lanes) -> None:
 
 @instruction("fence membar", ORDERINGS + " gl sc proxy alias mbarrier_init tensormap::generic")
 @instruction("prefetch prefetchu", r"global local const param tensormap L[12](::\w+)?")
-@instruction("griddepcontrol", "wait launch_dependents")
+@instruction("griddepcontrol pmevent", "wait launch_dependents")
 def _without_effect(decoder: Decoder) -> Step:
     return _nothing
 

@@ -1,0 +1,113 @@
+"""Keep a running reduction within each thread until its loop ends.
+
+Finishing a reduction takes shuffles, and often a barrier. If all that the loop does with the result is add it to a
+total, each thread can keep a total of its own, and the threads can be combined once.
+
+    for ...:                                 for ...:
+        total += sum(x)             =>           partial += the thread's own elements of x
+                                             total += sum(partial)
+
+The total may also be scaled on each trip, as in an online softmax, by a factor that is provably at most 1: a larger
+one could be infinite, and make NaN of a partial sum that is zero. Integers, minima and maxima come out the same. Sums
+of floats are added in another order, so they are deferred only in fp32 and fp64, and only if fusion is allowed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minitri.ir import Builder, Op, Type, Value, rewrite
+from minitri.ir.core import carried
+from minitri.ir.layout import axis_mask
+from minitri.passes.collectives import layout_of, reduce_bits
+from minitri.passes.context import Context
+from minitri.passes.loops import carry
+
+
+def defer_reductions(context: Context) -> None:
+    if not context.kernel.body.find("reduce"):
+        return
+    users = context.kernel.body.users()
+
+    def defer(loop: Op, builder: Builder) -> Sequence[Value] | None:
+        if loop.name != "for":
+            return None
+        results, after = list(loop.results), Builder()
+        for position, (_, variable, following, _) in enumerate(list(carried(loop))):
+            step = following.made_by("add", "min", "max")
+            if step is None or step not in loop.body.ops or len(users[following]) > 1 or len(users[variable]) != 1:
+                continue
+            for total, reduced in (step.operands, step.operands[::-1]):
+                reduction = reduced.made_by("reduce")
+                if reduction in loop.body.ops and reduction and users[reduced] == users[total] == [step]:
+                    if _can_defer(context, step, reduction) and (total is variable or _factor(step, total, variable)):
+                        context.did(reduction, "the reduction is finished after the loop, not on every trip")
+                        results[position] = _defer(loop, position, total, reduction, builder, after)
+        builder.ops += [loop, *after.ops]
+        return results + loop.results[len(results) :]
+
+    rewrite(context.kernel.body, defer)
+
+
+def _can_defer(context: Context, step: Op, reduction: Op) -> bool:
+    (combine, *rest), block, element = reduction.body.ops, reduction.operands[0], step.result.type.element
+    if (
+        len(rest) != 1
+        or (combine.name, combine.attrs) != (step.name, step.attrs)
+        or rest[0].operands != combine.results
+    ):
+        return False
+    if set(combine.operands) != set(reduction.body.arguments):
+        return False
+    is_exact = step.name != "add" or element.is_integer
+    crosses_threads = sum(layout_of(block).threads) & axis_mask(block.type.shape, *reduction.attrs["axes"])
+    return bool(crosses_threads and (is_exact or (element.bits >= 32 and context.kernel.attrs["fp_fusion"])))
+
+
+def _factor(step: Op, total: Value, variable: Value) -> Value | None:
+    """f, if the total is variable * f, and f is 2 to a power that is not positive."""
+    product = total.made_by("mul")
+    if step.name != "add" or product is None or variable not in product.operands:
+        return None
+    factor = product.operands[product.operands[0] is variable]
+    power = factor.made_by("instruction")
+    return factor if power and power.attrs["ptx"].startswith("ex2") and _is_not_positive(power.operands[0]) else None
+
+
+def _is_not_positive(value: Value) -> bool:
+    if product := value.made_by("mul"):
+        return bool((product.operands[1].constant or 0) > 0 and _is_not_positive(product.operands[0]))
+    difference = value.made_by("sub")
+    greatest = difference and difference.operands[1].made_by("max")
+    return bool(difference and greatest and difference.operands[0] in greatest.operands)
+
+
+def _defer(loop: Op, position: int, total: Value, reduction: Op, before: Builder, after: Builder) -> Value:
+    """The variable goes on without the reduction's share, which is added after the loop."""
+    body, block, axes = loop.body, reduction.operands[0], reduction.attrs["axes"]
+    step, layout = body.yielded[position].op, layout_of(block)
+    assert step is not None
+    in_thread = sum(layout.registers) & axis_mask(block.type.shape, *axes)
+    extents = enumerate(block.type.shape)
+    shape = tuple(extent >> (in_thread & axis_mask(block.type.shape, axis)).bit_count() for axis, extent in extents)
+    partial = Type(block.type.element, shape, layout.without(in_thread))
+
+    def spread(builder: Builder, value: Value) -> Value:
+        if value.type.shape:
+            value = builder.reshape(value, tuple(1 if axis in axes else extent for axis, extent in enumerate(shape)))
+        return builder.value("broadcast", value, type=partial)
+
+    start = before.constant(-0.0, partial) if step.name == "add" else spread(before, loop.operands[position + 3])
+    running, final = carry(loop, start, total.name)
+    early, late = Builder(location=reduction.location), Builder(location=step.location)
+    own = reduce_bits(reduction, early, [block], in_thread)[0]
+    own = early.value("reshape", own, type=partial)
+    if factor := _factor(step, total, body.arguments[position + 2]):
+        running = late.value("mul", running, spread(late, factor))
+    body.yielded[position] = total
+    body.yielded.append(late.value(step.name, running, own, **step.attrs))
+    for old, new in ((reduction, early), (step, late)):
+        body.ops[body.ops.index(old) : body.ops.index(old) + 1] = new.ops
+    after.location = reduction.location
+    share = after.clone(reduction, {block: final}).result
+    return after.value(step.name, loop.results[position], share, **step.attrs)

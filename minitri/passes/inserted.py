@@ -1,0 +1,125 @@
+"""Passes of the user's own, and where they go in the table."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import re
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from minitri import settings
+from minitri.passes.context import Context
+from minitri.passes.order import PASSES, Pass
+
+
+@attrs.frozen
+class Insertion:
+    """A pass and its place. Its `repr` is part of the cache key, where `digest` stands for the function."""
+
+    name: str
+    after: str | None
+    digest: str
+    run: Callable[[Context], None] = attrs.field(repr=False)
+
+    def remove(self) -> None:
+        """Compile later launches without this pass."""
+        _insertions[:] = [each for each in _insertions if each is not self]
+        settings.announce_change()
+
+    def __enter__(self) -> Insertion:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+_insertions: list[Insertion] = []
+
+
+def insert_pass(run: Callable[[Context], None], after: str | None = None, name: str | None = None) -> Insertion:
+    """Have `run(context)` change `context.kernel` in each kernel compiled from now on.
+
+    It runs just after the first pass named `after`, or with no name before all of them. Use the result in a `with`
+    statement, or call its `remove`, to take the pass out again.
+    """
+    if not callable(run):
+        raise TypeError(f"a pass is a function of a context, not {run!r}")
+    name = name or str(getattr(getattr(run, "func", run), "__name__", type(run).__name__))
+    names = list(dict.fromkeys(each.name for each in table_with(_insertions)))
+    if name in names:
+        raise ValueError(f"there is already a pass named {name!r}; remove it, or give this one another `name`")
+    if after is not None and after not in names:
+        raise ValueError(f"there is no pass {after!r} to go after; the passes are {', '.join(names)}")
+    digest = hashlib.sha256(ascii(list(_ingredients(run, set()))).encode()).hexdigest()
+    _insertions.append(Insertion(name, after, digest, run))
+    settings.announce_change()  # warm launches must choose their kernels again
+    return _insertions[-1]
+
+
+def insertions() -> tuple[Insertion, ...]:
+    return tuple(_insertions)
+
+
+def table_with(inserted: Sequence[Insertion]) -> tuple[Pass, ...]:
+    """All the passes, in order. Those inserted at one place run in the order of their insertion."""
+    table, own = list(PASSES), {each.name for each in inserted}
+    for each in inserted:
+        names = [other.name for other in table]
+        position = names.index(each.after) + 1 if each.after in names else 0
+        level = table[max(position - 1, 0)].level
+        while position < len(table) and table[position].name in own:
+            position += 1
+        table.insert(position, Pass(each.name, each.run, optional=False, level=level))
+    return tuple(table)
+
+
+def _ingredients(value: Any, seen: set[int]) -> Iterator[object]:
+    """What a pass's behaviour depends on: its code, and whatever that code names.
+
+    An object whose `repr` shows only its address differs from run to run. That costs a compilation, and is safe.
+    """
+    if id(value) in seen:
+        return
+    parts: list[Any] = []
+    if isinstance(value, types.FunctionType | type | types.ModuleType):
+        seen.add(id(value))
+        module = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
+        yield module, value.__name__
+        if re.match(r"minitri\b", module or ""):  # its source is in the key already
+            return
+    if isinstance(value, types.FunctionType):
+        named = [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]
+        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
+        parts = [value.__code__, value.__defaults__, value.__kwdefaults__, *cells, *named]
+    elif isinstance(value, types.CodeType):
+        yield value.co_code, value.co_names
+        parts = list(value.co_consts)
+    elif isinstance(value, types.ModuleType):
+        with contextlib.suppress(OSError, TypeError):
+            yield inspect.getsource(value)
+    elif isinstance(value, type):
+        parts = [*value.__bases__, *(each for each in vars(value).values() if isinstance(each, types.FunctionType))]
+    elif isinstance(value, functools.partial):
+        parts = [value.func, value.args, value.keywords]
+    elif isinstance(value, types.MethodType):
+        parts = [value.__func__, value.__self__]
+    elif isinstance(value, dict | list | tuple):
+        seen.add(id(value))
+        parts = [*value, *(value.values() if isinstance(value, dict) else ())]
+    else:
+        yield sorted(map(repr, value)) if isinstance(value, set | frozenset) else repr(value)
+        parts = [type(value)] if callable(value) else []
+    yield len(parts)
+    for part in parts:
+        yield from _ingredients(part, seen)
+
+
+def _names(code: types.CodeType) -> list[str]:
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names(each))]
