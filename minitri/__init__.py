@@ -15,6 +15,7 @@ _EXPORTS = {
     "driver.backend": ("synchronize",),
     "errors": ("CompilationError", "InterpreterError", "OutOfResources", "TritonError"),
     "language": ("must_use_result",),
+    "passes.inserted": ("insert_pass",),
     "runtime.arithmetic": ("cdiv", "next_power_of_2"),
     "runtime.autotuner": ("Config", "autotune", "heuristics"),
     "runtime.ahead_of_time": ("compile",),
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from minitri.driver.array import to_device as to_device
     from minitri.driver.array import zeros as zeros
     from minitri.driver.array import zeros_like as zeros_like
+    from minitri.passes.inserted import insert_pass as insert_pass
     from minitri.runtime.autotuner import Config as Config
     from minitri.runtime.autotuner import autotune as autotune
     from minitri.runtime.autotuner import heuristics as heuristics

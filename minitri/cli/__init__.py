@@ -19,6 +19,8 @@ COMMANDS = {
     "doctor": "say which driver, GPU, ptxas and cache minitri finds",
     "cache": "show or clear the disk cache",
     "run": "run a script or a module with minitri standing in for Triton",
+    "passes": "list the compiler's passes, or explain one",
+    "opt": "run passes on a file of IR",
 }
 
 

@@ -166,10 +166,12 @@ class _Parser:
     def kernel(self) -> Kernel:
         self.version()
         header = self.line
+        if header.sees("module"):
+            raise header.error("this looks like MLIR; minitri does not read Triton's IR files")
+        header.expect("kernel")
         for self.line in self.notes:
             self.note()
         self.line = header
-        header.expect("kernel")
         name = header.take("number" if header.sees("inf") or header.sees("nan") else "word", "the kernel's name")
         arguments = self.arguments()
         attributes = header.attributes()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from minitri.driver.backend import current_device
@@ -11,19 +13,25 @@ from minitri.runtime.kernel import CompiledKernel, find_kernel
 from minitri.runtime.options import find_target
 from minitri.runtime.source import ASTSource, GPUTarget
 from minitri.runtime.specialise import refresh
+from minitri.runtime.stages import compile_file
 
 
 def compile(
-    src: ASTSource, target: GPUTarget | str | None = None, options: Mapping[str, Any] | None = None
+    src: ASTSource | str | os.PathLike[str], target: GPUTarget | str | None = None, options: Mapping[str, Any] | None = None
 ) -> CompiledKernel:
-    """Compile for a target, which may be a name such as "sm_80". The default is the current device's."""
-    if not isinstance(src, ASTSource) or not isinstance(src.fn, JITFunction):
-        raise TypeError("`compile` takes an ASTSource of a `jit` function; minitri does not read Triton's IR files")
+    """Compile for a target, which may be a name such as "sm_80". The default is the current device's.
+
+    `src` may also be the path of a file of minitri's IR, or of PTX, which names its own target.
+    """
     if isinstance(target, GPUTarget) and target.backend != "cuda":
         raise ValueError(f"minitri compiles only for cuda, not for {target.backend}")
     keywords = dict(options or {})
     if target is not None:
         keywords.setdefault("arch", find_target(target.arch if isinstance(target, GPUTarget) else target).name)
+    if isinstance(src, str | os.PathLike):
+        return compile_file(Path(src), keywords)
+    if not isinstance(src, ASTSource) or not isinstance(src.fn, JITFunction):
+        raise TypeError("`compile` takes an ASTSource of a `jit` function, or the path of a file of IR or PTX")
     refresh(src.fn)
     capability = None if keywords.get("arch") else current_device().properties.capability
     return find_kernel(src.fn.request(src.arguments(), keywords, capability))

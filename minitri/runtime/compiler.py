@@ -18,6 +18,8 @@ from minitri.driver import ptxas
 from minitri.errors import OutOfResources
 from minitri.lang.arguments import Argument, Parameter
 from minitri.lang.source import SourceFunction
+from minitri.passes.inserted import table_with
+from minitri.passes.order import Pass
 from minitri.runtime import store
 from minitri.runtime.lowering import Lowered, lower
 from minitri.runtime.options import Options
@@ -60,6 +62,13 @@ class Request:
         with _python_lock:
             return build_kernel(self.function, self.arguments, self.options.build)
 
+    @property
+    def passes(self) -> tuple[Pass, ...]:
+        return table_with(self.options.inserted)
+
+    def lower(self) -> Lowered:
+        return lower(self.build(), self.options.disabled, self.passes)
+
 
 # Threads gain nothing by running the compiler together, so it need not be safe for them to.
 _python_lock = threading.RLock()
@@ -76,7 +85,7 @@ if hasattr(os, "register_at_fork"):
 
 def lower_here(request: Request) -> bytes:
     with _python_lock:
-        return lower(request.build(), request.options.disabled).to_bytes()
+        return request.lower().to_bytes()
 
 
 class Postponed(Exception):

@@ -22,7 +22,7 @@ from minitri.passes.context import Remark
 from minitri.runtime import compiler
 from minitri.runtime.compiler import Request
 from minitri.runtime.dispatch import Dispatcher
-from minitri.runtime.lowering import Lowered
+from minitri.runtime.lowering import Lowered, launch_comment
 from minitri.runtime.source import ASTSource, GPUTarget
 from minitri.runtime.specialise import Binding, KernelParam
 
@@ -50,7 +50,8 @@ class _Stages(Mapping[str, Any]):
 
     def __init__(self, kernel: CompiledKernel) -> None:
         self._kernel = kernel
-        self._texts = {"ttir": kernel.lowered.tile_ir, "ttgir": kernel.lowered.gpu_ir, "ptx": kernel.program.ptx}
+        ptx = kernel.program.ptx + launch_comment(kernel.lowered.gpu_ir)
+        self._texts = {"ttir": kernel.lowered.tile_ir, "ttgir": kernel.lowered.gpu_ir, "ptx": ptx}
 
     def __getitem__(self, stage: str) -> Any:
         return self._kernel.assembly.cubin if stage == "cubin" else self._texts[stage]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copyreg
 import pickle
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -20,6 +20,7 @@ from minitri.errors import Location, OutOfResources
 from minitri.ir.printer import Printer
 from minitri.ir.types import DTYPES, DType
 from minitri.passes.context import Context, Remark
+from minitri.passes.order import PASSES, Pass
 from minitri.runtime import store
 
 
@@ -56,15 +57,21 @@ def _location(frames: list[list[Any]]) -> Location | None:
     return location
 
 
-def lower(kernel: ir.Kernel, disabled: Iterable[str]) -> Lowered:
+def lower(kernel: ir.Kernel, disabled: Iterable[str], table: Sequence[Pass] = PASSES) -> Lowered:
     from minitri.passes import run_passes
     from minitri.ptxgen import emit
 
     context, printer, texts = Context(kernel, frozenset(disabled)), Printer(), []
+    verify = settings.verify() or tuple(table) != PASSES  # a user's pass, or IR edited by hand, has earned no trust
     for level in ("tile", "gpu"):
-        run_passes(context, level, verify=settings.verify())
+        run_passes(context, level, verify=verify, table=table)
         texts.append(printer.kernel(context.kernel))
     return Lowered(Program.of(context.kernel, emit(context.kernel)), texts[0], texts[1], tuple(context.remarks))
+
+
+def launch_comment(gpu_ir: str) -> str:
+    """The head of a kernel's IR as a comment for its PTX, which alone does not say how it is to be launched."""
+    return "".join(f"// {line.removesuffix(' {')}\n" for line in gpu_ir.split("\n", 2)[:2])
 
 
 def _dtype_named(name: str) -> DType:

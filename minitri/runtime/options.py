@@ -15,6 +15,7 @@ from minitri.errors import OutOfResources
 from minitri.ir.targets import TARGETS, Target, target_for
 from minitri.lang.arguments import BuildOptions
 from minitri.lang.constants import unwrap
+from minitri.passes.inserted import Insertion, insertions
 
 MOST_WARPS = 32
 _FIELDS = {
@@ -52,6 +53,7 @@ class Options:
     disabled: tuple[str, ...] = ()
     ptxas: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
+    inserted: tuple[Insertion, ...] = attrs.field(factory=insertions, kw_only=True)
 
     def without(self, switch: str) -> Options:
         return attrs.evolve(self, disabled=tuple(sorted({*self.disabled, switch})))

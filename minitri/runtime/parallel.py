@@ -42,6 +42,8 @@ def collect(warmups: Iterable[Callable[[], object]]) -> list[Request]:
 
 
 def lower_elsewhere(request: Request) -> bytes:
+    if request.options.inserted:  # another process would not have the user's passes
+        return compiler.lower_here(request)
     # -P keeps the working directory off the path, where a file of the user's might hide one of Python's.
     command = [
         sys.executable,
