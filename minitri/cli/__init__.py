@@ -19,6 +19,7 @@ COMMANDS = {
     "doctor": "say which driver, GPU, ptxas and cache minitri finds",
     "cache": "show or clear the disk cache",
     "run": "run a script or a module with minitri standing in for Triton",
+    "explain": "run a script, and write a page on what the compiler did to its kernels",
     "passes": "list the compiler's passes, or explain one",
     "opt": "run passes on a file of IR",
 }

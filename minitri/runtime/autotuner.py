@@ -5,6 +5,7 @@ Libraries subclass `Autotuner` and Dynamo reads its attributes, so these have Tr
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 import functools
 import math
@@ -24,6 +25,8 @@ from minitri.runtime.jit import KernelInterface, innermost
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]
 
 DOES_NOT_FIT = OutOfResources, CompileTimeAssertionFailure, PTXASError
+trying = contextvars.ContextVar("trying", default=False)
+"""Whether launches are now the autotuner's trials, which a tool that watches launches will want to pass over."""
 _OPTIONS = "num_warps", "num_ctas", "num_stages", "maxnreg", "ir_override"
 _QUANTILES = 0.5, 0.2, 0.8
 _WARMUP_MS, _MEASURE_MS = 5, 25
@@ -158,11 +161,13 @@ class Autotuner(KernelInterface[Any]):
                 if both := kwargs.keys() & config.kwargs.keys():
                     raise ValueError(f"{', '.join(sorted(both))} is both passed to the launch and autotuned")
             self.nargs = dict(zip(self.arg_names, args, strict=False))
+            token = trying.set(True)
             try:
                 if kwargs.get("warmup"):  # nothing may run, so nothing can be learnt
                     return self._first_that_fits(self.prune_configs(kwargs), args, kwargs)
                 config = self._choose(key, self.prune_configs(kwargs), args, kwargs)
             finally:
+                trying.reset(token)
                 self.nargs = None
                 _show_progress("")
             self.pre_hook(self._named(config, args, kwargs), reset_only=True)

@@ -59,8 +59,9 @@ class Request:
     def build(self) -> ir.Kernel:
         from minitri.lang.kernel import build_kernel
 
+        function = getattr(self.function, "whole", self.function)  # see `detached.py`
         with _python_lock:
-            return build_kernel(self.function, self.arguments, self.options.build)
+            return build_kernel(function, self.arguments, self.options.build)
 
     @property
     def passes(self) -> tuple[Pass, ...]:
@@ -72,6 +73,10 @@ class Request:
 
 # Threads gain nothing by running the compiler together, so it need not be safe for them to.
 _python_lock = threading.RLock()
+
+
+def python_lock() -> threading.RLock:
+    return _python_lock
 
 
 def _renew_lock() -> None:

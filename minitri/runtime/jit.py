@@ -7,10 +7,11 @@ import importlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MethodType, SimpleNamespace
-from typing import Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import attrs
 
+from minitri.driver.backend import current_place
 from minitri.lang.arguments import Argument, Constant
 from minitri.lang.constants import unwrap
 from minitri.lang.source import ConstexprFunction, SourceFunction, constexpr_function
@@ -19,8 +20,11 @@ from minitri.runtime.dispatch import ALSO_OPTION, Dispatcher
 from minitri.runtime.kernel import CompiledKernel, find_kernel
 from minitri.runtime.options import NAMES, parse_options
 from minitri.runtime.source import ASTSource
-from minitri.runtime.specialise import Binding, KernelParam
+from minitri.runtime.specialise import Binding, KernelParam, refresh
 from minitri.runtime.tensors import MockTensor, TensorWrapper, reinterpret
+
+if TYPE_CHECKING:
+    from minitri.explain import Explanation
 
 __all__ = [
     "ConstexprFunction", "JITFunction", "KernelInterface", "KernelParam", "MockTensor", "TensorWrapper",
@@ -40,6 +44,12 @@ class KernelInterface(Generic[T]):
     def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> Any:
         """Compile without launching. A dtype may stand for an array."""
         return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+
+    def explain(self, *args: Any, grid: Any = None, **kwargs: Any) -> Explanation:
+        """What the compiler does for this launch, and why. Nothing is launched."""
+        from minitri.explain import explain_launch
+
+        return explain_launch(self, *args, grid=grid, **kwargs)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         return functools.partial(self.run, grid=grid, warmup=False)
@@ -83,6 +93,11 @@ class JITFunction(SourceFunction, KernelInterface[T]):
     @property
     def constexprs(self) -> list[int]:
         return [param.num for param in self.params if param.is_constexpr]
+
+    @property
+    def last_cache_key(self) -> str:
+        """`cache_key` as it last was, which needs no globals."""
+        return self._dependencies[1] if self._dependencies else self.cache_key
 
     def repr(self, specialisation: Any) -> str:
         """The compiled kernel's name."""
@@ -132,6 +147,21 @@ class JITFunction(SourceFunction, KernelInterface[T]):
         return tuple(bound.arguments[name] for name in names), kwargs | options
 
     def _choose(self, binding: Binding, values: Sequence[Any], keywords: Mapping[str, Any]) -> CompiledKernel:
+        return find_kernel(self._bind(binding, values, keywords))
+
+    def specialise(self, /, *args: Any, **kwargs: Any) -> tuple[Request, Binding, dict[str, Any]]:
+        """Compiling nothing: what a launch would compile, what it would pass, and its arguments by name."""
+        dispatcher = self._dispatcher or self._prepare_to_launch()
+        if self._unusual_signature:
+            args, kwargs = self._in_order(args, kwargs)
+        values, given = dispatcher.bind(None, *args, **kwargs)
+        keywords = {name.removeprefix(ALSO_OPTION): value for name, value in given.items() if name != "stream"}
+        if refresh(self):
+            dispatcher.forget()
+        binding, named = Binding(*current_place()), {each.name: x for each, x in zip(self.params, values, strict=True)}
+        return self._bind(binding, values, keywords), binding, keywords | named
+
+    def _bind(self, binding: Binding, values: Sequence[Any], keywords: Mapping[str, Any]) -> Request:
         for param, value in zip(self.params, values, strict=True):
             binding.add(param, value)
         for name in sorted(keywords.keys() - NAMES):
@@ -139,7 +169,7 @@ class JITFunction(SourceFunction, KernelInterface[T]):
                 raise KeyError(f"{self.__name__} has no parameter '{name}', and there is no such option")
             binding.arguments[name] = Constant(unwrap(keywords[name]))
         options = {name: value for name, value in keywords.items() if name in NAMES}
-        return find_kernel(self.request(binding.arguments, options, binding.device.properties.capability))
+        return self.request(binding.arguments, options, binding.device.properties.capability)
 
     def request(self, arguments: dict[str, Argument], keywords: Mapping[str, Any], capability: int | None) -> Request:
         options = parse_options({"debug": self.debug, **keywords}, capability)
@@ -155,6 +185,10 @@ class JITFunction(SourceFunction, KernelInterface[T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Like a Python function, a kernel is pickled as its name."""
+        if self.fn is None:
+            from minitri.runtime.detached import DetachedFunction
+
+            return DetachedFunction, (DetachedFunction.state_of(self),)
         if "<locals>" in self.__qualname__:
             raise TypeError(f"{self.__qualname__} cannot be pickled, since it is not at the top of a module")
         return _import_kernel, (self.__module__, self.__qualname__)

@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MethodType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import attrs
 
@@ -21,10 +21,14 @@ from minitri.lang.arguments import Constant
 from minitri.passes.context import Remark
 from minitri.runtime import compiler
 from minitri.runtime.compiler import Request
+from minitri.runtime.direct import write_run
 from minitri.runtime.dispatch import Dispatcher
 from minitri.runtime.lowering import Lowered, launch_comment
 from minitri.runtime.source import ASTSource, GPUTarget
 from minitri.runtime.specialise import Binding, KernelParam
+
+if TYPE_CHECKING:
+    from minitri.explain import Explanation
 
 
 class KernelMetadata(NamedTuple):
@@ -69,6 +73,9 @@ class _Stages(Mapping[str, Any]):
 class CompiledKernel:
     """It belongs to no device: it is loaded on each when first launched there."""
 
+    stand_in: ClassVar[Callable[[CompiledKernel], Launcher] | None] = None
+    """While `minitri check` runs, gives the launcher to use in place of a kernel's own."""
+
     def __init__(self, request: Request, lowered: Lowered) -> None:
         self.request, self.lowered, self.program = request, lowered, lowered.program
         self.name, self.hash = self.program.name, request.key
@@ -97,6 +104,12 @@ class CompiledKernel:
     def asm(self) -> Mapping[str, Any]:
         """The kernel at each stage: "ttir" (tile IR), "ttgir" (GPU IR), "ptx" and "cubin"."""
         return _Stages(self)
+
+    def explain(self) -> Explanation:
+        """What the compiler did to this kernel, and why."""
+        from minitri.explain import explain_compiled
+
+        return explain_compiled(self)
 
     @functools.cached_property
     def src(self) -> ASTSource:
@@ -134,6 +147,8 @@ class CompiledKernel:
         if device not in self._loaded:
             loaded = device.load(self.program, self.assemble)
             self._loaded.setdefault(device, (loaded, make_launcher(device, self.program, loaded.start)))
+        if CompiledKernel.stand_in is not None:
+            return self._loaded[device][0], CompiledKernel.stand_in(self)
         return self._loaded[device]
 
     def launch(
@@ -197,9 +212,22 @@ class CompiledKernel:
     def _init_handles(self) -> None:
         self.load(current_device())
 
-    def run(self, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
-        """Triton's low-level launch. The arguments follow five values that this kernel knows for itself."""
-        self._dispatcher.enter((x, y, z), *rest[5:], stream=stream)
+    @property
+    def run(self) -> Callable[..., None]:
+        """Triton's low-level launch. A property, since Inductor puts None under this name when it pickles a kernel."""
+        return self._run
+
+    @functools.cached_property
+    def _run(self) -> Callable[..., None]:
+        exits = {"ready": self._dispatcher.by_handle, "without": self.without, "slowly": self._run_slowly}
+        return write_run(self.name, list(self.request.arguments.values()), self.program.sensitive, **exits)
+
+    def _run_slowly(self, grid: Any, stream: int, function: int, arguments: Sequence[Any]) -> None:
+        self._dispatcher.enter(grid, *arguments, stream=stream)
+        device = current_device()
+        if not device.is_simulated and device in self._loaded and self.launch_metadata(grid, stream) is None:
+            loaded, launcher = self._loaded[device]
+            self._dispatcher.by_handle[loaded.handle] = device, device.ordinal, launcher
 
 
 def find_kernel(request: Request, make: Callable[[Request], bytes] = compiler.lower_here) -> CompiledKernel:

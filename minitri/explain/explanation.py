@@ -1,0 +1,199 @@
+"""What `kernel.explain(...)` gives."""
+
+from __future__ import annotations
+
+import functools
+import html
+import os
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from minitri import ir
+from minitri.driver.device import Grid
+from minitri.driver.launcher import three_axes
+from minitri.driver.operands import Operand
+from minitri.errors import PTXASError
+from minitri.explain import sass
+from minitri.explain.page import render_page
+from minitri.explain.resources import Resources, measure
+from minitri.explain.summary import SECTIONS, Finding, summarise, with_values
+from minitri.explain.trace import Step, Trace
+from minitri.ir.launch import evaluate
+from minitri.lang.arguments import Constant
+from minitri.passes import Remark
+from minitri.runtime import compiler
+from minitri.runtime.compiler import Request
+from minitri.runtime.jit import JITFunction, KernelInterface, innermost
+from minitri.runtime.kernel import CompiledKernel
+from minitri.runtime.lowering import launch_comment
+
+
+class Explanation:
+    """One compilation of one kernel, laid open. Print it, show it in a notebook, or `save` it as a page.
+
+    `values` has a number or an array for each of the IR's parameters, where a launch gave them.
+    """
+
+    def __init__(self, request: Request, values: Sequence[Any] = (), grid: Grid | None = None) -> None:
+        self.name: str = request.function.__name__
+        self.grid, self.notes = grid, list[str]()
+        self.trace = Trace(request)
+        numbers = [value.address if isinstance(value, Operand) else value for value in values]
+        while grid and self.trace.finished and (broken := _broken(self.trace.finished, values, numbers, grid)):
+            self.notes.append(f"This launch runs a variant with `{broken[0]}` switched off, because {broken[1]}.")
+            request = attrs.evolve(request, options=request.options.without(broken[0]))
+            self.trace = Trace(request)
+        self.request, self.numbers = request, numbers
+        built = self.trace.steps[0].kernel
+        parameters = zip(built.parameters if built else (), values, strict=False)
+        self._integers = {parameter.name: value for parameter, value in parameters if type(value) is int}
+
+    @functools.cached_property
+    def passes(self) -> list[Step]:
+        """Each step in order: the front end, the passes, and the writing of PTX."""
+
+        def valued(remark: Remark) -> Remark:
+            return attrs.evolve(remark, message=with_values(remark.message, self._integers))
+
+        return [attrs.evolve(step, remarks=tuple(map(valued, step.remarks))) for step in self.trace.steps]
+
+    def __getitem__(self, name: str) -> Step:
+        """The first run of the pass with this name."""
+        for step in self.passes:
+            if step.name == name:
+                return step
+        raise KeyError(f"no pass {name!r} ran; those that did are {', '.join(step.name for step in self.passes)}")
+
+    @property
+    def remarks(self) -> list[Remark]:
+        return [remark for step in self.passes for remark in step.remarks]
+
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
+        """The summary: one finding for each access, dot and loop, and for whatever else costs time."""
+        return summarise(self.trace, self.remarks)
+
+    @property
+    def error(self) -> Exception | None:
+        """What stopped the compilation, if anything did."""
+        return self.trace.error
+
+    @property
+    def ptx(self) -> str:
+        return self.trace.ptx and self.trace.ptx + launch_comment(self.passes[-1].ir)
+
+    @functools.cached_property
+    def _assembled(self) -> tuple[Any, str]:
+        """The assembly, or else why there is none."""
+        options = self.request.options
+        try:
+            assembly = self.trace.ptx and compiler.assemble(self.trace.ptx, options.build.target, options.ptxas)
+        except PTXASError as error:
+            return None, str(error)
+        return assembly or None, "There is no ptxas." if self.trace.ptx else "There is no PTX."
+
+    @functools.cached_property
+    def resources(self) -> Resources | None:
+        return self.trace.finished and measure(self.trace.finished, *self._assembled)
+
+    @functools.cached_property
+    def machine_code(self) -> sass.Listing:
+        assembly, why_not = self._assembled
+        return sass.disassemble(assembly.cubin) if assembly else sass.Listing((), why_not)
+
+    @property
+    def sass(self) -> str:
+        """Empty where there is no ptxas or no nvdisasm."""
+        return "\n".join(text for text, _ in self.machine_code.lines)
+
+    @property
+    def configuration(self) -> str:
+        """The target, the options and the constants that tell this compilation from the function's others."""
+        build, disabled = self.request.options.build, self.request.options.disabled
+        facts = [build.target, f"num_warps={build.num_warps}", f"num_stages={build.num_stages}"]
+        facts += [f"{name}={_brief(x.value)}" for name, x in self.request.arguments.items() if isinstance(x, Constant)]
+        return ", ".join(facts + ([f"disable={' '.join(disabled)}"] if disabled else []))
+
+    def html(self) -> str:
+        """A page that needs no other file and no network."""
+        return render_page([self])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_text(self.html(), encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and keys apart from the notebook's, and its script away from the notebook.
+        style = "width: 100%; height: 720px; border: 1px solid #8884; border-radius: 8px"
+        return f'<iframe sandbox="allow-scripts allow-downloads" style="{style}" srcdoc="{html.escape(self.html())}"></iframe>'
+
+    def __repr__(self) -> str:
+        lines = [f"{self.name} ({self.configuration})", *_wrapped(self.notes, "  ")]
+        if self.error:
+            lines += ["", f"The compilation failed in `{self.passes[-1].name}`:", str(self.passes[-1].error)]
+        for section, title in SECTIONS.items():
+            found = [finding for finding in self.findings if finding.section == section]
+            lines += ["", title] if found else []
+            for finding in found:
+                lines += _wrapped([f"{'+' if finding.is_good else '!'} {finding.place}: {finding.message}"], "  ", 2)
+                lines += _wrapped(finding.details, "      ", 2)
+                lines += _wrapped([f"Try: {finding.advice}"] if finding.advice else [], "      ", 2)
+        if self.resources:
+            lines += ["", "Resources", *_wrapped(self.resources.sentences(), "  ", 2)]
+        return "\n".join(lines)
+
+
+def _wrapped(paragraphs: Sequence[str], indent: str, hang: int = 0) -> list[str]:
+    wrapper = textwrap.TextWrapper(110, indent, indent + " " * hang, break_long_words=False, break_on_hyphens=False)
+    return [line for paragraph in paragraphs for line in wrapper.wrap(paragraph)]
+
+
+def _brief(constant: Any) -> str:
+    text = getattr(constant, "__name__", None) or (repr if isinstance(constant, str) else str)(constant)
+    return text if len(text) <= 40 else text[:37] + "..."
+
+
+def _broken(kernel: ir.Kernel, values: Sequence[Any], numbers: Sequence[Any], grid: Grid) -> tuple[str, str] | None:
+    """The first switch whose assumption the launcher would find false, and in what way."""
+    for switch, expression, low, high in kernel.attrs.get("requires", ()) if all(grid) else ():
+        least, greatest = evaluate(expression, numbers, grid)
+        if least < low or greatest > high:
+            found = f"may be anything from {least} to {greatest}" if least < greatest else f"is {least}"
+            return switch, f"it needs a value that {found} here to lie between {low} and {high}"
+    for switch, *pair in kernel.attrs.get("disjoint", ()):
+        one, other = (getattr(values[at], "extent", None) for at in pair)
+        if one is None or other is None or (one[0] < other[1] and other[0] < one[1]):
+            return switch, " and ".join(f"`{kernel.parameters[at].name}`" for at in pair) + " may overlap"
+    return None
+
+
+def explain_call(function: JITFunction[Any], args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Explanation:
+    """For the arguments as they reach the function itself, after any autotuner has added its own."""
+    request, binding, named = function.specialise(*args, **kwargs)
+    blocks = None if grid is None else three_axes(grid(named) if callable(grid) else grid)
+    return Explanation(request, binding.values, blocks)
+
+
+def explain_launch(kernel: KernelInterface[Any], *args: Any, grid: Any = None, **kwargs: Any) -> Explanation:
+    """Explain what `kernel[grid](*args, **kwargs)` would run, without running it."""
+    function, calls = innermost(kernel), []
+
+    def note(*args: Any, **kwargs: Any) -> None:
+        calls.append((args, kwargs))
+
+    function.pre_run_hooks.append(note)
+    try:
+        KernelInterface.warmup(kernel, *args, grid=grid, **kwargs)
+    except Exception:  # a failure to compile is met again below, and explained
+        if not calls:
+            raise
+    finally:
+        function.pre_run_hooks.remove(note)
+    return explain_call(function, *calls[-1], grid)
+
+
+def explain_compiled(kernel: CompiledKernel) -> Explanation:
+    return Explanation(kernel.request)

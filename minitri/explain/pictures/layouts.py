@@ -1,0 +1,49 @@
+"""Which thread holds which element. A block has too many to draw here, so the page draws it from the bases."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from minitri.explain.pictures.drawing import Picture, counted
+from minitri.ir import Kernel, Op, Value
+from minitri.ir.layout import Layout
+
+# A layout is shown for the op that has the most reason to want it.
+_REASONS = {
+    "wgmma": "the result of a wgmma",
+    "mma": "the result of a dot",
+    "load": "a load",
+    "store": "a store",
+    "atomic": "an atomic",
+    "copy": "the addresses of a cp.async",
+    "shared_load": "a read of shared memory",
+    "convert": "a conversion",
+    "reduce": "the result of a reduction",
+}
+
+
+def draw(kernel: Kernel) -> Iterator[Picture]:
+    wanted: dict[tuple[Layout, tuple[int, ...]], Op] = {}
+    names: defaultdict[tuple[Layout | None, tuple[int, ...]], dict[str, None]] = defaultdict(dict)
+    for op in kernel.body.walk():
+        for result in (result for result in op.results if result.name):
+            names[result.type.layout, result.type.shape][f"`{result.name}`"] = None
+    for name in _REASONS:
+        for op in kernel.body.find(name):
+            block = _block_of(op).type
+            if block.layout is not None and block.size > 1:
+                wanted.setdefault((block.layout, block.shape), op)
+    for (layout, shape), op in wanted.items():
+        copies, holders = 1 << layout.copies.bit_count(), ", ".join(list(names[layout, shape])[:6])
+        caption = f"Each thread holds {counted(len(layout.held), 'element')}"
+        caption += f", and each element is held by {copies} threads." if copies > 1 else "."
+        caption += f" This is the layout of {holders}." if holders else ""
+        facts = {"shape": shape, "registers": layout.registers, "lanes": layout.lanes, "warps": layout.warps}
+        yield Picture(
+            "layout", f"{' x '.join(map(str, shape))}, for {_REASONS[op.name]}", op.location, caption, "", facts
+        )
+
+
+def _block_of(op: Op) -> Value:
+    return op.results[0] if op.results else op.operands[0]

@@ -1,0 +1,53 @@
+"""The buffers of shared memory: each one's bytes, and the stretch of the program for which it keeps them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from minitri.explain.pictures.drawing import Drawing, Picture, hue
+from minitri.explain.source import users_frame
+from minitri.explain.trace import Trace
+from minitri.passes import Context
+from minitri.passes.allocate import lifetimes
+from minitri.passes.analysis.buffers import footprint
+from minitri.passes.analysis.structure import LOOPS, is_innermost
+
+_LEFT, _WIDTH, _HEIGHT, _TOP = 56, 672, 200, 22
+
+
+def draw(trace: Trace) -> Iterator[Picture]:
+    kernel = trace.after("allocate")
+    if kernel is None or not kernel.attrs.get("shared"):
+        return
+    ops, total, drawing = list(kernel.body.walk()), kernel.attrs["shared"], Drawing()
+    lives = lifetimes(Context(kernel))
+    height = min(_HEIGHT, 36 * sum(life.allocation.attrs.get("slots", 1) for life in lives))
+    across, down = _WIDTH / (len(ops) + 1), height / total
+    drawing.box(_LEFT, _TOP, _WIDTH, height, "empty")
+    for position, loop in enumerate(ops):
+        if loop.name in LOOPS and is_innermost(loop):
+            line = f" at line {users_frame(loop.location).line}" if loop.location else ""
+            width = len(list(loop.walk())) * across
+            drawing.box(_LEFT + position * across, 2, width, 15, "quiet", "loop", f"the loop{line}")
+    buffers, labelled = [], -100.0
+    for number, life in enumerate(sorted(lives, key=lambda life: life.allocation.attrs["offset"])):
+        op = life.allocation
+        offset, size, block = op.attrs["offset"], footprint(op), op.result.type
+        slots = 1 if op.name == "ring" else op.attrs.get("slots", 1)
+        what = "mbarriers" if op.name == "ring" else f"{op.result.name} {block.element.name}{list(block.shape)}".strip()
+        left, width = _LEFT + life.first * across, (life.last - life.first + 1) * across
+        for slot in range(slots):
+            label, top = what + (f", slot {slot}" if slots > 1 else ""), _TOP + (offset + slot * size / slots) * down
+            tip = f"{label}: {size // slots} bytes at {offset + slot * size // slots}"
+            drawing.box(left, top, width, size / slots * down, hue(number), label, tip)
+        if (offset * down - labelled > 13 or not offset) and (total - offset) * down > 13:
+            labelled = offset * down
+            drawing.text(_LEFT - 6, _TOP + labelled + 9, str(offset), "end")
+        buffers.append({"name": what, "offset": offset, "bytes": size, "first": life.first, "last": life.last})
+    drawing.text(_LEFT - 6, _TOP + height + 3, str(total), "end")
+    drawing.text(_LEFT, _TOP + height + 15, "the kernel's first op")
+    drawing.text(_LEFT + _WIDTH, _TOP + height + 15, "its last", "end")
+    saved = sum(footprint(life.allocation) for life in lives) - total
+    caption = f"Sharing bytes between buffers saves {saved}." if saved > 0 else "Each buffer has bytes of its own."
+    svg = drawing.svg(_LEFT + _WIDTH, _TOP + height + 20, "The buffers of shared memory by offset and lifetime")
+    yield Picture("memory", f"{total} bytes of shared memory", None, caption, svg, {"buffers": buffers})

@@ -1,0 +1,73 @@
+"""What a block takes of a multiprocessor, and so how many run on one at a time.
+
+A multiprocessor hides a warp's waits by running other warps. Each resident block keeps its registers, its shared
+memory and its warps' places from start to finish, and whichever runs out first limits the number of blocks.
+"""
+
+from __future__ import annotations
+
+import re
+
+import attrs
+
+from minitri.driver.ptxas import Assembly
+from minitri.ir import Kernel
+from minitri.ir.targets import TARGETS
+from minitri.passes.analysis.occupancy import RESERVED
+
+# The most (warps, blocks) on a multiprocessor, by compute capability.
+_PLACES = {80: (64, 32), 86: (48, 16), 87: (48, 16), 89: (48, 24), 90: (64, 32), 100: (64, 32), 120: (48, 24)}
+_QUARTERS, _REGISTERS_A_QUARTER = 4, 16384  # a warp's registers all lie in one quarter
+
+
+@attrs.frozen
+class Resources:
+    threads: int
+    shared: int  # bytes
+    shared_limit: int
+    registers: int | None  # for each thread at launch; None if ptxas did not run
+    spilled: int | None  # bytes for each thread
+    role_registers: tuple[int, ...]  # (producer, consumers), where they trade registers after the launch
+    blocks: int  # on a multiprocessor at once
+    limited_by: str
+    most_warps: int
+    note: str = ""
+
+    @property
+    def occupancy(self) -> float:
+        return self.blocks * self.threads / 32 / self.most_warps
+
+    def sentences(self) -> list[str]:
+        said = [f"{self.threads} threads and {self.shared} bytes of shared memory for each block."]
+        if self.registers is not None:
+            spills = f"{self.spilled} bytes spilled" if self.spilled else "none spilled"
+            said.append(f"{self.registers} registers for each thread, {spills}.")
+        if self.role_registers:
+            said.append("The producer keeps {} registers, and the consumers take {}.".format(*self.role_registers))
+        blocks = f"{self.blocks} {'block fits' if self.blocks == 1 else 'blocks fit'}"
+        said.append(f"{blocks} on a multiprocessor, limited by {self.limited_by}: {self.occupancy:.0%} occupancy.")
+        return said + ([self.note] if self.note else [])
+
+
+def _round_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
+def measure(kernel: Kernel, assembly: Assembly | None, why_not: str) -> Resources:
+    target, shared = TARGETS[kernel.attrs["target"]], kernel.attrs.get("shared", 0)
+    threads = kernel.attrs.get("threads", 32 * kernel.attrs["num_warps"])
+    (most_warps, most_blocks), warps = _PLACES[target.capability], threads // 32
+    limits = {"the number of warps": most_warps // warps, "the number of blocks": most_blocks}
+    limits["shared memory"] = (target.shared_limit + RESERVED) // (_round_up(shared, 128) + RESERVED)
+    registers = spilled = None
+    note = f"Registers are not counted. {why_not}"
+    if assembly is not None:
+        registers = assembly.registers
+        spilled = max(map(int, re.findall(r"(\d+) bytes spill stores", assembly.log)), default=0)
+        limits["registers"] = _REGISTERS_A_QUARTER // (32 * _round_up(max(registers, 1), 8)) * _QUARTERS // warps
+        note = "Spilled registers live in memory. Try smaller blocks or more warps." if spilled else ""
+    limit = min(limits, key=limits.__getitem__)
+    roles = next((op.attrs["registers"] for op in kernel.body.find("specialize")), ())
+    return Resources(
+        threads, shared, target.shared_limit, registers, spilled, roles, limits[limit], limit, most_warps, note
+    )

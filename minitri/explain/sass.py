@@ -1,0 +1,58 @@
+"""SASS, the GPU's own instructions, by way of NVIDIA's disassembler."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import attrs
+
+from minitri import settings
+
+_INSTALL = "To see the machine code, run `pip install nvidia-cuda-nvdisasm`, or put nvdisasm on the PATH."
+_PTX_LINE = re.compile(r'//## File ".*", line (\d+)')
+_INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;")
+
+
+@attrs.frozen
+class Listing:
+    lines: tuple[tuple[str, int], ...]  # each with the number of the line of PTX that it came from, or 0
+    why_empty: str = ""
+
+
+def find_disassembler() -> str | None:
+    """On the PATH, else in one of NVIDIA's wheels, else in the CUDA toolkit."""
+    wheels = [os.path.join(entry, "nvidia", name) for name in ("cu13", "cuda_nvdisasm") for entry in sys.path if entry]
+    homes = filter(None, [*wheels, os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"])
+    folders = [os.environ.get("PATH", ""), *(os.path.join(home, "bin") for home in homes)]
+    return next(filter(None, (shutil.which("nvdisasm", path=folder) for folder in folders)), None)
+
+
+def disassemble(cubin: bytes) -> Listing:
+    program = find_disassembler()
+    if program is None:
+        return Listing((), _INSTALL)
+    try:
+        with tempfile.TemporaryDirectory(prefix="minitri-") as folder:
+            path = Path(folder, "kernel.cubin")
+            path.write_bytes(cubin)
+            command = [program, "--print-code", "--print-line-info-ptx", str(path)]
+            done = subprocess.run(command, capture_output=True, timeout=settings.ptxas_timeout(), check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return Listing((), f"nvdisasm did not run: {error}")
+    if done.returncode:
+        return Listing((), f"nvdisasm failed: {done.stderr.decode(errors='replace').strip()}")
+    lines, origin = [], 0
+    for line in done.stdout.decode(errors="replace").splitlines():
+        if found := _PTX_LINE.search(line):
+            origin = int(found[1])
+        elif (found := _INSTRUCTION.search(line)) and found[2] != "NOP":
+            lines.append((f"{found[1]}  {found[2]}", origin))
+        elif line.startswith(".L") and line.endswith(":"):
+            lines.append((line, 0))
+    return Listing(tuple(lines))

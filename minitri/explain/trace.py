@@ -1,0 +1,161 @@
+"""Compiles a kernel once more, outside the caches, and keeps what it looked like after each pass."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import time
+import traceback
+
+import attrs
+
+from minitri import ir
+from minitri.errors import IRError, Location, TritonError
+from minitri.ir.printer import Printer
+from minitri.passes import Context, Pass, Remark, run_passes
+from minitri.ptxgen import emit
+from minitri.runtime.compiler import Request, python_lock
+from minitri.runtime.stages import mark_stage
+
+FRONT_END, BACK_END = "front end", "ptx"
+_ABOUT_FRONT_END = """Translate the Python function to tile IR.
+
+Each value is a whole block, and there are no threads yet. Helpers are inlined, and whatever depends only on constants
+has been worked out. Every op remembers the source that it came from. In `%x.7 = load ... : f32[1024]`, `x` is your
+variable, 7 tells its versions apart, and the type is a block of 1024 floats."""
+_ABOUT_BACK_END = """Write PTX, the program of one thread.
+
+This step decides nothing: widths, layouts, buffers and barriers are all in the IR by now. A block becomes the few
+registers that hold this thread's share of it."""
+_LOCATION = re.compile(r" @(\d+)(?=( do\(.*\{)?$)")
+
+Line = tuple[str, Location | None]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Step:
+    """One run of a pass. If it failed, `error` says how, and the kernel is as the pass found it."""
+
+    name: str
+    explanation: str
+    seconds: float
+    remarks: tuple[Remark, ...]
+    kernel: ir.Kernel | None
+    lines: tuple[Line, ...]  # of the IR after it, with each op's location beside the text and not in it
+    before: tuple[Line, ...]
+    stage: str | None = None  # the latest pass that tells how far the kernel has come
+    error: str | None = None
+
+    @property
+    def changed(self) -> bool:
+        return [text for text, _ in self.lines] != [text for text, _ in self.before]
+
+    @property
+    def ir(self) -> str:
+        """The kernel after this pass, as text that `minitri opt` and `minitri.compile` go on from."""
+        if self.kernel is None:
+            return ""
+        resumed = {"after": self.stage} if self.stage else {}
+        return ir.to_text(ir.Kernel(self.kernel.name, self.kernel.body, self.kernel.attrs | resumed))
+
+    @property
+    def diff(self) -> str:
+        old, new = ([text for text, _ in lines] for lines in (self.before, self.lines))
+        return "\n".join(difflib.unified_diff(old, new, f"before {self.name}", f"after {self.name}", lineterm=""))
+
+    def __repr__(self) -> str:
+        outcome = "failed" if self.error else "changed the IR" if self.changed else "changed nothing"
+        return f"<pass {self.name}: {outcome}, {len(self.remarks)} remarks>"
+
+
+class Trace:
+    """`steps` runs from the front end to the PTX, or to the step that failed."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.steps: list[Step] = []
+        self.ptx = ""
+        self.error: Exception | None = None
+        self.context: Context | None = None
+        self._printer = Printer()
+        self._said = 0
+        self._started = time.perf_counter()
+        with python_lock():
+            try:
+                self._compile()
+            except Exception as error:  # whatever went wrong, the steps before it are what the user came to see
+                self._fail(error)
+
+    @property
+    def remarks(self) -> list[Remark]:
+        return [remark for step in self.steps for remark in step.remarks]
+
+    @property
+    def finished(self) -> ir.Kernel | None:
+        """The kernel that PTX is written from, if all the passes succeeded."""
+        return self.steps[-1].kernel if self.steps[-1].name == BACK_END else None
+
+    def after(self, *names: str) -> ir.Kernel | None:
+        """The kernel as the last of these passes to succeed left it."""
+        return next((step.kernel for step in reversed(self.steps) if step.name in names and not step.error), None)
+
+    def _compile(self) -> None:
+        kernel = self.request.build()
+        self.context = context = Context(kernel, frozenset(self.request.options.disabled))
+        self._record(FRONT_END, _ABOUT_FRONT_END, kernel)
+        for level in ("tile", "gpu"):
+            self._attempt = context.disabled, len(self.steps), self._said
+            run_passes(context, level, self._observe, table=self.request.passes)
+        context.running = BACK_END
+        self.ptx = emit(kernel)
+        self._record(BACK_END, _ABOUT_BACK_END, kernel)
+
+    def _observe(self, each: Pass, kernel: ir.Kernel) -> None:
+        assert self.context is not None
+        disabled, steps, said = self._attempt
+        if self.context.disabled != disabled:  # shared memory ran out, and this level has begun again with a pass off
+            del self.steps[steps:]
+            self._attempt, self._said = (self.context.disabled, steps, said), said
+        self._record(each.name, each.explanation, kernel)
+
+    def _record(self, name: str, explanation: str, kernel: ir.Kernel) -> None:
+        seconds = time.perf_counter() - self._started
+        try:
+            ir.verify(kernel)
+        except IRError as error:
+            raise IRError(f"`{name}` left the IR malformed:", *error.args) from None
+        copy = ir.Kernel(kernel.name, kernel.body.clone({}), dict(kernel.attrs))
+        before, stage = (self.steps[-1].lines, self.steps[-1].stage) if self.steps else ((), None)
+        mark_stage(copy, name)
+        stage = copy.attrs.pop("after", stage)
+        lines = self._lines(kernel)
+        self.steps.append(Step(name, explanation, seconds, self._new_remarks(), copy, lines, before, stage))
+        self._started = time.perf_counter()
+
+    def _new_remarks(self) -> tuple[Remark, ...]:
+        remarks = self.context.remarks[self._said :] if self.context else []
+        self._said += len(remarks)
+        return tuple(remarks)
+
+    def _lines(self, kernel: ir.Kernel) -> tuple[Line, ...]:
+        text = self._printer.kernel(kernel)
+        locations = list(self._printer.location_numbers)
+        lines: list[Line] = []
+        for line in text.rstrip("\n").split("\n")[1:]:
+            if found := _LOCATION.search(line):
+                lines.append((line[: found.start()] + line[found.end() :], locations[int(found[1])]))
+            elif not line.startswith("@"):
+                lines.append((line, None))
+        return tuple(lines)
+
+    def _fail(self, error: Exception) -> None:
+        self.error, seconds = error, time.perf_counter() - self._started
+        name = self.context.running if self.context and self.steps else FRONT_END
+        about = {FRONT_END: _ABOUT_FRONT_END, BACK_END: _ABOUT_BACK_END}
+        explanation = about.get(name) or next(each.explanation for each in self.request.passes if each.name == name)
+        # minitri's own errors point at the kernel. Any other is a fault in a pass, which its traceback points at.
+        is_expected = isinstance(error, TritonError)
+        text = f"{type(error).__name__}: {error}" if is_expected else "".join(traceback.format_exception(error))
+        last = self.steps[-1] if self.steps else Step(name, "", 0, (), None, (), ())
+        failed = attrs.evolve(last, name=name, explanation=explanation, seconds=seconds, before=last.lines)
+        self.steps.append(attrs.evolve(failed, remarks=self._new_remarks(), error=text.rstrip()))
