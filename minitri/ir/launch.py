@@ -13,6 +13,7 @@ The kernel's attributes are:
                  position of a pointer parameter, `element` the bytes of one element. `offset` (bytes from the base),
                  `shape` and `strides` (bytes; none for the innermost axis) are expressions that have one value.
     resident     the kernel is persistent: launch min(programs, resident * multiprocessors) blocks along x
+    cluster      the blocks of a persistent kernel run in clusters of this many, so launch a multiple of it
 
 After its own parameters a kernel takes, if persistent, the grid as three i32, and then each tensor map as 128 bytes
 aligned to 64.
@@ -81,7 +82,9 @@ def evaluate(expression: Expression, parameters: Sequence[Any], grid: Sequence[i
         return value, value
     if kind == "fits":
         low, high = evaluate(operands[2], parameters, grid)
-        return (low, high) if operands[0] <= low and high <= operands[1] else (operands[0], operands[1])
+        size = operands[1] - operands[0] + 1
+        excess = (low - operands[0]) // size * size  # values that all wrap equally often stay an interval
+        return (low - excess, high - excess) if high - excess <= operands[1] else (operands[0], operands[1])
     return OPERATORS[kind](evaluate(operands[0], parameters, grid), evaluate(operands[1], parameters, grid))
 
 

@@ -105,7 +105,8 @@ class _Finder:
     def visit(self, region: Region, pending: Pending) -> Pending:
         for op in region.ops:
             if op.name in ("for", "while"):
-                pending = self._loop(op, pending)
+                # An operand that was stored before the loop needs one barrier, not one on each trip.
+                pending = self._loop(op, self._clear_for(op, op.body.find("wgmma", "mma"), pending))
             elif op.name in ("if", "specialize"):
                 # A pipeline's copies are skipped only at its end, and the barrier that they need serves its reads too.
                 pending = self._clear_for(op, op.regions[0].find("copy") if op.name == "if" else [], pending)
@@ -182,7 +183,11 @@ class _Finder:
             return one_thread
         loop = old.earlier_trip_of
         unmoved = loop is None or not self.structure.is_inside(before, loop)
-        if before is after and unmoved and one_thread and "copy" not in (old.op.name, new.name):
+        # Elements may share an address, but a well-defined store leaves at most one of them in its mask.
+        masks = [op.operands[1] for op in (old.op, new)]
+        stores = [op.operands[1] for op in (old.op, new) if op.name == "store"]
+        is_alone = any(mask.constant == 1 or masks[0] is masks[1] for mask in stores)
+        if before is after and unmoved and one_thread and is_alone and "copy" not in (old.op.name, new.name):
             return True
         first, second = self.affine(before), self.affine(after)
         if not first or not second or first.pointer is not second.pointer or first.strides != second.strides:
@@ -193,7 +198,7 @@ class _Finder:
         if not unmoved and not self._marches_past(first, loop, reach + abs(distance)):
             return False
         same = distance == 0 and one_thread and before.type == after.type and "copy" not in (old.op.name, new.name)
-        return same or abs(distance) >= reach
+        return (same and (is_alone or _is_one_to_one(first, before))) or abs(distance) >= reach
 
     def _marches_past(self, form: Affine, loop: Op | None, reach: int) -> bool:
         """Whether each trip moves the block by at least `reach` elements."""
@@ -202,6 +207,16 @@ class _Finder:
         moving = form.base - form.base.part(lambda atom: not self.structure.is_inside(atom, loop))
         trips = (loop.body.arguments[1],)
         return set(moving.terms) == {trips} and abs(moving.terms[trips]) >= reach
+
+
+def _is_one_to_one(form: Affine, pointer: Value) -> bool:
+    """Whether each constant stride steps over all that the smaller ones reach."""
+    reach, axes = 1, zip(form.strides, pointer.type.shape, strict=True)
+    for stride, extent in sorted((abs(stride.number or 0), extent) for stride, extent in axes if extent > 1):
+        if stride < reach:
+            return False
+        reach += stride * (extent - 1)
+    return True
 
 
 def _reach(form: Affine, pointer: Value) -> int | None:

@@ -28,8 +28,8 @@ def close_inductions(context: Context) -> None:
             if increments is None:
                 continue
             formulas[variable] = _formula(top, initial, increments, loop.body.arguments[1])
-            formulas[variable].name = variable.name
             if increments:
+                formulas[variable].name = variable.name
                 context.did(loop, f"`{variable.name}` is computed from the number of trips, not carried")
         # The variable is still yielded, for whatever reads it after the loop; if nothing does, it is now dead.
         loop.body.substitute(formulas)

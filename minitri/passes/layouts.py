@@ -91,8 +91,11 @@ class _Wishes:
             self._classify(op)
         dots = [op for op in ops if op.name in _DOTS]
         self.home.update((dot.result, Layout(*dot.attrs.pop("layout"))) for dot in dots)
-        for dot in dots:
-            self._spread(dot.result)
+        # A running wgmma's registers cannot be touched, so any conversion must come after its wait.
+        sums = {op.result: self.home[op.operands[0]] for op in ops if op.name == "wgmma_wait"}
+        self.home.update(sums)
+        for value in [op.result for op in ops if op.name in (*_DOTS, "wgmma_wait")]:
+            self._spread(value)
         seeds = [seed for op in ops for seed in self._seeds(op)]
         for _, value, layout in sorted(seeds, key=lambda seed: seed[0], reverse=True):
             if value not in self.home and value not in self.dataless:

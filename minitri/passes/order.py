@@ -29,6 +29,7 @@ from minitri.passes.layouts import infer_layouts
 from minitri.passes.licm import hoist_invariants
 from minitri.passes.lookups import expand_lookups
 from minitri.passes.masks import share_comparisons
+from minitri.passes.multicast import share_tiles
 from minitri.passes.overlap import overlap_dots
 from minitri.passes.persist import make_persistent
 from minitri.passes.pipeline import pipeline_loops
@@ -80,6 +81,7 @@ PASSES = (
     Pass("pipeline", pipeline_loops),
     Pass("simplify", simplify),
     Pass("dce", remove_dead_code),
+    Pass("multicast", share_tiles),
     Pass("masks", share_comparisons),
     Pass("layouts", infer_layouts, optional=False),
     Pass("defer", defer_reductions),
@@ -90,11 +92,12 @@ PASSES = (
     Pass("batch", batch_exchanges),
     Pass("rotate", rotate_loops),
     Pass("overlap", overlap_dots),
-    Pass("turns", take_turns),
     # Which accesses conflict depends on which buffers share their bytes.
     Pass("allocate", allocate_shared_memory, optional=False),
     Pass("barriers", insert_barriers, optional=False),
     Pass("fences", share_fences),
+    # A warpgroup that met a barrier during its turn would wait for ever, so turns come once all barriers are known.
+    Pass("turns", take_turns),
 )
 
 # Choices within a pass that can be switched off like a pass.

@@ -31,6 +31,7 @@ from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_
 
 # A loop with no dot hides latency by sharing the multiprocessor with other blocks, so it must not crowd them out.
 _BYTES_A_THREAD = 384
+EXTRA = 0
 _WORTH_STAGING = 256  # bytes: less than this is as well left to the cache
 
 
@@ -73,7 +74,7 @@ class _Pipeline:
             return f"its address depends on a `{slow[0].name}` in the loop"
         if any(other.load in needed for other in self.staged):
             return "its address depends on another pipelined load"
-        outcome = overtaking.check([staged.load, *filter(is_plain_load, ops)], within=self.loop)
+        outcome = overtaking.check({op: op for op in (staged.load, *ops) if is_plain_load(op)}, within=self.loop)
         if isinstance(outcome, str):
             return outcome
         self.staged.insert(0, staged)
@@ -116,7 +117,7 @@ class _Pipeline:
             self.staged = []
             return
         shortened = f", not {self.stages}, for lack of shared memory" if fitting < self.stages else ""
-        self.stages = min(self.stages, fitting)
+        self.stages = min(self.stages + EXTRA, fitting)
         assume_disjoint(context, self.pairs)
         names = [staged.load.result.name for staged in self.staged]
         context.did(

@@ -128,7 +128,9 @@ class _Plan:
             around = list(structure.ancestors(load))
             values = structure.slice([*load.operands[:2], *(value for op in around for value in controls(op))])
             ops = {*around, *(op for value in values if (op := value.op or structure.owner.get(value)))}
-            outcome = overtaking.check([load, *filter(is_plain_load, ops)])
+            # The consumers wait for a tile at its first use, but never for the producer's own loads of indices.
+            indices = dict.fromkeys(filter(is_plain_load, ops), self.kernel.body.ops[-1])
+            outcome = overtaking.check({load: (self._uses(staged) or [load])[0], **indices})
             if slow := sorted(op.name for op in ops if not can_run_early(op) and op.name not in ("for", "if")):
                 outcome = f"it depends on a `{slow[0]}`"
             elif any(other.load in ops for other in found):
@@ -269,6 +271,8 @@ class _Plan:
         members = [member for group in self.groups for member in group.members]
         gone = {op for member in members for op in member.replaced}
         readers = {m: self.structure.lifted(m.readers[0], self.structure.region[m.load]) for m in members if m.readers}
+        # What no dot reads from its buffer is read at once, so that the wait for it overlaps the dots.
+        readers |= {m: g.first for g in self.groups if not any(m.stores for m in g.members) for m in g.members}
         slots: dict[_Group, Value] = {}
         buffers: dict[Staged, Value] = {}
         replaced: dict[Value, Value] = {}

@@ -75,7 +75,8 @@ class Staged:
     def read(self, builder: Builder, buffer: Value) -> Value:
         """The block that the load would have given."""
         builder.location = self.load.location
-        block = builder.value("shared_load", buffer, type=self.load.result.type)
+        same = {name: value for name, value in self.load.attrs.items() if name == "same"}
+        block = builder.value("shared_load", buffer, type=self.load.result.type, **same)
         block.name = self.load.result.name
         _, mask, other = self.load.operands
         return block if pads_with_zero(self.load) else builder.value("select", mask, block, other)
@@ -103,15 +104,20 @@ class Overtaking:
         self.kernel, self.structure = kernel, structure
         self.effects = [op for op in structure.position if traits(op) & (Trait.WRITES | Trait.ORDERS)]
 
-    def check(self, loads: Iterable[Op], within: Op | None = None) -> str | set[tuple[int, int]]:
-        """The reason why not; or else the pairs of arguments that must not overlap."""
+    def check(self, loads: Mapping[Op, Op], within: Op | None = None) -> str | set[tuple[int, int]]:
+        """The reason why not; or else the pairs of arguments that must not overlap.
+
+        Each load comes with the op by which it is sure to be over. Until then it may as well be late as early.
+        """
         structure, pairs = self.structure, set()
-        for load in loads:
+        for load, over in loads.items():
             for effect in self.effects:
-                if (within and within not in structure.ancestors(effect)) or not structure.may_precede(effect, load):
+                if (within and within not in structure.ancestors(effect)) or not structure.may_precede(effect, over):
                     continue
-                if traits(effect) & Trait.ORDERS:
+                if traits(effect) & Trait.ORDERS and structure.may_precede(effect, load):
                     return f"no load may pass the `{effect.name}` on line {effect.location and effect.location.line}"
+                if not traits(effect) & Trait.WRITES:
+                    continue
                 read, written = structure.origins(load.operands[0]), structure.origins(effect.operands[0])
                 if read is None or written is None or may_alias(read, written):
                     return f"a store through {describe(self.kernel, written)} may change what it loads"

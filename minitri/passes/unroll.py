@@ -34,8 +34,12 @@ def unroll_loops(context: Context) -> None:
                 values = replay(builder, loop.body.ops[:-1], mapping, loop.body.yielded)
             builder.finish(*values)
         unrolled = builder.op("for", [zero, rounds, one, *initial], types_of(initial), [body], **loop.attrs)
-        resumed = counters_at(builder, loop, builder.binary("mul", rounds, factor))[loop.body.arguments[0]]
-        loop.operands = [resumed, *loop.operands[1:3], *unrolled.results]
+        done, (index, trips) = builder.binary("mul", rounds, factor), loop.body.arguments[:2]
+        loop.operands = [counters_at(builder, loop, done)[index], *loop.operands[1:3], *unrolled.results]
+        # The second loop counts its trips from zero, but closed inductions need all the trips so far.
+        top = Builder(location=loop.location)
+        loop.body.substitute({trips: top.value("add", trips, done)})
+        loop.body.ops[:0] = top.ops
         loop.attrs["num_stages"] = 1
         context.did(loop, f"unrolled {factor} times")
 

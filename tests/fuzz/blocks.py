@@ -53,7 +53,7 @@ class Blocks(Draft):
         nesting = (3, 2, 1) if self.depth == 0 else (1, 1, 0.5) if self.depth == 1 else (0, 0, 0)
         weights = {
             self.load: 2, self.arithmetic: 4, self.rearrange: 5, self.reduce: 3, self.scan: 2, self.look_up: 1,
-            self.dot: 1.5, self.store: 1, self.revisit: 3, self.atomic: 1, self.index_value: 1,
+            self.dot: 1.5, self.store: 1, self.revisit: 3, self.atomic: 1, self.index_value: 1, self.in_place: 0.3,
             **dict(zip((self.for_loop, self.branch, self.while_loop), nesting)),
         }  # fmt: skip
         for statement in self.choices(list(weights), list(weights.values()), k=count):
@@ -235,6 +235,16 @@ class Blocks(Draft):
         if not shared:
             self.define(f"tl.load({address})", dtype, variable.shape)
 
+    def in_place(self):
+        """One array comes as two arguments."""
+        shape, dtype = self.shape(self.warps.bit_length() + self.pick(4, 6)), self.dtype()
+        source, target, (offsets, size) = self.array("in", dtype), self.name("out"), self.offsets(shape, True)
+        self.arguments[target], index = self.arguments[source], self.name("i")
+        with self.under(f"for {index} in range({self.number(self.randrange(4))}):"):
+            place = f"pid * 65536 + {index} * {size} + {offsets}"
+            old = self.let("x", f"tl.load({source} + {place})")
+            self.write(f"tl.store({target} + {place}, tl.where({old} > 1, 0, {old} + 1))")
+
     def index_value(self):
         shape = self.shape()
         self.define(f"({self.offsets(shape, False)[0]}).to(tl.int32)", "int32", shape)
@@ -247,7 +257,8 @@ class Blocks(Draft):
         forms += [f"tl.where({a} {self.pick('<', '==', '>=')} {b}, {a}, {b} * 2)", f"({a} > {b}).to(tl.{dtype})"]
         if dtype in INTEGERS:
             forms += [f"{a} ^ {b}", f"{a} << ({b} & 3)", f"{a} >> 1", f"{a} {self.pick('//', '%')} (({b} & 7) + 1)"]
-        self.define(self.choice(forms), dtype, shape)
+        text = self.choice(forms)
+        self.define(f"{text}.to(tl.{dtype})" if text.startswith("tl.m") else text, dtype, shape)  # these widen bf16
 
     def rearrange(self):
         x = self.some()
@@ -380,14 +391,40 @@ class Blocks(Draft):
             offsets, size = self.offsets(shape, False)
             walker = self.let("p", f"{self.array('in', dtype)} + {_MIDDLE} + {offsets}")
 
+        add_to_totals, read_totals = self.running_totals() if self.chance(0.4) else (lambda: None,) * 2
+
         def ending():
+            add_to_totals()
             if walker:
                 self.define(f"tl.load({walker})", dtype, shape, True)
                 self.write(f"{walker} += {self.pick(self.number(size), '16', '3', f'({index} & 3) * 8')}")
             assign()
 
         self.body(f"for {index} in tl.range({self.number(start)}, {stop}, {step}{hint}):", ending, index)
+        read_totals()
         self.unused(variables)
+
+    def running_totals(self):
+        """Defines totals, and gives what writes a trip's additions to them."""
+        shape, dtype, name = self.shape(), self.pick("float32", "float32", "int32"), self.pick("sum", "max", "min")
+        axis = self.randrange(len(shape))
+        kept = (*shape[:axis], *shape[axis + 1 :])
+        top, total = (self.let("total", self.operand(kept, dtype, small=True)) for _ in range(2))
+        is_scaled = dtype == "float32" and self.chance(0.5)
+        self.write(f"{top} = tl.minimum(tl.maximum({top}, 0), 1)")
+
+        def add():
+            x = self.load(shape, dtype)
+            x.is_used, part = True, f"tl.{name}({x.name}, {axis})"
+            if is_scaled:  # as in an online softmax
+                higher = self.let("top", f"tl.maximum({top}, tl.minimum(tl.max({x.name}, {axis}) - 2, 2))")
+                self.write(f"{total}, {top} = {total} * tl.exp2({top} - {higher}) + {part}, {higher}")
+            else:
+                self.write(
+                    f"{total} = {total} + {part}" if name == "sum" else f"{total} = tl.{name}imum({total}, {part})"
+                )
+
+        return add, lambda: self.define(f"{total} * 4", dtype, kept)
 
     def while_loop(self):
         (variables, assign), count = self.changing(), self.let("i", "pid * 0")

@@ -12,6 +12,7 @@ from minitri.driver import backend
 from minitri.errors import DriverError, OutOfResources
 from minitri.ir.targets import TARGETS as ALL_TARGETS
 from minitri.ir.targets import target_for
+from minitri.passes import PASSES
 
 from .generate import TARGETS, generate
 
@@ -24,11 +25,8 @@ _SIGNS = {
     "producer's cp.async": "loads it with cp.async",
     "multiply-adds": "uses plain multiply-adds",
 }
-REMARKING = (
-    "simplify", "licm", "induction", "unroll", "unwrap", "signs", "coalesce", "lookups", "dots", "specialize",
-    "box-stores", "persist", "pipeline", "collectives", "exchange", "rotate", "overlap", "allocate", "barriers",
-    "fallback", *_SIGNS,
-)  # fmt: skip
+_SILENT = "cse", "dce", "interface", "layouts"  # they work on every kernel, and remark on none
+REMARKING = (*dict.fromkeys(each.name for each in PASSES if each.name not in _SILENT), *_SIGNS, "fallback")
 
 
 @attrs.frozen

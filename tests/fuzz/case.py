@@ -1,5 +1,6 @@
 """A generated kernel with its arguments and options: how it is written, and how it is checked."""
 
+import ast
 import contextlib
 import itertools
 import linecache
@@ -12,6 +13,7 @@ import numpy as np
 import minitri
 import minitri.language as tl
 
+from .drift import lagging
 from .reference import DTYPES, Language, Memory, Pointer
 
 HELPERS = {
@@ -31,10 +33,10 @@ class Array:
     """A pointer argument, `skew` elements past an aligned address. Equal arrays are the same memory."""
 
     dtype: str
-    low: int
-    high: int
-    skew: int
-    seed: int
+    low: int = -3
+    high: int = 3
+    skew: int = 0
+    seed: int = attrs.Factory(itertools.count().__next__)
 
 
 @attrs.frozen
@@ -43,6 +45,15 @@ class Case:
     arguments: dict[str, Array | int]
     grid: tuple[int, ...]
     options: dict[str, object] = attrs.Factory(dict)
+    slow_warps: int = 0  # a bit mask, for the simulator
+
+    @staticmethod
+    def of(kernel, grid, *arguments, slow_warps=0, **options):
+        """The case of a kernel that a person wrote. Its constants become its first lines."""
+        named = dict(zip(kernel.arg_names, arguments, strict=True))
+        constants = [f"{name}: tl.constexpr = {named.pop(name)}" for name in sorted(kernel.constexpr_names)]
+        body = "\n".join(map(ast.unparse, kernel.parse().body[0].body))
+        return Case((*constants, *body.splitlines()), named, grid, options, slow_warps)
 
     @property
     def source(self):
@@ -52,7 +63,9 @@ class Case:
 
     def __str__(self):
         arguments = "".join(f"  {name} = {value}\n" for name, value in self.arguments.items())
-        return f"{self.source}\n{arguments}  grid = {self.grid}, options = {self.options}"
+        return (
+            f"{self.source}\n{arguments}  grid = {self.grid}, options = {self.options}, slow_warps = {self.slow_warps}"
+        )
 
     def reference(self):
         """Each array's memory after NumPy has run the kernel. May raise `Undefined`."""
@@ -71,7 +84,7 @@ class Case:
         """Compile, run and compare. Gives the compiled kernel."""
         memories = memories or self.reference()
         arrays = self.inputs(memories)
-        with defined(self.source) as kernel:
+        with defined(self.source) as kernel, lagging(self.slow_warps):
             compiled = kernel[self.grid](*(arrays.get(x, x) for x in self.arguments.values()), **self.options)
         for name, array in self.arguments.items():
             if array in arrays:
@@ -82,6 +95,11 @@ class Case:
                     f"not {expected[wrong[:8]]}"
                 )
         return compiled
+
+
+def compare(kernel, grid, *arguments, **options):
+    """Checks a kernel against NumPy, on random arrays. Gives the compiled kernel."""
+    return Case.of(kernel, grid, *arguments, **options).check()
 
 
 def _placed(memory, skew):

@@ -41,12 +41,16 @@ def spread(text, axis):
 class Dots(Draft):
     def __init__(self, seed):
         super().__init__(seed)
-        self.dtype, self.warps = self.choice(OPERANDS), self.pick(1, 2, 4, 4, 4, 4, 4, 8, 8)
+        self.dtype, self.warps = self.choice(OPERANDS), self.pick(1, 2, 4, 4, 4, 8)
+        self.is_for_hopper = self.chance(0.6)  # its passes need all of many things
+        if self.is_for_hopper:
+            self.dtype, self.warps = self.pick("float16", "bfloat16", self.dtype), self.pick(4, 4, 8)
+            self.tidiness = max(self.tidiness, 0.9)
         self.sums = {"int8": "int32", "float64": "float64"}.get(self.dtype, "float32")
         self.dot_options = ""
         if self.dtype == "float16" and self.chance(0.1):
             self.sums, self.dot_options = "float16", ", out_dtype=tl.float16"
-        self.plainness = self.pick(0.7, 0.9, 0.97)
+        self.plainness = self.pick(0.75, 0.9, 0.97, 1)
 
     def is_odd(self):
         """Whether to leave the beaten path here."""
@@ -56,7 +60,7 @@ class Dots(Draft):
         most = self.warps * (256 if self.dtype == "float64" else self.pick(1024, 1024, 2048, 4096))
         while True:
             rows, columns = self.pick(16, 32, 64, 64, 64, 64, 128, 128, 256), self.pick(16, 16, 32, 32, 64, 128, 256)
-            if rows * columns <= most:
+            if rows * columns <= most and (rows >= 64 or not self.is_for_hopper):
                 break
         if self.dtype == "float32" and rows * columns <= self.warps * 256 and self.chance(0.5):
             self.dot_options = f", input_precision='{self.pick('ieee', 'tf32x3')}'"
@@ -70,7 +74,7 @@ class Dots(Draft):
             if self.is_odd():
                 self.write(f"acc += {self.tile(m, n, self.sums)()}")
             for _ in range(self.pick(1, 1, 1, 2)):
-                self.pick(self.matmul, self.matmul, self.matmul, self.attention, self.attention, self.recurrence)(m, n)
+                self.choice([self.matmul, self.attention] * 3 + [self.recurrence])(m, n)
             self.epilogue(m, n)
         return self.finish(grid, num_warps=self.warps, num_stages=self.pick(1, 2, 2, 3, 3, 3, 4, 5))
 
@@ -144,7 +148,7 @@ class Dots(Draft):
         flips, source = self.chance(0.25), self.pick("int8", "float16", "float32") if self.is_odd() else dtype
         axes = axes[::-1] if flips else axes
         base, strides = self.matrix("in", source, axes, self.chance(0.3))
-        if self.is_odd() or any(axis.first.startswith(("(", "n")) for axis in axes):  # room below the array
+        if self.chance(0.2) or any(axis.first.startswith(("(", "n")) for axis in axes):  # room below the array
             base = f"({base} + {self.pick(16384, self.number(16384))})"
         axes = [attrs.evolve(x, start=f"{x.start} - {self.pick(16, 3)}") if self.chance(0.03) else x for x in axes]
         load = self.pick(self.by_pointers, self.by_pointers, self.by_window)(base, strides, axes)
@@ -301,7 +305,10 @@ class Dots(Draft):
                 top = self.let("top", f"tl.max({s}, 1).to(tl.{self.sums})")
                 self.write(f"{total} = tl.maximum({total}, {top}) + 1")
                 self.write(f"acc = acc * tl.where({top} > 9, -1, 1).to(tl.{self.sums})[:, None]")
-            self.accumulate(self.let("weights", self.narrowed(s)), values or v())
+            weights = self.narrowed(s)
+            if self.sums == "float32" and self.chance(0.6):
+                weights = f"tl.exp2(tl.minimum(tl.maximum({s}, 0), 1)).to(tl.{self.dtype})"
+            self.accumulate(self.let("weights", weights), values or v())
             if self.is_odd():
                 self.store_apart(s, m.size, keys.size)
         self.write(f"acc += {total}[:, None]")

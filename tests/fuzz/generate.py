@@ -29,7 +29,9 @@ def generate(seed, targets=TARGETS):
         choices = random.Random(seed)
         arch = targets[-1] if choices.random() < (0.7 if family is Dots else 0.2) else choices.choice(targets)
         disable = tuple(sorted(choices.sample(sorted(SWITCHES), choices.choice([0, 0, 0, 0, 1, 1, 2, 5]))))
-        return attrs.evolve(case, options={**case.options, "arch": arch, "disable": disable}), memories
+        options = {**case.options, "arch": arch, "disable": disable}
+        slow_warps = choices.choice([0, 0, 0b1, ~0b1, 0b1010_1010, 0b1111, 0b1111_0000, ~0b1111])
+        return attrs.evolve(case, options=options, slow_warps=slow_warps), memories
 
 
 def fault_of(case):

@@ -263,9 +263,8 @@ class Language:
             pointer, mask = pointer.locate(pointer.corner, boundary_check)
         self.atomic_xchg(pointer, value, mask)
 
-    atomic_xchg, atomic_add, atomic_min, atomic_max, atomic_and, atomic_or, atomic_xor = map(
-        _atomic, builtins.range(1, 8), (None, np.add, np.minimum, np.maximum, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
-    )  # fmt: skip
+    atomic_xchg, atomic_add, atomic_min, atomic_max = map(_atomic, (1, 2, 3, 4), (None, np.add, np.minimum, np.maximum))
+    atomic_and, atomic_or, atomic_xor = map(_atomic, (5, 6, 7), (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
 
     def make_block_ptr(self, base, shape, strides, offsets, block_shape, order):
         return Window(self, base, shape, strides, block_shape, offsets)
@@ -313,6 +312,10 @@ class Language:
 
     def sort(self, x, descending=False):
         return Block(np.sort(x.values)[..., :: -1 if descending else 1])
+
+    def exp2(self, x):
+        require(np.abs(x.values) <= 2, "sums of very different powers are rounded")
+        return Block(np.exp2(x.values))
 
     def debug_barrier(self):
         """Programs run alone here."""

@@ -43,7 +43,7 @@ class Box:
     corner: list[Polynomial]
     rest: Polynomial  # in elements: the coordinate on the extra axis, if there is one
     conditions: list[Polynomial]  # scalars that must be negative, or nothing is moved
-    outside: Polynomial  # an innermost coordinate that is past the tensor
+    outside: Polynomial  # an innermost coordinate that is outside the tensor
     tensor: dict[str, Any]
     checks: list[tuple[Expression, int, int]]
 
@@ -130,7 +130,9 @@ class BoxFinder:
             "shape": (*map(self._fixed, extents), *([_FAR] if rest else [])),
             "strides": (*strides, *([_ALIGNMENT] if rest else [])),
         }
-        return Box(tuple(axes), corner, rest, conditions, extents[0], tensor, checks)
+        # This corner must be aligned too. A load's extent may not be, but a load can go below the tensor.
+        outside = extents[0] if access.name == "store" else Polynomial.of(-(1 << 30))
+        return Box(tuple(axes), corner, rest, conditions, outside, tensor, checks)
 
     def _bounds(self, mask: Value) -> tuple[dict[int, Polynomial], dict[int, Polynomial], list[Polynomial]]:
         """By axis, p such that `p + index < 0` and q such that `q + index >= 0`; and the conditions on scalars."""

@@ -72,7 +72,6 @@ class HostView:
             return None
         if op.name == "select":
             return "either", *operands
-        # What may overflow the type is bounded by the type alone, and so is no longer one value.
         return "fits", *value.type.dtype.limits, operands[0] if op.name == "cast" else (op.name, *operands)
 
     def _counter(self, value: Value) -> Expression | None:

@@ -1,0 +1,126 @@
+"""Faults that the compiler has had, each in the smallest kernel that shows it. NumPy runs the same text."""
+
+import pytest
+from fuzz.case import Array, compare
+
+import minitri
+import minitri.language as tl
+
+each_drift = pytest.mark.parametrize("slow_warps", [0b1, ~0b1, 0b1111, ~0b1111], ids=bin)
+
+
+def halves(count):
+    return [Array("float16") for _ in range(count)]
+
+
+@pytest.mark.parametrize("trips", [0, 1, 3, 5, 6])
+def test_the_trips_left_over_from_unrolling_go_on_counting(trips):
+    @minitri.jit
+    def kernel(x, out, trips):
+        at, total = x + tl.arange(0, 64), tl.arange(0, 64)
+        for _ in tl.range(trips, loop_unroll_factor=3):
+            total += tl.load(at)
+            at += 64
+        tl.store(out + tl.arange(0, 64), total)
+
+    compare(kernel, (1,), Array("int32"), Array("int32"), trips)
+
+
+def test_a_wgmma_is_awaited_before_its_result_changes_layout():
+    @minitri.jit
+    def kernel(q, k, v, out, trips):
+        m, d, n = tl.arange(0, 16), tl.arange(0, 64), tl.arange(0, 32)
+        acc, state = tl.zeros((16, 32), tl.float32), tl.zeros((64, 32), tl.float32)
+        for _ in range(trips):
+            acc = tl.dot(tl.load(q + m[:, None] * 64 + d[None, :]), state.to(tl.float16), acc)
+            state += tl.dot(tl.load(k + d[:, None] * 32 + n[None, :]), tl.load(v + n[:, None] * 32 + n[None, :]))
+        tl.store(out + m[:, None] * 32 + n[None, :], acc)
+
+    compare(kernel, (1,), *halves(3), Array("float32"), 3, num_warps=8, num_stages=1)
+
+
+def test_a_box_that_a_scalar_masks_off_may_have_an_odd_extent():
+    @minitri.jit
+    def kernel(a, b, out, depth):
+        r, acc = tl.arange(0, 64), tl.zeros((64, 64), tl.float32)
+        for k in range(0, depth, 64):
+            left = tl.load(a + r[:, None] * 256 + (k + r)[None, :], (k + r < depth)[None, :] & (k < 100), 0.0)
+            acc = tl.dot(left, tl.load(b + (k + r)[:, None] * 64 + r[None, :]), acc)
+        tl.store(out + r[:, None] * 64 + r[None, :], acc)
+
+    compare(kernel, (1,), *halves(2), Array("float32"), 187)
+
+
+def test_an_extent_that_wraps_in_a_narrow_type():
+    @minitri.jit
+    def kernel(a, b, out, rows, trips):
+        r, acc = tl.arange(0, 64), tl.zeros((64, 64), tl.float32)
+        for k in range(trips):
+            tile = k * 4096 + r[:, None] * 64 + r[None, :]
+            acc = tl.dot(
+                tl.load(a + tile, r[:, None] < rows.to(tl.uint8).to(tl.int32) + 1, 0.0), tl.load(b + tile), acc
+            )
+        tl.store(out + r[:, None] * 64 + r[None, :], acc)
+
+    compare(kernel, (1,), *halves(2), Array("float32"), 256 + 40, 2)
+
+
+@each_drift
+def test_a_store_waits_for_the_producer_s_earlier_load(slow_warps):
+    @minitri.jit
+    def kernel(a, b, out, trips):
+        tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+        left, acc = tl.load(a + tile), tl.zeros((64, 64), tl.float32)
+        tl.store(a + tile, tl.zeros((64, 64), tl.float16))
+        for k in range(trips):
+            acc = tl.dot(left, tl.load(b + k * 4096 + tile), acc)
+        tl.store(out + tile, acc)
+
+    compare(kernel, (1,), *halves(2), Array("float32"), 3, slow_warps=slow_warps)
+
+
+@each_drift
+def test_a_store_waits_for_the_producer_s_load_of_an_index(slow_warps):
+    @minitri.jit
+    def kernel(a, b, cursor, out, trips):
+        tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+        first, acc = tl.load(cursor), tl.zeros((64, 64), tl.float32)
+        tl.store(cursor, first + trips)
+        for k in range(first, first + trips):
+            acc = tl.dot(tl.load(a + k * 4096 + tile), tl.load(b + k * 4096 + tile), acc)
+        tl.store(out + tile, acc)
+
+    compare(kernel, (1,), *halves(2), Array("int32", 0, 1), Array("float32"), 3, slow_warps=slow_warps)
+
+
+@each_drift
+@pytest.mark.parametrize("kind", ["atomic", "store"])
+def test_threads_that_share_an_address_in_one_block_of_pointers(kind, slow_warps):
+    @minitri.jit
+    def kernel(which, bins, out, ATOMIC: tl.constexpr):
+        r = tl.arange(0, 256)
+        if ATOMIC:
+            at = bins + tl.load(which + r)
+            tl.atomic_add(at, 1, sem="acquire")
+        else:
+            at = bins + r % 8
+            tl.store(at, r + 100, r < 8)
+        tl.store(out + r, tl.load(at))
+
+    compare(kernel, (1,), Array("int32", 0, 7), Array("int32"), Array("int32"), kind == "atomic", slow_warps=slow_warps)
+
+
+@pytest.mark.parametrize("slow_warps", [0, 0b1111, 0b1111_0000], ids=bin)
+def test_warpgroups_that_take_turns_never_meet_during_one(slow_warps):
+    @minitri.jit
+    def kernel(q, k, v, out, trips):
+        m, d = tl.arange(0, 128), tl.arange(0, 32)
+        rows, tile = m[:, None] * 32 + d[None, :], d[:, None] * 32 + d[None, :]
+        left, acc = tl.load(q + rows) * 2, tl.zeros((128, 32), tl.float32)
+        for i in range(trips):
+            weights = tl.exp2(tl.minimum(tl.maximum(tl.dot(left, tl.load(k + i * 1024 + tile)), 0), 1))
+            acc = tl.dot(weights.to(tl.float16), tl.load(v + i * 1024 + tile), acc)
+        tl.store(out + rows, acc)
+
+    for disable in ((), ("rotate",)):
+        compare(kernel, (1,), *halves(3), Array("float32"), 4, num_warps=8, slow_warps=slow_warps, disable=disable)
