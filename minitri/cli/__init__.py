@@ -20,6 +20,7 @@ COMMANDS = {
     "cache": "show or clear the disk cache",
     "run": "run a script or a module with minitri standing in for Triton",
     "explain": "run a script, and write a page on what the compiler did to its kernels",
+    "check": "run a script on the simulator, and report faults in its kernels or what each line costs",
     "passes": "list the compiler's passes, or explain one",
     "opt": "run passes on a file of IR",
 }

@@ -12,11 +12,11 @@ from typing import Any
 import attrs
 
 from minitri import settings
-from minitri.driver.device import Assembler, Bytes, Device, Grid, Loaded, Properties, TensorMapShape
+from minitri.driver.device import Assembler, Bytes, Device, Grid, Loaded, Properties, Start, TensorMapShape
 from minitri.driver.program import Program
 from minitri.errors import OutOfDeviceMemory
 from minitri.ir.targets import TARGETS
-from minitri.sim import Checks, Kernel, Memory, encode_tensor_map
+from minitri.sim import Checks, Kernel, Memory, Observer, encode_tensor_map
 
 
 def chosen_checks() -> Checks:
@@ -34,6 +34,8 @@ class SimulatedDevice(Device):
 
     def __init__(self) -> None:
         self.memory = Memory()
+        self.on_allocate: Callable[[Bytes], None] | None = None
+        """Is given the bytes of each new allocation. `minitri check` marks them as unwritten."""
         self._renew_lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._renew_lock)
@@ -45,7 +47,10 @@ class SimulatedDevice(Device):
     def allocate(self, nbytes: int) -> int:
         try:
             with self._lock:
-                return self.memory.allocate(nbytes)
+                address = self.memory.allocate(nbytes)
+                if self.on_allocate is not None:
+                    self.on_allocate(self.memory.view(address, nbytes))
+                return address
         except MemoryError:
             raise OutOfDeviceMemory(f"the simulator has no room for {nbytes:,} bytes. Use smaller arrays.") from None
 
@@ -99,18 +104,23 @@ class SimulatedDevice(Device):
     def load(self, program: Program, assemble: Assembler) -> Loaded:
         if settings.assemble():
             assemble(program.target)
+        return Loaded(self.starter(program))
+
+    def starter(self, program: Program, observe: Callable[[Grid, Any], Observer] | None = None) -> Start:
+        """`observe` makes an observer for each launch, from its grid and its arrays."""
         kernel, (block, _) = Kernel(program.ptx), program.parameter_block()
 
-        def start(grid: Grid, stream: int, values: Sequence[Any], _: object = None) -> None:
+        def start(grid: Grid, stream: int, values: Sequence[Any], arrays: object = None) -> None:
             if 0 in grid:
                 return
             with self._lock:
                 for name, kind, value in zip(program.parameter_names, program.parameter_types, values, strict=False):
                     if kind.startswith("*") and self.memory.near(value):
                         self.memory.rename(value, name)  # so that a fault names the argument
-                kernel.launch(self.memory, grid, program.threads, program.shared, block.pack(*values), chosen_checks())
+                parameters, observer = block.pack(*values), observe(grid, arrays) if observe else None
+                kernel.launch(self.memory, grid, program.threads, program.shared, parameters, chosen_checks(), observer)
 
-        return Loaded(start)
+        return start
 
     def tensor_map(self, address: int, shape: TensorMapShape) -> bytes:
         return encode_tensor_map(address, *shape)

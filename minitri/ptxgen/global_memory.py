@@ -34,7 +34,12 @@ class _Access:
         return [[first | each for each in within] for first in range(len(self.pointers)) if not first & within[-1]]
 
     def address(self, vector: list[int]) -> str:
-        return self.emitter.address(self.pointers[vector[0]])
+        address = self.emitter.address(self.pointers[vector[0]])
+        if "site" not in self.op.attrs:
+            return address
+        # `minitri check` numbers the accesses, and reads from this comment which elements an instruction moves.
+        elements = " ".join(str(self.layout.held[at]) for at in vector)
+        return f"{address} /* site {self.op.attrs['site']}: {elements} */"
 
     def when(self, vector: list[int]) -> Register | None:
         """Whether all of the vector is wanted. Those bits that are known to be equal are read once."""

@@ -12,6 +12,7 @@ from minitri.sim.errors import Point, SimulationError
 from minitri.sim.instructions import decode
 from minitri.sim.machine import Launch, Machine
 from minitri.sim.memory import Memory
+from minitri.sim.observer import Observer
 from minitri.sim.parser import Variable, parse
 from minitri.sim.scheduler import Scheduler
 from minitri.sim.shared import SHARED_START
@@ -60,6 +61,7 @@ class Kernel:
         shared_bytes: int = 0,
         params: bytes | bytearray | memoryview = b"",
         checks: Checks = _ALL_CHECKS,
+        observer: Observer | None = None,
     ) -> None:
         """Run the kernel to its end. `params` is the packed parameter buffer, as `cuLaunchKernel` takes it."""
         block = _point([threads] if isinstance(threads, int) else threads)
@@ -72,8 +74,8 @@ class Kernel:
         shared_bytes += self._static_shared - SHARED_START
         try:
             with np.errstate(all="ignore"):  # overflow and NaN are results like any other
-                program, local_bytes = self._program, self._local_bytes
-                _run(Launch(program, memory, geometry, checks, params, address, addresses, shared_bytes, local_bytes))
+                sizes = shared_bytes, self._local_bytes
+                _run(Launch(self._program, memory, geometry, checks, params, address, addresses, *sizes, observer))
         finally:
             memory.free(address)
 

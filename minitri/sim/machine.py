@@ -12,6 +12,7 @@ from minitri.sim.errors import Fault, Place, Point, SimulationError
 from minitri.sim.hazards import Access
 from minitri.sim.lanes import WARP, Lanes, pack
 from minitri.sim.memory import Memory
+from minitri.sim.observer import Action, Observer, Request
 from minitri.sim.parser import Variable
 from minitri.sim.pending import Pending
 from minitri.sim.program import Program
@@ -39,6 +40,7 @@ class Launch:
     addresses: dict[Variable, int]
     shared_bytes: int
     local_bytes: int
+    observer: Observer | None = None
     constants: dict[tuple[int, DType, int], Array] = attrs.Factory(dict)
 
     def constant(self, bits: int, dtype: DType, width: int) -> Array:
@@ -76,8 +78,10 @@ class Machine:
         self.launch = launch
         self.memory = launch.memory
         self.checks = launch.checks
+        self.observer = launch.observer
         self.first_block = first_block
         self.block_lanes = geometry.block_lanes
+        self.first_thread = first_block * self.block_lanes
         self.cluster = geometry.cluster_size
         self.width = blocks * self.block_lanes
         self.registers = self._initial_registers()
@@ -112,6 +116,12 @@ class Machine:
                 self._lanes.clear()
             lanes = self._lanes[bits] = Lanes(bits, self.width)
         return lanes
+
+    def request(
+        self, place: Place, action: Action, lanes: Array, addresses: Array, size: int, values: Array | None = None
+    ) -> Request:
+        """An access as an observer sees it."""
+        return Request(place, action, self.first_thread + lanes, addresses, size, values)
 
     def error(self, fault: Fault, place: Place, default_lane: int) -> SimulationError:
         block, thread = divmod(default_lane if fault.lane is None else fault.lane, self.block_lanes)

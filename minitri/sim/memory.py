@@ -1,5 +1,6 @@
 """Global memory: separate allocations, far enough apart that a stray address still names the one it strayed from."""
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -44,6 +45,7 @@ class Memory:
         self._last_region = 0
         self.version = 0
         """Grows when a kernel changes memory; a spin loop can end only after that."""
+        self._originals: dict[Allocation, Array] | None = None
 
     def allocate(self, nbytes: int, name: str = "") -> int:
         """The address, a multiple of 256, of `nbytes` new bytes. As on a GPU, they are not zero."""
@@ -70,6 +72,17 @@ class Memory:
     def rename(self, address: int, name: str) -> None:
         """Set what errors call the allocation that holds `address`."""
         self._owner(address).name = name
+
+    @contextlib.contextmanager
+    def undoing(self) -> Iterator[None]:
+        """Afterwards memory is as it was before, but for what bulk copies and the host have written."""
+        self._originals = {}
+        try:
+            yield
+        finally:
+            for allocation, data in self._originals.items():
+                allocation.data[:] = data
+            self._originals = None
 
     def _owner(self, address: int) -> Allocation:
         if address >> REGION_BITS not in self._regions:
@@ -127,6 +140,8 @@ class Memory:
         for allocation, rows in parts:
             if writes and not allocation.data.flags.writeable:
                 raise Fault("bounds", f"store to {allocation}, which is read-only", int(threads[0]), allocation.name)
+            if writes and self._originals is not None and allocation not in self._originals:
+                self._originals[allocation] = allocation.data.copy()
             units, first = allocation.units(size)
             yield units, (addresses[rows] - first) >> size.bit_length() - 1, rows
 

@@ -48,7 +48,7 @@ class Scheduler:
                 start = min(self._ready)
                 self._run_group(start, self._ready.pop(start))
             if not self._blocked and not self._polling:
-                self._check_finished()
+                self._finish()
                 return
             if not self._moved:
                 raise self.deadlock()
@@ -162,11 +162,14 @@ class Scheduler:
             and earlier.shared == self.machine.shared.data.tobytes()
         )
 
-    def _check_finished(self) -> None:
-        if self.machine.checks.async_ownership:
-            for store, bits in self.machine.bulk_stores:
+    def _finish(self) -> None:
+        machine = self.machine
+        if machine.checks.async_ownership:
+            for store, bits in machine.bulk_stores:
                 fault = Fault("async", "the block exits, giving up its shared memory, without waiting for this copy")
-                raise self.machine.error(fault, store.place, lowest(bits))
+                raise machine.error(fault, store.place, lowest(bits))
+        if machine.observer:
+            machine.observer.retire(range(machine.first_thread, machine.first_thread + machine.width))
 
 
 def _join(groups: dict[int, int], index: int, bits: int) -> None:

@@ -115,12 +115,16 @@ def _load(decoder: Decoder) -> Step:
             shadows = None
             if space == "shared":
                 flat = machine.shared.locate(addresses, size, lanes.index)
+                if machine.observer:
+                    machine.observer.shared_access(machine.request(place, "load", lanes.index, flat, size))
                 machine.shared.record(mode, place, flat, size, lanes.index, lanes.bits)
                 units, shadows = machine.shared.load(flat, size)
             elif space == "local":
                 index = _local_index(machine, lanes, addresses, size)
                 units, shadows = machine.local.view(UNITS[size])[index], machine.local_shadow.view(UNITS[size])[index]
             else:
+                if machine.observer and space == "global":
+                    machine.observer.global_access(machine.request(place, "load", lanes.index, addresses, size))
                 base = machine.launch.params_address if space == "param" else 0
                 units = machine.memory.load(
                     addresses + base if base else addresses, size, lanes.index, machine.checks.bounds
@@ -156,12 +160,16 @@ def _store(decoder: Decoder) -> Step:
             units = to_units(machine.registers.gather(slots, element, lanes))
             if space == "global":
                 require_defined_data(machine, lanes, slots, element.itemsize)
+                if machine.observer:
+                    machine.observer.global_access(machine.request(place, "store", lanes.index, addresses, size, units))
                 machine.memory.store(addresses, units, lanes.index, machine.checks.bounds)
                 continue
             rows = machine.registers.gather_shadows(slots, element.itemsize, lanes)
             shadows = None if rows is None else to_units(rows)
             if space == "shared":
                 flat = machine.shared.locate(addresses, size, lanes.index)
+                if machine.observer:
+                    machine.observer.shared_access(machine.request(place, "store", lanes.index, flat, size))
                 machine.shared.store(mode, place, flat, units, shadows, lanes.index, lanes.bits)
             else:
                 index = _local_index(machine, lanes, addresses, size)

@@ -82,6 +82,8 @@ def _atomic(decoder: Decoder) -> Step:
     def in_global(machine: Machine, lanes: Lanes, addresses: Array, operands: list[Array]) -> tuple[Array, None]:
         for slots in sources:
             require_defined_data(machine, lanes, slots, dtype.itemsize)
+        if machine.observer:
+            machine.observer.global_access(machine.request(place, "atomic", lanes.index, addresses, size))
         found, function = np.zeros(len(addresses), UNITS[size]), updater(name, element, "global")
         for units, index, rows in machine.memory.locate(addresses, size, lanes.index, machine.checks.bounds, True):
             before = units[index].tobytes()
@@ -94,6 +96,8 @@ def _atomic(decoder: Decoder) -> Step:
     ) -> tuple[Array, Array | None]:
         shared = machine.shared
         flat = shared.locate(addresses, size, lanes.index)
+        if machine.observer:
+            machine.observer.shared_access(machine.request(place, "atomic", lanes.index, flat, size))
         places, index = np.unique(flat, return_inverse=True)
         units, before = shared.load(places, size)
         found = _update(units, index, updater(name, element, "shared"), element, operands)

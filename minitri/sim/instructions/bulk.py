@@ -120,6 +120,8 @@ def _load(decoder: Decoder, find: BoxFinder, rest: list[str]) -> Step:
 
     def copy(machine: Machine, lane: Lanes) -> None:
         shared, box, thread = machine.shared, find(machine, lane), int(lane.index[0])
+        if machine.observer:
+            machine.observer.bulk_copy(place, "load", box.memory.nbytes)
         box.tile[box.inside] = box.memory
         data, chunks = box.tile.reshape(1, -1).view(UNITS[16]), box.chunks(int(target(machine, lane)[0]), thread)
         position = int(locate(machine, lane)[0])
@@ -161,6 +163,8 @@ def _store(decoder: Decoder, find: BoxFinder) -> Step:
             values = updater(reduction, dtype, "global")(box.memory.view(dtype), values.view(dtype)).view(values.dtype)
         if not box.memory.flags.writeable:
             raise Fault("bounds", "store to read-only memory", thread)
+        if machine.observer:
+            machine.observer.bulk_copy(place, "store", box.memory.nbytes)
         box.memory[...] = values
         machine.memory.version += 1
 

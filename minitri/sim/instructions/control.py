@@ -44,6 +44,8 @@ def _barrier(decoder: Decoder) -> Step:
 
     def step(machine: Machine, lanes: Lanes) -> int:
         registers, barriers, span = machine.registers, machine.barriers, machine.block_lanes
+        if machine.observer:
+            machine.observer.barrier(machine.first_thread + lanes.index)
         names, counts = registers.read(name, U32), registers.read(counted[0], U32) if counted else None
         everyone = fixed and lanes.bits == registers.live and (counts is None or (counts[0] == span and lanes.everyone))
         if everyone and waits and machine.cluster == 1 and names[0] < 16 and barriers.idle():
@@ -108,6 +110,19 @@ def _set_register_limit(decoder: Decoder) -> Step:
 def _sleep(decoder: Decoder) -> Step:
     def step(machine: Machine, lanes: Lanes) -> None:
         machine.polled = True
+
+    return step
+
+
+@instruction("probe")
+def _probe(decoder: Decoder) -> Step:
+    """`probe a, b, ...` is not PTX. It shows 32-bit registers to the launch's observer, and does nothing else."""
+    slots, place = [decoder.source(text, U32) for text in decoder.operands], decoder.statement.place
+
+    def step(machine: Machine, lanes: Lanes) -> None:
+        if machine.observer:
+            values = machine.registers.gather(slots, U32, lanes) if slots else np.zeros((0, len(lanes.index)), U32)
+            machine.observer.probe(place, machine.first_thread + lanes.index, values)
 
     return step
 

@@ -48,6 +48,10 @@ def _copy(decoder: Decoder) -> Step:
         registers.require_defined(length, lanes, "the size of a copy")
         lengths = lanes.pick((registers.values[length] == negated) * size if ignores else registers.read(length, U32))
         addresses = source(machine, lanes)
+        if machine.observer:
+            for count in np.unique(lengths[lengths > 0]).tolist():
+                rows = lengths == count
+                machine.observer.global_access(machine.request(place, "copy", threads[rows], addresses[rows], count))
         data = _fetch(machine, addresses, lengths, size, threads)
         flat = machine.shared.locate(target(machine, lanes), size, threads)
         access = machine.shared.store(hazards.CP_ASYNC, place, flat, data, None, threads, lanes.bits)

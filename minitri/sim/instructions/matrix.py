@@ -79,6 +79,8 @@ def _load_matrix(decoder: Decoder) -> Step:
 
     def step(machine: Machine, lanes: Lanes) -> None:
         flat, threads = find(machine, lanes)
+        if machine.observer:
+            machine.observer.shared_access(machine.request(place, "load", threads, flat, 16))
         machine.shared.record(hazards.LOAD, place, flat, 16, threads, lanes.bits)
         rows, shadows = machine.shared.load(flat, 16)
         machine.registers.scatter(slots, as_registers(rows), lanes, None if shadows is None else as_registers(shadows))
@@ -104,6 +106,8 @@ def _store_matrix(decoder: Decoder) -> Step:
         flat, threads = find(machine, lanes)
         rows, shadows = machine.registers.gather(slots, U32, lanes), machine.registers.gather_shadows(slots, 4, lanes)
         poison = None if shadows is None else as_rows(shadows)
+        if machine.observer:
+            machine.observer.shared_access(machine.request(place, "store", threads, flat, 16))
         machine.shared.store(hazards.STORE, place, flat, as_rows(rows), poison, threads, lanes.bits)
 
     return step
@@ -183,11 +187,14 @@ def _mma(decoder: Decoder) -> Step:
     needed = [m * n * d_type.itemsize, m * k * element.itemsize, n * k * element.itemsize, m * n * c_type.itemsize]
     if held != needed or [word for word in decoder.opcode.modifiers if word in ("row", "col")] != ["row", "col"]:
         raise Fault("syntax", "the operands do not fit the shape, or the layouts are not .row.col")
+    place = decoder.statement.place
     decoder.together()
 
     def step(machine: Machine, lanes: Lanes) -> None:
         require_whole(lanes)
         registers = machine.registers
+        if machine.observer:
+            machine.observer.matrix_product(place, 2 * m * n * k * len(lanes.warps))
         left = widen(to_matrix(registers.gather(a, operand_register, lanes), m, element), a_name)
         right = widen(to_matrix(registers.gather(b, operand_register, lanes), n, element), b_name)
         total = left @ right.swapaxes(1, 2) + to_matrix(registers.gather(c, c_register, lanes), m, c_type, c_run)

@@ -127,6 +127,8 @@ def _multiply(decoder: Decoder) -> Step:
         require_whole(lanes, WARPGROUP)
         if machine.checks.async_ownership and (unfenced := lanes.bits & ~machine.wgmma_fenced):
             raise Fault("async", "no wgmma.fence comes before the first wgmma", lowest(unfenced))
+        if machine.observer:
+            machine.observer.matrix_product(place, 2 * _ROWS * n * k * len(lanes.index) // WARPGROUP)
         if in_registers:
             left, a_shadow = _read_fragments(machine, lanes, a, U32, element)
         else:

@@ -1,0 +1,64 @@
+"""The memory that belongs to each array argument of a launch."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minitri.driver.operands import is_torch_tensor
+from minitri.sim.types import Array
+
+
+class Footprint:
+    """The bytes of an array's own elements. A view may share its allocation with others, and may have gaps."""
+
+    def __init__(self, name: str, address: int, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> None:
+        self.name, self.address, self.itemsize = name, address, itemsize
+        self.shape, self.strides = tuple(shape), tuple(strides)
+        reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+        self.low = self.high = address
+        if 0 not in shape:
+            self.low += sum(min(reach, 0) for reach in reaches)
+            self.high += sum(max(reach, 0) for reach in reaches) + itemsize
+        self.is_dense = math.prod(shape) * itemsize == self.high - self.low
+
+    @classmethod
+    def of(cls, name: str, array: Any) -> Footprint | None:
+        """From what a launcher is given for a parameter. None if that is no array, or one of unknown size."""
+        if getattr(array, "extent", None) is None:
+            return None
+        owner = getattr(array, "owner", array)
+        if is_torch_tensor(type(owner)):
+            size = owner.element_size()
+            return cls(name, array.address, owner.shape, [size * stride for stride in owner.stride()], size)
+        if hasattr(owner, "strides") and hasattr(owner, "itemsize"):
+            return cls(name, array.address, owner.shape, owner.strides, owner.itemsize)
+        size, (low, high) = array.dtype.bytes, array.extent
+        shape, strides = array.elements or (((high - low) // size,), (size,))
+        return cls(name, array.address if array.elements else low, shape, strides, size)
+
+    @functools.cached_property
+    def _members(self) -> Array:
+        members = np.zeros(self.high - self.low, bool)
+        start = self.address - self.low
+        np.ndarray((*self.shape, self.itemsize), bool, members, start, (*self.strides, 1))[...] = True
+        return members
+
+    def holds(self, addresses: Array) -> Array:
+        inside: Array = (addresses >= self.low) & (addresses < self.high)
+        if not self.is_dense:
+            inside &= self._members.take(addresses - self.low, mode="clip")
+        return inside
+
+    def spell(self, address: int) -> str:
+        """An address as the kernel would write it."""
+        offset = (address - self.address) // self.itemsize
+        return f"`{self.name} {'-' if offset < 0 else '+'} {abs(offset)}`"
+
+    def __str__(self) -> str:
+        strides = "" if self.is_dense else f" and strides {[stride // self.itemsize for stride in self.strides]}"
+        return f"`{self.name}`, which has shape {list(self.shape)}{strides}"

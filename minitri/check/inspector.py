@@ -1,0 +1,216 @@
+"""Watches one launch of an instrumented variant, and puts what goes wrong in the terms of the source."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from minitri.check.arguments import Footprint
+from minitri.check.findings import Finding, Step
+from minitri.check.overflow import CLEAN
+from minitri.check.races import Race, Races
+from minitri.check.unwritten import Unwritten
+from minitri.check.variant import Instruction, Origins, Variant
+from minitri.driver.device import Grid
+from minitri.sim import Memory, Observer, Request
+from minitri.sim.errors import Place, Point
+from minitri.sim.memory import REGION_BITS, Allocation
+from minitri.sim.types import UNSIGNED, Array
+
+_NOUNS = {"load": "load", "poll": "load", "store": "store", "atomic": "atomic"}
+_OPERATIONS = {"add": "sum", "sub": "difference", "mul": "product", "shl": "shift", "cast": "conversion"}
+
+
+class Inspector(Observer):
+    def __init__(
+        self,
+        variant: Variant,
+        memory: Memory,
+        grid: Grid,
+        arrays: Sequence[Any],
+        unwritten: Unwritten,
+        ignored: Collection[str],
+    ) -> None:
+        self._variant, self._memory, self._grid = variant, memory, grid
+        self._unwritten, self._ignored = unwritten, ignored
+        self._block = variant.program.threads
+        self._footprints = list(map(Footprint.of, variant.program.parameter_names, arrays))
+        self._races = Races(math.prod(grid), self._block, variant.granule)
+        self._written, self._listened_to = self._allocations(variant.written), self._allocations(variant.listened_to)
+        self._blanks: dict[Allocation, Array | None] = {}
+
+    def _arguments(self, origins: Origins) -> list[Footprint] | None:
+        """The arrays that an access must stay within, if they are known."""
+        found = [self._footprints[origin] for origin in sorted(origins or ())]
+        return None if origins is None or None in found else list(filter(None, found))
+
+    def _allocations(self, origins: Origins) -> set[Allocation | None] | None:
+        arguments = self._arguments(origins)
+        return None if arguments is None else {self._memory.near(each.address) for each in arguments}
+
+    # What the simulator tells
+
+    def global_access(self, request: Request) -> None:
+        instruction, granule = self._variant.instruction(request.place), self._variant.granule
+        self._check_alignment(instruction, request)
+        threads = request.threads.repeat(request.size // granule)
+        addresses = (request.addresses[:, None] + np.arange(0, request.size, granule)).ravel()
+        values = None if request.values is None else request.values.view(UNSIGNED[granule])
+        self._check_arguments(instruction, threads, addresses)
+        self._races.begin(instruction)
+        regions = addresses >> REGION_BITS
+        if regions.min() == regions.max():
+            self._check_allocation(instruction, threads, addresses, values)
+            return
+        for region in np.unique(regions):
+            rows = regions == region
+            self._check_allocation(
+                instruction, threads[rows], addresses[rows], None if values is None else values[rows]
+            )
+
+    def barrier(self, threads: Array) -> None:
+        self._races.barrier(threads)
+
+    def probe(self, place: Place, threads: Array, values: Array) -> None:
+        if len(values) == 1:
+            self._races.begin_store(threads)
+        elif values[1].min() != CLEAN and self._variant.overflow and "overflow" not in self._ignored:
+            column = (values[1] != CLEAN).argmax()
+            number, blame, *element = values[:, column].tolist()
+            (access, origins), culprit = self._variant.overflow.accesses[number], self._variant.overflow.culprits[blame]
+            program, argument = self._program_id(int(threads[column])), self._variant.names(origins)
+            reason = (
+                f"this {_OPERATIONS[culprit.name]} does not fit in int32, and goes into an address. "
+                "Compute it in 64 bits, with `.to(tl.int64)`"
+            )
+            steps = (Step(op.location, program, tuple(element), argument) for op in (culprit, access))
+            raise Finding("overflow", reason, next(steps), f"The address is that of this {access.name}", next(steps))
+
+    def retire(self, threads: range) -> None:
+        self._races.ordering.retire(range(threads.start // self._block, threads.stop // self._block))
+
+    # The checks. From `_check_arguments` on, each address is that of one granule.
+
+    def _check_alignment(self, instruction: Instruction, request: Request) -> None:
+        skews = request.addresses % request.size
+        if instruction.held and skews.any():  # for the user's own PTX, the simulator's words are as good
+            row = (skews != 0).argmax()
+            thread, address = int(request.threads[row]), int(request.addresses[row])
+            reason = (
+                f"this {_NOUNS[instruction.mode]} moves {request.size} bytes at a time, but "
+                f"{self._spell(instruction, address)} is {skews[row]} bytes past a multiple of {request.size}"
+            )
+            if len(instruction.held) > 1:
+                reason += ". Is a `tl.multiple_of` or a `tl.assume` untrue?"
+            step = self._step(instruction, thread, address, instruction.element(thread % self._block, 0))
+            raise Finding("alignment", reason, step)
+
+    def _check_arguments(self, instruction: Instruction, threads: Array, addresses: Array) -> None:
+        arguments = self._arguments(instruction.site.origins)
+        if arguments is None or "view" in self._ignored:
+            return
+        low, high = addresses.min(), addresses.max()
+        if any(each.is_dense and each.low <= low and high < each.high for each in arguments):
+            return
+        inside = np.logical_or.reduce([each.holds(addresses) for each in arguments])
+        if not inside.all():
+            raise self._stray(instruction, threads[~inside], addresses[~inside])
+
+    def _check_allocation(
+        self, instruction: Instruction, threads: Array, addresses: Array, values: Array | None
+    ) -> None:
+        allocation, granule = self._memory.near(int(addresses[0])), self._variant.granule
+        if allocation is None:
+            raise self._stray(instruction, threads, addresses)
+        offsets = addresses - allocation.address
+        if (outside := (offsets < 0) | (offsets > len(allocation.data) - granule)).any():
+            raise self._stray(instruction, threads[outside], addresses[outside])
+        # A load that comes too early finds unwritten memory, but only by the luck of the order: the race is the fault.
+        if "race" not in self._ignored and (self._written is None or allocation in self._written):
+            self._check_races(instruction, allocation, threads, addresses, values)
+        if "unwritten" not in self._ignored:
+            self._check_written(instruction, allocation, threads, offsets)
+
+    def _check_races(
+        self, instruction: Instruction, allocation: Allocation, threads: Array, addresses: Array, values: Array | None
+    ) -> None:
+        acquires, releases, layout = instruction.acquires, instruction.releases, instruction.site.layout
+        if (acquires or releases) and (self._listened_to is None or allocation in self._listened_to):
+            self._races.ordering.synchronise(threads // self._block, addresses, acquires, releases, self._races.now)
+        if values is None and layout is not None and layout.copies:  # one thread speaks for all that hold an element
+            owners = threads % self._block & layout.copies == 0
+            threads, addresses = threads[owners], addresses[owners]
+        if len(threads) and (race := self._races.access(allocation, threads, addresses, values)):
+            raise self._explain(race)
+
+    def _check_written(self, instruction: Instruction, allocation: Allocation, threads: Array, offsets: Array) -> None:
+        if allocation not in self._blanks:
+            self._blanks[allocation] = self._unwritten.blanks(allocation.data)
+        if (blanks := self._blanks[allocation]) is None:
+            return
+        each_byte = offsets[:, None] + np.arange(self._variant.granule)
+        if instruction.reads and (unwritten := blanks[each_byte].any(axis=1)).any():
+            thread, address = self._first(instruction, threads[unwritten], offsets[unwritten] + allocation.address)
+            reason = (
+                f"this {_NOUNS[instruction.mode]} reads {self._spell(instruction, address)}, which nothing has written"
+            )
+            raise Finding("unwritten", reason, self._step(instruction, thread, address))
+        blanks[each_byte] = False
+
+    # Reports
+
+    def _first(self, instruction: Instruction, threads: Array, addresses: Array) -> tuple[int, int]:
+        """Of some faulty accesses, the one in the first program that has the least element."""
+        rows = threads // self._block == threads[0] // self._block
+        pairs = zip(threads[rows].tolist(), addresses[rows].tolist(), strict=True)
+        return min(pairs, key=lambda pair: instruction.element(pair[0] % self._block, pair[1]))
+
+    def _stray(self, instruction: Instruction, threads: Array, addresses: Array) -> Finding:
+        thread, address = self._first(instruction, threads, addresses)
+        argument, allocation = self._nearest(instruction.site.origins, address), self._memory.near(address)
+        kind, reason = "bounds", f"this {_NOUNS[instruction.mode]} of {self._spell(instruction, address)} is outside "
+        reason += str(argument) if argument else "every array"
+        if victims := [each for each in self._footprints if each and each.holds(np.array([address]))[0]]:
+            reason += f". That memory is {victims[0].spell(address)}"
+        elif allocation and allocation.address <= address < allocation.end:
+            kind, reason = "view", reason + ". That memory belongs to the array that it is a view of"
+        return Finding(kind, reason, self._step(instruction, thread, address))
+
+    def _explain(self, race: Race) -> Finding:
+        later, earlier = (self._step(*touch, race.address) for touch in (race.later, race.earlier))
+        this, other = race.later.instruction, race.earlier.instruction
+        where, noun, other_noun = self._spell(this, race.address), _NOUNS[this.mode], _NOUNS[other.mode]
+        if later.program != earlier.program:
+            reason = f"nothing orders this {noun} of {where} and another program's {other_noun} of it"
+        elif this.site is other.site:
+            reason, other_noun = f"two elements of this store write different values to {where}", "element"
+        else:
+            reason = (
+                f"nothing orders this {noun} of {where} and the same program's {other_noun} of "
+                f"{self._spell(other, race.address)}, which is the same memory. Put `tl.debug_barrier()` between them"
+            )
+        return Finding("race", reason, later, f"The other {other_noun}", earlier)
+
+    def _nearest(self, origins: Origins, address: int) -> Footprint | None:
+        """The argument that an address lies in, or strayed from."""
+        candidates = self._arguments(origins) or [
+            each for each in self._footprints if each and each.address >> REGION_BITS == address >> REGION_BITS
+        ]
+        return min(candidates, key=lambda each: max(each.low - address, address + 1 - each.high, 0), default=None)
+
+    def _spell(self, instruction: Instruction, address: int) -> str:
+        argument = self._nearest(instruction.site.origins, address)
+        return argument.spell(address) if argument else f"the address {address % 2**64:#x}"
+
+    def _step(self, instruction: Instruction, thread: int, address: int, element: tuple[int, ...] = ()) -> Step:
+        site, argument = instruction.site, self._nearest(instruction.site.origins, address)
+        element = element or instruction.element(thread % self._block, address)
+        name = argument.name if argument else self._variant.names(site.origins)
+        return Step(site.location, self._program_id(thread), element, name)
+
+    def _program_id(self, thread: int) -> Point:
+        number, (width, height, _) = thread // self._block, self._grid
+        return number % width, number // width % height, number // (width * height)

@@ -1,0 +1,152 @@
+"""The instrumented variant of a kernel, and the way back from its instructions to the source.
+
+The variant keeps the passes that settle how wide each access is, since a wrong `tl.multiple_of` faults only at that
+width. It drops those that move an access to another trip, another warp, another block or the copy engine. So a block is
+a program, and each access to global memory is made by the threads that hold its elements, when the source says.
+"""
+
+from __future__ import annotations
+
+import re
+
+import attrs
+import numpy as np
+
+from minitri import settings
+from minitri.check.overflow import OverflowProbes, probe
+from minitri.driver.program import Program
+from minitri.errors import Location
+from minitri.ir import Builder, Kernel, Op, rewrite
+from minitri.ir.layout import Layout, Shape, apply, replicated
+from minitri.passes import SWITCHES, Context, run_passes
+from minitri.passes.analysis.structure import Structure
+from minitri.passes.coalesce import ACCESSES, element_bytes
+from minitri.ptxgen import emit
+from minitri.runtime.compiler import Request
+from minitri.sim.errors import Place
+
+KEPT = frozenset(
+    ("simplify", "licm", "induction", "cse", "dce", "signs", "coalesce", "ragged", "tensor-cores", "wgmma")
+)
+Origins = frozenset[int] | None
+"""The positions of the parameters that a pointer may come from. None if it could point anywhere."""
+
+_TAG = re.compile(r"/\* site (\d+): ([\d ]+) \*/")
+_FENCE = re.compile(r"\b(membar|fence)(\.(sc|acq_rel))?\.(gl|gpu|sys)\b")
+
+
+@attrs.frozen
+class Site:
+    """An access to global memory. For one that the user wrote in PTX, only the line is known."""
+
+    location: Location | None
+    origins: Origins = None
+    shape: Shape = ()
+    layout: Layout | None = None
+    element_bytes: int = 1
+    is_heeded: bool = True  # whether the program uses what it reads
+
+
+@attrs.frozen
+class Instruction:
+    """One of the instructions that a site becomes."""
+
+    site: Site
+    mode: str  # load, store, atomic, or poll: a load that is meant to see another thread's writes
+    reads: bool  # whether what was in memory matters to it
+    acquires: bool
+    releases: bool
+    held: tuple[int, ...] = ()  # the elements that it moves for thread 0
+
+    def element(self, thread: int, address: int) -> tuple[int, ...]:
+        """The index in the block of the element that this thread has at this address."""
+        site = self.site
+        if site.layout is None or not site.shape:
+            return ()
+        index = apply(site.layout.threads, thread) ^ self.held[address // site.element_bytes % len(self.held)]
+        return tuple(map(int, np.unravel_index(index, site.shape)))
+
+
+class Variant:
+    """A kernel that comes from a file of GPU IR or PTX is past instrumenting. It is checked as it is."""
+
+    def __init__(self, request: Request, compiled: Program) -> None:
+        self.program, self.sites = compiled, list[Site]()
+        self.overflow: OverflowProbes | None = None
+        self.written: Origins = None
+        self.listened_to: Origins = None  # where a program may learn, by an atomic or a poll, what another has done
+        self.granule = 1  # divides the size and the address of every access
+        if any(each.name == "coalesce" for each in request.passes):
+            self._compile(request)
+        self._lines = self.program.ptx.split("\n")
+        self._has_fences = bool(_FENCE.search(self.program.ptx))
+        self._instructions: dict[Place, Instruction] = {}
+
+    def _compile(self, request: Request) -> None:
+        kernel = request.build()
+        has_own_accesses = any("[" in op.attrs["text"] for op in kernel.body.find("asm"))
+        self.overflow = OverflowProbes(kernel)
+        context = Context(kernel, SWITCHES - KEPT | frozenset(request.options.disabled))
+        for level in ("tile", "gpu"):
+            run_passes(context, level, verify=settings.verify(), table=request.passes)
+        accesses = self._number_accesses(context.kernel)
+        self.program = Program.of(context.kernel, emit(context.kernel))
+        if not has_own_accesses:
+            pairs = list(zip(accesses, self.sites, strict=True))
+            self.written = _union([site for op, site in pairs if op.name != "load"])
+            self.listened_to = _union([site for op, site in pairs if _listens(op) and site.is_heeded])
+            self.granule = min((site.element_bytes for site in self.sites), default=1)
+
+    def _number_accesses(self, kernel: Kernel) -> list[Op]:
+        structure, users, accesses = Structure(kernel), kernel.body.users(), kernel.body.find(*ACCESSES)
+        for number, op in enumerate(accesses):
+            pointer, op.attrs["site"] = op.operands[0], number
+            origins, layout = structure.origins(pointer), pointer.type.layout or replicated(kernel.attrs["num_warps"])
+            is_heeded = any(users[result] for result in op.results)
+            self.sites.append(Site(op.location, origins, pointer.type.shape, layout, element_bytes(op), is_heeded))
+
+        def announce(op: Op, builder: Builder) -> None:
+            if op.name == "store":  # a store is many instructions, and this shows which of them belong together
+                probe(builder, op.attrs["site"])
+
+        rewrite(kernel.body, announce)
+        return accesses
+
+    def names(self, origins: Origins) -> str:
+        return " or ".join(self.program.parameter_names[origin] for origin in sorted(origins or ()))
+
+    def instruction(self, place: Place) -> Instruction:
+        if place not in self._instructions:
+            self._instructions[place] = self._read(place)
+        return self._instructions[place]
+
+    def _read(self, place: Place) -> Instruction:
+        if tag := _TAG.search(self._lines[place.line - 1]):
+            site, held = self.sites[int(tag[1])], tuple(map(int, tag[2].split()))
+        else:
+            known = place.source_file and place.source_line
+            location = Location(place.source_file or "", place.source_line or 0, function=self.program.name)
+            site, held = Site(location if known else None), ()
+        name, *words = next(word for word in place.text.split() if word[0] != "@").split(".")
+        is_strong = name in ("atom", "red") or not {"volatile", "cv", "relaxed", "acquire", "release"}.isdisjoint(words)
+        if name in ("atom", "red", "st"):
+            mode = "atomic" if is_strong else "store"
+        else:
+            mode = "poll" if is_strong else "load"
+        # Kernels wait on volatile flags as if those ordered memory. And a fence lends its order to what is relaxed.
+        promoted = "volatile" in words or "cv" in words or self._has_fences
+        orders = is_strong and "cta" not in words
+        acquires = name in ("atom", "ld") and site.is_heeded and (promoted or "acquire" in words or "acq_rel" in words)
+        releases = mode == "atomic" and (promoted or "release" in words or "acq_rel" in words)
+        reads = name != "st" and (site.is_heeded or "exch" not in words)
+        return Instruction(site, mode, reads, orders and acquires, orders and releases, held)
+
+
+def _listens(op: Op) -> bool:
+    return op.name == "atomic" or bool(op.attrs.get("volatile")) or op.attrs.get("cache") == "cv"
+
+
+def _union(sites: list[Site]) -> Origins:
+    if any(site.origins is None for site in sites):
+        return None
+    return frozenset(origin for site in sites for origin in site.origins or ())
