@@ -112,7 +112,7 @@ class _GuardedLauncher:
         if not self.program.resident:
             return _Plan(None, grid, (), maps)
         blocks = min(math.prod(grid), self.program.resident * self.device.properties.multiprocessors)
-        return _Plan(None, (blocks, 1, 1), grid, maps)
+        return _Plan(None, (blocks - blocks % self.program.cluster, 1, 1), grid, maps)
 
     def encoder(self, entry: dict[str, Any], grid: Grid, values: Sequence[Any]) -> Callable[[int], bytes]:
         def value(expression: Expression) -> int:

@@ -36,6 +36,7 @@ class Program:
     disjoint: tuple[tuple[str, int, int], ...] = ()
     tensor_maps: tuple[dict[str, Any], ...] = ()
     resident: int = 0
+    cluster: int = 1
     cooperative: bool = False
     pdl: bool = False
 

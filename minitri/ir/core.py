@@ -151,7 +151,7 @@ class Kernel:
         shared      bytes of dynamic shared memory
         written     the positions of the pointer parameters that may be written through
         sensitive   the positions of the parameters whose divisors were of use
-        requires, disjoint, tensor_maps, resident: see `launch.py`
+        requires, disjoint, tensor_maps, resident, cluster: see `launch.py`
     """
 
     name: str

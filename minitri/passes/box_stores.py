@@ -18,11 +18,14 @@ from minitri.ir import Builder, Op, Region, Type, Value, rewrite
 from minitri.ir.layout import axis_bits, log2
 from minitri.ir.ops import Trait, traits
 from minitri.passes.analysis.boxes import SWITCH, Box, BoxFinder, NotABox
+from minitri.passes.analysis.buffers import footprint
+from minitri.passes.analysis.occupancy import shared_budget
 from minitri.passes.analysis.structure import Structure, may_alias
 from minitri.passes.context import Context
 from minitri.passes.staging import buffer_for
 
-_WHOLE, _PART = 32 * 1024, 16 * 1024  # bytes: the largest tile that leaves at once, and the parts of a larger one
+_ROOMS = 32 * 1024, 16 * 1024, 8 * 1024  # bytes for a whole tile, or for two parts of a larger one
+_NARROWEST = 64  # bytes in a part's row
 _WORTH_IT = 2048
 
 
@@ -59,23 +62,32 @@ def _check_order(context: Context, structure: Structure, store: Op) -> None:
                 raise NotABox(f"another `{other.name}` goes through the same argument")
 
 
+def _room(context: Context) -> int:
+    """The most that leaves the rings three stages. A block that is alone has enough for both in any case."""
+    blocks = context.kernel.attrs["blocks"]
+    allocations = ((footprint(op), op.attrs.get("slots", 1)) for op in context.kernel.body.find("allocate"))
+    left = shared_budget(context, blocks) - sum(size // slots * min(slots, 3) for size, slots in allocations)
+    return next((room for room in _ROOMS if room < left or blocks == 1), _ROOMS[-1])
+
+
 class _Stores:
     def __init__(self, context: Context, region: Region, boxes: dict[Op, Box]) -> None:
         self.context, self.region, self.boxes = context, region, boxes
-        self.top = Builder()
+        self.top, self.room = Builder(), _room(context)
         self.allocations: dict[int, list[Value]] = {}  # by size: stores take turns with the same buffers
 
     def run(self) -> None:
         rewrite(self.region, lambda op, builder: self._store(op, builder) if op in self.boxes else None)
         end = Builder(location=self.top.location)
-        end.op("box_wait", [op.result for op in self.top.ops], pending=0, written=True)
+        end.op("box_wait", [op.result for op in self.top.ops], pending=0)
         self.region.ops = [*self.top.ops, *self.region.ops[:-1], *end.ops, self.region.ops[-1]]
 
     def _store(self, store: Op, builder: Builder) -> Sequence[Value]:
         box, value = self.boxes[store], store.operands[2]
         block, inner = value.type, box.axes[0]
         size = block.size * block.element.bytes
-        count = 1 if size <= _WHOLE else max(min(size // _PART, block.shape[inner] * block.element.bytes // 128), 1)
+        most = max(block.shape[inner] * block.element.bytes // _NARROWEST, 1)
+        count = 1 if size <= self.room else min(size // (self.room // 2), most)
         width = block.shape[inner] // count
         bits = sum(axis_bits(block.shape, inner)[log2(width) :])
         part = Type(block.element, tuple(width if axis == inner else extent for axis, extent in enumerate(block.shape)))

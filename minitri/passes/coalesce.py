@@ -8,6 +8,7 @@ inference then deals the elements out to match.
 
 `run` elements are adjacent along `axis`, and `vector` of them are also aligned and share a mask bit. Where only the
 mask is in the way, the access is `ragged`: a thread uses whole vectors unless the mask's edge cuts through one of its own.
+Elements of a load whose indices differ only in the bits `same` have one address, and a thread reads it once.
 """
 
 from __future__ import annotations
@@ -44,6 +45,8 @@ def coalesce(context: Context) -> None:
             aligned //= 2
         vector = min(aligned, facts[mask].run(shape, axis, 0))
         op.attrs.update(axis=axis, run=run, vector=vector)
+        if op.name == "load" and not op.attrs.get("volatile") and (same := facts[op.result].equal_bits):
+            op.attrs["same"] = same
         reason = ""
         if vector < aligned and op.name != "atomic" and vector * size < WIDEST // 2 and context.enabled("ragged"):
             op.attrs["ragged"], vector = aligned, aligned

@@ -25,7 +25,7 @@ def share_comparisons(context: Context) -> None:
     for value in structure.slice(conditions):
         if value.op is None or value.op.name not in COMPARISONS or not value.op.operands[0].type.element.is_integer:
             continue
-        same = sum(1 << position for position, step in enumerate(facts[value].steps) if step == 0)
+        same = facts[value].equal_bits
         # What is known of a quotient rests on nothing overflowing, which only an address promises.
         if same and not any(each.type.shape and each.made_by("div", "rem") for each in structure.slice([value])):
             value.op.attrs["same"] = same

@@ -103,7 +103,6 @@ PASSES = (
 # Choices within a pass that can be switched off like a pass.
 CHOICES = {
     "ragged": "whole vectors under a mask whose edge is not aligned",
-    "schedule-fences": "keeps ptxas from waiting for a wgmma sooner than the IR does",
     "tensor-cores": "mma.sync and wgmma; without them dots are multiply-adds",
     "tma": "the copy engine; without it a producer uses cp.async, and results leave by ordinary stores",
     "wgmma": "Hopper's asynchronous dots; without them, mma.sync",

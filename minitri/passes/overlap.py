@@ -50,8 +50,6 @@ def overlap_dots(context: Context) -> None:
         if any(op.name == "wgmma" for op in region.ops):
             _start_early(context, region)
             _wait_late(region, users)
-            if context.enabled("schedule-fences"):
-                _pin_waits(region)
     users = body.users()
     rewrite(body, lambda op, builder: _run_on(context, op, builder, users) if op.name == "for" else None)
 
@@ -114,18 +112,6 @@ def _wait_late(region: Region, users: dict[Value, list[Op]]) -> None:
             ops += [flight.wait, *flight.releases]
         ops.append(op)
     region.ops = ops
-
-
-def _pin_waits(region: Region) -> None:
-    """ptxas takes a wait for a short instruction, and would lift it above the arithmetic that it is meant to overlap."""
-    builder, overlapped = Builder(), False
-    for op in region.ops:
-        if op.name == "wgmma_wait" and overlapped:
-            builder.location = op.location
-            builder.op("schedule_fence")
-        overlapped = op.name not in ("wgmma", "wgmma_wait") and (overlapped or op.name == "instruction")
-        builder.ops.append(op)
-    region.ops = builder.ops
 
 
 def _continues(dot: Op, flight: _Flight, users: dict[Value, list[Op]]) -> bool:

@@ -69,9 +69,10 @@ def _loop_over_programs(region: Region, builder: Builder) -> None:
     start, step = (builder.value(name, type=scalar, axis=0, physical=True) for name in ("program_id", "num_programs"))
     with builder.region(scalar, scalar) as body:
         rest, ids = builder.cast(body.arguments[0], U32), []
-        for size in sizes:
+        for size in sizes[:-1]:
             ids.append(builder.cast(builder.value("rem", rest, builder.cast(size, U32)), I32))
             rest = builder.value("div", rest, builder.cast(size, U32))
+        ids.append(builder.cast(rest, I32))
         builder.ops += [op for op in ops if op not in lasting]
         builder.finish()
 

@@ -31,7 +31,6 @@ from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_
 
 # A loop with no dot hides latency by sharing the multiprocessor with other blocks, so it must not crowd them out.
 _BYTES_A_THREAD = 384
-EXTRA = 0
 _WORTH_STAGING = 256  # bytes: less than this is as well left to the cache
 
 
@@ -117,7 +116,7 @@ class _Pipeline:
             self.staged = []
             return
         shortened = f", not {self.stages}, for lack of shared memory" if fitting < self.stages else ""
-        self.stages = min(self.stages + EXTRA, fitting)
+        self.stages = min(self.stages, fitting)
         assume_disjoint(context, self.pairs)
         names = [staged.load.result.name for staged in self.staged]
         context.did(

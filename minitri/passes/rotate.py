@@ -117,7 +117,7 @@ class _Rotation:
                 # What needs the sum goes first, since that is where the wait for it will be.
                 builder.finish(*replay(builder, self._sum_first(), mapping, passed_on))
             one = builder.constant(1, counter)
-            state = builder.op("for", [one, count, one, *state], types_of(state), [body]).results
+            state = builder.op("for", [one, count, one, *state], types_of(state), [body], rotated=True).results
             final = state[: len(kept)]
             final.insert(self.position, second_dot(state))
             builder.finish(*final)

@@ -30,10 +30,20 @@ from minitri.passes.analysis.occupancy import choose_occupancy
 from minitri.passes.analysis.structure import Structure, controls, is_innermost
 from minitri.passes.context import Context
 from minitri.passes.dce import sweep
-from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_early, check_stages, is_plain_load
+from minitri.passes.staging import (
+    Overtaking,
+    Staged,
+    assume_disjoint,
+    can_run_early,
+    check_stages,
+    is_plain_load,
+    pads_with_zero,
+)
 
 PRODUCER_THREADS = 128
-_DEEP_ENOUGH = 4  # stages, where `num_stages` asks for fewer and the memory would go unused
+_DEEP_ENOUGH = 6  # stages, where `num_stages` asks for fewer and the memory would go unused
+_SMALLEST_TILE = 64 * 64  # results of a dot: with fewer, starting the roles costs more than they save
+_FOR_RESULTS = 8 * 1024  # bytes of shared memory to leave for the way out
 _MINOR = 8  # a load this many times smaller than another rides along in its ring
 
 
@@ -90,6 +100,8 @@ class _Plan:
             return "the registers suffice only with 4 or 8 warps"
         if self.kernel.attrs["maxnreg"] or self.kernel.attrs["cooperative"]:
             return "`maxnreg` or a cooperative launch fixes the size of a block"
+        if sum(dot.result.type.size for loop in self.loops for dot in loop.body.find("wgmma")) < _SMALLEST_TILE:
+            return "the tiles are too small to repay it"
         loads = self._staged_loads()
         for loop in filter(is_innermost, self.loops):
             check_stages(self.context, (x for x in loads if self.structure.parent[x.load] is loop), self._stages(loop))
@@ -107,7 +119,7 @@ class _Plan:
         if needed(2) > self.context.target.shared_limit:
             return "two stages would take too much shared memory"
         self.by_tma = all(member.load in self.boxes for group in self.groups for member in group.members)
-        wanted = needed(min(max(map(self._stages, self.loops)), 3))
+        wanted = needed(max(map(self._stages, self.loops))) + _FOR_RESULTS
         self.blocks, self.registers = choose_occupancy(self.context, self.loops, wanted, self.by_tma)
         return None
 
@@ -272,7 +284,9 @@ class _Plan:
         gone = {op for member in members for op in member.replaced}
         readers = {m: self.structure.lifted(m.readers[0], self.structure.region[m.load]) for m in members if m.readers}
         # What no dot reads from its buffer is read at once, so that the wait for it overlaps the dots.
-        readers |= {m: g.first for g in self.groups if not any(m.stores for m in g.members) for m in g.members}
+        # Not so a load with an `other`, which may be computed only later.
+        eager = [group for group in self.groups if not any(member.stores for member in group.members)]
+        readers |= {m: group.first for group in eager for m in group.members if pads_with_zero(m.load)}
         slots: dict[_Group, Value] = {}
         buffers: dict[Staged, Value] = {}
         replaced: dict[Value, Value] = {}

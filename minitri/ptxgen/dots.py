@@ -130,6 +130,15 @@ def _may_overwrite(emitter: Emitter, value: Value) -> bool:
     return value.op.name in ("wgmma", "wgmma_wait", "for", "if") and value.op in emitter.region.ops
 
 
+def _widest_wgmma(emitter: Emitter, accumulator: DType) -> int:
+    """In columns. ptxas fits each instruction into the registers that a thread starts with, whatever it gains later."""
+    attrs, columns = emitter.kernel.attrs, _WIDEST_WGMMA
+    threads = attrs.get("threads", 32 * attrs["num_warps"]) * attrs.get("blocks", 1)
+    while columns > 8 and columns * accumulator.bytes // 8 + 32 > (attrs["maxnreg"] or 65536 // threads // 8 * 8):
+        columns //= 2
+    return columns
+
+
 def _wgmma(emitter: Emitter, op: Op) -> Elements:
     """Gives the accumulator's words, in the layout's order. They must be left alone until `wgmma_wait`."""
     writer, layout, start = emitter.writer, emitter.layout(op.result), op.operands[2]
@@ -140,7 +149,8 @@ def _wgmma(emitter: Emitter, op: Op) -> Elements:
         words = [writer.fresh("r") if from_zero else writer.variable(word) for word in words]
     word_of = dict(zip(layout.held[:: 4 // element.bytes], words, strict=True))
 
-    columns = [bit for bit in axis_bits(start.type.shape, 1)[3:] if bit in layout.registers and bit < _WIDEST_WGMMA]
+    widest = _widest_wgmma(emitter, element)
+    columns = [bit for bit in axis_bits(start.type.shape, 1)[3:] if bit in layout.registers and bit < widest]
     within = (*tile_registers(op, layout), *columns)
     a = _Descriptors(emitter, op, 0) if isinstance(op.operands[0].type, Buffer) else _Fragments(emitter, op, 0)
     b = _Descriptors(emitter, op, 1)

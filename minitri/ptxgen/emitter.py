@@ -52,6 +52,9 @@ class Emitter:
             if op.location is not None:
                 self._locate(op.location)
             results = self.handlers[op.name](self, op)
+            if results is not None and (same := op.attrs.get("same")):  # what computed the others is then dead
+                by_index = dict(zip(self.layout(op.result).held, results[0], strict=True))
+                results = [[by_index[index & ~same] for index in by_index]]
             if results is not None:
                 self.elements.update(zip(op.results, results, strict=True))
         self.region = outer

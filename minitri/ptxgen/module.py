@@ -34,6 +34,8 @@ def emit(kernel: Kernel) -> str:
         lines.append(f".extern .shared .align 1024 .b8 {shared_memory.SHARED}[];")
     lines += ["", f".visible .entry {kernel.name}(", ",\n".join(f"  {parameter}" for parameter in parameters), ")"]
     lines.append(f".reqntid {attrs.get('threads', 32 * attrs['num_warps'])}")
+    if "cluster" in attrs:
+        lines.append(f".reqnctapercluster {attrs['cluster']}, 1, 1")
     if attrs.get("maxnreg"):
         lines.append(f".maxnreg {attrs['maxnreg']}")
     elif "blocks" in attrs:

@@ -28,6 +28,15 @@ def _settings(ring: Value) -> dict[str, int]:
     return ring.op.attrs
 
 
+def _cluster(emitter: Emitter) -> int:
+    return int(emitter.kernel.attrs.get("cluster", 1))
+
+
+def _meet_cluster(emitter: Emitter) -> None:
+    emitter.writer.do("barrier.cluster.arrive")
+    emitter.writer.do("barrier.cluster.wait")
+
+
 def _barrier(emitter: Emitter, ring: Value, slot: Element, which: int) -> str:
     block = SharedBlock(emitter, ring)
     if isinstance(slot, Sum) and slot.register is None:
@@ -39,7 +48,7 @@ def _ring(emitter: Emitter, op: Op) -> None:
     emitter.elements[op.result] = allocate(emitter, op)[0]
     first = emitter.thread_lacks(1023)
     for slot in range(op.attrs["slots"]):
-        for which, arrivals in ((_FULL, op.attrs["writers"]), (_EMPTY, emitter.warps)):
+        for which, arrivals in ((_FULL, op.attrs["writers"]), (_EMPTY, emitter.warps * _cluster(emitter))):
             barrier = _barrier(emitter, op.result, Sum(None, slot), which)
             emitter.writer.do(f"mbarrier.init.shared::cta.b64 {barrier}, {arrivals}", first)
 
@@ -51,7 +60,10 @@ def _specialize(emitter: Emitter, op: Op) -> None:
     for number in range(len(emitter.kernel.attrs.get("tensor_maps", ()))):
         writer.do(f"prefetch.tensormap [{_map_address(emitter, number)}]", emitter.thread_lacks(1023))
     writer.do("fence.mbarrier_init.release.cluster")
-    writer.do("bar.sync 0")
+    if _cluster(emitter) > 1:
+        _meet_cluster(emitter)
+    else:
+        writer.do("bar.sync 0")
     warp = writer.compute("r", "shfl.sync.idx.b32", emitter.thread, 0, 31, -1)
     label = writer.label("consumers")
     writer.do(f"bra.uni {label}", writer.compute("p", "setp.lt.u32", warp, consumers))
@@ -76,6 +88,8 @@ def _specialize(emitter: Emitter, op: Op) -> None:
                 writer.do("cp.async.wait_all")
             writer.do("ret")
             writer.raw(f"{label}:")
+    if _cluster(emitter) > 1:  # a block's barriers must outlive the other block's last release
+        _meet_cluster(emitter)
 
 
 def _advance(emitter: Emitter, ring: Value, which: int) -> Element:
@@ -120,16 +134,19 @@ def _publish(emitter: Emitter, op: Op) -> None:
 
 
 def _release(emitter: Emitter, op: Op) -> None:
-    """One lane speaks for each warp."""
-    ring, slot = op.operands
-    when: Register | None = emitter.thread_lacks(31)
+    """One lane speaks for each warp, to each block of the cluster."""
+    (ring, slot), writer, blocks = op.operands, emitter.writer, _cluster(emitter)
+    when: Register | None = emitter.thread_lacks(32 - blocks)
     if op.attrs.get("optional"):
-        when = emitter.both(when, emitter.writer.compute("p", "setp.ge.s32", emitter.scalar(slot), 0))
+        when = emitter.both(when, writer.compute("p", "setp.ge.s32", emitter.scalar(slot), 0))
     if op.attrs.get("read_by_lanes"):
-        emitter.writer.do("bar.warp.sync -1")
-    emitter.writer.do(
-        f"mbarrier.arrive.shared::cta.b64 _, {_barrier(emitter, ring, emitter.elements[slot][0], _EMPTY)}", when
-    )
+        writer.do("bar.warp.sync -1")
+    empty, space = _barrier(emitter, ring, emitter.elements[slot][0], _EMPTY), "cta"
+    if blocks > 1:
+        base, plus, offset = empty[1:-1].partition("+")
+        remote = writer.compute("r", "mapa.shared::cluster.u32", base, emitter.thread_term([1]) or 0)
+        empty, space = f"[{remote}{plus}{offset}]", "cluster"
+    writer.do(f"mbarrier.arrive.shared::{space}.b64 _, {empty}", when)
 
 
 def _turn(emitter: Emitter, op: Op) -> None:
@@ -163,8 +180,13 @@ def _box_load(emitter: Emitter, op: Op) -> None:
     _, ring, slot, *coordinates = op.operands
     opcode = f"cp.async.bulk.tensor.{len(coordinates)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
     full = _barrier(emitter, ring, emitter.elements[slot][0], _FULL)
-    for shared, tensor in _boxes(emitter, op, coordinates):
-        emitter.writer.do(f"{opcode} {shared}, {tensor}, {full}", _leader(emitter, ring))
+    writer = emitter.writer
+    for number, (shared, tensor) in enumerate(_boxes(emitter, op, coordinates)):
+        if op.attrs.get("multicast"):  # each block starts every other box, for both
+            is_mine = writer.compute("p", "setp.eq.u32", writer.compute("r", "mov.u32", "%cluster_ctarank"), number % 2)
+            writer.do(f"{opcode}.multicast::cluster {shared}, {tensor}, {full}, {writer.constant('h', 3)}", is_mine)
+        else:
+            writer.do(f"{opcode} {shared}, {tensor}, {full}", _leader(emitter, ring))
 
 
 def _box_store(emitter: Emitter, op: Op) -> None:

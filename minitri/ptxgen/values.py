@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from minitri.ir import Op, Pointer, Region, Value
-from minitri.ir.ops import COMPARISONS, ELEMENTWISE
+from minitri.ir.ops import ELEMENTWISE
 from minitri.ir.types import BOOL, I32, I64, U32
 from minitri.ptxgen import arithmetic, debugging
 from minitri.ptxgen.casts import cast
@@ -59,14 +59,6 @@ def _alike(lists: Sequence[Sequence[Element]]) -> list[list]:  # type: ignore[ty
 
 def _elementwise(emitter: Emitter, op: Op) -> Elements:
     return [arithmetic.elementwise(emitter.writer, op, _alike([emitter.registers(x) for x in op.operands]))]
-
-
-def _compare(emitter: Emitter, op: Op) -> Elements:
-    (results,) = _elementwise(emitter, op)
-    if not (same := op.attrs.get("same")):
-        return [results]
-    by_index = dict(zip(emitter.layout(op.result).held, results, strict=True))
-    return [[by_index[index & ~same] for index in by_index]]
 
 
 def _asm(emitter: Emitter, op: Op) -> Elements:
@@ -188,7 +180,6 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(("add", "sub", "mul", "shl"), _linear),
     **dict.fromkeys(("program_id", "num_programs"), _grid),
-    **dict.fromkeys(COMPARISONS, _compare),
     "constant": _constant,
     "arange": _arange,
     "cast": _cast,

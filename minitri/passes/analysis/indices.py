@@ -39,6 +39,11 @@ class Facts:
     divisor: int = 1
     nonnegative: bool = False
 
+    @property
+    def equal_bits(self) -> int:
+        """The index bits that make no difference to the value."""
+        return sum(1 << position for position, step in enumerate(self.steps) if step == 0)
+
     def divisor_without(self, mask: int = 0) -> int:
         """A power of two that divides every element whose index has no bit of `mask`."""
         divisor = self.divisor

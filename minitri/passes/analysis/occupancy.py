@@ -9,7 +9,7 @@ from minitri.passes.context import Context
 
 _REGISTERS_A_LANE = 512  # of a multiprocessor's 65,536, for each of a warpgroup's 128 threads
 MOST_REGISTERS = 248
-_BESIDES_DOTS = 48  # addresses, counters and the epilogue's temporaries
+_BESIDES_DOTS = 40  # addresses, counters and the epilogue's temporaries
 RESERVED = 1024  # bytes of a multiprocessor's shared memory that each block costs besides its own
 
 
@@ -34,7 +34,7 @@ def choose_occupancy(context: Context, loops: Sequence[Op], shared: int, by_tma:
         at_launch = _REGISTERS_A_LANE // (blocks * (groups + 1)) // 8 * 8
         if at_launch > MOST_REGISTERS:
             return blocks, ()
-        if blocks > 1 and shared + RESERVED > shared_budget(context, blocks):
+        if blocks > 1 and shared > shared_budget(context, blocks):
             continue
         for producer in (40, 24) if by_tma else (104, 88, 72, 56, 40):
             consumers = min((at_launch * (groups + 1) - producer) // groups // 8 * 8, MOST_REGISTERS)
