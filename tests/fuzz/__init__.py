@@ -2,4 +2,5 @@
 
 python -m tests.fuzz --count 5000 --jobs 8      a long run, on the GPU if there is one
 python -m tests.fuzz --seed 1234 --shrink       one kernel again, cut down to the lines that matter
+    python -m tests.fuzz --count 200 --mutants      spoilt kernels, which must compile or be properly refused
 """

@@ -5,7 +5,7 @@ import collections
 import os
 import sys
 
-from .campaign import REMARKING, run_seeds, runnable_targets
+from .campaign import REMARKING, run_mutants, run_seed, run_seeds, runnable_targets
 from .generate import generate, shrink
 
 
@@ -17,6 +17,7 @@ def main():
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each kernel")
     parser.add_argument("--show", action="store_true", help="only print the first kernel")
     parser.add_argument("--shrink", action="store_true", help="cut the first kernel down, and run it in this process")
+    parser.add_argument("--mutants", action="store_true", help="compile spoilt copies of each kernel instead")
     options = parser.parse_args()
     os.environ.setdefault("MINITRI_VERIFY", "1")
     os.environ.setdefault("MINITRI_CACHE_MEGABYTES", "0")
@@ -27,7 +28,8 @@ def main():
         return options.shrink and not case.check()
 
     verdicts, reached, failed = collections.Counter(), collections.Counter(), []
-    for outcome in run_seeds(range(options.seed, options.seed + options.count), options.jobs, options.timeout):
+    seeds = range(options.seed, options.seed + options.count)
+    for outcome in run_seeds(seeds, options.jobs, options.timeout, run_mutants if options.mutants else run_seed):
         verdicts[outcome.verdict] += 1
         reached.update(outcome.reached)
         if outcome.verdict == "failed":
@@ -35,9 +37,10 @@ def main():
             print(f"==== seed {outcome.seed} failed\n{outcome.report}", flush=True)
         if verdicts.total() % 100 == 0:
             print(f"---- {dict(verdicts)}", flush=True)
-    print("Kernels in which each pass or choice was applied:")
-    for name in dict.fromkeys([*REMARKING, *sorted(reached)]):
-        print(f"  {name:<20} {reached[name]:>6}")
+    if not options.mutants:
+        print("Kernels in which each pass or choice was applied:")
+        for name in dict.fromkeys([*REMARKING, *sorted(reached)]):
+            print(f"  {name:<20} {reached[name]:>6}")
     print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()), *sorted(failed))
     return bool(failed)
 

@@ -38,8 +38,8 @@ def along(text, axis, rank):
 class Blocks(Draft):
     def __init__(self, seed):
         super().__init__(seed)
-        self.warps = self.pick(1, 2, 4, 4, 4, 8)
-        self.most_bits = min(self.warps.bit_length() + self.pick(5, 7, 8, 9), 12)
+        self.warps = self.pick(1, 2, 4, 4, 4, 4, 8, 8, 16)
+        self.most_bits = min(self.warps.bit_length() + self.pick(5, 6, 7, 8, 9, 10), 13)
         self.variables, self.places, self.indices = [], [], []
 
     def kernel(self):
@@ -54,6 +54,7 @@ class Blocks(Draft):
         weights = {
             self.load: 2, self.arithmetic: 4, self.rearrange: 5, self.reduce: 3, self.scan: 2, self.look_up: 1,
             self.dot: 1.5, self.store: 1, self.revisit: 3, self.atomic: 1, self.index_value: 1, self.in_place: 0.3,
+            self.leave: 0.3 + 0.5 * self.depth, self.move_pointers: 0.7,
             **dict(zip((self.for_loop, self.branch, self.while_loop), nesting)),
         }  # fmt: skip
         for statement in self.choices(list(weights), list(weights.values()), k=count):
@@ -120,6 +121,7 @@ class Blocks(Draft):
     def shift(self, extent):
         """A scalar that moves a range."""
         steps = [f"{index} * {self.pick(1, 4, 16, extent, -extent)}" for index in ("pid", *self.indices * 2)]
+        steps = [f"({step}).to(tl.int32)" for step in steps]
         return self.choice([*steps, None, None]) or self.number(self.pick(-64, -16, -5, -4, 0, 2, 8, 16, 48))
 
     def index(self, extent):
@@ -245,6 +247,33 @@ class Blocks(Draft):
             old = self.let("x", f"tl.load({source} + {place})")
             self.write(f"tl.store({target} + {place}, tl.where({old} > 1, 0, {old} + 1))")
 
+    def move_pointers(self):
+        """Addresses that are chosen, gathered or rearranged before they are used."""
+        shape, dtype = self.shape(), self.dtype()
+        base = f"{self.array('in', dtype)} + {_MIDDLE * 4}"
+        first, second = (self.let("p", f"{base} + {self.offsets(shape, False)[0]}") for _ in range(2))
+        order, kind = tuple(self.sample(range(len(shape)), len(shape))), self.randrange(4)
+        if kind == 0:
+            address = f"tl.where({self.mask(shape) or 'pid == 1'}, {first}, {second})"
+        elif kind == 1:
+            address = f"{first} + ({self.operand(shape, 'int32', exact=False)} & {self.pick(7, 24, 48)})"
+        elif kind == 2:
+            address, shape = f"tl.permute({first}, {order})", [shape[at] for at in order]
+        else:
+            shape = self.shape(math.prod(shape).bit_length() - 1)
+            address = f"tl.reshape({second}, {shape})"
+        self.define(f"tl.load({address})", dtype, shape, True)
+
+    def leave(self):
+        condition = f"({self.choice(['pid', *self.indices])} + pid) % 3 == {self.number(self.randrange(3))}"
+        # Skipping the end of a `while` would skip its count.
+        ways = ["return"] + ["break"] * 2 * bool(self.indices) + ["continue"] * 2 * self.is_in_for()
+        with self.under(f"if {condition}:"):
+            self.write(self.choice(ways))
+
+    def is_in_for(self):
+        return bool(self.indices) and self.indices[-1].startswith("i")
+
     def index_value(self):
         shape = self.shape()
         self.define(f"({self.offsets(shape, False)[0]}).to(tl.int32)", "int32", shape)
@@ -264,6 +293,12 @@ class Blocks(Draft):
         x = self.some()
         name, shape, rank, kind = x.name, x.shape, len(x.shape), self.randrange(8)
         has_room, axis = math.prod(shape) < 1 << self.most_bits and rank < 5, self.randrange(rank)
+        if kind < 3 and rank > 1 and self.chance(0.25):  # as a type that can only be moved
+            narrow = self.pick("int1", "float8e5", "float8e4nv")
+            text = f"({name} > 0)" if narrow == "int1" else f"{self.typed(x, 'float32', small=True)}.to(tl.{narrow})"
+            order = tuple(self.sample(range(rank), rank))
+            self.define(f"tl.permute({text}, {order}).to(tl.float32)", "float32", [shape[at] for at in order], True)
+            return
         if kind < 2 and rank > 1:
             order = tuple(self.sample(range(rank), rank))
             text, shape = f"tl.permute({name}, {order})", [shape[at] for at in order]
@@ -383,7 +418,7 @@ class Blocks(Draft):
     def for_loop(self):
         (variables, assign), index = self.changing(), self.name("i")
         start, step, trips = self.pick(0, 0, 0, 1, 3), self.pick(1, 1, 1, 2, -1), self.pick(0, 1, 2, 3, 3, 5)
-        stop = self.number(start + step * trips) + self.pick("", "", " + pid")
+        stop = self.number(start + step * trips) + self.pick("", "", " + pid", " + pid.to(tl.int64)")
         hint = self.pick("", "", "", ", num_stages=3", ", loop_unroll_factor=2")
         walker = None
         if self.chance(0.4):  # a block of pointers that the loop carries
@@ -427,7 +462,7 @@ class Blocks(Draft):
         return add, lambda: self.define(f"{total} * 4", dtype, kept)
 
     def while_loop(self):
-        (variables, assign), count = self.changing(), self.let("i", "pid * 0")
+        (variables, assign), count = self.changing(), self.let("count", "pid * 0")
 
         def ending():
             assign()

@@ -5,6 +5,7 @@ import multiprocessing
 import multiprocessing.connection
 import time
 import traceback
+import warnings
 
 import attrs
 
@@ -15,7 +16,9 @@ from minitri.ir.targets import target_for
 from minitri.passes import PASSES
 
 from .generate import TARGETS, generate
+from .mutants import check_mutant, mutants
 
+_MUTANTS = 10  # of each kernel
 # What shows that a pass or a choice was applied, where it is not a remark under its own name.
 _SIGNS = {
     "ragged": "except at the mask's edge",
@@ -64,16 +67,27 @@ def run_seed(seed):
         return Outcome(seed, "failed", report=report, is_fatal=isinstance(error, DriverError))
 
 
-def _serve(connection):
+def run_mutants(seed):
+    mutant = None
+    warnings.simplefilter("ignore", SyntaxWarning)
+    try:
+        for mutant, arguments in mutants(seed, _MUTANTS):
+            check_mutant(mutant, arguments)
+    except Exception:
+        return Outcome(seed, "failed", report=f"{mutant}\n{traceback.format_exc(limit=-4)}")
+    return Outcome(seed, "right")
+
+
+def _serve(connection, task):
     while True:
-        connection.send(run_seed(connection.recv()))
+        connection.send(task(connection.recv()))
 
 
 class _Worker:
-    def __init__(self):
+    def __init__(self, task):
         context = multiprocessing.get_context("spawn")
         self.connection, other_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(other_end,), daemon=True)
+        self.process = context.Process(target=_serve, args=(other_end, task), daemon=True)
         self.process.start()
         other_end.close()
 
@@ -98,15 +112,15 @@ class _Worker:
         self.process.join(10)
 
 
-def run_seeds(seeds, jobs, timeout):
+def run_seeds(seeds, jobs, timeout, task=run_seed):
     """Yields each seed's outcome, as they come."""
     waiting, idle, busy = collections.deque(seeds), [], []
     try:
         while waiting or busy:
             while waiting and len(busy) < jobs:
-                busy.append(idle.pop() if idle else _Worker())
+                busy.append(idle.pop() if idle else _Worker(task))
                 busy[-1].start(waiting.popleft(), timeout)
-            multiprocessing.connection.wait([worker.connection for worker in busy], 1)
+            multiprocessing.connection.wait([worker.connection for worker in busy], min(timeout, 1))
             for worker in list(busy):
                 if outcome := worker.outcome():
                     busy.remove(worker)

@@ -41,7 +41,7 @@ def spread(text, axis):
 class Dots(Draft):
     def __init__(self, seed):
         super().__init__(seed)
-        self.dtype, self.warps = self.choice(OPERANDS), self.pick(1, 2, 4, 4, 4, 8)
+        self.dtype, self.warps = self.choice(OPERANDS), self.pick(1, 2, 4, 4, 4, 8, 16)
         self.is_for_hopper = self.chance(0.6)  # its passes need all of many things
         if self.is_for_hopper:
             self.dtype, self.warps = self.pick("float16", "bfloat16", self.dtype), self.pick(4, 4, 8)
@@ -70,11 +70,13 @@ class Dots(Draft):
         batches = 2 if counts != (2, 2) and self.chance(0.2) else 1
         with self.programs(counts, batches) as grid:
             m, n = (self.axis(f"{at} * {size}", size, count) for at, size, count in zip("mn", (rows, columns), counts))
+            if self.chance(0.1):
+                self.write("tl.assume(m >= 0)")
             self.write(f"acc = tl.zeros(({rows}, {columns}), tl.{self.sums})")
             if self.is_odd():
                 self.write(f"acc += {self.tile(m, n, self.sums)()}")
             for _ in range(self.pick(1, 1, 1, 2)):
-                self.choice([self.matmul, self.attention] * 3 + [self.recurrence])(m, n)
+                self.choice([self.matmul, self.attention] * 4 + self.rarer_loops())(m, n)
             self.epilogue(m, n)
         return self.finish(grid, num_warps=self.warps, num_stages=self.pick(1, 2, 2, 3, 3, 3, 4, 5))
 
@@ -187,6 +189,8 @@ class Dots(Draft):
             line, kind = axis.line(axis.first if walks else None), self.randrange(10)
             if kind < 3 and not axis.step and axis.length:
                 line = f"({line} % {axis.limit})"
+                if axis.length % axis.size == 0 and "-" not in axis.start and self.chance(0.3):
+                    line = f"tl.max_contiguous(tl.multiple_of({line}, {axis.size}), {axis.size})"
             elif kind < 8:
                 bounds = f"{axis.line()} < {axis.limit}", f"tl.arange(0, {axis.size}) < {axis.limit} - ({axis.start})"
                 masks.append(spread(f"({self.choice(bounds)})", at))
@@ -199,7 +203,8 @@ class Dots(Draft):
             terms.append(spread(line, at) + ("" if stride == "1" else f" * {stride}"))
         masks += ["(tile != 1)"] * self.chance(0.05)
         address = self.pick(f"{base} + {terms[0]} + {terms[1]}", f"{base} + ({terms[0]} + {terms[1]})")
-        rest = f", {' & '.join(masks)}, {1.0 if self.is_odd() else 0.0}" if masks else ""
+        other = self.pick("1.0", spread(f"({axes[1].line()} % 3).to(tl.float32)", 1)) if self.is_odd() else "0.0"
+        rest = f", {' & '.join(masks)}, {other}" if masks else ""
         if not walks:
             return lambda: f"tl.load({address}{rest})"
         pointers = self.let("p", address)
@@ -322,6 +327,66 @@ class Dots(Draft):
         with self.under(header):
             self.accumulate(q(), self.narrowed(state))
             self.accumulate(f"{k()}.T", v(), state)
+
+    def rarer_loops(self):
+        return [self.recurrence, self.backward, self.by_hand, self.chunks, self.quantised]
+
+    def backward(self, m, n):
+        """Each tile feeds two dots, once transposed, as in attention's backward pass."""
+        t, header = self.walk(self.inner_size(self.warps * 1024 // m.size))
+        d = attrs.evolve(n, start=f"{n.start} * 0") if 32 <= n.size <= 64 else self.axis("0", self.inner_size(32), 1)
+        own, q, do = self.tile(m, d)(), self.tile(t, d), self.tile(t, d)
+        sums = [self.let("sums", f"tl.zeros(({m.size}, {d.size}), tl.{self.sums})") for _ in range(2)]
+        with self.under(header):
+            first, second = q(), do()
+            s = self.let("s", f"tl.dot({own}, {first}.T{self.dot_options}) - {self.vector(t, self.sums)}[None, :]")
+            self.accumulate(self.narrowed(s), second, sums[0])
+            if self.chance(0.6):
+                s = self.let("s", f"{s} + tl.dot({own}, {second}.T{self.dot_options}) * {self.vector(t, self.sums)}")
+                self.accumulate(self.narrowed(s), first, sums[1])
+            if self.is_odd():
+                self.store_apart(f"tl.dot({self.narrowed(s)}.T, {own}{self.dot_options})", t.size, d.size)
+        for each in sums:
+            self.store_apart(each, m.size, d.size)
+
+    def by_hand(self, m, n):
+        """A loop that carries its next tile, or counts for itself."""
+        size, count = self.inner_size(), self.let("count", "tile * 0")
+        k = attrs.evolve(self.axis("0", size, self.pick(0, 2, 3)), start=count, first="0", step=size)
+        a, b = self.tile(m, k), self.tile(k, n)
+        carried = self.let("carried", a()) if self.chance(0.6) else None
+        with self.under(self.pick(f"while {count} < {k.limit}:", *[f"for _ in range(0, {k.limit}, {size}):"] * 2)):
+            self.accumulate(carried or a(), b())
+            self.write(f"{count} += {size}")
+            if carried:
+                self.write(f"{carried} = {a()}")
+
+    def chunks(self, m, n):
+        """Each trip stores a product of its own, perhaps summed by an inner loop."""
+        t, header = self.walk(m.size)
+        d, inner = self.walk(self.inner_size(64)) if self.chance(0.4) else (self.axis("0", self.inner_size(64), 1), "")
+        t = attrs.evolve(t, first="", step=0)
+        weights = None if inner else self.tile(d, n)()
+        with self.under(header):
+            a, b = self.tile(t, d), self.tile(d, n)
+            self.write(f"chunk = tl.zeros(({t.size}, {n.size}), tl.{self.sums})")
+            with self.under(inner) if inner else contextlib.nullcontext():
+                self.accumulate(a(), weights or b(), "chunk")
+            self.store("chunk", (t, n), self.sums, " + (tile + 1) * 131072")
+            if self.chance(0.3):
+                self.write("acc += chunk")
+
+    def quantised(self, m, n):
+        """Two weights to a byte, along either axis."""
+        k, header = self.walk(max(self.inner_size(), 32))
+        along_k = self.chance(0.5)
+        halved = k if along_k else n
+        half = attrs.evolve(halved, start=f"({halved.start}) // 2", size=halved.size // 2, first="", step=0)
+        a, packed = self.tile(m, k), self.tile(*((n, half) if along_k else (k, half)), "int8")
+        with self.under(header):
+            byte = packed()
+            weights = f"(tl.interleave({byte} & 3, {byte} >> 1) - 1).to(tl.float32).to(tl.{self.dtype})"
+            self.accumulate(a(), weights + ".T" * along_k)
 
     def epilogue(self, m, n):
         for kind in self.sample(range(7), self.pick(0, 0, 1, 1, 2)):

@@ -183,7 +183,12 @@ class Window:
 
 
 def _moving(function):
-    return staticmethod(lambda x, *others: Block(function(x.values, *others)))
+    def move(x, *others):
+        if isinstance(x, Pointer):
+            return Pointer(x.memory, function(x.offsets, *others))
+        return Block(function(x.values, *others))
+
+    return staticmethod(move)
 
 
 def _summing(function):
@@ -317,12 +322,24 @@ class Language:
         require(np.abs(x.values) <= 2, "sums of very different powers are rounded")
         return Block(np.exp2(x.values))
 
+    def max_contiguous(self, x, length):
+        require(np.diff(x.values.reshape(-1, length)) == 1, "a hint is false")
+        return x
+
+    def multiple_of(self, x, divisor):
+        require(x.values.flat[0] % divisor == 0, "a hint is false")
+        return x
+
+    def assume(self, condition):
+        require(condition.values, "a hint is false")
+
     def debug_barrier(self):
         """Programs run alone here."""
 
     arange = staticmethod(lambda start, stop: Block(np.arange(start, stop, dtype=np.int32)))
     full = staticmethod(lambda shape, value, dtype: Block(np.full(shape, value).astype(dtype)))
     zeros = staticmethod(lambda shape, dtype: Block(np.zeros(shape, dtype)))
+    interleave = staticmethod(lambda a, b: Block(np.stack([a.values, b.values], -1).reshape(*a.shape[:-1], -1)))
     cdiv = staticmethod(lambda a, b: (a + b - 1) // b)
     gather = staticmethod(lambda x, index, axis: Block(np.take_along_axis(x.values, index.values, axis)))
     join = staticmethod(lambda a, b: Block(np.stack([a.values, b.values], -1)))

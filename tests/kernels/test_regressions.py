@@ -124,3 +124,17 @@ def test_warpgroups_that_take_turns_never_meet_during_one(slow_warps):
 
     for disable in ((), ("rotate",)):
         compare(kernel, (1,), *halves(3), Array("float32"), 4, num_warps=8, slow_warps=slow_warps, disable=disable)
+
+
+@pytest.mark.parametrize("options", [{"num_warps": 4}, {"num_warps": 4, "maxnreg": 128}], ids=str)
+def test_one_wgmma_fits_the_registers_that_a_thread_starts_with(options):
+    @minitri.jit
+    def kernel(a, b, out, trips):
+        m, n, k = tl.arange(0, 64), tl.arange(0, 256), tl.arange(0, 16)
+        acc = tl.zeros((64, 256), tl.float32)
+        for i in range(trips):
+            left = tl.load(a + i * 1024 + m[:, None] * 16 + k[None, :])
+            acc = tl.dot(left, tl.load(b + i * 4096 + k[:, None] * 256 + n[None, :]), acc)
+        tl.store(out + m[:, None] * 256 + n[None, :], acc)
+
+    assert compare(kernel, (1,), *halves(2), Array("float32"), 2, **options).asm["cubin"]

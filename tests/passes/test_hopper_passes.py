@@ -1,0 +1,141 @@
+"""Each of Hopper's passes: it applies, it steps aside, and either way NumPy agrees with the result."""
+
+import pytest
+from fuzz.case import Array, compare
+from support.arrays import is_hopper
+from support.remarks import applied, declined, fell_back
+
+import minitri
+import minitri.language as tl
+
+
+@pytest.fixture(autouse=True)
+def _needs_hopper():
+    if not is_hopper():
+        pytest.skip("needs sm_90a")
+
+
+@minitri.jit
+def matmul(a, b, out, extra, rows, depth, pitch, shift, step, TWIST: tl.constexpr):
+    m, r = tl.program_id(0) * step + tl.arange(0, 64) + shift, tl.arange(0, 64)
+    acc = tl.zeros((64, 64), tl.float32)
+    for k in range(0, (tl.program_id(0) + 1) * 64 if TWIST == "triangle" else depth, 64):
+        chosen = tl.load(extra + 64 + m) if TWIST == "gather" else m
+        left = tl.load(a + 65536 + chosen[:, None] * pitch + (k + r)[None, :], (m < rows)[:, None], 0.0)
+        acc += tl.dot(left, tl.load(b + (k + r)[:, None] * 64 + r[None, :]))
+        if TWIST == "progress":
+            tl.store(extra + 8192 + tl.program_id(0), k)
+        if TWIST == "scaled":
+            acc = -acc
+    at = out + 16384 + m[:, None] * 64 + r[None, :]
+    tl.store(at, acc, (m < rows)[:, None])
+    if TWIST == "reload":
+        tl.store(at, tl.load(at) + 1)
+    if TWIST == "ticket":
+        tl.store(extra + 8 + tl.program_id(0), tl.atomic_add(extra + tl.program_id(0), 1))
+
+
+def run(twist="", depth=192, pitch=256, shift=0, step=64, skew=0, aliased=False, **options):
+    a, b, extra = Array("float16", skew=skew), Array("float16", 0, 3), Array("int32", 0, 9)
+    arguments = a, b, Array("float32"), b if aliased else extra, 300, depth, pitch, shift, step, repr(twist)
+    return compare(matmul, (5,), *arguments, **options)
+
+
+@pytest.mark.parametrize("switch", ["simplify", "specialize", "box-stores", "persist", "overlap"])
+def test_a_pass_applies_unless_switched_off(switch):
+    assert applied(run(), switch)
+    assert not applied(run(disable=[switch]), switch)
+
+
+@pytest.mark.parametrize(
+    ("switch", "instruction"),
+    [("tma", "cp.async.bulk"), ("wgmma", "wgmma.mma_async"), ("tensor-cores", "mma")],
+)
+def test_a_choice_of_instruction_can_be_switched_off(switch, instruction):
+    assert instruction in run(depth=64).asm["ptx"]
+    assert instruction not in run(depth=64, disable=[switch]).asm["ptx"]
+
+
+@pytest.mark.parametrize("depth", [0, 64, 640])
+@pytest.mark.parametrize("disable", [(), ("tma",)], ids=["tma", "cp.async"])
+def test_rings_take_any_number_of_trips(depth, disable):
+    assert applied(run(depth=depth, pitch=640, disable=disable, slow_warps=0b1111), "specialize")
+
+
+@pytest.mark.parametrize("arguments", [{"pitch": -128}, {"pitch": 0}, {"shift": 320}], ids=str)
+def test_the_launcher_keeps_an_impossible_pitch_or_extent_from_tma(arguments):
+    compiled = run(**arguments)
+    assert fell_back(compiled, "tma")
+    assert "with cp.async" in applied(compiled, "specialize")
+
+
+@pytest.mark.parametrize("step", [64, -64])
+def test_the_launcher_keeps_a_negative_corner_from_tma(step):
+    assert fell_back(run(step=step), "tma") == (step < 0)
+
+
+def test_an_offset_that_the_launcher_knows_moves_the_tensor_and_not_the_corner():
+    assert "with TMA" in applied(run(shift=-16), "specialize")
+
+
+def test_the_launcher_keeps_overlapping_arrays_from_the_producer():
+    assert applied(run("progress", depth=64), "specialize")
+    assert fell_back(run("progress", depth=64, aliased=True), "specialize")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "origin", "reason"),
+    [
+        ({"skew": 4}, "specialize", "multiples of 16 bytes"),
+        ({"pitch": 260}, "specialize", "multiples of 16 bytes"),
+        ({"skew": 1}, "specialize", "under 4 bytes"),
+        ({"twist": "gather"}, "specialize", "not an argument plus a stride"),
+        ({"num_warps": 16}, "specialize", "only with 4 or 8 warps"),
+        ({"num_stages": 1}, "specialize", "no load in the loop can be started early"),
+        ({"twist": "reload"}, "box-stores", "goes through the same argument"),
+        ({"twist": "ticket"}, "box-stores", "would have to wait for it"),
+        ({"twist": "ticket"}, "persist", "uses the result of an atomic"),
+        ({"twist": "triangle"}, "persist", "depends on the program"),
+    ],
+    ids=str,
+)
+def test_a_pass_steps_aside_and_says_why(arguments, origin, reason):
+    assert reason in declined(run(**arguments), origin)
+
+
+def test_a_wgmma_does_not_run_on_if_the_loop_reads_its_sum():
+    assert not applied(run("scaled"), "overlap")
+
+
+@minitri.jit
+def attend(q, k, v, out, trips, FEEDS_BACK: tl.constexpr):
+    m, d = tl.arange(0, 128), tl.arange(0, 32)
+    rows, tile = m[:, None] * 32 + d[None, :], d[:, None] * 32 + d[None, :]
+    left, acc = tl.load(q + rows), tl.zeros((128, 32), tl.float32)
+    for i in range(trips):
+        scores = tl.dot(left, tl.load(k + i * 1024 + tile))
+        weights = tl.exp2(tl.minimum(tl.maximum(scores, 0), 1))
+        acc = tl.dot(weights.to(tl.float16), tl.load(v + i * 1024 + tile), -acc)
+        if FEEDS_BACK:
+            acc += scores
+    tl.store(out + rows, acc)
+
+
+def run_attention(trips=4, feeds_back=False, **options):
+    arrays = *(Array("float16") for _ in range(3)), Array("float32")
+    return compare(attend, (1,), *arrays, trips, feeds_back, **{"num_warps": 8, **options})
+
+
+@pytest.mark.parametrize(("trips", "slow_warps"), [(0, 0), (2, 0b1111), (7, 0b1111_0000)])
+@pytest.mark.parametrize("switch", ["rotate", "turns"])
+def test_two_dots_overlap_with_the_arithmetic_between_them(switch, trips, slow_warps):
+    assert applied(run_attention(trips, slow_warps=slow_warps), switch)
+    assert not applied(run_attention(trips, slow_warps=slow_warps, disable=[switch]), switch)
+
+
+def test_a_loop_that_needs_its_second_dot_at_once_is_not_rotated():
+    assert "needed in the same trip" in declined(run_attention(feeds_back=True), "rotate")
+
+
+def test_one_warpgroup_takes_no_turns():
+    assert not applied(run_attention(num_warps=4), "turns")

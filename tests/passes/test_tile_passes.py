@@ -1,0 +1,146 @@
+"""Each optional pass that needs no dot: it applies, it steps aside, and either way NumPy agrees with the result."""
+
+import pytest
+from fuzz.case import Array, compare
+from support.remarks import applied, declined, fell_back
+
+import minitri
+import minitri.language as tl
+
+
+def integers(count):
+    return [Array("int32", -50, 50) for _ in range(count)]
+
+
+@minitri.jit
+def running_sum(x, out, trips, n, UNROLL: tl.constexpr):
+    r = tl.arange(0, 512)
+    at, total, top = x + r, 0, -99
+    for _ in tl.range(trips, loop_unroll_factor=UNROLL):
+        row = tl.where(r < n, tl.load(at), 0)
+        total += tl.sum(row * (n + 1))
+        top = tl.maximum(top, tl.max(row))
+        at += 512
+    tl.store(out, total)
+    tl.store(out + 1, top)
+    tl.atomic_add(out + 512 + r, r)
+
+
+@pytest.mark.parametrize("switch", "licm induction unroll coalesce pipeline masks defer batch fences".split())
+@pytest.mark.parametrize("trips", [0, 5])
+def test_a_pass_applies_unless_switched_off(switch, trips):
+    arguments = *integers(2), trips, 400, 2
+    assert applied(compare(running_sum, (1,), *arguments), switch)
+    assert not applied(compare(running_sum, (1,), *arguments, disable=[switch]), switch)
+
+
+@pytest.mark.parametrize("switch", ["simplify", "cse", "dce"])
+def test_a_clean_up_shortens_the_ir(switch):
+    with_it, without = (compare(running_sum, (1,), *integers(2), 3, 400, 1, disable=off) for off in ((), [switch]))
+    assert with_it.asm["ttgir"].count("\n") < without.asm["ttgir"].count("\n")
+
+
+def test_a_step_that_varies_is_not_an_induction():
+    @minitri.jit
+    def kernel(x, out, trips):
+        at, total = x + tl.arange(0, 128), tl.zeros((128,), tl.int32)
+        for i in range(trips):
+            total = total * 2 + tl.load(at)
+            at += i * 16
+        tl.store(out + tl.arange(0, 128), total)
+
+    compiled = compare(kernel, (1,), *integers(2), 5)
+    assert not applied(compiled, "induction")
+    assert applied(compiled, "pipeline")
+
+
+def test_a_total_that_the_loop_reads_is_not_deferred():
+    @minitri.jit
+    def kernel(x, out, trips):
+        total = 0
+        for i in range(trips):
+            total += tl.sum(tl.load(x + i * 256 + tl.arange(0, 256)))
+            tl.store(out + i, total)
+
+    assert not applied(compare(kernel, (1,), *integers(2), 4), "defer")
+
+
+@minitri.jit
+def wrapped(x, out, shift, n, kept):
+    at = tl.program_id(0) * 512 + tl.arange(0, 512) + shift
+    tl.store(out + 512 + at, tl.load(x + 1024 + at % n), at < kept)
+
+
+@pytest.mark.parametrize(("shift", "holds"), [(0, True), (32, True), (-16, False)])
+def test_the_launcher_checks_a_dividend_s_sign(shift, holds):
+    compiled = compare(wrapped, (2,), *integers(2), shift, 208, 4096)
+    assert "a store keeps the wrapped elements" in declined(compiled, "unwrap")
+    assert bool(applied(compiled, "signs")) == holds != fell_back(compiled, "signs")
+
+
+@pytest.mark.parametrize(("shift", "holds"), [(0, True), (-16, False)])
+def test_a_remainder_becomes_a_mask_unless_the_index_is_negative(shift, holds):
+    @minitri.jit
+    def kernel(x, out, shift, n):
+        at = tl.program_id(0) * 512 + tl.arange(0, 512) + shift
+        tl.store(out + 512 + at, tl.load(x + 1024 + at % n) * 2, at < n)
+
+    compiled = compare(kernel, (2,), *integers(2), shift, 12)
+    assert bool(applied(compiled, "unwrap")) == holds != fell_back(compiled, "unwrap")
+
+
+def test_a_remainder_stays_if_wrapped_elements_are_summed():
+    @minitri.jit
+    def kernel(x, out, n):
+        at = tl.arange(0, 256)
+        row = tl.load(x + at % n)
+        tl.store(out + at, row + tl.sum(row), at < n)
+
+    assert "mixes the wrapped elements" in declined(compare(kernel, (1,), *integers(2), 200), "unwrap")
+
+
+@pytest.mark.parametrize(("n", "skew", "said"), [(512, 0, "16 bytes"), (333, 0, "mask's edge"), (512, 1, "4 bytes")])
+def test_vectors_are_as_wide_as_the_arguments_allow(n, skew, said):
+    @minitri.jit
+    def kernel(x, out, n):
+        at = tl.arange(0, 512)
+        tl.store(out + at, tl.load(x + at, at < n, 7))
+
+    compiled = compare(kernel, (1,), Array("int32", skew=skew), Array("int32"), n)
+    assert said in next(each.message for each in compiled.remarks if each.origin == "coalesce")
+
+
+@minitri.jit
+def next_row(x, out, trips, BARRIER: tl.constexpr, IN_PLACE: tl.constexpr):
+    r = tl.arange(0, 512)
+    for i in range(trips):
+        tl.store((x if IN_PLACE else out) + (i + 1) * 512 + r, tl.load(x + i * 512 + r) + 1)
+        if BARRIER:
+            tl.debug_barrier()
+
+
+@pytest.mark.parametrize("slow_warps", [0, 0b10])
+def test_loads_pass_stores_only_if_the_arrays_are_apart(slow_warps):
+    x, out = integers(2)
+    assert applied(compare(next_row, (1,), x, out, 5, False, False, slow_warps=slow_warps), "pipeline")
+    assert fell_back(compare(next_row, (1,), x, x, 5, False, False, slow_warps=slow_warps), "pipeline")
+    in_place = compare(next_row, (1,), x, out, 5, False, True, slow_warps=slow_warps)
+    assert "may change what it loads" in declined(in_place, "pipeline")
+
+
+def test_no_load_passes_a_barrier():
+    assert "no load may pass the `barrier`" in declined(
+        compare(next_row, (1,), *integers(2), 5, True, False), "pipeline"
+    )
+
+
+@pytest.mark.parametrize("slow_warps", [0b1, 0b1110])
+@pytest.mark.parametrize(("shift", "needed"), [(0, False), (512, False), (128, True)])
+def test_a_reload_waits_only_for_other_threads_stores(slow_warps, shift, needed):
+    @minitri.jit
+    def kernel(x, out, SHIFT: tl.constexpr):
+        r = tl.arange(0, 512)
+        tl.store(x + r, r)
+        tl.store(out + r, tl.load(x + SHIFT + r))
+
+    assert bool(applied(compare(kernel, (1,), *integers(2), shift, slow_warps=slow_warps), "barriers")) == needed

@@ -1,0 +1,14 @@
+"""What a compiled kernel says of its passes."""
+
+
+def applied(compiled, origin):
+    return "\n".join(each.message for each in compiled.remarks if each.origin == origin and each.applied)
+
+
+def declined(compiled, origin):
+    return "\n".join(each.message for each in compiled.remarks if each.origin == origin and not each.applied)
+
+
+def fell_back(compiled, switch):
+    """Whether this is the variant that the launcher turns to when an assumption fails."""
+    return switch in compiled.request.options.disabled
