@@ -269,7 +269,7 @@ class _Plan:
             if box := self.boxes.get(member.load):
                 moving = Builder(location=member.load.location)
                 operands = [buffer, group.ring, slot, *box.coordinates(moving)]
-                moving.op("box_load", operands, map=box.commit(self.context, member.buffer), axes=box.axes)
+                moving.op("box_load", operands, **box.commit(self.context, member.buffer))
                 Region([], moving.ops).substitute(mapping)
                 builder.ops += moving.ops
             else:
