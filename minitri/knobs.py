@@ -26,6 +26,10 @@ class HookChain:
             self.calls.remove(func)
             settings.announce_change()
 
+    def __bool__(self) -> bool:
+        """Inductor prepares a hook's argument in every launch, unless the hook is false."""
+        return bool(self.calls)
+
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
         for call in self.calls:
             call(*arguments, **keywords)

@@ -1,8 +1,11 @@
-"""Triton's table of back ends. minitri has the one."""
+"""Triton's table of back ends. torch takes "cpu" to mean that kernels can run on CPU tensors, as on the simulator."""
 
 from types import SimpleNamespace
 
 from minitri.backends import compiler
+from minitri.backends.compiler import BaseBackend
 from minitri.runtime.driver import Driver
 
-backends = {"nvidia": SimpleNamespace(compiler=compiler.BaseBackend, driver=Driver)}
+__all__ = ["BaseBackend", "backends", "compiler"]
+
+backends = {name: SimpleNamespace(compiler=BaseBackend, driver=Driver) for name in ("nvidia", "cpu")}

@@ -7,9 +7,10 @@ import importlib.abc
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 import minitri
 
@@ -37,6 +38,13 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         # Python gives the importer whatever is in `sys.modules` afterwards, and so leaves our module's name alone.
         sys.modules[module.__name__] = importlib.import_module(_our_name(module.__name__))
+        if module.__name__ == "triton":
+            importlib.import_module("minitri.compat.internals").install()
+
+    def find_distributions(self, context: Any = None) -> Iterator[Any]:
+        """Some libraries ask `importlib.metadata` whether there is a Triton, and which."""
+        if getattr(context, "name", None) == "triton":
+            yield importlib.import_module("minitri.compat.distribution").Triton(TRITON_VERSION)
 
 
 def alias_triton(children: bool = True) -> None:
@@ -55,3 +63,5 @@ def alias_triton(children: bool = True) -> None:
     paths = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     if children and _STARTUP not in paths:
         os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP, *paths])
+    if children and _STARTUP not in sys.path:  # Inductor makes its workers' PYTHONPATH from this
+        sys.path.insert(0, _STARTUP)

@@ -32,6 +32,21 @@ class Backend:
     def parse_options(self, options: Mapping[str, Any]) -> SimpleNamespace:
         return SimpleNamespace(**{name: options.get(name, _DEFAULTS.get(name)) for name in sorted(NAMES)})
 
+    # torch calls the rest on its way to `accesses.make_ir`, which needs no dialects and no functions from a back end.
+
+    @staticmethod
+    def parse_attr(description: str) -> list[list[Any]]:
+        return [["tt.divisibility", 16]] if "D" in description else []
+
+    def load_dialects(self, context: object) -> None:
+        """minitri has one IR, which is always there."""
+
+    def get_codegen_implementation(self, options: object) -> dict[str, Any]:
+        return {}
+
+    def get_module_map(self) -> dict[str, Any]:
+        return {}
+
 
 def make_backend(target: GPUTarget) -> Backend:
     return Backend(target)

@@ -19,8 +19,8 @@ UsedGlobals = dict[tuple[str, int], tuple[Any, Mapping[str, Any]]]
 
 
 def _is_ours(module: str | None) -> bool:
-    """minitri's own code is in the key of the whole cache."""
-    return (module or "").partition(".")[0] == "minitri"
+    """minitri's own code is in the key of the whole cache. Under the alias, some of it claims to be Triton's."""
+    return (module or "").partition(".")[0] in ("minitri", "triton")
 
 
 def _paths(tree: ast.FunctionDef) -> Iterator[tuple[str, ...]]:

@@ -39,7 +39,7 @@ def _is_readable(value: Any) -> bool:
     """Whether a kernel may read a global. Plain data is refused, as in Triton: it looks like an input, and is not."""
     if value is None or isinstance(value, constexpr | types.ModuleType | SourceFunction | dtype | enum.Enum | type):
         return True
-    return is_builtin(value) or str(getattr(value, "__module__", "")).startswith("minitri")
+    return is_builtin(value) or str(getattr(value, "__module__", "")).startswith(("minitri", "triton."))
 
 
 class Frame:

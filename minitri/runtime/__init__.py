@@ -7,6 +7,7 @@
     options.py       the other keywords of a launch
     compiler.py      the look in the caches, and on a miss the front end and `lowering.py`
     kernel.py        the compiled kernel, which loads and launches itself
+    direct.py        the generated code of its low-level launch, for Inductor
 
 Names are imported when first used, so that a worker process that only lowers IR starts quickly.
 """

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from minitri import settings
 from minitri.driver.backend import current_device
 from minitri.runtime.jit import JITFunction
 from minitri.runtime.kernel import CompiledKernel, find_kernel
@@ -17,12 +18,16 @@ from minitri.runtime.stages import compile_file
 
 
 def compile(
-    src: ASTSource | str | os.PathLike[str], target: GPUTarget | str | None = None, options: Mapping[str, Any] | None = None
+    src: ASTSource | str | os.PathLike[str],
+    target: GPUTarget | str | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> CompiledKernel:
     """Compile for a target, which may be a name such as "sm_80". The default is the current device's.
 
     `src` may also be the path of a file of minitri's IR, or of PTX, which names its own target.
     """
+    if isinstance(target, GPUTarget) and target.backend == "cpu":  # Inductor's name for the simulator
+        target = None
     if isinstance(target, GPUTarget) and target.backend != "cuda":
         raise ValueError(f"minitri compiles only for cuda, not for {target.backend}")
     keywords = dict(options or {})
@@ -34,4 +39,7 @@ def compile(
         raise TypeError("`compile` takes an ASTSource of a `jit` function, or the path of a file of IR or PTX")
     refresh(src.fn)
     capability = None if keywords.get("arch") else current_device().properties.capability
-    return find_kernel(src.fn.request(src.arguments(), keywords, capability))
+    kernel = find_kernel(src.fn.request(src.arguments(), keywords, capability))
+    if isinstance(target, GPUTarget) and settings.backend() != "sim":
+        kernel.assemble(kernel.program.target)  # callers compile in parallel, and load one kernel at a time
+    return kernel

@@ -46,6 +46,7 @@ class Dispatcher:
         self.name, self.parameters, self.constants = name, parameters, constants
         self.choose, self.watched = choose, watched
         self.by_class: dict[tuple[Any, ...], Callable[..., CompiledKernel] | None] = {}
+        self.by_handle: dict[int, tuple[Any, ...]] = {}  # what `direct.py` needs to launch on each device
         arguments = warm.listed([f"a{at}" for at in range(len(parameters))])
         self.bind: Callable[..., tuple[Sequence[Any], dict[str, Any]]] = warm.define(
             name, parameters, f" return ({arguments}), options", {}
@@ -59,6 +60,7 @@ class Dispatcher:
 
     def forget(self) -> None:
         self.by_class.clear()
+        self.by_handle.clear()
         self.enter = self._cold
 
     def prepare(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> tuple[CompiledKernel, Binding]:

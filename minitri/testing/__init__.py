@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import subprocess
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from minitri.testing.report import Benchmark, Mark, perf_report
 
 __all__ = [
     "Benchmark", "Mark", "assert_close", "do_bench", "do_bench_cudagraph", "get_dram_gbps", "get_max_simd_tflops",
-    "get_max_tensorcore_tflops", "perf_report",
+    "get_max_tensorcore_tflops", "nvsmi", "perf_report",
 ]  # fmt: skip
 
 _DATACENTRE_TENSOR_CORES = {80: 2048, 87: 2048, 90: 4096, 100: 8192}
@@ -33,6 +35,12 @@ def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: st
     dtype = getattr(x, "dtype", None)
     atol, rtol = (tolerance(dtype) if callable(tolerance) else tolerance for tolerance in (atol, rtol))
     np.testing.assert_allclose(_on_host(x), _on_host(y), rtol or 0, 1e-2 if atol is None else atol, err_msg=err_msg)
+
+
+def nvsmi(attrs: Iterable[str]) -> list[int]:
+    """Numbers that `nvidia-smi` reports for the first GPU, such as "clocks.max.sm"."""
+    command = ["nvidia-smi", "-i", "0", f"--query-gpu={','.join(attrs)}", "--format=csv,noheader,nounits"]
+    return [int(field) for field in subprocess.check_output(command, text=True).split(",")]
 
 
 def get_dram_gbps(device: int | None = None) -> float:

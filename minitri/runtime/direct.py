@@ -1,0 +1,79 @@
+"""Writes a compiled kernel's `run`: Triton's low-level launch, which Inductor calls for each of its kernels.
+
+Under Triton Inductor launches from C++, so this has to be quicker than a warm launch. It can be: the kernel is chosen
+already, and the caller names the stream and, by the function's handle, the device. For `add(x, n, BLOCK)`:
+
+    def run(x, y, z, stream, function, packed, metadata, enter_hook, exit_hook, a0, a1, a2=None):
+        device, ordinal, launcher = ready[function]
+        v0 = a0.data_ptr()
+        if a0.get_device() == ordinal and not (v0 & 15 or a1 & 15):
+            launcher((x, y, z), stream, (v0, a1), (a0, None))
+
+Whatever does not fit that goes the way of `kernel[grid](...)`, which gives the result or the error.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from minitri.lang.arguments import Argument, Constant, Parameter
+from minitri.runtime.warm import listed
+
+_TEXT = """
+def run(x, y, z, stream, function, packed, metadata, enter_hook, exit_hook, {declared}):
+    try:
+        device, ordinal, launcher = ready[function]
+        {addresses}
+        fits = {fits}
+    except (KeyError, AttributeError, TypeError):
+        fits = False
+    if fits:
+        try:
+            broken = launcher((x, y, z), stream, values := ({values}), arrays := ({arrays}))
+        except PackingError:
+            pass
+        else:
+            if broken:
+                without(broken).launch(device, (x, y, z), stream, values, arrays)
+            return
+    slowly((x, y, z), stream, function, ({arguments}))
+"""
+
+
+def _goes_as_it_is(argument: Argument) -> bool:
+    if not isinstance(argument, Parameter):
+        return isinstance(argument, Constant)
+    return not argument.type.is_floating() or argument.type.primitive_bitwidth >= 32
+
+
+def write_run(
+    name: str, arguments: Sequence[Argument], sensitive: Collection[int], **exits: Any
+) -> Callable[..., None]:
+    """`exits` are the names that the text leaves open: `ready`, `without` and `slowly`."""
+    texts = [f"a{at}" for at in range(len(arguments))]
+    needed = max((at + 1 for at, argument in enumerate(arguments) if not isinstance(argument, Constant)), default=0)
+    addresses, tests, values, arrays = [], [str(all(map(_goes_as_it_is, arguments)))], [], []
+    parameters = [(text, each) for text, each in zip(texts, arguments, strict=True) if isinstance(each, Parameter)]
+    for position, (text, parameter) in enumerate(parameters):
+        is_array = parameter.type.is_ptr()
+        values.append(f"v{position}" if is_array else text)
+        arrays.append(text if is_array else "None")
+        if is_array:
+            addresses.append(f"v{position} = {text}.data_ptr()")
+            tests.append(f"{text}.get_device() == ordinal")
+        if position in sensitive and parameter.divisor > 1:
+            tests.append(f"not {values[-1]} & {parameter.divisor - 1}")
+    text = _TEXT.format(
+        declared=listed(text if at < needed else f"{text}=None" for at, text in enumerate(texts)),
+        addresses="; ".join(addresses),
+        fits=" and ".join(tests),
+        values=listed(values),
+        arrays=listed(arrays),
+        arguments=listed(texts),
+    )
+    namespace = {"PackingError": struct.error, **exits}
+    exec(compile(text, f"<run of {name}>", "exec"), namespace)
+    run: Callable[..., None] = namespace["run"]
+    return run
