@@ -45,6 +45,11 @@ def _chosen(arguments: argparse.Namespace, context: Context) -> list[Pass]:
     return [each for each in left if context.enabled(each.name)]
 
 
+def _is_due(name: str, left: tuple[Pass, ...]) -> bool:
+    """Whether running a pass takes the kernel forward, with no required pass left out on the way."""
+    return next((each.name for each in left if each.name == name or not each.optional), None) == name
+
+
 def run(arguments: argparse.Namespace) -> int:
     text = sys.stdin.read() if arguments.file == "-" else read_text(Path(arguments.file))
     disabled = frozenset(arguments.disable.replace(",", " ").split())
@@ -54,8 +59,10 @@ def run(arguments: argparse.Namespace) -> int:
     kernel = context.kernel
     try:
         for each in _chosen(arguments, context):
+            is_due = _is_due(each.name, passes_left(kernel, PASSES))
             run_pass(context, each, verify=True)
-            mark_stage(kernel, each.name)
+            if is_due:
+                mark_stage(kernel, each.name)
         context.running = "PTX generation"
         result = ir.to_text(kernel, not arguments.no_locations)
         result = emit(kernel) + launch_comment(result) if arguments.ptx else result

@@ -45,7 +45,7 @@ def accesses_of(trace: Trace) -> list[Access]:
     kernel = trace.after(FRONT_END, "interface", "coalesce")
     if kernel is None:
         return []
-    structure, found = Structure(kernel), {}
+    structure, found = Structure(kernel), dict[object, Access]()
     finals = list(trace.finished.body.walk()) if trace.finished else []
     for op in kernel.body.find(*ACCESSES):
         same = [other for name in _BECOMES[op.name] for other in finals if other.name == name]

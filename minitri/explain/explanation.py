@@ -98,7 +98,7 @@ class Explanation:
 
     @functools.cached_property
     def resources(self) -> Resources | None:
-        return self.trace.finished and measure(self.trace.finished, *self._assembled)
+        return measure(self.trace.finished, *self._assembled) if self.trace.finished else None
 
     @functools.cached_property
     def machine_code(self) -> sass.Listing:
@@ -128,7 +128,7 @@ class Explanation:
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and keys apart from the notebook's, and its script away from the notebook.
         style = "width: 100%; height: 720px; border: 1px solid #8884; border-radius: 8px"
-        return f'<iframe sandbox="allow-scripts allow-downloads" style="{style}" srcdoc="{html.escape(self.html())}"></iframe>'
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self.html())}"></iframe>'
 
     def __repr__(self) -> str:
         lines = [f"{self.name} ({self.configuration})", *_wrapped(self.notes, "  ")]

@@ -9,6 +9,7 @@ from typing import Any
 
 from minitri.explain.explanation import Explanation, explain_call
 from minitri.runtime.autotuner import DOES_NOT_FIT, trying
+from minitri.runtime.compiler import Postponed
 from minitri.runtime.jit import JITFunction
 
 
@@ -28,9 +29,9 @@ def recording(wanted: Callable[[str], bool] = lambda name: True) -> Iterator[lis
         try:
             compiled = original(self, *args, grid=grid, warmup=warmup, **kwargs)
         except Exception as error:
-            # The autotuner passes over what does not fit. And bad arguments leave nothing to explain.
+            # The autotuner expects some trials to fail. And bad arguments leave nothing to explain.
             with contextlib.suppress(Exception):
-                if not (trying.get() and isinstance(error, DOES_NOT_FIT)):
+                if not (trying.get() and isinstance(error, (*DOES_NOT_FIT, Postponed))):
                     note(self.specialise(*args, **kwargs)[0].key, lambda: explain_call(self, args, kwargs, grid))
             raise
         if not trying.get():

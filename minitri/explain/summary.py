@@ -140,14 +140,16 @@ def _dots(kernel: Kernel, pool: _Pool) -> Iterator[Finding]:
 
 def _loop(loop: Op, pool: _Pool, trace: Trace) -> Finding:
     staging = pool.take(loop, "specialize", "pipeline")
-    others = _messages(pool.take(loop, "persist", "rotate", "overlap", "unroll"))
+    origins = {remark.origin for remark in pool.remarks} - {"specialize", "pipeline", *_LEFT_TO_THE_PASSES}
+    others = _messages(pool.take(loop, *origins))
     if done := next((remark for remark in staging if remark.applied), None):
         label = f"{done.facts['stages']} stages" if "stages" in done.facts else "specialised"
         details = (*_messages([remark for remark in staging if not remark.applied]), *others)
         return Finding("loop", True, loop.location, label, done.message, details)
     loads = {load.location for load in loop.body.find("load")}
     refusals = [remark for remark in pool.remarks if remark.origin in _MOVE_LOADS and remark.location in loads]
-    reasons = _messages([*staging, *(remark for remark in refusals if not remark.applied)])
+    declined = [remark for remark in (*staging, *refusals) if not remark.applied]
+    reasons = _messages(sorted(declined, key=lambda remark: remark.origin != "pipeline"))
     is_good = True
     if not loads:
         why = "it loads nothing"

@@ -127,7 +127,7 @@ class Trace:
         copy = ir.Kernel(kernel.name, kernel.body.clone({}), dict(kernel.attrs))
         before, stage = (self.steps[-1].lines, self.steps[-1].stage) if self.steps else ((), None)
         mark_stage(copy, name)
-        stage = copy.attrs.pop("after", stage)
+        stage = None if name == BACK_END else copy.attrs.pop("after", stage)
         lines = self._lines(kernel)
         self.steps.append(Step(name, explanation, seconds, self._new_remarks(), copy, lines, before, stage))
         self._started = time.perf_counter()

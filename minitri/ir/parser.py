@@ -169,7 +169,8 @@ class _Parser:
         if header.sees("module"):
             raise header.error("this looks like MLIR; minitri does not read Triton's IR files")
         header.expect("kernel")
-        for self.line in self.notes:
+        for note in self.notes:
+            self.line = note
             self.note()
         self.line = header
         name = header.take("number" if header.sees("inf") or header.sees("nan") else "word", "the kernel's name")

@@ -25,7 +25,7 @@ FORMAT, VERSION = "minitri-ir", 1
 
 
 class Printer:
-    """Prints kernels. A value keeps its number for the printer's life, so printing after each pass gives clean diffs."""
+    """Prints kernels. A value keeps its number for the printer's life, so that the diffs between passes are clean."""
 
     def __init__(self, locations: bool = True) -> None:
         self.with_locations = locations

@@ -24,25 +24,25 @@ function layoutView({ shape, registers, lanes, warps }) {
   });
   const threadOf = index => holder(index).warp * 32 + holder(index).lane;
   const dark = isDark();
-  const colour = index => {
+  const colour = (index, byLane) => {
     const { lane, warp } = holder(index);
-    const shade = (lane ^ (lane >> 2)) & 1 ? 7 : 0;
+    const shade = byLane && (lane ^ (lane >> 2)) & 1 ? 0 : 7;
     return `hsl(${HUES[warp % 8]} ${dark ? `42% ${34 + shade}%` : `72% ${84 - shade}%`})`;
   };
   const ink = dark ? "#e3e5ea" : "#1f2328";
 
-  const scale = Math.min(256 / columns, 208 / rows, 12);
-  const [tall, wide, cell] = [Math.min(rows, 16), Math.min(columns, 16), [25, 13]];
+  const scale = Math.min(256 / columns, 256 / rows, 8);
+  const [tall, wide, cell] = [Math.min(rows, 16), Math.min(columns, 16), [25, 16]];
   const [whole, wholePen] = sizedCanvas(Math.max(columns * scale, 2), Math.max(rows * scale, 2), { "aria-hidden": true });
   const [near, nearPen] = sizedCanvas(wide * cell[0], tall * cell[1], {
     tabindex: 0, role: "img", "aria-label": "The thread that holds each element. Arrow keys move among them.",
   });
   const readout = make("p.readout", { "aria-live": "polite" });
-  const sample = Math.max(1, 2 ** Math.floor(Math.log2(1 / scale)));
+  const sample = Math.max(1, 1 / scale);
   for (let row = 0; row < rows; row += sample) {
     for (let column = 0; column < columns; column += sample) {
       wholePen.fillStyle = colour(row * columns + column);
-      wholePen.fillRect(column * scale, row * scale, scale * sample + 0.3, scale * sample + 0.3);
+      wholePen.fillRect(column * scale, row * scale, scale * sample, scale * sample);
     }
   }
   const background = wholePen.getImageData(0, 0, whole.width, whole.height);
@@ -62,13 +62,13 @@ function layoutView({ shape, registers, lanes, warps }) {
     }
     wholePen.strokeRect(left * scale + 0.5, top * scale + 0.5, wide * scale - 1, tall * scale - 1);
     nearPen.clearRect(0, 0, near.width, near.height);
-    Object.assign(nearPen, { font: "9.5px system-ui, sans-serif", textAlign: "center", textBaseline: "middle" });
+    Object.assign(nearPen, { font: "10.5px system-ui, sans-serif", textAlign: "center", textBaseline: "middle" });
     for (let y = 0; y < tall; y++) {
       for (let x = 0; x < wide; x++) {
         const here = (top + y) * columns + left + x;
         const isSame = threadOf(here) === thread;
-        nearPen.fillStyle = isSame ? ink : colour(here);
-        nearPen.fillRect(x * cell[0], y * cell[1], cell[0] - (registers.includes(1) && x % 2 === 0 ? 0 : 1), cell[1] - 1);
+        nearPen.fillStyle = isSame ? ink : colour(here, true);
+        nearPen.fillRect(x * cell[0], y * cell[1], cell[0] - 1, cell[1] - 1);
         nearPen.fillStyle = isSame ? (dark ? "#14161b" : "#fff") : ink;
         nearPen.fillText(threadOf(here), (x + 0.5) * cell[0], (y + 0.5) * cell[1]);
       }

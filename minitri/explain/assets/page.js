@@ -1,4 +1,4 @@
-// Going from view to view, by pointer, by keyboard and by the address: page.html#0/Passes/12.
+// Going from view to view, by pointer, by keyboard and by the address: page.html#kernel/view/step/line.
 
 const byId = id => document.getElementById(id);
 
@@ -24,9 +24,11 @@ function go(change) {
 }
 
 function followAddress() {
-  const [number, view, step] = location.hash.slice(1).split("/");
+  const [number, view, step, line] = location.hash.slice(1).split("/");
   const kernel = kernels[parseInt(number)] ?? kernels.find(each => each.steps.at(-1).error) ?? kernels[0];
-  go({ kernel, view: Object.hasOwn(VIEWS, view) ? view : "Summary", ...(kernel.steps[Number(step)] && { step: Number(step) }) });
+  go({ kernel, view: Object.hasOwn(VIEWS, view) ? view : "Summary", ...(kernel.steps[parseInt(step)] && { step: Number(step) }) });
+  const row = kernel.rows.findIndex(each => each[1] === Number(line));
+  if (row >= 0) select({ row });
 }
 
 /** To the next pass that did something. */

@@ -1,4 +1,4 @@
-"""Works out the addresses of an access in the first program and on each loop's first trip, by running its arithmetic."""
+"""Works out the addresses of an access in one program, on each loop's first trip, by running its arithmetic."""
 
 from __future__ import annotations
 

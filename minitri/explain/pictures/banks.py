@@ -59,7 +59,8 @@ def draw(kernel: Kernel) -> Iterator[Picture]:
         arrangement = buffer.type.arrangement
         plain, swizzled = (words_by_bank(each, phase, width) for each in (unswizzled(arrangement), arrangement))
         cycles = [max(map(len, banks)) for banks in (plain, swizzled)]
-        if (key := (arrangement, phase, user)) in seen or (arrangement == unswizzled(arrangement) and cycles[1] == 1):
+        key = user, width, *(tuple(banks.values()) for banks in (*plain, *swizzled))
+        if key in seen or (arrangement == unswizzled(arrangement) and cycles[1] == 1):
             continue
         seen.add(key)
         drawing, cell = Drawing(), min(_CELL + 3, 128 / max(cycles))
@@ -75,9 +76,9 @@ def draw(kernel: Kernel) -> Iterator[Picture]:
                     tip = f"lane {lane} wants the word at byte {4 * word}, in bank {bank}"
                     drawing.box(x, floor - height * cell, _CELL - 1, cell - 1, hue(lane), tip=tip)
                 if bank % 4 == 0:
-                    drawing.text(x, floor + 19, str(bank) if bank else "bank 0")
+                    drawing.text(x, floor + 19, str(bank))
         name = allocation_of(buffer).result.name
         title = f"{user} on {f'`{name}`, ' if name else ''}{buffer.type.element.name}{list(buffer.type.shape)}"
-        caption = f"One phase: {counted(1 << len(phase), 'lane')} of {width} bytes each, a colour for each lane."
+        caption = f"Banks run across. One phase is shown: {counted(1 << len(phase), 'lane')} of {width} bytes each."
         svg = drawing.svg(2 * _PANEL - 24, floor + 23, f"The banks that {user} uses, without and with the swizzle")
         yield Picture("banks", title, op.location, caption, svg, {"plain": cycles[0], "swizzled": cycles[1]})

@@ -13,6 +13,7 @@ from minitri.explain.pictures.drawing import Drawing, Picture, counted, hue
 from minitri.explain.trace import Trace
 from minitri.ir import Kernel, Op, Region
 from minitri.passes.analysis.buffers import allocation_of
+from minitri.passes.analysis.structure import is_innermost
 
 _LEFT, _WIDTH, _ROW = 132, 596, 24
 _ISSUE = 0.25
@@ -55,7 +56,7 @@ def draw(trace: Trace) -> Iterator[Picture]:
 def _picture(kernel: Kernel, loop: Op, slots: int) -> Picture:
     warps, roles = kernel.attrs["num_warps"], {}
     for producer in (op.regions[0] for op in kernel.body.find("specialize")):
-        feeding = (other for other in producer.find("for") if other.location == loop.location)
+        feeding = (other for other in producer.find("for") if other.location == loop.location and is_innermost(other))
         roles["producer"] = steps_of(next((other.body for other in feeding), producer))
     is_specialised = bool(roles)
     workers = "consumers" if is_specialised else "all warps"
@@ -70,7 +71,8 @@ def _picture(kernel: Kernel, loop: Op, slots: int) -> Picture:
         drawing.box(_LEFT + start * unit, row * _ROW, (stop - start) * unit - 1, _ROW - 5, style, label, tip)
 
     loaders = f"producer, {kernel.attrs.get('threads', 0) // 32 - warps} warps" if is_specialised else "loads started"
-    names = [loaders, *(f"buffer {slot}" for slot in range(slots)), f"{workers}, {warps}" + " warps" * is_specialised]
+    users = f"consumers, {warps} warps" if is_specialised else f"all {counted(warps, 'warp')}"
+    names = [loaders, *(f"buffer {slot}" for slot in range(slots)), users]
     for row, name in enumerate(names):
         drawing.text(_LEFT - 8, row * _ROW + 13, name, "end strong" if row in (0, slots + 1) else "end")
     for trip in range(trips):
@@ -87,7 +89,7 @@ def _picture(kernel: Kernel, loop: Op, slots: int) -> Picture:
     drawing.text(_LEFT + _WIDTH, y, "time \N{RIGHTWARDS ARROW}", "end")
     for role, steps in roles.items():
         x, y = float(_LEFT), y + _ROW - 4
-        drawing.text(_LEFT - 8, y + 3, f"a trip of {role}" if role != "producer" else "a trip of the producer", "end")
+        drawing.text(_LEFT - 8, y + 3, f"{role}: one trip", "end")
         for step in steps:
             width = len(step) * 6.2 + 10
             x, y = (_LEFT, y + _ROW - 2) if x + width > _LEFT + _WIDTH else (x, y)
