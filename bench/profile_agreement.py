@@ -14,9 +14,9 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-import minitri  # noqa: E402
-import minitri.language as tl  # noqa: E402
-from minitri.check import checking  # noqa: E402
+import minitri
+import minitri.language as tl
+from minitri.check import checking
 
 
 @minitri.jit

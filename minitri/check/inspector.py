@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,13 @@ _NOUNS = {"load": "load", "poll": "load", "store": "store", "atomic": "atomic"}
 _OPERATIONS = {"add": "sum", "sub": "difference", "mul": "product", "shl": "shift", "cast": "conversion"}
 
 
+class _Overflow(NamedTuple):
+    program: int
+    access: int
+    element: tuple[int, ...]
+    blame: int
+
+
 class Inspector(Observer):
     def __init__(
         self,
@@ -41,6 +48,7 @@ class Inspector(Observer):
         self._races = Races(math.prod(grid), self._block, variant.granule)
         self._written, self._listened_to = self._allocations(variant.written), self._allocations(variant.listened_to)
         self._blanks: dict[Allocation, Array | None] = {}
+        self._overflows: list[_Overflow] = []
 
     def _arguments(self, origins: Origins) -> list[Footprint] | None:
         """The arrays that an access must stay within, if they are known."""
@@ -55,6 +63,7 @@ class Inspector(Observer):
 
     def global_access(self, request: Request) -> None:
         instruction, granule = self._variant.instruction(request.place), self._variant.granule
+        self._check_overflow()
         self._check_alignment(instruction, request)
         threads = request.threads.repeat(request.size // granule)
         addresses = (request.addresses[:, None] + np.arange(0, request.size, granule)).ravel()
@@ -77,22 +86,31 @@ class Inspector(Observer):
     def probe(self, place: Place, threads: Array, values: Array) -> None:
         if len(values) == 1:
             self._races.begin_store(threads)
-        elif values[1].min() != CLEAN and self._variant.overflow and "overflow" not in self._ignored:
-            column = (values[1] != CLEAN).argmax()
-            number, blame, *element = values[:, column].tolist()
-            (access, origins), culprit = self._variant.overflow.accesses[number], self._variant.overflow.culprits[blame]
-            program, argument = self._program_id(int(threads[column])), self._variant.names(origins)
-            reason = (
-                f"this {_OPERATIONS[culprit.name]} does not fit in int32, and goes into an address. "
-                "Compute it in 64 bits, with `.to(tl.int64)`"
-            )
-            steps = (Step(op.location, program, tuple(element), argument) for op in (culprit, access))
-            raise Finding("overflow", reason, next(steps), f"The address is that of this {access.name}", next(steps))
+        elif values[1].min() != CLEAN and "overflow" not in self._ignored:
+            # A probe is an instruction for each register, so the least element is known only after the last.
+            faulty = values[1] != CLEAN
+            program = int(threads[faulty][0]) // self._block
+            for number, blame, *element in values[:, faulty & (threads // self._block == program)].T.tolist():
+                self._overflows.append(_Overflow(program, number, tuple(element), blame))
 
     def retire(self, threads: range) -> None:
+        self._check_overflow()
         self._races.ordering.retire(range(threads.start // self._block, threads.stop // self._block))
 
     # The checks. From `_check_arguments` on, each address is that of one granule.
+
+    def _check_overflow(self) -> None:
+        if not self._overflows or (probes := self._variant.overflow) is None:
+            return
+        first = min(self._overflows)
+        (access, origins), culprit = probes.accesses[first.access], probes.culprits[first.blame]
+        program, argument = self._program_id(first.program * self._block), self._variant.names(origins)
+        reason = (
+            f"this {_OPERATIONS[culprit.name]} does not fit in int32, and goes into an address. "
+            "Compute it in 64 bits, with `.to(tl.int64)`"
+        )
+        cause, effect = (Step(op.location, program, first.element, argument) for op in (culprit, access))
+        raise Finding("overflow", reason, cause, f"The address is that of this {access.name}", effect)
 
     def _check_alignment(self, instruction: Instruction, request: Request) -> None:
         skews = request.addresses % request.size

@@ -63,8 +63,7 @@ class OverflowProbes:
 
     def _find_suspects(self, kernel: Kernel) -> set[Value]:
         """The values that lie on a path from an op that may overflow to an address."""
-        pending = [op.operands[0] for op in kernel.body.find(*ACCESSES)]
-        heirs: dict[Value, list[Value]] = {pointer: [] for pointer in pending}
+        heirs: dict[Value, list[Value]] = {op.operands[0]: [] for op in kernel.body.find(*ACCESSES)}
         pending = list(heirs)
         while pending:
             value = pending.pop()

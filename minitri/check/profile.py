@@ -103,7 +103,7 @@ class Profile(Observer):
 
     def __str__(self) -> str:
         head = "line", "bytes loaded", "bytes stored", "sector use", "wavefronts", "conflicts", "tensor flops", ""
-        rows = [head]
+        rows: list[tuple[str, ...]] = [head]
         for (file, line), counts in sorted(self.lines.items()):
             where = f"{os.path.basename(file)}:{line}" if line else "no line"
             rows.append((where, *_cells(counts), linecache.getline(file, line).strip()))

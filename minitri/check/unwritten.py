@@ -97,10 +97,10 @@ class Unwritten:
     def _torch_mode(self, torch: Any) -> Any:
         def call(_: object, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
             result = function(*arguments, **(keywords or {}))
-            if getattr(function, "__name__", "") in _TORCH_FUNCTIONS and type(result) is torch.Tensor:
-                if result.is_cpu and result.layout is torch.strided and (keywords or {}).get("out") is None:
-                    storage = result.untyped_storage()
-                    self.add(storage.data_ptr(), storage.nbytes(), storage)
+            is_new = getattr(function, "__name__", "") in _TORCH_FUNCTIONS and (keywords or {}).get("out") is None
+            if is_new and type(result) is torch.Tensor and result.is_cpu and result.layout is torch.strided:
+                storage = result.untyped_storage()
+                self.add(storage.data_ptr(), storage.nbytes(), storage)
             return result
 
         return type("WatchEmpty", (torch.overrides.TorchFunctionMode,), {"__torch_function__": call})()

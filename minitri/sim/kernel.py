@@ -17,6 +17,7 @@ from minitri.sim.parser import Variable, parse
 from minitri.sim.scheduler import Scheduler
 from minitri.sim.shared import SHARED_START
 from minitri.sim.specials import MULTIPROCESSORS, Geometry
+from minitri.sim.spins import Watch
 from minitri.sim.types import U8, UNSIGNED
 
 _BATCH_LANES = 16384
@@ -123,18 +124,41 @@ def _run(launch: Launch) -> None:
     batch = min(_BATCH_LANES // geometry.block_lanes, _BATCH_BYTES // max(block_bytes, 1))
     batch = max(batch // geometry.cluster_size, 1) * geometry.cluster_size
     started, blocks = 0, math.prod(geometry.grid)
-    running: list[tuple[Scheduler, Iterator[bool]]] = []
+    running: dict[Scheduler, Iterator[None]] = {}
+    stalls = 0  # turns since a batch last started or ended
     while started < blocks or running:
-        admits = started < blocks and len(running) * batch < _RESIDENT_BLOCKS
-        if admits:
+        if started < blocks and len(running) * batch < _RESIDENT_BLOCKS:
             scheduler = Scheduler(Machine(launch, started, min(batch, blocks - started)))
-            running.append((scheduler, scheduler.run()))
-            started += batch
-        version = launch.memory.version
-        stuck = [next(rounds, None) for _, rounds in running]
-        if all(stuck) and not admits and version == launch.memory.version:
-            raise running[0][0].deadlock()
-        running = [item for item, state in zip(running, stuck, strict=True) if state is not None]
+            running[scheduler] = scheduler.run()
+            started, stalls = started + batch, 0
+        elif stalls.bit_count() == 1:  # ever more seldom, and for ever longer, since a cycle may have any length
+            _look_for_cycle(launch.memory, running, turns=1 + stalls // 8)
+        stalls = stalls + 1 if _take_turns(running) else 0
+
+
+def _take_turns(running: dict[Scheduler, Iterator[None]]) -> bool:
+    """Run each batch until it waits, and drop those that end. Gives whether all are still there."""
+    ended = [scheduler for scheduler, turns in running.items() if next(turns, "ended")]
+    for scheduler in ended:
+        del running[scheduler]
+    return not ended
+
+
+def _look_for_cycle(memory: Memory, running: dict[Scheduler, Iterator[None]], turns: int) -> None:
+    watch = Watch(memory, [scheduler.state() for scheduler in running])
+    memory.on_access = watch.touch
+    for scheduler in running:
+        scheduler.watch = watch
+    try:
+        for _ in range(turns):
+            if not _take_turns(running):
+                return
+            if watch.repeats([scheduler.state() for scheduler in running]):
+                raise next(iter(running)).deadlock()
+    finally:
+        memory.on_access = None
+        for scheduler in running:
+            scheduler.watch = None
 
 
 def _point(extents: Sequence[int]) -> Point:

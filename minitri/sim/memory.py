@@ -1,7 +1,7 @@
 """Global memory: separate allocations, far enough apart that a stray address still names the one it strayed from."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -45,6 +45,8 @@ class Memory:
         self._last_region = 0
         self.version = 0
         """Grows when a kernel changes memory; a spin loop can end only after that."""
+        self.on_access: Callable[[Array, int], None] | None = None
+        """Is told the addresses and the size of each access, while a spin is under suspicion."""
         self._originals: dict[Allocation, Array] | None = None
 
     def allocate(self, nbytes: int, name: str = "") -> int:
@@ -122,6 +124,8 @@ class Memory:
     ) -> Iterator[tuple[Array, Array, Array | slice]]:
         """For each allocation touched: its units, the indices into them, and which addresses those are."""
         check_alignment(addresses, size, threads, "global", self)
+        if self.on_access:
+            self.on_access(addresses, size)
         low, high = int(addresses.min()), int(addresses.max())
         allocation = self._regions.get(low >> REGION_BITS)
         parts: list[tuple[Allocation, Array | slice]] = []

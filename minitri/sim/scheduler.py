@@ -2,11 +2,11 @@
 
 The group at the lowest address goes first, so the two sides of a branch meet again where they join. A group that has
 to wait is set aside, and so is one that goes round a loop after polling memory. When nothing else can run, a new
-*round* lets them all try again. A round in which nobody moves is a deadlock.
+*round* lets them all try again. A round in which nobody moves is a deadlock. `spins.py` finds the other
+kind, in which threads move and get nowhere.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,16 +15,13 @@ from minitri.sim.instructions.wgmma import check_ownership
 from minitri.sim.lanes import WARP, Lanes, lowest, pack
 from minitri.sim.machine import Machine
 from minitri.sim.program import Instruction
+from minitri.sim.spins import State, Watch
 from minitri.sim.types import U32, Array
 
-_PATIENCE = 32
-"""After this many rounds of polling in vain, let blocks of other batches run."""
-
-
-class _Snapshot(NamedTuple):
-    groups: dict[int, int]
-    values: list[Array]
-    shared: bytes
+_IDLE_ROUNDS, _BUSY_ROUNDS = 32, 256
+"""Let other batches run after this many rounds of polling in which memory has not changed, or no thread has ended."""
+_TRIPS = 128
+"""One in this many trips round a loop counts as a poll, since a loop may spin on an ordinary load, or on nothing."""
 
 
 class Scheduler:
@@ -36,17 +33,23 @@ class Scheduler:
         self._blocked: dict[int, int] = {}
         self._polling: dict[int, int] = {}
         self._moved = False
+        self._trips = 0
         self._guards: dict[int, tuple[Array, int]] = {}
+        self.watch: Watch | None = None
 
-    def run(self) -> Iterator[bool]:
-        """Yields while the batch waits for other blocks: True if nothing but a change to memory can help it."""
-        memory = self.machine.memory
-        version, idle_rounds, snapshot = memory.version, 0, None
+    def run(self) -> Iterator[None]:
+        """Yields when the batch seems to be waiting for other blocks."""
+        machine = self.machine
+        version, live, idle_rounds, busy_rounds = machine.memory.version, machine.registers.live, 0, 0
         while True:
             self._moved = False
             while self._ready:
                 start = min(self._ready)
-                self._run_group(start, self._ready.pop(start))
+                bits, stop = self._ready.pop(start), min(self._ready, default=len(self._instructions))
+                if self.watch and not self.watch.has_given_up:
+                    self.watch.enter(machine, self._instructions[start], bits)
+                    stop = start + 1
+                self._run_group(start, bits, stop)
             if not self._blocked and not self._polling:
                 self._finish()
                 return
@@ -55,35 +58,35 @@ class Scheduler:
             polling, self._ready, self._blocked, self._polling = self._polling, self._blocked, {}, {}
             for index, bits in polling.items():
                 _join(self._ready, index, bits)
-            if version != memory.version:
-                version, idle_rounds, snapshot = memory.version, 0, None
-            elif polling:
-                # A loop that counts is not stuck, however long it polls. One that repeats an earlier state is.
-                idle_rounds += 1
-                if snapshot and self._repeats(snapshot):
-                    yield True
-                elif idle_rounds % _PATIENCE == 0:
-                    yield False
-                if idle_rounds.bit_count() == 1:
-                    snapshot = self._snapshot()
+            idle_rounds = idle_rounds + bool(polling) if version == machine.memory.version else 0
+            busy_rounds = busy_rounds + bool(polling) if live == machine.registers.live else 0
+            if idle_rounds == _IDLE_ROUNDS or busy_rounds == _BUSY_ROUNDS:
+                idle_rounds = busy_rounds = 0
+                yield
+            version, live = machine.memory.version, machine.registers.live
+
+    def state(self) -> State:
+        return State.of(self.machine, self._ready)
 
     def deadlock(self) -> SimulationError:
-        groups = sorted({**self._ready, **self._blocked}.items(), key=lambda group: lowest(group[1]))
+        standing = [(self._instructions[index], bits) for index, bits in {**self._ready, **self._blocked}.items()]
+        polls = self.watch.polls(self.machine) if self.watch and not self._blocked else []
+        groups = sorted(polls or standing, key=lambda group: lowest(group[1]))
         waits = []
-        for index, bits in groups[:4]:
+        for instruction, bits in groups[:4]:
             block, thread = divmod(lowest(bits), self.machine.block_lanes)
             who = f"{bits.bit_count()} threads, from thread {thread} of block {self.machine.block_id(block)}"
-            waits.append(f"\n    {who}, wait at {self._instructions[index].place}")
-        index, bits = groups[0]
+            waits.append(f"\n    {who}, wait at {instruction.place}")
+        instruction, bits = groups[0]
         fault = Fault("deadlock", "no thread can go on:" + "".join(waits))
-        return self.machine.error(fault, self._instructions[index].place, lowest(bits))
+        return self.machine.error(fault, instruction.place, lowest(bits))
 
-    def _run_group(self, index: int, bits: int) -> None:
-        """Run these lanes until they branch, wait, or catch up with another group."""
+    def _run_group(self, index: int, bits: int, stop: int) -> None:
+        """Run these lanes until they branch, wait, or come to `stop`, where they catch up with another group."""
         machine, instructions = self.machine, self._instructions
         registers, owned = machine.registers, machine.owned
         group = machine.lanes(bits)
-        start, stop = index, min(self._ready, default=len(instructions))
+        start = index
         try:
             while index < stop:
                 instruction = instructions[index]
@@ -119,10 +122,11 @@ class Scheduler:
             machine.registers.live &= ~taken
             machine.barriers.threads_exited(machine.registers.live)
             machine.cluster_barriers.threads_exited(machine.registers.live)
-        elif instruction.target <= index and machine.polled:
-            machine.polled = False
+        elif instruction.target <= index and (machine.polled or self._trips == _TRIPS):
+            machine.polled, self._trips = False, 0
             _join(self._polling, instruction.target, taken)
         else:
+            self._trips += instruction.target <= index
             _join(self._ready, instruction.target, taken)
 
     def _guarded(self, instruction: Instruction, guard: int, group: Lanes) -> Lanes:
@@ -150,17 +154,6 @@ class Scheduler:
         if size > WARP and machine.block_lanes % size:
             size = machine.block_lanes  # warpgroups are numbered within a block
         return group.beside(absent, size)
-
-    def _snapshot(self) -> _Snapshot:
-        return _Snapshot(dict(self._ready), list(self.machine.registers.values), self.machine.shared.data.tobytes())
-
-    def _repeats(self, earlier: _Snapshot) -> bool:
-        pairs = zip(earlier.values, self.machine.registers.values, strict=True)
-        return (
-            earlier.groups == self._ready
-            and all(old is new or old.tobytes() == new.tobytes() for old, new in pairs)
-            and earlier.shared == self.machine.shared.data.tobytes()
-        )
 
     def _finish(self) -> None:
         machine = self.machine

@@ -131,16 +131,39 @@ WAIT_FOR_ALL = """setp.ne.u32 %p0, %t, 0; @%p0 bra JOIN; red.global.add.u32 [%co
     JOIN: bar.sync 0;"""
 
 
-@pytest.mark.parametrize("counting", ["", "add.u32 %r2, %r2, 1;"])
+COUNTING = [
+    "",
+    "add.u32 %r2, %r2, 1;",
+    "red.global.add.u32 [%count+4], 1;",
+    "add.u32 %r2, %r2, 1; st.global.b32 [%count+4], %r2;",
+]
+
+
+@pytest.mark.parametrize("counting", COUNTING)
 def test_blocks_may_wait_for_blocks_of_a_later_batch(counting):
-    count = np.zeros(1, np.int32)
+    count = np.zeros(2, np.int32)
     run(WAIT_FOR_ALL.format(counting), threads=1024, blocks=40, count=count)
     assert count[0] == 40
 
 
-def test_a_spin_that_nothing_ends_is_a_deadlock():
+@pytest.mark.parametrize("counting", COUNTING)
+def test_a_spin_that_nothing_ends_is_a_deadlock(counting):
     with pytest.raises(SimulationError, match="deadlock(.|\n)*ld.volatile"):
-        run(WAIT_FOR_ALL.format(""), threads=1024, blocks=39, count=np.zeros(1, np.int32))
+        run(WAIT_FOR_ALL.format(counting), threads=1024, blocks=39, count=np.zeros(2, np.int32))
+
+
+def test_a_spin_on_an_ordinary_load_is_a_deadlock():
+    with pytest.raises(SimulationError, match="deadlock(.|\n)*ld.global"):
+        run("L: ld.global.b32 %r0, [%x]; setp.eq.u32 %p0, %r0, 0; @%p0 bra L;", x=np.zeros(1, np.int32))
+
+
+def test_a_loop_that_a_count_in_memory_ends_is_no_deadlock():
+    """The registers are the same at each trip's end, and only memory shows the progress."""
+    x = np.zeros(1, np.int32)
+    body = """L: red.global.add.u32 [%x], 1; ld.volatile.global.b32 %r0, [%x]; setp.lt.u32 %p0, %r0, 2000;
+        mov.u32 %r0, 0; @%p0 bra L;"""
+    run(body, threads=1, x=x)
+    assert x[0] == 2000
 
 
 def test_a_counted_loop_of_idle_atomics_is_no_deadlock():

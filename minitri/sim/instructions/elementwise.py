@@ -126,6 +126,10 @@ def bind(decoder: Decoder, operation: Operation, results: list[str], sources: li
         inputs.append(slot)
     for text, dtype in zip(results, operation.results, strict=True):
         outputs.append(decoder.private(text, PRED) if text is CARRY else decoder.destination(text, dtype, wider))
+    if CARRY in sources:
+        decoder.instruction.reads.append(inputs[-1])
+    if CARRY in results:
+        decoder.instruction.writes.append(outputs[-1])
     if types[outputs[0]].itemsize != operation.results[0].itemsize:
         operation = _extending(operation, types[outputs[0]])
     if len(outputs) > 1 or not 1 <= len(inputs) <= 3:
