@@ -46,11 +46,14 @@ class Dots(Draft):
         if self.is_for_hopper:
             self.dtype, self.warps = self.pick("float16", "bfloat16", self.dtype), self.pick(4, 4, 8)
             self.tidiness = max(self.tidiness, 0.9)
+        self.is_large = self.is_for_hopper and self.chance(0.12)  # one block fills a multiprocessor
+        if self.is_large:
+            self.dtype, self.warps, self.tidiness = "float16", 8, 1
         self.sums = {"int8": "int32", "float64": "float64"}.get(self.dtype, "float32")
         self.dot_options = ""
         if self.dtype == "float16" and self.chance(0.1):
             self.sums, self.dot_options = "float16", ", out_dtype=tl.float16"
-        self.plainness = self.pick(0.75, 0.9, 0.97, 1)
+        self.plainness = self.pick(0.97, 1) if self.is_large else self.pick(0.75, 0.9, 0.97, 1)
 
     def is_odd(self):
         """Whether to leave the beaten path here."""
@@ -62,11 +65,14 @@ class Dots(Draft):
             rows, columns = self.pick(16, 32, 64, 64, 64, 64, 128, 128, 256), self.pick(16, 16, 32, 32, 64, 128, 256)
             if rows * columns <= most and (rows >= 64 or not self.is_for_hopper):
                 break
+        if self.is_large:
+            rows, columns = self.pick((128, 256), (256, 128), (128, 128))
         if self.dtype == "float32" and rows * columns <= self.warps * 256 and self.chance(0.5):
             self.dot_options = f", input_precision='{self.pick('ieee', 'tf32x3')}'"
         elif "float8" in self.dtype and self.is_odd():
             self.dot_options = f", max_num_imprecise_acc={self.pick(0, 32)}"
         counts = self.pick((1, 1), (1, 1), (2, 1), (1, 2), (3, 1), (2, 2))
+        counts = self.pick((2, 1), (1, 2), (2, 2), counts) if self.is_large else counts
         batches = 2 if counts != (2, 2) and self.chance(0.2) else 1
         with self.programs(counts, batches) as grid:
             m, n = (self.axis(f"{at} * {size}", size, count) for at, size, count in zip("mn", (rows, columns), counts))
@@ -137,7 +143,9 @@ class Dots(Draft):
         """The base and the strides of a new array."""
         inner = 0 if is_transposed else 1
         padded = -(-max(axes[inner].length, 1) // axes[inner].size) * axes[inner].size
-        pitch = padded + (self.pick(0, 0, 16) if self.is_tidy() else self.pick(1, 2, 4, 8))
+        pitch = padded + (
+            self.pick(0, 0, 16, 16 // DTYPES[dtype].itemsize) if self.is_tidy() else self.pick(1, 2, 4, 8)
+        )
         base = self.array(stem, dtype, -2, 2)
         if self.batches > 1:
             size = self.number(pitch * (axes[1 - inner].length + axes[1 - inner].size), "stride")

@@ -17,12 +17,12 @@ def lagging(warps):
             self.slow = pack(warps >> np.arange(machine.width) % machine.block_lanes // WARP & 1 == 1)
             self.parked, self.is_catching_up = {}, False
 
-        def _run_group(self, index, bits):
+        def _run_group(self, index, bits, stop):
             if bits & self.slow and not self.is_catching_up and self._instructions[index].together <= WARP:
                 self.parked[index] = self.parked.get(index, 0) | bits & self.slow
                 bits &= ~self.slow
             if bits:
-                super()._run_group(index, bits)
+                super()._run_group(index, bits, stop)
             if not self._ready:
                 self._ready, self.parked, self.is_catching_up = self.parked, {}, bool(self.parked)
 

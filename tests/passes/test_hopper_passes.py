@@ -139,3 +139,29 @@ def test_a_loop_that_needs_its_second_dot_at_once_is_not_rotated():
 
 def test_one_warpgroup_takes_no_turns():
     assert not applied(run_attention(num_warps=4), "turns")
+
+
+@minitri.jit
+def wide_matmul(a, b, out, across, depth, pitch):
+    m = tl.program_id(0) // across * 128 + tl.arange(0, 128)
+    n, r = tl.program_id(0) % across * 256 + tl.arange(0, 256), tl.arange(0, 32)
+    acc = tl.zeros((128, 256), tl.float32)
+    for k in range(0, depth, 32):
+        left = tl.load(a + m[:, None] * pitch + (k + r)[None, :])
+        acc = tl.dot(left, tl.load(b + (k + r)[:, None] * pitch + n[None, :]), acc)
+    tl.store(out + m[:, None] * 512 + n[None, :], acc)
+
+
+def run_wide(programs, across, pitch=520, **options):
+    arrays = Array("float16"), Array("float16"), Array("float32")
+    return compare(wide_matmul, (programs,), *arrays, across, 160, pitch, num_warps=8, **options)
+
+
+@pytest.mark.parametrize(("across", "slow_warps"), [(1, 0), (2, 0b1111)])
+def test_neighbours_multicast_whichever_tile_they_share(across, slow_warps):
+    assert applied(run_wide(4, across, slow_warps=slow_warps), "multicast")
+
+
+def test_multicast_needs_an_even_grid_and_pays_only_for_misaligned_rows():
+    assert fell_back(run_wide(3, 1), "multicast")
+    assert not applied(run_wide(2, 1, pitch=512), "multicast")
