@@ -196,4 +196,6 @@ def explain_launch(kernel: KernelInterface[Any], *args: Any, grid: Any = None, *
 
 
 def explain_compiled(kernel: CompiledKernel) -> Explanation:
+    if not kernel.lowered.tile_ir:
+        raise ValueError(f"{kernel.name} was read from a file of PTX, so no pass ran that could be explained")
     return Explanation(kernel.request)

@@ -62,6 +62,12 @@ def test_only_early_ir_can_be_compiled_for_other_arguments(tmp_path):
             compiled(tmp_path / name, asm[stage], options={"num_warps": 2})
 
 
+def test_only_ir_can_be_explained():
+    assert minitri.compile(SAVED / "softmax.tile.ir").explain()["coalesce"].changed
+    with pytest.raises(ValueError, match="read from a file of PTX"):
+        minitri.compile(SAVED / "softmax.ptx").explain()
+
+
 def test_a_broken_assumption_is_an_error(tmp_path):
     x, y, w, dw = normal(8, 1024), unwritten(8, 1024), normal(1024), np.zeros(1024, np.float32)
     original = kernels.rms_norm_backward[(1,)](x, x, w, y, dw, 8, 1024, 1e-5, 1024)
