@@ -18,13 +18,17 @@ import io
 import re
 import runpy
 import shlex
+import sys
 import textwrap
 from pathlib import Path
 
-from minitri import settings
-from minitri.explain import Explanation, recording
+ROOT = Path(__file__).resolve().parent.parent
+if __name__ == "__main__":
+    sys.path.insert(0, str(ROOT))  # the docs are about this checkout, whatever is installed
 
-ROOT = Path(__file__).parent.parent
+from minitri import settings  # noqa: E402
+from minitri.explain import Explanation, recording  # noqa: E402
+
 PAGES = ROOT / "docs" / "tour.md", ROOT / "docs" / "explain.md"
 _EXCERPT = re.compile(r"(<!-- excerpt (.*) -->\n```\w*\n)(?s:.*?)^(```)$", re.MULTILINE)
 _WIDTH = 116
@@ -36,7 +40,7 @@ _directive.add_argument("--arch", default="sm_90a")
 _directive.add_argument("--start", default="", help="begin at the first line that matches")
 _directive.add_argument("--grep", default="", help="keep only the lines that match")
 _directive.add_argument("--lines", type=int)
-_directive.add_argument("--untyped", action="store_true", help="leave out each op's types")
+_directive.add_argument("--brief", action="store_true", help="leave out types, and attributes but `pending` and `ptx`")
 
 
 @functools.cache
@@ -94,8 +98,9 @@ def excerpt(directive: str) -> str:
     text = textwrap.dedent("\n".join(lines[: wanted.lines]))
     if wanted.what in ("file", "source"):
         return text
-    if wanted.untyped:
+    if wanted.brief:
         text = re.sub(r" : .*", "", re.sub(r"%\S+(, %\S+)* = for .*", "for ...", text))
+        text = re.sub(r" \{(?!pending|ptx)\w+=.*\}", "", text)
         text = re.sub(r"\bfor %.*", "for ...", text)
     cut = (line if len(line) <= _WIDTH else line[: _WIDTH - 4] + " ..." for line in _renumbered(text).splitlines())
     return "\n".join(cut)
