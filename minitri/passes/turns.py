@@ -61,7 +61,7 @@ def _at_the_special_functions(loop: Op, first: Op) -> None:
     *ops, end = loop.body.ops
     before, during = ops[: ops.index(first)], ops[ops.index(first) :]
     waits = [op for op in during if op.name in ("wgmma_wait", "ring_release")]
-    if any(op.name in ("wgmma", "ring_take", "shared_load") for op in during):
+    if any(op.name in ("wgmma", "mma", "ring_take", "shared_load") for op in during):
         waits = []
     builder = Builder(before, loop.location)
     builder.op("schedule_fence")

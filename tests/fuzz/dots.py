@@ -63,7 +63,7 @@ class Dots(Draft):
         most = self.warps * (256 if self.dtype == "float64" else self.pick(1024, 1024, 2048, 4096))
         while True:
             rows, columns = self.pick(16, 32, 64, 64, 64, 64, 128, 128, 256), self.pick(16, 16, 32, 32, 64, 128, 256)
-            if rows * columns <= most and (rows >= 64 or not self.is_for_hopper):
+            if rows * columns <= most and ((rows >= 64 and rows * columns >= 4096) or not self.is_for_hopper):
                 break
         if self.is_large:
             rows, columns = self.pick((128, 256), (256, 128), (128, 128))
@@ -110,7 +110,11 @@ class Dots(Draft):
     def axis(self, start, size, count):
         short = self.pick(0, 0, 16 if size > 16 else 0) if self.is_tidy() else self.pick(1, 2, 4, 8, size - 1)
         length = max(size * count - short, 0)
-        return Axis(self.let("start", start), size, self.number(length, "size"), length)
+        limit = self.number(length, "size")
+        if self.chance(0.1):  # a length of the tile's own, as in a batch of sequences
+            cut = self.pick("tile", f"tl.load({self.array('cuts', 'int32', 0, 3)} + tile)")
+            limit = self.let("size", f"{limit} - {cut} * {self.pick(16, 16, 8, 3, size)}")
+        return Axis(self.let("start", start), size, limit, length)
 
     def inner_size(self, most=128):
         least = 32 if DTYPES[self.dtype].itemsize == 1 else 16
@@ -160,6 +164,11 @@ class Dots(Draft):
         base, strides = self.matrix("in", source, axes, self.chance(0.3))
         if self.chance(0.2) or any(axis.first.startswith(("(", "n")) for axis in axes):  # room below the array
             base = f"({base} + {self.pick(16384, self.number(16384))})"
+        if self.chance(0.1):
+            shift = (
+                f"tl.load({self.array('shifts', 'int32', 0, 5)} + tile) * {self.pick(16, 1024, max(strides, key=len))}"
+            )
+            base = self.let("base", self.pick(f"{base} + {shift}", f"{base} if tile == 1 else {base} + 64"))
         axes = [attrs.evolve(x, start=f"{x.start} - {self.pick(16, 3)}") if self.chance(0.03) else x for x in axes]
         load = self.pick(self.by_pointers, self.by_pointers, self.by_window)(base, strides, axes)
 

@@ -89,7 +89,7 @@ def test_the_launcher_keeps_overlapping_arrays_from_the_producer():
         ({"skew": 4}, "specialize", "multiples of 16 bytes"),
         ({"pitch": 260}, "specialize", "multiples of 16 bytes"),
         ({"skew": 1}, "specialize", "under 4 bytes"),
-        ({"twist": "gather"}, "specialize", "not an argument plus a stride"),
+        ({"twist": "gather"}, "specialize", "plus a stride for each axis"),
         ({"num_warps": 16}, "specialize", "only with 4 or 8 warps"),
         ({"num_stages": 1}, "specialize", "no load in the loop can be started early"),
         ({"twist": "reload"}, "box-stores", "goes through the same argument"),
