@@ -1,10 +1,11 @@
 """Compares the counts of `minitri check --profile` with Nsight Compute's, on the same PTX.
 
-python bench/profile_agreement.py        needs an H100 and `ncu`; without `ncu` it shows minitri's counts alone
+python bench/profile_agreement.py        needs a Hopper GPU and `ncu`; without `ncu` it shows minitri's counts alone
 """
 
 import csv
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -51,9 +52,9 @@ def launches():
     yield "random gather"
     wide, wide_out = minitri.to_device(random.random(count)), minitri.empty(count, np.float64)
     shuffled[(16,)](wide, minitri.to_device(random.integers(0, 1024, count, np.int32)), wide_out, 1024)
-    yield "the same, float64"
+    yield "gather, float64"
     shuffled[(16,)](wide, minitri.to_device(random.integers(0, 128, 1024, np.int32).repeat(2)), wide_out, 128)
-    yield "the same, in pairs"
+    yield "gather, in pairs"
     a, b = (minitri.to_device(random.random((256, 256)).astype(np.float16)) for _ in range(2))
     product[2, 2](a, b, minitri.empty_like(a), 256, 256, 128, 64, num_warps=8)
     yield "matmul, wgmma"
@@ -84,25 +85,16 @@ METRICS = {
         "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_ld.sum",
         "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_st.sum",
     ],
-    "flops": ["sm__ops_path_tensor_src_fp16_dst_fp32.sum"],
+    "flops": ["sm__inst_executed_pipe_tensor_op_hmma.sum"],  # a warp's instructions, to be multiplied by their size
 }
-# Shown on their own, to explain a difference. The first two count by instruction, as ncu's source view does.
-BACKGROUND = [
-    "memory_l1_wavefronts_shared",
-    "memory_l1_wavefronts_shared_ideal",
-    "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum",
-    "smsp__inst_executed_op_ldsm.sum",
-    "smsp__inst_executed_op_stsm.sum",
-    "smsp__inst_executed_op_ldgsts.sum",
-    "sm__inst_executed_pipe_tensor_op_hmma.sum",
-    "sm__inst_executed_pipe_tensor_op_gmma.sum",
-]
+# Shown on their own. They count as ncu's source view does, with the shared side of cp.async and wgmma.
+BACKGROUND = ["memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal"]
 
 
 def simulate():
     with checking(profile=True) as session:
         names = list(launches())
-    return dict(zip(names, session.profiles.values(), strict=True))
+    return dict(zip(names, session.profiles.items(), strict=True))
 
 
 def measure(ncu, metrics):
@@ -126,6 +118,12 @@ def measure(ncu, metrics):
     return measure(ncu, accepted) if not found and 0 < len(accepted) < len(metrics) else list(found.values())
 
 
+def flops_per_warp(kernel):
+    """Of the kernel's one shape of matrix instruction. Each warp takes 16 rows, of a wgmma too."""
+    shape = re.search(r"mma\S*\.m\d+n(\d+)k(\d+)", kernel.asm["ptx"])
+    return 2 * 16 * int(shape[1]) * int(shape[2]) if shape else 0
+
+
 def number(text):
     try:
         return round(float(text.split()[0]))
@@ -135,16 +133,17 @@ def number(text):
 
 def main():
     profiles, ncu = simulate(), shutil.which("ncu")
-    for profile in profiles.values():
+    for _, profile in profiles.values():
         print(profile, end="\n\n", flush=True)
     if ncu:
         print(subprocess.run([ncu, "--version"], capture_output=True, text=True).stdout)
     measured = measure(ncu, [*(name for names in METRICS.values() for name in names), *BACKGROUND]) if ncu else []
-    for (case, profile), values in zip(profiles.items(), measured or [{}] * len(profiles)):
+    for (case, (kernel, profile)), values in zip(profiles.items(), measured or [{}] * len(profiles)):
         print(f"\n{case:18}{'minitri':>12}{'ncu':>12}")
         for count, names in METRICS.items():
             parts = [number(values.get(name, "")) for name in names]
-            total = sum(filter(None, parts)) if any(part is not None for part in parts) else "n/a"
+            scale = flops_per_warp(kernel) if count == "flops" else 1
+            total = scale * sum(filter(None, parts)) if any(part is not None for part in parts) else "n/a"
             terms = " + ".join("n/a" if part is None else str(part) for part in parts) if values and parts[1:] else ""
             print(f"  {count:16}{getattr(profile.total, count):>12}{total:>12}  {terms}".rstrip())
         for name in BACKGROUND if values else ():

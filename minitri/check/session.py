@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -39,6 +40,7 @@ class Session:
         self._device, self._wants_profiles, self._ignored = device, profiles, ignored
         self._checked: dict[tuple[CompiledKernel, tuple[str, ...]], tuple[Variant, Launcher]] = {}
         self._profiled: dict[CompiledKernel, Launcher] = {}
+        self._lock = threading.RLock()
 
     def launcher(self, kernel: CompiledKernel) -> Launcher:
         return functools.partial(self._launch, kernel)
@@ -47,13 +49,14 @@ class Session:
         self, kernel: CompiledKernel, grid: Grid, stream: int, values: Sequence[Any], arrays: Sequence[Any]
     ) -> None:
         launch = grid, stream, values, arrays
-        self.launches += 1
         try:
-            # A profile is of the kernel as it is really compiled, so that takes a second run, from the same start.
-            with self._undone() if self._wants_profiles else contextlib.nullcontext():
-                self._check(kernel, kernel.request.assuming_only(kernel.program.sensitive), launch)
-            if self._wants_profiles:
-                self._profile(kernel, launch)
+            with self._lock:
+                self.launches += 1
+                # A profile is of the kernel as it is really compiled, so it takes a second run, from the same start.
+                with self._undone() if self._wants_profiles else contextlib.nullcontext():
+                    self._check(kernel, kernel.request.assuming_only(kernel.program.sensitive), launch)
+                if self._wants_profiles:
+                    self._profile(kernel, launch)
         except Finding as finding:
             self.findings.append(finding)
             raise finding.with_traceback(None) from None  # the simulator's frames say nothing to the user

@@ -77,7 +77,7 @@ class Memory:
 
     @contextlib.contextmanager
     def undoing(self) -> Iterator[None]:
-        """Afterwards memory is as it was before, but for what bulk copies and the host have written."""
+        """Afterwards memory is as it was before."""
         self._originals = {}
         try:
             yield
@@ -85,6 +85,10 @@ class Memory:
             for allocation, data in self._originals.items():
                 allocation.data[:] = data
             self._originals = None
+
+    def _keep_original(self, allocation: Allocation) -> None:
+        if self._originals is not None and allocation not in self._originals and allocation.data.flags.writeable:
+            self._originals[allocation] = allocation.data.copy()
 
     def _owner(self, address: int) -> Allocation:
         if address >> REGION_BITS not in self._regions:
@@ -103,6 +107,7 @@ class Memory:
         allocation = self._regions.get(address >> REGION_BITS)
         if allocation is None or address < allocation.address or address + nbytes > allocation.end:
             raise self._outside(address, nbytes, lane)
+        self._keep_original(allocation)  # the caller may write
         return allocation.data[address - allocation.address :][:nbytes]
 
     def load(self, addresses: Array, size: int, threads: Array, bounds: bool) -> Array:
@@ -144,8 +149,8 @@ class Memory:
         for allocation, rows in parts:
             if writes and not allocation.data.flags.writeable:
                 raise Fault("bounds", f"store to {allocation}, which is read-only", int(threads[0]), allocation.name)
-            if writes and self._originals is not None and allocation not in self._originals:
-                self._originals[allocation] = allocation.data.copy()
+            if writes:
+                self._keep_original(allocation)
             units, first = allocation.units(size)
             yield units, (addresses[rows] - first) >> size.bit_length() - 1, rows
 

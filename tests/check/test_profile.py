@@ -68,6 +68,18 @@ def test_a_matmul_as_it_is_really_compiled(arch, bulk):
     assert ["# dot" in linecache.getline(*place) for place, counts in profile.lines.items() if counts.flops] == [True]
 
 
+@pytest.mark.parametrize(("repeats", "wavefronts"), [(1, 2), (2, 1)])
+def test_lanes_in_pairs_load_eight_bytes_in_one_wavefront(repeats, wavefronts):
+    @minitri.jit
+    def kernel(x_ptr, index_ptr, out_ptr):
+        at = tl.arange(0, 32)
+        tl.store(out_ptr + at, tl.gather(tl.load(x_ptr + at), tl.load(index_ptr + at), 0))  # gather
+
+    index = np.arange(32, dtype=np.int32) // repeats
+    gather = profiled(lambda: kernel[(1,)](np.zeros(32), index, np.zeros(32), num_warps=1))["gather"]
+    assert (gather.wavefronts, gather.conflicts) == (2 + wavefronts, 0)
+
+
 def test_a_profiled_launch_takes_effect_once(capsys):
     @minitri.jit
     def kernel(count_ptr):
