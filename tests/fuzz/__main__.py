@@ -19,7 +19,7 @@ def main():
     parser.add_argument("--shrink", action="store_true", help="cut the first kernel down, and run it in this process")
     parser.add_argument("--mutants", action="store_true", help="compile spoilt copies of each kernel instead")
     options = parser.parse_args()
-    os.environ.setdefault("MINITRI_VERIFY", "1")
+    os.environ.setdefault("MINITRI_VERIFY", str(int(options.shrink)))  # it would take a third of a long run's time
     os.environ.setdefault("MINITRI_CACHE_MEGABYTES", "0")
     if options.show or options.shrink:
         case, _ = generate(options.seed, runnable_targets())

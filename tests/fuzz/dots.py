@@ -1,6 +1,7 @@
 """Loops of dots, as matmuls and attention have them: what pipelining, TMA and warp specialisation are for."""
 
 import contextlib
+import itertools
 
 import attrs
 
@@ -61,10 +62,10 @@ class Dots(Draft):
 
     def kernel(self):
         most = self.warps * (256 if self.dtype == "float64" else self.pick(1024, 1024, 2048, 4096))
-        while True:
-            rows, columns = self.pick(16, 32, 64, 64, 64, 64, 128, 128, 256), self.pick(16, 16, 32, 32, 64, 128, 256)
-            if rows * columns <= most and ((rows >= 64 and rows * columns >= 4096) or not self.is_for_hopper):
-                break
+        shapes = itertools.product((16, 32, 64, 64, 64, 64, 128, 128, 256), (16, 16, 32, 32, 64, 128, 256))
+        shapes = [(rows, columns) for rows, columns in shapes if rows * columns <= most]
+        specialised = [(rows, columns) for rows, columns in shapes if rows >= 64 and rows * columns >= 4096]
+        rows, columns = self.choice(specialised if specialised and self.is_for_hopper else shapes)
         if self.is_large:
             rows, columns = self.pick((128, 256), (256, 128), (128, 128))
         if self.dtype == "float32" and rows * columns <= self.warps * 256 and self.chance(0.5):
