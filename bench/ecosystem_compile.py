@@ -19,6 +19,7 @@ from triton.language.extra.libdevice import tanh
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 config.cpu_backend = "triton"
+config.cpp.vec_isa_ok = True  # no C++ is generated, so there is no need to try the compiler
 ROWS, COLUMNS = pick((2048, 3000), (6, 300))
 
 
@@ -238,6 +239,19 @@ def workers():
     yield f"{note}, {len(pickled)} kernels from workers"
 
 
+def cpp_wrapper():
+    """C++ launches the cubins, with none of the help that minitri's own launcher gives."""
+
+    def function(a, b):
+        out = torch.empty(128, 64, device=DEVICE)
+        product_kernel[(2,)](a, b, out, 256, 64, -16, 64)
+        return [out.softmax(1)]
+
+    a, b = random(128, 256, dtype=torch.float16) / 16, random(256, 128, dtype=torch.float16)
+    actual = torch.compile(function, fullgraph=True, options={"cpp_wrapper": True})(a, b)
+    yield f"error {require_close(actual, [(a.float() @ b[:, 48:112].float()).softmax(1)], 1e-3):.0e}"
+
+
 def cuda_graphs():
     def function(x):
         return [F.layer_norm(x.cos(), x.shape[1:]).cumsum(1)]
@@ -322,7 +336,7 @@ def launch_cost():
 
 CHECKS = (
     pointwise, dynamic_shapes, reductions, scans, scatter, dropout, matmul_template, ragged_templates, flex_attention,
-    user_kernels, descriptors, workers, cuda_graphs, transformer, launch_cost,
+    user_kernels, descriptors, workers, cpp_wrapper, cuda_graphs, transformer, launch_cost,
 )  # fmt: skip
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import minitri
+from minitri.compat import inductor
 from minitri.compat.accesses import make_ir
 from minitri.driver.dtypes import TRITON_NAMES, element_type
 from minitri.lang import dtypes
@@ -21,7 +22,7 @@ from minitri.runtime.source import ASTSource, type_string
 from minitri.runtime.specialise import integer_type
 from minitri.tools.tensor_descriptor import TensorDescriptor
 
-_LANGUAGE = ("core", "math", "standard", "random", "extra.cuda.libdevice", "extra.cuda", "target_info")
+_LANGUAGE = (".core", ".math", ".standard", ".random", ".extra.cuda.libdevice", ".extra.cuda", ".target_info", "")
 
 
 def mangle_type(arg: Any, specialize: bool = False) -> Any:
@@ -82,18 +83,19 @@ def _claim_for_triton() -> None:
     """Inductor copies a user's kernel into a module of its own. It imports there the names that the kernel uses bare,
     such as `rsqrt`, but only if their `__module__` begins with "triton"."""
     for path in _LANGUAGE:
-        module = importlib.import_module(f"minitri.language.{path}")
+        module = importlib.import_module(f"minitri.language{path}")
         for name, member in vars(module).items():
             can_move = inspect.isfunction(member) or isinstance(member, type | SourceFunction)
             if can_move and member.__module__.startswith("minitri.") and not name.startswith("__"):
                 if getattr(module, member.__name__, None) is member:
-                    member.__module__ = f"triton.language.{path}"
+                    member.__module__ = f"triton.language{path}"
                 else:
-                    member.__module__ = member.__module__.removeprefix("mini").replace("tri", "triton", 1)
+                    member.__module__ = member.__module__.replace("minitri", "triton", 1)
 
 
 def install() -> None:
     vars(jit).update(mangle_type=mangle_type, native_specialize_impl=native_specialize_impl)
+    vars(minitri).update(compile=inductor.compile)
     ASTSource.make_ir = make_ir  # type: ignore[attr-defined]
     _add_module("_utils", find_paths_if=find_paths_if, get_iterable_path=get_iterable_path)
     _add_module("_C")

@@ -52,7 +52,7 @@ def extent_of(array: Any) -> Extent | None:
     if array is None:
         return None
     if not hasattr(array, "untyped_storage"):
-        return array.extent  # type: ignore[no-any-return]
+        return getattr(array, "extent", None)
     storage = array.untyped_storage()
     start = storage.data_ptr()
     return start, start + storage.nbytes()
@@ -126,12 +126,12 @@ def _from_dlpack(name: str, array: Any, device: Device, stream: int) -> Operand:
 
 def _from_pointer(name: str, array: Any, device: Device, stream: int) -> Operand:
     dtype, address = _element(name, array.dtype), array.data_ptr()
-    if (base := getattr(array, "base", None)) is not None:  # a reinterpreted array
-        inner = describe(name, base, device, stream)
-        if inner is not None and inner.address == address and inner.dtype.bytes == dtype.bytes:
-            return attrs.evolve(inner, dtype=dtype)
-        if inner is not None and inner.address == address:
-            return attrs.evolve(inner, dtype=dtype, elements=None)
+    # It may wrap an array, to give it another type or other strides. That array says where the memory is.
+    base = getattr(array, "base", getattr(array, "_base", None))
+    inner = None if base is None else describe(name, base, device, stream)
+    if inner is not None and inner.extent is not None and inner.extent[0] <= address <= inner.extent[1]:
+        is_alike = inner.address == address and inner.dtype.bytes == dtype.bytes
+        return attrs.evolve(inner, dtype=dtype, address=address, elements=inner.elements if is_alike else None)
     return Operand(name, dtype, address, None, array, misplaced=device.unreachable(address) if address else None)
 
 

@@ -90,6 +90,12 @@ def structure(value: Any) -> Any:
     return (type(value), *map(structure, value)) if isinstance(value, tuple) else type(value)
 
 
+def _wraps_tensor(value: Any) -> bool:
+    """Whether it is a library's stand-in for a tensor. An array that follows a protocol has stream rules to keep."""
+    has_rules = hasattr(value, "__cuda_array_interface__") or hasattr(value, "__dlpack__")
+    return not has_rules and all(hasattr(value, name) for name in ("data_ptr", "dtype", "device"))
+
+
 def _unusual_integer(value: int) -> Any:
     return "one" if value == 1 else (integer_type(value), DIVISORS[value & 15])
 
@@ -118,8 +124,9 @@ class _Reading:
             sizes = [f"int({text}.{field}[{at}])" for field in ("shape", "strides") for at in range(len(sample.shape))]
             return self.argument(f"{text}.base", sample.base) and all(self.argument(size, 0) for size in sizes)
         is_number = kind in (int, float, bool)
-        if kind is DeviceArray or is_torch_tensor(kind):
-            address, device = ("address", "device") if kind is DeviceArray else ("data_ptr()", "get_device()")
+        if kind is DeviceArray or is_torch_tensor(kind) or _wraps_tensor(sample):
+            address = "address" if kind is DeviceArray else "data_ptr()"
+            device = "get_device()" if is_torch_tensor(kind) else "device"
             self.statements.append(f"{value} = {text}.{address}")
             self.key += [f"{text}.dtype", f"{text}.{device}", f"DIVISORS[{value} & 15]"]
         elif is_number:

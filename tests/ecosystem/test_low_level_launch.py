@@ -7,7 +7,7 @@ import pytest
 from support.kernels import afresh, load_module, scale, write_module
 
 import minitri
-from minitri import knobs
+from minitri import knobs, settings
 from minitri.compiler import ASTSource, CompiledKernel
 from minitri.runtime.dispatch import Dispatcher
 
@@ -101,3 +101,30 @@ def test_a_stripped_kernel_comes_back_and_can_compile_again_without_its_file(tmp
     for skip in (0, 1):
         run(kernel, Tensor(x, skip), out)
         assert (out.numpy() == np.arange(512) + skip + 2).all()
+
+
+class Window:
+    """A library's own view of an array, which it keeps in a private attribute."""
+
+    def __init__(self, base, skip):
+        self._base, self.skip, self.dtype, self.device = base, skip, base.dtype, base.device
+
+    def data_ptr(self):
+        return self._base.data_ptr() + self.skip * self.dtype.itemsize
+
+
+def test_a_wrapper_of_a_cpu_tensor_is_simulated_in_place():
+    torch = pytest.importorskip("torch")
+    x = torch.arange(8.0)
+    with settings.override(backend="sim"):
+        scale[(1,)](Window(x, 1), Window(x, 4), 3, 2.0)
+    assert x.tolist() == [0, 1, 2, 3, 2, 4, 6, 7]
+
+
+def test_a_wrapper_launches_warm(scaling):
+    _, x, out, slow = scaling
+    kernel = afresh(scale)
+    for skip in (4, 8, 1):
+        kernel[(1,)](Window(x, skip), out, 128, 1.0)
+        assert out.numpy()[0] == skip
+    assert len(slow) == 2

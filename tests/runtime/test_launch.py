@@ -292,6 +292,23 @@ def test_threads_do_not_mix_their_arguments(each_device):
     ]
 
 
+@pytest.mark.slow
+def test_a_million_launches_leak_nothing(mock_gpu):
+    mock_gpu.runs_kernels, out = False, minitri.empty(1, np.int32)
+
+    def churn(thousands):
+        for thousand in range(thousands):
+            for turn in range(1000):
+                put[(turn + 1,)](out, thousand * 1000 + turn)
+            assert len(mock_gpu.log) >= 1000
+            mock_gpu.log.clear()
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    blocks = churn(1)
+    assert churn(1000) < blocks + 500
+
+
 def test_launches_and_buffers_leak_nothing(mock_gpu):
     mock_gpu.runs_kernels = False
 

@@ -1,0 +1,34 @@
+"""Compiles the kernels that Inductor will launch from C++, for `cpp_wrapper` and AOTInductor.
+
+That code is given a cubin, a count of warps and the arguments. It adds no warps, makes no tensor maps, shortens no grid
+and checks no assumption, so such a kernel has to do without the passes that ask any of that of the launcher.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from minitri.runtime import ahead_of_time
+from minitri.runtime.kernel import CompiledKernel
+
+_CHANGE_THE_LAUNCH = "specialize", "box-stores", "persist"
+
+
+def _is_launched_elsewhere(src: Any) -> bool:
+    """In Inductor's module, the function's name is bound to the autotuner that is compiling it."""
+    function = getattr(src, "fn", None)
+    autotuner = function.__globals__.get(function.__name__) if function else None
+    return bool(getattr(autotuner, "inductor_meta", {}).get("store_cubin"))
+
+
+def compile(src: Any, target: Any = None, options: Mapping[str, Any] | None = None) -> CompiledKernel:
+    """`triton.compile`."""
+    if not _is_launched_elsewhere(src):
+        return ahead_of_time.compile(src, target, options)
+    kernel = ahead_of_time.compile(src, target, {**(options or {}), "disable": _CHANGE_THE_LAUNCH})
+    while assumptions := (*kernel.program.requires, *kernel.program.disjoint):
+        kernel = kernel.without(assumptions[0][0])
+    program = kernel.program
+    assert not (program.tensor_maps or program.resident) and program.threads == 32 * kernel.metadata.num_warps
+    return kernel

@@ -1,0 +1,92 @@
+"""What `triton` looks like under the alias. Each test has a process of its own, since the alias cannot be undone."""
+
+import textwrap
+
+from support.kernels import run_python
+
+
+def run_aliased(folder, text):
+    (folder / "script.py").write_text(textwrap.dedent(text))
+    return run_python("-m", "minitri", "run", folder / "script.py", MINITRI_BACKEND="sim")[0].splitlines()
+
+
+def test_the_languages_names_can_be_imported_from_where_they_claim_to_be(tmp_path):
+    text = """
+        import importlib, pickle, triton.language as tl
+        from triton.language.extra import cuda, libdevice
+
+        modules = tl, tl.math, libdevice, cuda
+        members = [getattr(each, name) for each in modules for name in dir(each) if name[0] != "_"]
+        ours = [x for x in members if "tri" in getattr(x, "__module__", "") and hasattr(x, "__name__")]
+        for member in ours:
+            assert member.__module__.startswith("triton."), member
+            assert getattr(importlib.import_module(member.__module__), member.__name__) is member, member
+        print(tl.constexpr.__module__, len(ours) > 300, pickle.loads(pickle.dumps(tl.float16)) == tl.float16)
+    """
+    assert run_aliased(tmp_path, text) == ["triton.language.core True True"]
+
+
+def test_there_seems_to_be_a_distribution(tmp_path):
+    text = """
+        import importlib.metadata as metadata
+        print(metadata.version("triton"), metadata.metadata("triton")["Summary"], metadata.version("attrs") > "2")
+    """
+    assert run_aliased(tmp_path, text) == ["3.6.0 minitri, standing in True"]
+
+
+def test_a_child_whose_path_is_made_from_the_parents_has_the_alias(tmp_path):
+    text = """
+        import os, subprocess, sys
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        subprocess.run([sys.executable, "-c", "import triton; print(triton.__name__)"], env=environment)
+    """
+    assert run_aliased(tmp_path, text) == ["minitri"]
+
+
+def test_accesses_are_traced_to_arguments(tmp_path):
+    text = """
+        import triton, triton.language as tl
+        from triton.backends.compiler import GPUTarget
+
+        @triton.jit
+        def kernel(read, n, either, other, counted, disguised, unused):
+            x = tl.load(read)
+            tl.store(either if n == 2 else other, x)
+            tl.atomic_add(counted, x)
+            tl.store(disguised.to(tl.int64).to(tl.pointer_type(tl.int32)), 0)
+
+        signature = dict.fromkeys(kernel.arg_names, "*i32") | {"n": "i32"}
+        source = triton.compiler.ASTSource(kernel, signature, {"n": 2})
+        module, found = source.make_ir(GPUTarget("cuda", 90, 32), None, {}, {}, None), []
+        assert module.verify()
+        module.walk(found.append)
+        block, tensors = found[0].get_block(), [name for name in signature if name != "n"]
+        names = {block.get_argument(at).id(): name for at, name in enumerate(tensors)}
+        print(*[f"{op.get_name()}:{names[op.get_operand(0).id()]}" for op in found if op.get_num_operands()])
+    """
+    stores = "tt.store:either tt.store:other tt.load:counted tt.atomic_rmw:counted tt.store:disguised"
+    assert run_aliased(tmp_path, text) == [f"tt.load:read {stores}"]
+
+
+def test_a_kernel_for_inductors_cpp_wrapper_asks_nothing_of_its_launcher(tmp_path):
+    text = """
+        import types, triton, triton.language as tl
+
+        @triton.jit
+        def matmul(a, b, c, K, N):
+            rows, columns = tl.program_id(0) * 128 + tl.arange(0, 128), (tl.program_id(1) * 128 + tl.arange(0, 128)) % N
+            total = tl.zeros((128, 128), tl.float32)
+            for start in range(0, K, 64):
+                inner = start + tl.arange(0, 64)
+                x = tl.load(a + rows[:, None] * K + inner[None, :])
+                total = tl.dot(x, tl.load(b + inner[:, None] * N + columns[None, :]), total)
+            tl.store(c + rows[:, None] * N + columns[None, :], total)
+
+        signature = {"a": "*fp16", "b": "*fp16", "c": "*fp16", "K": "i32", "N": "i32"}
+        source = triton.compiler.ASTSource(matmul, signature, {}, {(at,): [["tt.divisibility", 16]] for at in range(5)})
+        for store_cubin in (False, True):
+            matmul = types.SimpleNamespace(inductor_meta={"store_cubin": store_cubin})
+            program = triton.compile(source, "sm_90a").program
+            print(program.threads > 128, bool(program.requires), bool(program.tensor_maps))
+    """
+    assert run_aliased(tmp_path, text) == ["True True True", "False False False"]
