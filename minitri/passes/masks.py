@@ -27,6 +27,10 @@ def share_comparisons(context: Context) -> None:
             continue
         same = facts[value].equal_bits
         # What is known of a quotient rests on nothing overflowing, which only an address promises.
-        if same and not any(each.type.shape and each.made_by("div", "rem") for each in structure.slice([value])):
+        sources = structure.slice([value]) if same else []
+        if same and not any(each.type.shape and each.made_by("div", "rem") for each in sources):
             value.op.attrs["same"] = same
+            # The code now relies on these arguments' divisors, though they may reach no address.
+            relied_on = (structure.parameters[each] for each in sources if each in structure.parameters)
+            kernel.attrs["sensitive"] = tuple(sorted({*kernel.attrs.get("sensitive", ()), *relied_on}))
             context.did(value.op, f"one comparison serves {1 << same.bit_count()} elements")

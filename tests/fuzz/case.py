@@ -14,7 +14,7 @@ import minitri
 import minitri.language as tl
 
 from .drift import lagging
-from .reference import DTYPES, Language, Memory, Pointer
+from .reference import DTYPES, Language, Memory, Pointer, Undefined
 
 HELPERS = {
     "first_largest": """(a, i, b, j):
@@ -82,10 +82,21 @@ class Case:
 
     def check(self, memories=None):
         """Compile, run and compare. Gives the compiled kernel."""
-        memories = memories or self.reference()
-        arrays = self.inputs(memories)
         with defined(self.source) as kernel, lagging(self.slow_warps):
-            compiled = kernel[self.grid](*(arrays.get(x, x) for x in self.arguments.values()), **self.options)
+            compiled = self._launch(kernel, memories or self.reference())
+            # The same code will serve any value of the arguments whose alignment it claims not to rely on.
+            program = compiled.program
+            free = [name for at, name in enumerate(program.parameter_names) if at not in program.sensitive]
+            nudged = {name: x + 1 for name in free if type(x := self.arguments.get(name)) is int and x and x % 2 == 0}
+            if nudged:
+                with contextlib.suppress(Undefined):
+                    other = attrs.evolve(self, arguments=self.arguments | nudged)
+                    other._launch(kernel, other.reference())
+        return compiled
+
+    def _launch(self, kernel, memories):
+        arrays = self.inputs(memories)
+        compiled = kernel[self.grid](*(arrays.get(x, x) for x in self.arguments.values()), **self.options)
         for name, array in self.arguments.items():
             if array in arrays:
                 actual, expected = arrays[array], memories[array].values[: len(arrays[array])]

@@ -1,5 +1,6 @@
 """Faults that the compiler has had, each in the smallest kernel that shows it. NumPy runs the same text."""
 
+import numpy as np
 import pytest
 from fuzz.case import Array, compare
 
@@ -138,3 +139,15 @@ def test_one_wgmma_fits_the_registers_that_a_thread_starts_with(options):
         tl.store(out + m[:, None] * 256 + n[None, :], acc)
 
     assert compare(kernel, (1,), *halves(2), Array("float32"), 2, **options).asm["cubin"]
+
+
+def test_a_bound_that_only_a_where_reads_may_lose_its_alignment():
+    @minitri.jit
+    def kernel(x, out, n):
+        r = tl.arange(0, 1024)
+        tl.store(out + r, tl.where(r < n, tl.load(x + r), -1))
+
+    x, out = np.arange(1024, dtype=np.int32), np.zeros(1024, np.int32)
+    for n in (400, 401):
+        kernel[(1,)](x, out, n)
+        np.testing.assert_array_equal(out, np.where(x < n, x, -1))
