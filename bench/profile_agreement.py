@@ -92,9 +92,9 @@ BACKGROUND = ["memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal"
 
 
 def simulate():
-    with checking(profile=True) as session:
+    with checking(profile=True) as checker:
         names = list(launches())
-    return dict(zip(names, session.profiles.items(), strict=True))
+    return dict(zip(names, checker.profiles.items(), strict=True))
 
 
 def measure(ncu, metrics):

@@ -1,7 +1,7 @@
 """`minitri check`: finds faults in kernels, and counts what they cost, by running them on the simulator."""
 
+from minitri.check.checker import IGNORABLE, Checker, checking
 from minitri.check.findings import Finding, Step
 from minitri.check.profile import Counts, Profile
-from minitri.check.session import IGNORABLE, Session, checking
 
-__all__ = ["IGNORABLE", "Counts", "Finding", "Profile", "Session", "Step", "checking"]
+__all__ = ["IGNORABLE", "Checker", "Counts", "Finding", "Profile", "Step", "checking"]

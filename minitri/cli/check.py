@@ -6,7 +6,7 @@ import argparse
 import sys
 import traceback
 
-from minitri.check import IGNORABLE, Finding, Session, checking
+from minitri.check import IGNORABLE, Checker, Finding, checking
 from minitri.cli import run as plain
 
 
@@ -18,16 +18,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with checking(arguments.profile, arguments.ignore) as session:
+    with checking(arguments.profile, arguments.ignore) as checker:
         status = _run_program(arguments)
-    for profile in session.profiles.values():
+    for profile in checker.profiles.values():
         print(f"\n{profile}")
     sys.stdout.flush()
-    for finding in session.findings:
+    for finding in checker.findings:
         print(f"\n{finding}", file=sys.stderr)
-    if session.launches or not status:
-        print(f"\nminitri check: {_summary(session)}", file=sys.stderr)
-    return 1 if session.findings else status
+    if checker.launches or not status:
+        print(f"\nminitri check: {_summary(checker)}", file=sys.stderr)
+    return 1 if checker.findings else status
 
 
 def _run_program(arguments: argparse.Namespace) -> int:
@@ -45,8 +45,8 @@ def _run_program(arguments: argparse.Namespace) -> int:
     return 1
 
 
-def _summary(session: Session) -> str:
-    faults, launches = len(session.findings), session.launches
+def _summary(checker: Checker) -> str:
+    faults, launches = len(checker.findings), checker.launches
     if not launches:
         return "the program launched no kernel, so nothing was checked"
     return f"{faults or 'no'} fault{'s' * (faults != 1)} in {launches} launch{'es' * (launches != 1)}"

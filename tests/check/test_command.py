@@ -60,16 +60,14 @@ def test_a_fault_that_the_script_catches_still_fails(check):
     assert done.returncode == 1 and "bounds: this load" in done.stderr
 
 
-def test_the_scripts_own_status_is_kept(check):
-    assert check("sys.exit(3)").returncode == 3
+def test_the_scripts_own_error_is_shown(check):
     done = check("1 / 0")
     assert done.returncode == 1 and "ZeroDivisionError" in done.stderr
 
 
-def test_ignoring_a_kind_of_fault(check):
-    ending = "launch(np.empty(256, np.float32), 256)"
-    assert "unwritten: this load reads `x_ptr + 0`" in check(ending).stderr
-    assert check(ending, "--ignore", "unwritten").returncode == 0
+def test_with_its_fault_ignored_a_script_keeps_its_own_status(check):
+    done = check("launch(np.empty(256, np.float32), 256)\nsys.exit(3)", "--ignore", "unwritten")
+    assert (done.returncode, done.stdout) == (3, "sum nan\n")
 
 
 def test_torch_is_watched_from_its_import_on(check):

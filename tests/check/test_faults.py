@@ -17,9 +17,9 @@ def ramp(*shape, dtype=np.float32):
 
 
 def found(launch, **options):
-    with checking(**options) as session, pytest.raises(Finding) as caught:
+    with checking(**options) as checker, pytest.raises(Finding) as caught:
         launch()
-    assert session.findings == [caught.value]
+    assert checker.findings == [caught.value]
     return caught.value
 
 
@@ -92,23 +92,23 @@ def test_views_of_a_torch_tensor():
     assert finding.kind == "bounds" and "That memory is `x_ptr + 0`" in finding.reason
     finding = found(lambda: copy[(2,)](whole[:200], torch.ones(256), 256, 256, 128))
     assert (finding.kind, *where(finding.step)) == ("view", "load", (1, 0, 0), (72,), "x_ptr")
-    with checking(ignore=["view"]) as session:
+    with checking(ignore=["view"]) as checker:
         copy[(2,)](whole[:200], torch.ones(256), 256, 256, 128)
-    assert session.launches == 1
+    assert checker.launches == 1
 
 
 @minitri.jit
 def previous(pointer):
-    return tl.load(pointer - 1)  # helper
+    return tl.load(pointer - 1)  # callee
 
 
-def test_a_scalar_in_a_helper_shows_the_call():
+def test_a_scalar_in_a_called_function_shows_the_call():
     @minitri.jit
     def kernel(x_ptr, out_ptr):
         tl.store(out_ptr + tl.program_id(0), previous(x_ptr + 2 - tl.program_id(0)))
 
     finding = found(lambda: kernel[(3,)](ramp(4), ramp(4)))
-    assert where(finding.step) == ("helper", (2, 0, 0), (), "x_ptr")
+    assert where(finding.step) == ("callee", (2, 0, 0), (), "x_ptr")
     assert "`x_ptr - 1`" in finding.reason and "in kernel" in str(finding)
 
 

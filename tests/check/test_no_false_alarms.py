@@ -16,9 +16,9 @@ F16, F32, I32 = np.float16, np.float32, np.int32
 
 @pytest.fixture
 def checked():
-    with checking() as session:
+    with checking() as checker:
         yield
-    assert session.launches and not session.findings
+    assert checker.launches and not checker.findings
 
 
 @pytest.mark.parametrize(("programs", "warps"), [(12, 4), (40, 32)], ids=["one batch", "three batches"])
@@ -208,8 +208,8 @@ def run_benchmark_kernel(name):
 @pytest.mark.parametrize("name", benchmark_launches())
 def test_the_benchmark(name):
     expected = run_benchmark_kernel(name)
-    with checking() as session:
+    with checking() as checker:
         outputs = run_benchmark_kernel(name)
-    assert session.launches == 1
+    assert checker.launches == 1
     for output, plain in zip(outputs, expected, strict=True):
         assert_near(output, plain.astype(np.float64), 2e-3)

@@ -14,9 +14,9 @@ pytestmark = pytest.mark.simulator
 
 def profiled(launch):
     """The counts of the one kernel that is launched, by the label in each line's comment."""
-    with checking(profile=True) as session:
+    with checking(profile=True) as checker:
         launch()
-    (profile,) = session.profiles.values()
+    (profile,) = checker.profiles.values()
     return {linecache.getline(*place).partition("# ")[2].strip(): counts for place, counts in profile.lines.items()}
 
 
@@ -59,9 +59,9 @@ def test_a_matmul_as_it_is_really_compiled(arch, bulk):
         tl.store(c_ptr + m[:, None] * 128 + m, total)
 
     a, c = minitri.zeros((128, 192), np.float16), minitri.empty((128, 128))
-    with checking(profile=True) as session:
+    with checking(profile=True) as checker:
         kernel[(1,)](a, a, c, 192, num_warps=8, arch=arch)
-    (profile,) = session.profiles.values()
+    (profile,) = checker.profiles.values()
     total = profile.total
     assert (total.loaded, total.stored, total.flops) == (2 * a.nbytes, c.nbytes, 2 * 128 * 128 * 192)
     assert (total.bulk >= 2 * a.nbytes) == bulk
@@ -96,7 +96,7 @@ def test_nothing_is_left_in_place():
         tl.store(out_ptr, tl.program_id(0))
 
     empty, out = np.empty, minitri.zeros(1, np.int32)
-    with checking(profile=True) as session:
+    with checking(profile=True) as checker:
         kernel[(1,)](out)
     kernel[(2,)](out)
-    assert np.empty is empty and session.launches == 1
+    assert np.empty is empty and checker.launches == 1

@@ -29,7 +29,7 @@ IGNORABLE = ("overflow", "race", "unwritten", "view")
 """The faults after which a kernel can go on."""
 
 
-class Session:
+class Checker:
     """What has been found so far. The program may catch a `Finding`, but it stays listed here."""
 
     def __init__(self, device: SimulatedDevice, profiles: bool, ignored: Collection[str]) -> None:
@@ -121,21 +121,21 @@ def _as_finding(variant: Variant) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def checking(profile: bool = False, ignore: Collection[str] = ()) -> Iterator[Session]:
+def checking(profile: bool = False, ignore: Collection[str] = ()) -> Iterator[Checker]:
     """Check every launch in the `with` block. One that faults raises a `Finding`."""
     if unknown := set(ignore) - set(IGNORABLE):
         raise ValueError(f"{min(unknown)!r} cannot be ignored; choose from {', '.join(IGNORABLE)}")
     device = simulator()
     assert isinstance(device, SimulatedDevice)
-    session, before = Session(device, profile, ignore), (CompiledKernel.stand_in, device.on_allocate)
+    checker, before = Checker(device, profile, ignore), (CompiledKernel.stand_in, device.on_allocate)
     with contextlib.ExitStack() as stack:
         stack.enter_context(settings.override(backend="sim"))  # which also makes warm launches ask for launchers again
-        CompiledKernel.stand_in = session.launcher
+        CompiledKernel.stand_in = checker.launcher
         if "unwritten" not in ignore:
-            device.on_allocate = session.unwritten.add_array
-            stack.enter_context(session.unwritten.watching_numpy())
-            stack.enter_context(session.unwritten.watching_torch())
+            device.on_allocate = checker.unwritten.add_array
+            stack.enter_context(checker.unwritten.watching_numpy())
+            stack.enter_context(checker.unwritten.watching_torch())
         try:
-            yield session
+            yield checker
         finally:
             CompiledKernel.stand_in, device.on_allocate = before
