@@ -67,7 +67,7 @@ def test_the_scripts_own_error_is_shown(check):
 
 def test_with_its_fault_ignored_a_script_keeps_its_own_status(check):
     done = check("launch(np.empty(256, np.float32), 256)\nsys.exit(3)", "--ignore", "unwritten")
-    assert (done.returncode, done.stdout) == (3, "sum nan\n")
+    assert done.returncode == 3 and "no faults in 1 launch" in done.stderr
 
 
 def test_torch_is_watched_from_its_import_on(check):
