@@ -7,11 +7,12 @@ into phases of 128 bytes, and a phase takes as many cycles as the most words it 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 
 import attrs
 
-from minitri.ir.layout import LANE_BITS, Layout, SharedLayout, bits_of, log2
+from minitri.ir.layout import LANE_BITS, Layout, SharedLayout, bits_of, dealt, log2
 
 
 @attrs.frozen
@@ -135,6 +136,27 @@ def exchange_arrangement(source: Layout, target: Layout, element_bytes: int, stm
         return sum(way.cycles(arrangement, element_bytes) for way in ways)
 
     return min(arrangements, key=cycles)
+
+
+@functools.lru_cache(maxsize=256)
+def ferry_layout(source: SharedLayout, target: SharedLayout, element_bytes: int, warps: int) -> Layout:
+    """The layout in which a block passes fastest from one arrangement to another, as when it must be transposed.
+
+    Each thread takes a small tile that has vectors in both, and the lanes of a phase avoid each other's banks.
+    """
+    bits = bits_of((1 << len(source.offsets)) - 1)
+    orders = [sorted(bits, key=arrangement.offset) for arrangement in (source, target)]
+    mixed = list(dict.fromkeys(bit for pair in zip(*orders, strict=True) for bit in pair))
+    chunks = {bit for arrangement in (source, target) for bit in _chunk(arrangement, element_bytes)}
+    held = [bit for bit in mixed if bit in chunks][: max(len(bits) - LANE_BITS - log2(warps), 0)]
+    others = [bit for bit in mixed if bit not in held]
+    phases = itertools.combinations(others[:8], min(len(others), 3))
+    layouts = (dealt(list(dict.fromkeys([*held, *phase, *others])), 1 << len(held), warps) for phase in phases)
+
+    def cycles(layout: Layout) -> int:
+        return sum(plan(layout, each, element_bytes, False).cycles(each, element_bytes) for each in (source, target))
+
+    return min(layouts, key=cycles)
 
 
 def row_major(size: int, element_bytes: int) -> SharedLayout:

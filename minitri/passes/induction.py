@@ -67,5 +67,18 @@ def _formula(builder: Builder, initial: Value, increments: list[tuple[str, Value
         elif (broadcast := amount.made_by("broadcast")) and not broadcast.operands[0].type.shape:
             amount = broadcast.operands[0]
         total = builder.binary("mul", builder.cast(amount, element), builder.cast(trips, element))
-        value = builder.binary(name, value, total)
+        is_scalar_move = name == "offset" and not total.type.shape
+        value = _moved(builder, value, total) if is_scalar_move else builder.binary(name, value, total)
     return value
+
+
+def _moved(builder: Builder, pointers: Value, distance: Value) -> Value:
+    """Move the scalar that a tile of pointers starts from. What then stays in registers is offsets, half as wide."""
+    steps = []
+    while pointers.type.shape and (op := pointers.made_by("offset", "broadcast", "reshape")):
+        steps.append(op)
+        pointers = op.operands[0]
+    moved = builder.binary("offset", pointers, distance)
+    for op in reversed(steps):
+        moved = builder.clone(op, {op.operands[0]: moved}).result
+    return moved

@@ -23,6 +23,7 @@ from minitri.ir.core import flows
 from minitri.ir.fragments import operand_layout
 from minitri.ir.layout import LANE_BITS, Layout, axis_mask, axis_stride, bits_of, blocked, inverse_order, spread
 from minitri.ir.ops import CONTROL, ELEMENTWISE, REARRANGING, is_pure
+from minitri.ir.transfers import ferry_layout
 from minitri.passes.analysis.access_cost import best_layout, suits, widest_vector
 from minitri.passes.analysis.indices import broadcast_mask
 from minitri.passes.context import Context
@@ -133,7 +134,13 @@ class _Wishes:
             priority = size, 1 + (op.attrs.get("run", 1) > 1), widest_vector(op)
             yield from ((priority, value, best) for value in (*op.results, *op.operands) if _is_block(value))
         for result in filter(_is_block, op.results):
-            if op.name == "shared_load":  # it stands in for a load
+            stores = [user for user in self.users[result] if user.name == "shared_store"]
+            if op.name == "shared_load" and stores:
+                source, target = (each.operands[0].type for each in (op, stores[0]))
+                assert isinstance(source, Buffer) and isinstance(target, Buffer)
+                ferry = ferry_layout(source.arrangement, target.arrangement, source.element.bytes, self.warps)
+                yield (result.type.size, 2, 16), result, ferry
+            elif op.name == "shared_load":  # it stands in for a load
                 yield (result.type.size, 2, 16 // result.type.element.bytes - 1), result, None
             elif result not in self.dataless:
                 yield (result.type.size, 0, 0), result, None

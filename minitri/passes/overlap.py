@@ -130,14 +130,16 @@ def _run_on(context: Context, loop: Op, builder: Builder, users: dict[Value, lis
     *ending, end = body.ops[body.ops.index(waits[0]) :]
     buffers = [operand for dot in dots for operand in dot.operands[:2]]
     inside = loop.inner_values()
-    if any(op.name not in ("wgmma_wait", "ring_release") for op in ending):
+    if any(inner.name in ("wgmma", "ring_take") for op in ending for inner in op.walk()):
         return None
     if not all(isinstance(buffer.type, Buffer) for buffer in buffers):  # the next trip would overwrite its registers
         return None
     allocations = list(dict.fromkeys(allocation_of(buffer) for buffer in buffers))
-    if any(each.result in inside or ("slots" in each.attrs and "ring" not in each.attrs) for each in allocations):
+    refilled = [each.result for each in allocations if "slots" in each.attrs and "ring" not in each.attrs]
+    if any(each.result in inside for each in allocations) or (refilled and not loop.attrs.get("copies_last")):
         return None
-    releases = [op for op in ending if op.name == "ring_release"]
+    slots = {slot_of(buffer) for buffer in buffers}
+    releases = [op for op in ending if op.name == "ring_release" and op.operands[1] in slots]
     if any(op.operands[0].op is None or op.operands[0].op.attrs["slots"] < 2 for op in releases):
         return None
     positions = [body.yielded.index(wait.result) if users[wait.result] == [end] else None for wait in waits]
@@ -155,7 +157,7 @@ def _run_on(context: Context, loop: Op, builder: Builder, users: dict[Value, lis
 
     results, bottom = list(loop.results), Builder(location=waits[-1].location)
     running = [position for position in positions if position is not None]
-    bottom.op("wgmma_wait", [], [], pending=len(dots))
+    bottom.op("wgmma_wait", refilled, [], pending=len(dots))
     after = Builder(location=bottom.location)
     sums = [results[position] for position in running]
     landed = after.op("wgmma_wait", sums + [each.result for each in allocations], [x.type for x in sums], pending=0)
@@ -167,7 +169,8 @@ def _run_on(context: Context, loop: Op, builder: Builder, users: dict[Value, lis
         body.yielded.append(slot)
         bottom.op("ring_release", [ring, previous], **release.attrs, optional=True)
         after.op("ring_release", [ring, last], **release.attrs, optional=True)
-    body.ops[body.ops.index(waits[0]) : -1] = bottom.ops
+    others = [op for op in ending if op not in waits and op not in releases]
+    body.ops[body.ops.index(waits[0]) : -1] = bottom.ops + others
     builder.ops += [loop, *after.ops]
     context.did(loop, "each trip's wgmma runs on into the next trip")
     return results + loop.results[len(results) :]

@@ -12,6 +12,9 @@ buffers, used in turn.
                                             use(buffer[i % 3])
 
 The arithmetic behind the addresses runs a second time, ahead, with its own copy of any variables that it needs.
+
+The copies go at the end of the trip in two cases, at the price of a second barrier. A wgmma that runs on into the next
+trip frees its buffer only then. And refilling the buffer just read saves one, which may let another block fit.
 """
 
 from __future__ import annotations
@@ -24,6 +27,9 @@ from minitri.ir.ops import is_pure
 from minitri.ir.types import I32
 from minitri.passes.analysis.affine import AffineAnalysis
 from minitri.passes.analysis.buffers import footprint
+from minitri.passes.analysis.host import HostView
+from minitri.passes.analysis.indices import counts_up
+from minitri.passes.analysis.occupancy import blocks_that_fit
 from minitri.passes.analysis.structure import Structure, is_innermost
 from minitri.passes.context import Context
 from minitri.passes.loops import carry, constant_trips, counters_at, replay, trip_count, types_of
@@ -31,6 +37,7 @@ from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_
 
 # A loop with no dot hides latency by sharing the multiprocessor with other blocks, so it must not crowd them out.
 _BYTES_A_THREAD = 384
+_BLOCKS_ENOUGH = 5  # on a multiprocessor: past this, registers are what limits them
 _WORTH_STAGING = 256  # bytes: less than this is as well left to the cache
 
 
@@ -48,6 +55,7 @@ class _Pipeline:
     def __init__(self, context: Context, structure: Structure, loop: Op, users: dict[Value, list[Op]]) -> None:
         self.context, self.structure, self.loop = context, structure, loop
         self.stages: int = loop.attrs.get("num_stages", context.kernel.attrs["num_stages"])
+        self.slots, self.copies_last = self.stages, False
         self.staged: list[Staged] = []
         self.ahead: set[Op | Value] = set()  # the ops and variables that run ahead
         self.pairs: set[tuple[int, int]] = set()
@@ -110,18 +118,36 @@ class _Pipeline:
             room -= sum(footprint(op) for op in others if self.structure.may_precede(op, loop.body.ops[-1]))
         elif "num_stages" not in loop.attrs:
             room = min(room // 2, _BYTES_A_THREAD * 32 * context.warps)
-        fitting = room // sum(staged.buffer.slot_bytes for staged in self.staged)
+        stage_bytes = sum(staged.buffer.slot_bytes for staged in self.staged)
+        fitting = room // stage_bytes
         if fitting < 2:
             context.declined(loop, "not pipelined: two stages would take too much shared memory")
             self.staged = []
             return
         shortened = f", not {self.stages}, for lack of shared memory" if fitting < self.stages else ""
-        self.stages = min(self.stages, fitting)
+        self.stages = self.slots = min(self.stages, fitting)
+        dots = loop.body.find("mma", "wgmma")
+        if loop.body.find("wgmma"):
+            self.copies_last = len(dots) == 1 and dots[0].operands[2] in loop.body.arguments
+        elif dots and self.stages > 2:
+            fewer, more = (blocks_that_fit(context, slots * stage_bytes) for slots in (self.stages, self.stages - 1))
+            self.copies_last = fewer < min(more, _BLOCKS_ENOUGH)
+            self.slots -= self.copies_last
+        elif not dots and "num_stages" not in loop.attrs:
+            self._require_several_trips()
         assume_disjoint(context, self.pairs)
         names = [staged.load.result.name for staged in self.staged]
         context.did(
             loop, f"pipelined with cp.async over {self.stages} stages{shortened}", stages=self.stages, loads=names
         )
+
+    def _require_several_trips(self) -> None:
+        """A loop that covers a row in one trip has nothing to overlap, and would only crowd out other blocks."""
+        host, (start, stop, step) = HostView(self.structure), self.loop.operands[:3]
+        is_whole_kernel = not self.context.kernel.body.find("mma", "wgmma")
+        if is_whole_kernel and counts_up(self.loop) and all(map(host.is_fixed, (start, stop, step))):
+            beyond_the_first = "sub", ("sub", host(stop), host(start)), host(step)
+            self.context.require(self.context.running, beyond_the_first, 1, 1 << 64)
 
     def build(self, builder: Builder) -> Sequence[Value] | None:
         if not self.staged:
@@ -129,7 +155,7 @@ class _Pipeline:
         loop, lead = self.loop, self.stages - 1
         counter, variables = loop.operands[0].type, [each for each in carried(loop) if each[1] in self.ahead]
         self.count = trip_count(builder, loop)
-        self.allocations = [staged.allocate(builder, slots=self.stages) for staged in self.staged]
+        self.allocations = [staged.allocate(builder, slots=self.slots) for staged in self.staged]
         self.variables = [(variable, following) for _, variable, following, _ in variables]
         builder.location = loop.location
 
@@ -140,16 +166,19 @@ class _Pipeline:
         bounds = [builder.constant(number, counter) for number in (0, lead, 1)]
         initial = builder.op("for", bounds + initial, types_of(initial), [filling]).results
 
-        top = Builder(location=loop.location)
+        top, bottom = Builder(location=loop.location), Builder(location=loop.location)
         reading, _ = carry(loop, builder.constant(0, Type(I32)), "stage")
-        writing, _ = carry(loop, builder.constant(lead, Type(I32)), "free_stage")
+        writing, _ = carry(loop, builder.constant(lead % self.slots, Type(I32)), "free_stage")
         states = [carry(loop, first, first.name)[0] for first in initial]
         top.op("copy_wait", self.allocations, pending=lead - 1)
-        states = self._start_copies(top, top.binary("add", loop.body.arguments[1], lead), writing, states)
-        wraps = top.binary("eq", reading, lead)
+        place = bottom if self.copies_last else top
+        states = self._start_copies(place, place.binary("add", loop.body.arguments[1], lead), writing, states)
+        wraps = top.binary("eq", reading, self.slots - 1)
         following = top.value("select", wraps, top.constant(0, reading.type), top.binary("add", reading, 1))
-        loop.body.yielded.extend([following, reading, *states])
+        loop.body.yielded.extend([following, reading if lead < self.slots else following, *states])
         self._read_from(top, reading)
+        loop.body.ops[-1:-1] = bottom.ops
+        loop.attrs["copies_last"] = self.copies_last
         builder.ops.append(loop)
         builder.op("copy_wait", self.allocations, pending=0)
         return loop.results

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minitri.ir import Op, Value
+from minitri.ir.layout import log2
 from minitri.ptxgen.emitter import Emitter, Handler
 from minitri.ptxgen.packing import pack, unpack
 from minitri.ptxgen.writer import Register, kind_of
@@ -54,26 +55,35 @@ def _jump(emitter: Emitter, label: str, when: Register | None = None) -> None:
 def _for(emitter: Emitter, op: Op) -> None:
     writer, counter = emitter.writer, op.operands[0].type.dtype
     start, stop, step = map(emitter.scalar, op.operands[:3])
-    kind, (low, high) = kind_of(counter), counter.limits
-    suffix = f"{'s' if counter.is_signed else 'u'}{max(counter.bits, 32)}"
-    before, nearer, end = ("gt", "min", high) if (op.operands[2].constant or 0) < 0 else ("lt", "max", low)
-    # The test looks at the index before its step, since after the last one it may have overflowed.
-    furthest = writer.compute(kind, f"{nearer}.{suffix}", stop, writer.compute(kind, f"add.{suffix}", step, end))
-    last = writer.compute(kind, f"sub.{suffix}", furthest, step)
+    kind, bits, stride = kind_of(counter), max(counter.bits, 32), op.operands[2].constant or 0
+    suffix = f"{'s' if counter.is_signed else 'u'}{bits}"
+    before, nearer, end = ("gt", "min", counter.limits[1]) if stride < 0 else ("lt", "max", counter.limits[0])
+    # ptxas unrolls a loop, and so overlaps its loads, only if it counts its trips and ends in a plain `bra`.
+    is_counted = abs(stride).bit_count() == 1 and not op.body.find("copy", "ring_take", "ring_reserve", "wgmma")
+    if is_counted:
+        distance = writer.compute(kind, f"sub.{suffix}", *((start, stop) if stride < 0 else (stop, start)))
+        more = writer.compute(
+            kind, f"shr.u{bits}", writer.compute(kind, f"sub.{suffix}", distance, 1), log2(abs(stride))
+        )
+        last = writer.compute(kind, f"add.{suffix}", more, 1)
+    else:  # the test looks at the index before its step, since after the last one it may have overflowed
+        furthest = writer.compute(kind, f"{nearer}.{suffix}", stop, writer.compute(kind, f"add.{suffix}", step, end))
+        last = writer.compute(kind, f"sub.{suffix}", furthest, step)
     index, trips = writer.variable(start), writer.variable(writer.constant(kind, 0))
     variables = _declare(emitter, op.operands[3:])
-    top, done = writer.label("loop"), writer.label("done")
+    top, done, again = writer.label("loop"), writer.label("done"), writer.fresh("p")
     with writer.scope(is_inner_loop=not op.body.find("for", "while")):
         _jump(emitter, done, "!" + writer.compute("p", f"setp.{before}.{suffix}", start, stop))
         writer.raw(f"{top}:")
         _read(emitter, op.body.arguments, [[index], [trips], *variables])
         emitter.emit(op.body)
-        again = writer.compute("p", f"setp.{before}.{suffix}", index, last)
         _assign(emitter, variables, op.body.yielded)
-        writer.do(f"add.{suffix} {index}, {index}, {step}")
-        if emitter.users[op.body.arguments[1]]:
+        if is_counted or emitter.users[op.body.arguments[1]]:
             writer.do(f"add.{suffix} {trips}, {trips}, 1")
-        _jump(emitter, top, again)
+        test, tested = ("ne", trips) if is_counted else (before, index)
+        writer.do(f"setp.{test}.{suffix} {again}, {tested}, {last}")
+        writer.do(f"add.{suffix} {index}, {index}, {step}")
+        writer.do(f"{'bra.uni' if emitter.is_uniform and not is_counted else 'bra'} {top}", again)
     writer.raw(f"{done}:")
     _read(emitter, op.results, variables)
 

@@ -81,7 +81,7 @@ class Dispatcher:
         meta = {name: x for name, x in options.items() if name.removeprefix(ALSO_OPTION) not in (*NAMES, "stream")}
         if callable(grid):
             grid = grid({each.name: value for each, value in zip(self.parameters, arguments, strict=True)} | meta)
-        blocks, launcher = three_axes(grid), kernel.load(device)[1]
+        blocks = three_axes(grid)
         metadata = kernel.launch_metadata(blocks, stream, *arguments)
         with placed(binding.values, kernel.program.written, device, stream) as (values, arrays):
             _call_hook(knobs.runtime.launch_enter_hook, metadata)
@@ -91,7 +91,7 @@ class Dispatcher:
             if len(known) >= _REMEMBERED:
                 known.clear()
             everything = len(binding.positions) == binding.leaves
-            known[key] = kernel, launcher, tuple if everything else picker(binding.positions)
+            known[key] = kernel, kernel.launcher(device), tuple if everything else picker(binding.positions)
         return ran
 
     def _refresh(self) -> None:

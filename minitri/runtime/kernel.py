@@ -90,6 +90,7 @@ class CompiledKernel:
         self.packed_metadata = build.num_warps, 1, self.program.shared
         self._assemblies: dict[str, ptxas.Assembly | None] = {}
         self._loaded: dict[Device, tuple[Loaded, Launcher]] = {}
+        self._untried: dict[Device, Launcher] = {}
         self._variants: dict[str, CompiledKernel] = {}
 
     def __repr__(self) -> str:
@@ -151,11 +152,19 @@ class CompiledKernel:
             return self._loaded[device][0], CompiledKernel.stand_in(self)
         return self._loaded[device]
 
+    def launcher(self, device: Device) -> Launcher:
+        """A kernel whose assumptions have not held yet is not worth assembling, so that waits until they do."""
+        if not self.program.requires or device in self._loaded or CompiledKernel.stand_in is not None:
+            return self.load(device)[1]
+        if device not in self._untried:
+            self._untried[device] = make_launcher(device, self.program, lambda *all_: self.load(device)[0].start(*all_))
+        return self._untried[device]
+
     def launch(
         self, device: Device, grid: Grid, stream: int, values: Sequence[Any], arrays: Sequence[Any]
     ) -> CompiledKernel:
         """Gives the kernel that ran: this one, or where one of its assumptions fails, a variant without it."""
-        broken = self.load(device)[1](grid, stream, values, arrays)
+        broken = self.launcher(device)(grid, stream, values, arrays)
         return self.without(broken).launch(device, grid, stream, values, arrays) if broken else self
 
     def without(self, switch: str) -> CompiledKernel:

@@ -18,6 +18,10 @@ def shared_budget(context: Context, blocks: int) -> int:
     return (context.target.shared_limit + RESERVED) // blocks - RESERVED
 
 
+def blocks_that_fit(context: Context, shared: int) -> int:
+    return (context.target.shared_limit + RESERVED) // (shared + RESERVED)
+
+
 def registers_for(block: Value, warps: int) -> int:
     held = len(block.type.layout.held) if block.type.layout else block.type.size // (32 * warps)
     return held * block.type.element.bytes // 4
