@@ -71,11 +71,14 @@ def _forward(op: Op, position: int, layout: Layout) -> Layout | None:
         return layout.permuted(op.operands[0].type.shape, op.attrs["order"])
     if op.name in ("reduce", "part"):
         return layout.without(_reduced_mask(op) if op.name == "reduce" else op.attrs["bits"])
-    if op.name == "assemble":  # threads that held copies take the new elements first
-        new, wider = bits_of(op.attrs["bits"]), layout.relabel(lambda basis: spread(basis, op.attrs["bits"]))
-        threads = tuple(basis or (new.pop() if new else 0) for basis in wider.threads)
-        return Layout((*wider.registers, *new), threads[:LANE_BITS], threads[LANE_BITS:])
-    return layout
+    return _whole(layout, op.attrs["bits"]) if op.name == "assemble" else layout
+
+
+def _whole(part: Layout, bits: int) -> Layout:
+    """A layout for a block that has a part laid out so. Threads that held copies take the new elements first."""
+    new, wider = bits_of(bits), part.relabel(lambda basis: spread(basis, bits))
+    threads = tuple(basis or (new.pop() if new else 0) for basis in wider.threads)
+    return Layout((*wider.registers, *new), threads[:LANE_BITS], threads[LANE_BITS:])
 
 
 class _Wishes:
@@ -161,7 +164,9 @@ class _Wishes:
             yield from ((result, layout) for result in op.results)
             for position, operand in enumerate(op.operands):
                 if operand not in self.home and _is_block(operand):
-                    yield operand, _backward(op, position, layout)
+                    # If each part of a chain kept its whole in registers, one thread would end up with all of it.
+                    is_part = op.name == "part"
+                    yield operand, _whole(layout, op.attrs["bits"]) if is_part else _backward(op, position, layout)
         for user in self.users[value]:
             if user.name in ("store", "reduce", "shared_count", "print"):
                 yield from ((other, layout) for other in user.operands if other.type.shape == value.type.shape)

@@ -1,5 +1,7 @@
 """Faults that the compiler has had, each in the smallest kernel that shows it. NumPy runs the same text."""
 
+import re
+
 import numpy as np
 import pytest
 from fuzz.case import Array, compare
@@ -151,3 +153,15 @@ def test_a_bound_that_only_a_where_reads_may_lose_its_alignment():
     for n in (400, 401):
         kernel[(1,)](x, out, n)
         np.testing.assert_array_equal(out, np.where(x < n, x, -1))
+
+
+@pytest.mark.parametrize("sorts", [False, True])
+def test_a_chain_of_splits_stays_spread_over_the_threads(sorts):
+    @minitri.jit
+    def kernel(x, out, SORTS: tl.constexpr):
+        r = tl.arange(0, 1024)
+        row = tl.load(x + r * 3)
+        tl.store(out + r, tl.sort(row) if SORTS else tl.flip(row, 0))
+
+    compiled = compare(kernel, (1,), Array("int32", -999, 999), Array("int32"), sorts)
+    assert max(len(bases.split(",")) for bases in re.findall(r"<registers \[(.*?)\]", compiled.asm["ttgir"])) <= 4
