@@ -75,6 +75,11 @@ def _insert_fences(context: Context) -> None:
     rings = {allocation.attrs.get("ring") for allocation in by_proxy & copied}
 
     def fence(op: Op, builder: Builder) -> Sequence[Value] | None:
+        if op.name == "wgmma_wait":  # ptxas 12.9 crashes on a wait that follows a fence with only arithmetic between
+            earlier = (each.name for each in reversed(builder.ops) if each.name.startswith(("wgmma", "proxy_fence")))
+            if next(earlier, None) == "proxy_fence":
+                builder.op("schedule_fence")
+            return None
         if op.name in ("shared_store", "copy_wait"):
             needed = not by_proxy.isdisjoint(allocations_used(op))
         else:  # the producer does not wait for its copies, so the fence falls to the consumers
@@ -154,11 +159,12 @@ class _Finder:
         first = old.op
         if first.name == new.name == "box_store":  # one thread starts them, and waits in between
             return None
-        if first.name == new.name == "atomic" and first.attrs["kind"] == new.attrs["kind"] not in ("exch", "cas"):
-            if not self.users[first.result] and not self.users[new.result] and new.operands[0].type.shape:
-                return None  # their order makes no difference
-        if new.name == "atomic" and new.attrs["sem"] in ("release", "acq_rel"):
-            if old.writes or not new.operands[0].type.shape:
+        if new.name == "atomic":
+            is_block = bool(new.operands[0].type.shape)
+            commute = first.attrs.get("kind") == new.attrs["kind"] not in ("exch", "cas")
+            if commute and is_block and not self.users[first.result] and not self.users[new.result]:
+                return None
+            if new.attrs["sem"] in ("release", "acq_rel") and (old.writes or not is_block):
                 return "a release speaks for all that the program has done, in any thread"
         if not may_alias(self.origins[first], self.origins[new]) or self._stay_with_their_threads(old, new):
             return None

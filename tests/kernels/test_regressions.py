@@ -165,3 +165,19 @@ def test_a_chain_of_splits_stays_spread_over_the_threads(sorts):
 
     compiled = compare(kernel, (1,), Array("int32", -999, 999), Array("int32"), sorts)
     assert max(len(bases.split(",")) for bases in re.findall(r"<registers \[(.*?)\]", compiled.asm["ttgir"])) <= 4
+
+
+def test_a_wait_for_a_dot_is_kept_apart_from_a_proxy_fence():
+    """ptxas can crash where only arithmetic lies between them."""
+
+    @minitri.jit
+    def kernel(a, b, c, out):
+        tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+        left, other = tl.load(a + tile), tl.load(c + tile)
+        first = tl.dot(left, tl.load(b + tile))
+        right = other - 1
+        tl.store(out + tile, tl.dot((first > 0).to(tl.float16), right))
+
+    ptx = compare(kernel, (1,), *halves(3), Array("float32")).asm["ptx"]
+    order = re.findall(r"fence\.proxy|wgmma\.\w+|pmevent", ptx)
+    assert ("fence.proxy", "wgmma.wait_group") not in zip(order, order[1:])
