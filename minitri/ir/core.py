@@ -14,6 +14,7 @@ from typing import Any
 import attrs
 
 from minitri.errors import Location
+from minitri.ir.layout import axis_mask
 from minitri.ir.types import Type
 
 _serial_numbers = itertools.count()
@@ -182,3 +183,9 @@ def flows(op: Op) -> Iterator[tuple[list[tuple[Op, int]], list[Value]]]:
         elif op.name == "while":
             readers = [region.arguments[position] for region in op.regions]
             yield [(op, position), (ends[1], position)], [*readers, result]
+
+
+def broadcast_mask(op: Op) -> int:
+    """The index bits of a broadcast's result that its operand lacks."""
+    small, large = op.operands[0].type.shape, op.result.type.shape
+    return axis_mask(large, *(axis for axis in range(len(large)) if not small or small[axis] == 1))

@@ -122,7 +122,7 @@ _define("barrier", "", _PINNED | Trait.ORDERS, rules.no_results, "All the progra
 _define("convert", "a", _MOVES, rules.reshape, "The same block in another layout.")
 _define("allocate", "", _PINNED, rules.gives_buffer, "`slots` buffers of this type, from the byte `offset` on.")
 _define("slot", "buffer number", _PURE, rules.view, "One of an allocation's buffers.")
-_define("view", "buffer", _PURE, rules.view, "The same memory, `skip` bytes on, with another type.")
+_define("view", "buffer", _PURE, rules.view, "The same memory with another type.")
 _define("shared_store", "buffer value", _PINNED, rules.shared_store, "Registers to shared memory.")
 _define("shared_load", "buffer", Trait.SHARED, rules.shared_load, "Shared memory to registers, in any layout.")
 _define("shared_gather", "buffer indices", Trait.SHARED, rules.takes_buffer, "The elements with these flat indices.")
@@ -186,3 +186,8 @@ def is_pure(op: Op) -> bool:
     if op.name not in _TIMELESS or op.attrs.get("pure") is False:
         return False
     return all(is_pure(inner) for region in op.regions for inner in region.ops[:-1])
+
+
+def is_formula(op: Op) -> bool:
+    """Whether each element of the result can be worked out by itself, as those of addresses and masks can."""
+    return (op.name in ELEMENTWISE or op.name in REARRANGING or not op.operands) and is_pure(op)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import attrs
 
+WARPGROUP = 128  # the threads that issue a wgmma together, and that make up a producer
+
 
 @attrs.frozen
 class Target:

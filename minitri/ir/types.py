@@ -6,7 +6,7 @@ import math
 
 import attrs
 
-from minitri.ir.layout import Layout, SharedLayout, Shape
+from minitri.ir.layout import Layout, Shape, SharedLayout
 
 
 @attrs.frozen(eq=False, repr=False)

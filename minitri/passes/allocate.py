@@ -10,6 +10,8 @@ If the rings of a specialised kernel do not fit, they are made shallower until t
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import attrs
 
 from minitri.errors import OutOfResources
@@ -51,7 +53,7 @@ def allocate_shared_memory(context: Context) -> None:
         context.did(op, f"{size} bytes at {op.attrs['offset']}: {what}", **facts)
 
 
-def out_of_shared_memory(context: Context, needed: int, buffers: list[tuple[int, Type, Op]]) -> OutOfResources:
+def out_of_shared_memory(context: Context, needed: int, buffers: Sequence[tuple[int, Type, Op]]) -> OutOfResources:
     """`buffers` has the number of each, its type, and the op that it is for."""
     sized = sorted(((each[0] * each[1].size * each[1].element.bytes, each) for each in buffers), key=lambda x: -x[0])
     advice = "Reduce the block sizes or num_stages. The largest buffers:"

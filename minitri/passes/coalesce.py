@@ -7,7 +7,7 @@ inference then deals the elements out to match.
     %x = load %p, %mask, %zero       =>      %x = load %p, %mask, %zero {axis=1, run=64, vector=8}
 
 `run` elements are adjacent along `axis`, and `vector` of them are also aligned and share a mask bit. Where only the
-mask is in the way, the access is `ragged`: a thread uses whole vectors unless the mask's edge cuts through one of its own.
+mask is in the way, the access is `ragged`: a thread uses whole vectors unless the mask's edge cuts one of its own.
 Elements of a load whose indices differ only in the bits `same` have one address, and a thread reads it once.
 """
 

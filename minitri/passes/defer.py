@@ -39,10 +39,11 @@ def defer_reductions(context: Context) -> None:
                 continue
             for total, reduced in (step.operands, step.operands[::-1]):
                 reduction = reduced.made_by("reduce")
-                if reduction in loop.body.ops and reduction and users[reduced] == users[total] == [step]:
-                    if _can_defer(context, step, reduction) and (total is variable or _factor(step, total, variable)):
-                        context.did(reduction, "the reduction is finished after the loop, not on every trip")
-                        results[position] = _defer(loop, position, total, reduction, builder, after)
+                if not reduction or reduction not in loop.body.ops or not users[reduced] == users[total] == [step]:
+                    continue
+                if _can_defer(context, step, reduction) and (total is variable or _factor(step, total, variable)):
+                    context.did(reduction, "the reduction is finished after the loop, not on every trip")
+                    results[position] = _defer(loop, position, total, reduction, builder, after)
         builder.ops += [loop, *after.ops]
         return results + loop.results[len(results) :]
 

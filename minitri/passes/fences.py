@@ -2,7 +2,7 @@
 
 An atomic that releases first waits for all the thread's earlier writes, and one that acquires then drops its cached
 data. Both are slow, and `acq_rel` is Triton's default. The elements of one block are in no order among themselves, so
-it is enough to fence before the first and after the last. Relaxed atomics whose results are unused need no reply at all.
+it is enough to fence before the first and after the last. Relaxed atomics whose results are unused need no reply.
 
     atomic %p, %mask, %x {sem='acq_rel'}       =>      fence
                                                        atomic %p, %mask, %x {sem='relaxed'}

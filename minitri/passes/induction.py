@@ -7,6 +7,8 @@ or seen to be a box.
     for ... do(%k, %trips, %p = %first) {         for ... do(%k, %trips) {
       load %p                               =>      %p = offset %first, broadcast (mul %trips, 64)
       yield (offset %p, 64)                         load %p
+
+If the amount is a scalar that changes from trip to trip, the loop carries the sum of those scalars instead.
 """
 
 from __future__ import annotations
@@ -15,6 +17,7 @@ from minitri.ir import Builder, Op, Pointer, Type, Value, rewrite
 from minitri.ir.core import carried
 from minitri.ir.types import I32, I64
 from minitri.passes.context import Context
+from minitri.passes.loops import carry
 
 
 def close_inductions(context: Context) -> None:
@@ -23,9 +26,14 @@ def close_inductions(context: Context) -> None:
             return
         inside, top = loop.inner_values(), Builder(location=loop.location)
         formulas: dict[Value, Value] = {}
-        for initial, variable, following, _ in carried(loop):
+        for initial, variable, following, _ in list(carried(loop)):
             increments = _increments(variable, following, inside)
             if increments is None:
+                continue
+            if any(amount in inside for _, amount in increments):
+                if variable.type.shape and all(_scalar(Builder(), amount) for _, amount in increments):
+                    formulas[variable] = _running_sum(loop, builder, top, initial, increments)
+                    context.did(loop, f"`{variable.name}` is carried as one scalar, not a block")
                 continue
             formulas[variable] = _formula(top, initial, increments, loop.body.arguments[1])
             if increments:
@@ -39,7 +47,7 @@ def close_inductions(context: Context) -> None:
 
 
 def _increments(variable: Value, following: Value, inside: set[Value]) -> list[tuple[str, Value]] | None:
-    """The (op, invariant amount) steps that lead from a variable to its next value, if that is all there is."""
+    """The (op, amount) steps that lead from a variable to its next value, if that is all there is."""
     element = variable.type.element
     if following is not variable and not isinstance(element, Pointer) and element not in (I32, I64):
         return None
@@ -49,12 +57,30 @@ def _increments(variable: Value, following: Value, inside: set[Value]) -> list[t
         if op is None:
             return None
         following, amount = op.operands
-        if op.name == "add" and amount in inside:
+        if op.name == "add" and (following not in inside or following.made_by("broadcast") or amount is variable):
             following, amount = amount, following
-        if amount in inside:
-            return None
         increments.append((op.name, amount))
     return increments
+
+
+def _scalar(builder: Builder, amount: Value) -> Value | None:
+    """The one number that a block repeats, if it does."""
+    if amount.constant is not None:
+        return builder.constant(amount.constant, Type(amount.type.element))
+    source = broadcast.operands[0] if (broadcast := amount.made_by("broadcast")) else amount
+    return None if source.type.shape else source
+
+
+def _running_sum(loop: Op, before: Builder, top: Builder, initial: Value, increments: list[tuple[str, Value]]) -> Value:
+    is_pointer = isinstance(initial.type.element, Pointer)
+    element, bottom = I64 if is_pointer else initial.type.element, Builder(location=loop.location)
+    total = following = carry(loop, before.constant(0, Type(element)), "moved")[0]
+    for name, amount in increments:
+        step = bottom.cast(_scalar(bottom, amount) or amount, element)
+        following = bottom.value("sub" if name == "sub" else "add", following, step)
+    loop.body.ops[-1:-1] = bottom.ops
+    loop.body.yielded.append(following)
+    return _moved(top, initial, total) if is_pointer else top.binary("add", initial, total)
 
 
 def _formula(builder: Builder, initial: Value, increments: list[tuple[str, Value]], trips: Value) -> Value:
@@ -62,10 +88,7 @@ def _formula(builder: Builder, initial: Value, increments: list[tuple[str, Value
     for name, amount in increments:
         # Each step of a pointer was a 64-bit addition, so their sum may well not fit in 32 bits.
         element = I64 if name == "offset" else amount.type.element
-        if amount.constant is not None:
-            amount = builder.constant(amount.constant, Type(element))
-        elif (broadcast := amount.made_by("broadcast")) and not broadcast.operands[0].type.shape:
-            amount = broadcast.operands[0]
+        amount = _scalar(builder, amount) or amount
         total = builder.binary("mul", builder.cast(amount, element), builder.cast(trips, element))
         is_scalar_move = name == "offset" and not total.type.shape
         value = _moved(builder, value, total) if is_scalar_move else builder.binary(name, value, total)

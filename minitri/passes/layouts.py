@@ -19,24 +19,24 @@ from collections import deque
 from collections.abc import Iterator
 
 from minitri.ir import Buffer, Builder, Op, Region, Value
-from minitri.ir.core import flows
+from minitri.ir.core import broadcast_mask, flows
 from minitri.ir.fragments import operand_layout
 from minitri.ir.layout import LANE_BITS, Layout, axis_mask, axis_stride, bits_of, blocked, inverse_order, spread
-from minitri.ir.ops import CONTROL, ELEMENTWISE, REARRANGING, is_pure
+from minitri.ir.ops import CONTROL, is_formula
+from minitri.ir.targets import WARPGROUP
 from minitri.ir.transfers import ferry_layout
 from minitri.passes.analysis.access_cost import best_layout, suits, widest_vector
-from minitri.passes.analysis.indices import broadcast_mask
 from minitri.passes.context import Context
 
-PRODUCER_WARPS = 4
 _ACCESSES = ("load", "store", "atomic", "copy")
 _DOTS = ("mma", "wgmma")
 
 
 def infer_layouts(context: Context) -> None:
     body = context.kernel.body
-    roles = next((op.regions for op in body.ops if op.name == "specialize"), None)
-    for region, warps in zip(roles, (PRODUCER_WARPS, context.warps), strict=True) if roles else [(body, context.warps)]:
+    roles = next((op.regions for op in body.ops if op.name == "specialize"), [body])
+    for region in roles:
+        warps = context.warps if region is roles[-1] else WARPGROUP // 32
         _Placement(context, _Wishes(region, warps)).place(region)
 
 
@@ -122,13 +122,12 @@ class _Wishes:
                 tied = [*readers, *(writer.operands[position] for writer, position in writers)]
                 for value in tied:
                     self.variables.setdefault(value, []).extend(tied)
-        elif len(op.results) == 1 and _is_block(op.result) and is_pure(op):
-            if op.name in ELEMENTWISE or op.name in REARRANGING or not op.operands:
-                blocks = [operand for operand in op.operands if _is_block(operand)]
-                if op.name == "broadcast" or self.recomputable.issuperset(blocks):
-                    self.recomputable.add(op.result)
-                if self.dataless.issuperset(blocks):
-                    self.dataless.add(op.result)
+        elif len(op.results) == 1 and _is_block(op.result) and is_formula(op):
+            blocks = [operand for operand in op.operands if _is_block(operand)]
+            if op.name == "broadcast" or self.recomputable.issuperset(blocks):
+                self.recomputable.add(op.result)
+            if self.dataless.issuperset(blocks):
+                self.dataless.add(op.result)
 
     def _seeds(self, op: Op) -> Iterator[tuple[tuple[int, int, int], Value, Layout | None]]:
         """(priority, block, layout wished for). Larger blocks go first, since their layouts settle smaller ones'."""

@@ -41,6 +41,7 @@ from minitri.passes.tensor_cores import select_tensor_cores
 from minitri.passes.turns import take_turns
 from minitri.passes.unroll import unroll_loops
 from minitri.passes.unwrap import unwrap_indices
+from minitri.passes.widen import widen_blocks
 
 
 @attrs.frozen
@@ -73,6 +74,7 @@ PASSES = (
     Pass("interface", describe_interface, optional=False),
     Pass("coalesce", coalesce),
     Pass("lookups", expand_lookups, optional=False),
+    Pass("widen", widen_blocks),
     Pass("dots", select_tensor_cores, optional=False),
     # Loads are moved before layouts are inferred, so that a copy's addresses get a layout of their own.
     Pass("specialize", specialize_warps),

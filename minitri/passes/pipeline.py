@@ -13,8 +13,8 @@ buffers, used in turn.
 
 The arithmetic behind the addresses runs a second time, ahead, with its own copy of any variables that it needs.
 
-The copies go at the end of the trip in two cases, at the price of a second barrier. A wgmma that runs on into the next
-trip frees its buffer only then. And refilling the buffer just read saves one, which may let another block fit.
+The copies go at the end of the trip in two cases. A wgmma that runs on into the next trip frees its buffer only then.
+And refilling the buffer just read takes a second barrier but saves a buffer, which may let another block fit.
 """
 
 from __future__ import annotations
@@ -65,9 +65,9 @@ class _Pipeline:
             return
         overtaking = Overtaking(context.kernel, structure)
         for load in reversed(loop.body.ops):  # from the end, so that a load of indices is met after what it addresses
-            if is_plain_load(load) and "axis" in load.attrs and load not in self.ahead:
-                if why := self._take(Staged.of(load, users), overtaking):
-                    context.declined(load, f"the load is not pipelined: {why}")
+            is_candidate = is_plain_load(load) and "axis" in load.attrs and load not in self.ahead
+            if is_candidate and (why := self._take(Staged.of(load, users), overtaking)):
+                context.declined(load, f"the load is not pipelined: {why}")
         self._fit()
 
     def _take(self, staged: Staged, overtaking: Overtaking) -> str | None:
@@ -170,7 +170,13 @@ class _Pipeline:
         reading, _ = carry(loop, builder.constant(0, Type(I32)), "stage")
         writing, _ = carry(loop, builder.constant(lead % self.slots, Type(I32)), "free_stage")
         states = [carry(loop, first, first.name)[0] for first in initial]
-        top.op("copy_wait", self.allocations, pending=lead - 1)
+        if self.copies_last and lead > 1 and loop.body.find("wgmma"):
+            # The proxy fence after a wait stalls for every copy in flight, so it goes before the next ones start.
+            builder.op("copy_wait", self.allocations, pending=lead - 1)
+            builder.op("barrier")
+            bottom.op("copy_wait", self.allocations, pending=lead - 2)
+        else:
+            top.op("copy_wait", self.allocations, pending=lead - 1)
         place = bottom if self.copies_last else top
         states = self._start_copies(place, place.binary("add", loop.body.arguments[1], lead), writing, states)
         wraps = top.binary("eq", reading, self.slots - 1)

@@ -61,7 +61,7 @@ class _Simplifier:
             found = _fold(op, builder) or _identity(op) or self._accumulate(op, builder) or self._narrow(op, builder)
         else:
             found = _rearrangement(op, builder) if op.name in REARRANGING else None
-        return found and [found]
+        return None if found is None else [found]
 
     def _narrow(self, op: Op, builder: Builder) -> Value | None:
         """Compute before broadcasting."""

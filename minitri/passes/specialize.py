@@ -23,10 +23,11 @@ import attrs
 
 from minitri.ir import Buffer, Builder, Op, Region, Type, Value, rewrite
 from minitri.ir.ops import CONTROL, has_effect
+from minitri.ir.targets import WARPGROUP
 from minitri.ir.transfers import row_major
 from minitri.ir.types import I32, U64
 from minitri.passes.analysis.boxes import SWITCH, Box, BoxFinder, NotABox, box_sides
-from minitri.passes.analysis.occupancy import choose_occupancy
+from minitri.passes.analysis.occupancy import blocks_that_fit, choose_occupancy
 from minitri.passes.analysis.structure import Structure, controls, is_innermost
 from minitri.passes.context import Context
 from minitri.passes.dce import sweep
@@ -40,7 +41,6 @@ from minitri.passes.staging import (
     pads_with_zero,
 )
 
-PRODUCER_THREADS = 128
 _DEEP_ENOUGH = 6  # stages, where `num_stages` asks for fewer and the memory would go unused
 _SMALLEST_TILE = 64 * 64  # results of a dot: with fewer, starting the roles costs more than they save
 _FOR_RESULTS = 8 * 1024  # bytes of shared memory to leave for the way out
@@ -121,6 +121,8 @@ class _Plan:
         self.by_tma = all(member.load in self.boxes for group in self.groups for member in group.members)
         wanted = needed(max(map(self._stages, self.loops))) + _FOR_RESULTS
         self.blocks, self.registers = choose_occupancy(self.context, self.loops, wanted, self.by_tma)
+        if not self.registers and blocks_that_fit(self.context, wanted) > 1:
+            return "a producer's registers would cost the room for a second block"
         return None
 
     def _stages(self, loop: Op) -> int:
@@ -128,7 +130,7 @@ class _Plan:
 
     def _staged_loads(self) -> list[Staged]:
         structure, overtaking = self.structure, Overtaking(self.kernel, self.structure)
-        finder, found = BoxFinder(self.context, structure), []
+        finder, found = BoxFinder(self.context, structure), list[Staged]()
         addressing: set[Op] = set()
         for load in reversed(self.kernel.body.find("load")):
             if not is_plain_load(load) or "axis" not in load.attrs or load in addressing:
@@ -168,7 +170,7 @@ class _Plan:
         return staged.load in self.boxes
 
     def _uses(self, staged: Staged) -> list[Op]:
-        """The ops beside the load that need its buffer, in order. Those that read registers need it only to start with."""
+        """The ops beside the load that need its buffer, in order. Of those that take registers, the first."""
         region, position = self.structure.region[staged.load], self.structure.position.__getitem__
         buffers, uses = [store.operands[0] for store in staged.stores], []
         for buffer in buffers:
@@ -224,7 +226,7 @@ class _Plan:
         barriers = Buffer(U64, (2,), arrangement=row_major(2, U64.bytes))
         for number, (owner, *others) in enumerate(self.rings):
             allocations = [member.allocate(top, slots=owner.slots, ring=number) for member in owner.members]
-            writers = 1 if self.by_tma else PRODUCER_THREADS
+            writers = 1 if self.by_tma else WARPGROUP
             ring = top.value("ring", type=barriers, slots=owner.slots, writers=writers, number=number)
             for group in (owner, *others):
                 group.ring, group.allocations = ring, allocations
@@ -235,7 +237,7 @@ class _Plan:
         top.op("specialize", [], [], [producer, consumers], registers=self.registers)
         top.finish()
         kernel.body.ops = top.ops
-        kernel.attrs.update(threads=32 * self.context.warps + PRODUCER_THREADS, blocks=self.blocks)
+        kernel.attrs.update(threads=32 * self.context.warps + WARPGROUP, blocks=self.blocks)
         assume_disjoint(self.context, self.pairs)
         sweep(kernel)
         for loop in self.loops:

@@ -12,14 +12,13 @@ import attrs
 
 from minitri.ir import Buffer, Builder, Kernel, Op, Value
 from minitri.ir.layout import axis_bits, bits_in_memory_order, log2, swizzled
-from minitri.ir.ops import ELEMENTWISE, REARRANGING, Trait, is_pure, traits
+from minitri.ir.ops import Trait, is_formula, traits
 from minitri.ir.transfers import in_order
 from minitri.passes.allocate import out_of_shared_memory
 from minitri.passes.analysis.structure import Structure, describe, may_alias
 from minitri.passes.context import Context
 
 SMALLEST_COPY = 4  # bytes that one cp.async can move
-_SOURCES = frozenset(("constant", "arange", "program_id", "num_programs"))
 
 
 def buffer_for(block: Value, axis: int) -> Buffer:
@@ -40,7 +39,7 @@ class Staged:
     @staticmethod
     def of(load: Op, users: Mapping[Value, list[Op]]) -> Staged:
         block, axis = load.result.type, load.attrs["axis"]
-        buffer, stores = buffer_for(load.result, axis), []
+        buffer, stores = buffer_for(load.result, axis), list[Op]()
         vector = axis_bits(block.shape, axis)[: log2(16 // block.element.bytes)]
         for user in users[load.result] if pads_with_zero(load) else ():
             wanted = user.operands[0].type
@@ -93,8 +92,7 @@ def is_plain_load(op: Op) -> bool:
 
 def can_run_early(op: Op) -> bool:
     """Whether an op is the kind that addresses are computed with."""
-    is_arithmetic = op.name in ELEMENTWISE or op.name in REARRANGING or op.name in _SOURCES
-    return is_plain_load(op) or (is_arithmetic and is_pure(op))
+    return is_plain_load(op) or is_formula(op)
 
 
 class Overtaking:

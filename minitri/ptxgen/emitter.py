@@ -91,7 +91,7 @@ class Emitter:
             return self.writer.constant(kind, element.constant)
         if not element.constant:
             return element.register
-        return self.writer.compute(kind, "add.s32" if kind == "r" else "add.s64", *element)
+        return self.writer.compute(kind, "add.s32" if kind == "r" else "add.s64", element.register, element.constant)
 
     def address(self, element: Element, kind: str = "d") -> str:
         if isinstance(element, str) or element.register is None or not 0 < abs(element.constant) < 1 << 23:

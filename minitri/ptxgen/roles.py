@@ -13,13 +13,13 @@ from collections.abc import Iterator
 
 from minitri.ir import Op, Value
 from minitri.ir.layout import axis_stride
+from minitri.ir.targets import WARPGROUP
 from minitri.ptxgen.emitter import Element, Emitter, Handler, Sum
 from minitri.ptxgen.shared_memory import SharedBlock, allocate
 from minitri.ptxgen.values import Elements
 from minitri.ptxgen.writer import Register, braces
 
 _FULL, _EMPTY, _PAIR = 0, 8, 16  # bytes
-_PRODUCER_THREADS = 128
 _TURNS = 4  # this named barrier and the next; 0 is the whole block's, and 1 and 2 are the roles'
 
 
@@ -67,7 +67,7 @@ def _specialize(emitter: Emitter, op: Op) -> None:
     warp = writer.compute("r", "shfl.sync.idx.b32", emitter.thread, 0, 31, -1)
     label = writer.label("consumers")
     writer.do(f"bra.uni {label}", writer.compute("p", "setp.lt.u32", warp, consumers))
-    for is_consumer, (region, threads) in enumerate(zip(op.regions, (_PRODUCER_THREADS, consumers), strict=True)):
+    for is_consumer, (region, threads) in enumerate(zip(op.regions, (WARPGROUP, consumers), strict=True)):
         with writer.scope():
             if op.attrs["registers"]:
                 change = "inc" if is_consumer else "dec"
@@ -110,7 +110,7 @@ def _advance(emitter: Emitter, ring: Value, which: int) -> Element:
 
 
 def _leader(emitter: Emitter, ring: Value) -> Register | None:
-    return emitter.thread_lacks(_PRODUCER_THREADS - 1) if _settings(ring)["writers"] > 1 else None
+    return emitter.thread_lacks(WARPGROUP - 1) if _settings(ring)["writers"] > 1 else None
 
 
 def _reserve(emitter: Emitter, op: Op) -> Elements:
@@ -170,9 +170,7 @@ def _boxes(emitter: Emitter, op: Op, coordinates: list[Value]) -> Iterator[tuple
     corner = [emitter.scalar(coordinate) for coordinate in coordinates]
     for steps in itertools.product(*(range(0, shape[axis], extent) for axis, extent in zip(axes, box, strict=False))):
         index = sum(step * axis_stride(shape, axis) for axis, step in zip(axes, steps, strict=True))
-        moved = [
-            emitter.added(Sum(start, step), "r") for start, step in itertools.zip_longest(corner, steps, fillvalue=0)
-        ]  # type: ignore[arg-type]
+        moved = [emitter.added(Sum(*each), "r") for each in zip(corner, steps, strict=False)] + corner[len(steps) :]
         yield block.at(block.type.arrangement.offset(index)), f"[{tensor}, {braces(moved)}]"
 
 

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Sequence
 
 from minitri.ir import Op
-from minitri.ir.layout import apply, axis_mask, bits_of, log2, permutation, span, spread, squeeze
+from minitri.ir.core import broadcast_mask
+from minitri.ir.layout import apply, bits_of, log2, permutation, span, spread, squeeze
 from minitri.ir.types import Element as ElementType
 from minitri.ptxgen.arithmetic import select
 from minitri.ptxgen.emitter import Emitter, Handler
@@ -45,8 +46,7 @@ def _renamed(emitter: Emitter, op: Op, sources: Sequence[int]) -> Elements:
 
 
 def _broadcast(emitter: Emitter, op: Op) -> Elements:
-    small, large = op.operands[0].type.shape, op.result.type.shape
-    repeated = axis_mask(large, *(axis for axis in range(len(large)) if not small or small[axis] == 1))
+    repeated = broadcast_mask(op)
     return _renamed(emitter, op, [squeeze(basis, repeated) for basis in emitter.layout(op.result).registers])
 
 

@@ -40,7 +40,7 @@ def test_a_clean_up_shortens_the_ir(switch):
     assert with_it.asm["ttgir"].count("\n") < without.asm["ttgir"].count("\n")
 
 
-def test_a_step_that_varies_is_not_an_induction():
+def test_a_step_that_varies_is_summed_as_a_scalar():
     @minitri.jit
     def kernel(x, out, trips):
         at, total = x + tl.arange(0, 128), tl.zeros((128,), tl.int32)
@@ -50,7 +50,7 @@ def test_a_step_that_varies_is_not_an_induction():
         tl.store(out + tl.arange(0, 128), total)
 
     compiled = compare(kernel, (1,), *integers(2), 5)
-    assert not applied(compiled, "induction")
+    assert "carried as one scalar" in applied(compiled, "induction")
     assert applied(compiled, "pipeline")
 
 

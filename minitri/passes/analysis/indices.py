@@ -20,8 +20,8 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from minitri.ir import Buffer, DType, Kernel, Op, Pointer, Region, Type, Value
-from minitri.ir.core import flows
-from minitri.ir.layout import axis_bits, axis_mask, bits_of, log2, permutation
+from minitri.ir.core import broadcast_mask, flows
+from minitri.ir.layout import axis_bits, bits_of, log2, permutation
 from minitri.ir.ops import CONTROL, ELEMENTWISE
 from minitri.ir.types import BOOL, I32, I64
 
@@ -160,10 +160,10 @@ def low_part_for_division(op: Op, a: Facts, b: Facts) -> tuple[int, int]:
 
 
 def _divide(op: Op, a: Facts, b: Facts) -> Facts:
-    by = op.operands[1].constant
-    if op.name == "div" and by and by > 0 and by & by - 1 == 0 and a.divisor_without() >= by:  # nothing is cut off
-        if op.result.type.element in (I32, I64):
-            return Facts(tuple(step and step // by for step in a.steps), a.divisor // by, a.nonnegative)
+    by = op.operands[1].constant or 0
+    is_exact = 0 < by <= a.divisor_without() and by.bit_count() == 1
+    if op.name == "div" and is_exact and op.result.type.element in (I32, I64):
+        return Facts(tuple(step and step // by for step in a.steps), a.divisor // by, a.nonnegative)
     # Truncation splits the runs of a negative dividend differently: -8 / 8 is -1, but -7 / 8 is 0.
     positive = a.nonnegative or bool(op.attrs.get("nonnegative"))
     group, low = low_part_for_division(op, a, b) if positive else (1, 0)
@@ -239,12 +239,6 @@ def _hint(op: Op, a: Facts) -> Facts:
 def _broadcast(op: Op, a: Facts) -> Facts:
     repeated, kept = broadcast_mask(op), iter(a.steps)
     return attrs.evolve(a, steps=tuple(0 if bit & repeated else next(kept) for bit in bits_of(op.result.type.size - 1)))
-
-
-def broadcast_mask(op: Op) -> int:
-    """The index bits of a broadcast's result that its operand lacks."""
-    small, large = op.operands[0].type.shape, op.result.type.shape
-    return axis_mask(large, *(axis for axis in range(len(large)) if not small or small[axis] == 1))
 
 
 def _permute(op: Op, a: Facts) -> Facts:

@@ -9,6 +9,7 @@ from minitri.passes.context import Context
 
 _REGISTERS_A_LANE = 512  # of a multiprocessor's 65,536, for each of a warpgroup's 128 threads
 MOST_REGISTERS = 248
+MOST_WITH_A_PRODUCER = 232  # for one warpgroup, if two blocks are to share a multiprocessor
 _BESIDES_DOTS = 40  # addresses, counters and the epilogue's temporaries
 RESERVED = 1024  # bytes of a multiprocessor's shared memory that each block costs besides its own
 
@@ -27,13 +28,19 @@ def registers_for(block: Value, warps: int) -> int:
     return held * block.type.element.bytes // 4
 
 
-def choose_occupancy(context: Context, loops: Sequence[Op], shared: int, by_tma: bool) -> tuple[int, tuple[int, ...]]:
-    """Gives the blocks, and the registers of (producer, consumers), or () if there are enough for both anyway."""
-    groups, needed = context.warps // 4, 0
+def registers_needed(loops: Sequence[Op], warps: int) -> int:
+    """An estimate, for a thread that runs these loops of dots."""
+    needed = 0
     for loop in loops:
-        sums = [registers_for(dot.result, context.warps) for dot in loop.body.find("wgmma", "mma")]
+        sums = [registers_for(dot.result, warps) for dot in loop.body.find("dot", "wgmma", "mma")]
         # Between two dots there is arithmetic, with temporaries and a narrowed copy of the first one's result.
         needed = max(needed, _BESIDES_DOTS + sum(sums) * (3 if len(sums) > 1 else 2) // 2)
+    return needed
+
+
+def choose_occupancy(context: Context, loops: Sequence[Op], shared: int, by_tma: bool) -> tuple[int, tuple[int, ...]]:
+    """Gives the blocks, and the registers of (producer, consumers), or () if there are enough for both anyway."""
+    groups, needed = context.warps // 4, registers_needed(loops, context.warps)
     for blocks in (3, 2, 1):
         at_launch = _REGISTERS_A_LANE // (blocks * (groups + 1)) // 8 * 8
         if at_launch > MOST_REGISTERS:
