@@ -34,12 +34,13 @@ PARTS = (
     ("compile", "flex_attention", 1, True),
     ("compile", "matmul_template", 3, True),
     ("compile", "launch_cost", 1, True),
+    ("compile", "cpp_wrapper", 1, False),
     ("compile", "ragged_templates", 4, False),
     ("compile", "pointwise dynamic_shapes reductions dropout scatter", 1, False),
     ("compile", "workers user_kernels cuda_graphs descriptors scans", 2, False),
     ("arrays", "cupy_arrays exports streams graphs host_pointers million_launches numba_arrays jax_arrays", 1, False),
 )
-ROUNDS, TIMING_SECONDS, MOST_FAILURE_TEXT = 3, 40, 3500
+ROUNDS, TIMING_SECONDS, MOST_FAILURE_TEXT = 9, 50, 3000
 
 
 class Part:
@@ -112,6 +113,13 @@ def report(parts):
         note = notes[check, "minitri"]
         error = f"{note[what]:.0e}" if isinstance(note, dict) and what in note else ""
         print(f"| {check}, {what} | {error} | {theirs:.4f} | {ours:.4f} | {theirs / ours:.2f} |")
+    print("\n| Liger's kernel alone | Triton, us | minitri, us | Ratio |\n|---|---|---|---|")
+    for check in LIGER.split():
+        found = {part.compiler: each for part in parts for each in part.values("kernels", check)}
+        for name, ours in found.get("minitri", {}).items():
+            if name.isidentifier() and not name.startswith("nvjet") and ours and name in found.get("triton", ()):
+                theirs = found["triton"][name]
+                print(f"| {check}, {name} | {theirs} | {ours} | {theirs / ours:.2f} |")
     print()
     for (check, compiler), note in notes.items():
         if compiler == "minitri" and isinstance(note, str):

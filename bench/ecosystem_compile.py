@@ -33,7 +33,7 @@ class Complaints(logging.Handler):
             logging.getLogger(name).addHandler(self)
 
     def emit(self, record):
-        message = record.getMessage()
+        message = record.getMessage() + (repr(record.exc_info[1]) if record.exc_info else "")
         too_big = "out of resource" in message or "OutOfResources" in message
         if (record.exc_info or record.levelno >= logging.ERROR) and not too_big:
             self.messages.append(message[-400:])

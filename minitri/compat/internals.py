@@ -103,3 +103,4 @@ def install() -> None:
     # torch makes an MLIR context and hands it back to `make_ir`, which has no use for one.
     _add_module("_C.libtriton.ir", context=object, load_dialects=lambda context: None)
     _claim_for_triton()
+    inductor.hide_oversized_configurations()

@@ -6,6 +6,7 @@ import contextvars
 import copy
 import functools
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -121,6 +122,10 @@ def compile_request(request: Request, make: Callable[[Request], bytes] = lower_h
     return lowered
 
 
+# A multiprocessor holds 2,048 threads of 32 registers, but only 1,536 of 33. ptxas sometimes stops just short.
+_NEARLY_FULL_OCCUPANCY = range(33, 37)
+
+
 def assemble(ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly | None:
     """Machine code, or None if there is no ptxas. The key is the PTX, which many edits to a kernel leave as it was."""
     assembler = ptxas.find()
@@ -129,6 +134,9 @@ def assemble(ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly | N
 
     def make() -> bytes:
         assembly = assembler.assemble(ptx, gpu, options)
+        if assembly.registers in _NEARLY_FULL_OCCUPANCY and not (options or re.search("maxnreg|minncta|wgmma", ptx)):
+            leaner = assembler.assemble(ptx.replace("\n.reqntid", "\n.maxnreg 32\n.reqntid", 1), gpu, options)
+            assembly = assembly if leaner.local_bytes > assembly.local_bytes else leaner
         return store.encode(assembly.log) + b"\n" + assembly.cubin
 
     log, _, cubin = store.fetch("cubin", store.key_of(assembler.identity(), gpu, options, ptx), make).partition(b"\n")
