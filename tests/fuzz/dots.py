@@ -362,7 +362,7 @@ class Dots(Draft):
             if self.chance(0.6):
                 s = self.let("s", f"{s} + tl.dot({own}, {second}.T{self.dot_options}) * {self.vector(t, self.sums)}")
                 self.accumulate(self.narrowed(s), first, sums[1])
-            if self.is_odd():
+            if self.is_odd() and m.size >= 32:
                 self.store_apart(f"tl.dot({self.narrowed(s)}.T, {own}{self.dot_options})", t.size, d.size)
         for each in sums:
             self.store_apart(each, m.size, d.size)
