@@ -41,6 +41,7 @@ _SHARED = {
     "box_store": ("read", None),
     "box_wait": (None, "read"),
 }
+_MOST_PENDING = 48  # accesses: a barrier once in so many is cheap, and keeps the pass linear
 _GLOBAL = ("load", "copy", "store", "atomic", "box_store")
 
 
@@ -119,8 +120,11 @@ class _Finder:
 
     def _clear_for(self, place: Op, ops: list[Op], pending: Pending) -> Pending:
         """Put a barrier before `place` if any of these ops needs one. Gives what is then pending."""
-        if place not in self.reasons:
-            hazards = (self._hazard(old, new) for op in ops for new in self._accesses(op, 0) for old in pending)
+        accesses = [access for op in ops for access in self._accesses(op, 0)]
+        if len(pending) > _MOST_PENDING and any(each.writes for each in (*accesses, *pending)) and accesses:
+            self.reasons.setdefault(place, "too many accesses have gone by to compare with each")
+        elif place not in self.reasons and len(pending) <= _MOST_PENDING:
+            hazards = (self._hazard(old, new) for new in accesses for old in pending)
             if found := set(filter(None, hazards)):
                 self.reasons[place] = min(found)
         return frozenset() if place in self.reasons else pending

@@ -12,6 +12,7 @@ running into the next trip, as above. Wgmmas finish in order, so `pending` is th
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import attrs
@@ -19,11 +20,12 @@ import attrs
 from minitri.ir import Buffer, Builder, Op, Region, Type, Value, rewrite
 from minitri.ir.ops import CONTROL
 from minitri.ir.types import F16, I32
-from minitri.passes.analysis.buffers import allocation_of, slot_of
+from minitri.passes.analysis.buffers import allocation_of, allocations_used, footprint, slot_of
 from minitri.passes.analysis.occupancy import registers_for
 from minitri.passes.context import Context
 from minitri.passes.loops import carry
 
+_HELD_IN_FLIGHT = 32 * 1024  # bytes of buffers, past which a wgmma is awaited before more are filled
 _ROOM_FOR_SUMS = 192  # registers that a loop's accumulators may take all at once
 
 
@@ -83,13 +85,16 @@ def _start_early(context: Context, region: Region) -> None:
 def _wait_late(region: Region, users: dict[Value, list[Op]]) -> None:
     ops: list[Op] = []
     flying: list[_Flight] = []
-    takes = [op.operands[0] for op in region.find("ring_take")]
+    takes = Counter(op.operands[0] for op in region.find("ring_take"))
+    own = {op for op in region.ops if op.name == "allocate"}
 
     def must_land(flight: _Flight, op: Op) -> bool:
         if op.name in CONTROL or op.name == "yield":
             return True
+        if op.name == "allocate":  # what is still being read cannot give up its memory
+            return sum(footprint(each) for each in set(allocations_used(flight.wait)) if each in own) > _HELD_IN_FLIGHT
         if op.name == "ring_take":  # the producer may be waiting for a slot of a ring that is used again here
-            return any(takes.count(release.operands[0]) > 1 for release in flight.releases)
+            return any(takes[release.operands[0]] > 1 for release in flight.releases)
         return flight.wait.result in op.inputs()
 
     for op in region.ops:

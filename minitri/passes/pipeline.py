@@ -46,24 +46,34 @@ def pipeline_loops(context: Context) -> None:
     loops = [loop for loop in kernel.body.find("for") if is_innermost(loop) and loop.body.find("load")]
     if not loops or kernel.body.find("specialize"):
         return
-    structure, users = Structure(kernel), kernel.body.users()
-    plans = {loop: _Pipeline(context, structure, loop, users) for loop in loops}
+    overtaking, users = Overtaking(kernel, Structure(kernel)), kernel.body.users()
+    plans = {loop: _Pipeline(context, overtaking, loop, users) for loop in loops}
+    if not kernel.body.find("mma", "wgmma"):
+        host = HostView(overtaking.structure)
+        for loop in (loop for loop, plan in plans.items() if plan.staged and "num_stages" not in loop.attrs):
+            _require_several_trips(context, host, loop)
     rewrite(kernel.body, lambda op, builder: plans[op].build(builder) if op in plans else None)
 
 
+def _require_several_trips(context: Context, host: HostView, loop: Op) -> None:
+    """A loop that covers a row in one trip has nothing to overlap, and would only crowd out other blocks."""
+    if counts_up(loop) and all(map(host.is_fixed, loop.operands[:3])):
+        start, stop, step = map(host, loop.operands[:3])
+        context.require(context.running, ("sub", ("sub", stop, start), step), 1, 1 << 64)
+
+
 class _Pipeline:
-    def __init__(self, context: Context, structure: Structure, loop: Op, users: dict[Value, list[Op]]) -> None:
-        self.context, self.structure, self.loop = context, structure, loop
+    def __init__(self, context: Context, overtaking: Overtaking, loop: Op, users: dict[Value, list[Op]]) -> None:
+        self.context, self.structure, self.loop = context, overtaking.structure, loop
         self.stages: int = loop.attrs.get("num_stages", context.kernel.attrs["num_stages"])
         self.slots, self.copies_last = self.stages, False
         self.staged: list[Staged] = []
         self.ahead: set[Op | Value] = set()  # the ops and variables that run ahead
         self.pairs: set[tuple[int, int]] = set()
-        trips = constant_trips(AffineAnalysis(structure), loop)
+        trips = constant_trips(AffineAnalysis(self.structure), loop)
         if self.stages < 2 or (trips is not None and trips < 2):
             context.declined(loop, "not pipelined: " + ("num_stages is 1" if self.stages < 2 else "it has one trip"))
             return
-        overtaking = Overtaking(context.kernel, structure)
         for load in reversed(loop.body.ops):  # from the end, so that a load of indices is met after what it addresses
             is_candidate = is_plain_load(load) and "axis" in load.attrs and load not in self.ahead
             if is_candidate and (why := self._take(Staged.of(load, users), overtaking)):
@@ -133,21 +143,11 @@ class _Pipeline:
             fewer, more = (blocks_that_fit(context, slots * stage_bytes) for slots in (self.stages, self.stages - 1))
             self.copies_last = fewer < min(more, _BLOCKS_ENOUGH)
             self.slots -= self.copies_last
-        elif not dots and "num_stages" not in loop.attrs:
-            self._require_several_trips()
         assume_disjoint(context, self.pairs)
         names = [staged.load.result.name for staged in self.staged]
         context.did(
             loop, f"pipelined with cp.async over {self.stages} stages{shortened}", stages=self.stages, loads=names
         )
-
-    def _require_several_trips(self) -> None:
-        """A loop that covers a row in one trip has nothing to overlap, and would only crowd out other blocks."""
-        host, (start, stop, step) = HostView(self.structure), self.loop.operands[:3]
-        is_whole_kernel = not self.context.kernel.body.find("mma", "wgmma")
-        if is_whole_kernel and counts_up(self.loop) and all(map(host.is_fixed, (start, stop, step))):
-            beyond_the_first = "sub", ("sub", host(stop), host(start)), host(step)
-            self.context.require(self.context.running, beyond_the_first, 1, 1 << 64)
 
     def build(self, builder: Builder) -> Sequence[Value] | None:
         if not self.staged:

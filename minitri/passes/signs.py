@@ -27,6 +27,7 @@ def guard_signs(context: Context) -> None:
     host = HostView(structure)
     accesses = kernel.body.find("load", "store", "atomic")
     addressing = set(structure.slice(operand for access in accesses for operand in access.operands[:2]))
+    dividing = set(structure.slice(op.operands[0] for op in divisions))
     for op in divisions:
         dividend, divisor = op.operands
         if op.result not in addressing or facts[dividend].nonnegative or "nonnegative" in op.attrs:
@@ -39,4 +40,5 @@ def guard_signs(context: Context) -> None:
         context.require(context.running, expression, 0, dividend.type.dtype.limits[1])
         op.attrs["nonnegative"] = True
         context.did(op, "the launcher checks that the dividend is never negative")
-        facts = IndexAnalysis(kernel)
+        if op.result in dividing:  # what is now known of it may settle a later one
+            facts = IndexAnalysis(kernel)

@@ -14,9 +14,10 @@ that it reaches must be masked by the very bound that the `%` divides by.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from minitri.ir import Builder, Op, Type, Value
+from minitri.ir import Builder, Op, Type, Value, rewrite
 from minitri.ir.core import flows
 from minitri.ir.layout import axis_mask
 from minitri.ir.ops import ELEMENTWISE, is_pure
@@ -31,49 +32,54 @@ class _Escapes(Exception):
 
 
 def unwrap_indices(context: Context) -> None:
-    for op in context.kernel.body.find("rem"):
-        if op.result.type.element.is_integer and op.result.type.size in op.result.type.shape:
-            _Unwrapper(context, op).run()
+    body = context.kernel.body
+    remainders = [op for op in body.find("rem") if op.result.type.element.is_integer]
+    if not (remainders := [op for op in remainders if op.result.type.size in op.result.type.shape]):
+        return
+    affine, users = AffineAnalysis(Structure(context.kernel)), body.users()
+    host, unwrapped = HostView(affine.structure), dict[Value, Value]()
+    bounds: defaultdict[Op, list[tuple[Op, int]]] = defaultdict(list)  # for each load, the `%`s and their axes
+    for op in remainders:
+        try:
+            loads = _Trail(op, affine, users).follow()
+        except _Escapes as reason:
+            context.declined(op, f"the `%` stays: {reason}")
+            continue
+        index, bound = map(host, op.operands)
+        if not loads or index is None or bound is None:
+            continue
+        for expression, low in ((index, 0), (bound, 1)):
+            context.require(context.running, expression, low, op.result.type.dtype.limits[1])
+        for load, axis in loads.items():
+            bounds[load].append((op, axis))
+        unwrapped[op.result] = op.operands[0]
+        context.did(op, "the `%` became a mask, since no store keeps what it wraps")
+
+    def mask(load: Op, builder: Builder) -> None:
+        for remainder, axis in bounds.get(load, ()):
+            inside, shape = builder.value("lt", *remainder.operands), load.result.type.shape
+            line = builder.reshape(inside, tuple(extent if each == axis else 1 for each, extent in enumerate(shape)))
+            load.operands[1] = builder.value("and", load.operands[1], builder.broadcast(line, shape))
+
+    rewrite(body, mask, unwrapped)
 
 
-class _Unwrapper:
-    def __init__(self, context: Context, remainder: Op) -> None:
-        self.context, self.remainder = context, remainder
-        self.structure = Structure(context.kernel)
-        self.affine = AffineAnalysis(self.structure)
-        self.users = context.kernel.body.users()
+class _Trail:
+    """All that the wrapped elements of one `%` reach."""
+
+    def __init__(self, remainder: Op, affine: AffineAnalysis, users: dict[Value, list[Op]]) -> None:
+        self.remainder, self.affine, self.structure, self.users = remainder, affine, affine.structure, users
         self.axes: dict[Value, int] = {}  # the values that differ past the bound, and along which axis
         self.loads: dict[Op, int] = {}
 
-    def run(self) -> None:
-        op, host = self.remainder, HostView(self.structure)
-        (index, bound), shape = op.operands, op.result.type.shape
-        form, limit, axis = self.affine(index), self.affine(bound), shape.index(max(shape))
-        if not form or not limit or form.strides[axis] != ONE or any(limit.strides):
-            return
-        self.excess = form.base - limit.base
-        try:
-            self._follow(op.result, axis)
-        except _Escapes as reason:
-            self.context.declined(op, f"the `%` stays: {reason}")
-            return
-        checks = host(index), host(bound)
-        if not self.loads or checks[0] is None or checks[1] is None:
-            return
-        for expression, low in ((checks[0], 0), (checks[1], 1)):
-            self.context.require(self.context.running, expression, low, index.type.dtype.limits[1])
-        for load, along in self.loads.items():
-            self._mask(load, along)
-        self.context.kernel.body.substitute({op.result: index})
-        self.context.did(op, "the `%` became a mask, since no store keeps what it wraps")
-
-    def _mask(self, load: Op, axis: int) -> None:
-        builder, shape = Builder(location=load.location), load.result.type.shape
-        inside = builder.value("lt", *self.remainder.operands)
-        line = builder.reshape(inside, tuple(extent if each == axis else 1 for each, extent in enumerate(shape)))
-        load.operands[1] = builder.value("and", load.operands[1], builder.broadcast(line, shape))
-        ops = self.structure.region[load].ops
-        ops[ops.index(load) : ops.index(load)] = builder.ops
+    def follow(self) -> dict[Op, int]:
+        """The loads on the way, each with its wrapped axis."""
+        (index, bound), shape = map(self.affine, self.remainder.operands), self.remainder.result.type.shape
+        axis = shape.index(max(shape))
+        if index and bound and index.strides[axis] == ONE and not any(bound.strides):
+            self.excess = index.base - bound.base
+            self._follow(self.remainder.result, axis)
+        return self.loads
 
     def _follow(self, start: Value, first_axis: int) -> None:
         pending = [(start, first_axis)]

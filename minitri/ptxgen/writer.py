@@ -47,7 +47,8 @@ def braces(registers: Sequence[Operand]) -> str:
 class _Scope:
     """Straight-line code, whose results are known to all that it encloses."""
 
-    known: dict[str, tuple[Register, ...]]
+    outer: _Scope | None = None
+    known: dict[str, tuple[Register, ...]] = attrs.Factory(dict)
     is_inner_loop: bool = False
     # Each line, with the registers that it exists to define: none if it must stay regardless.
     lines: list[tuple[str, tuple[Register, ...]]] = attrs.Factory(list)
@@ -61,8 +62,7 @@ class Writer:
         self.constants: dict[Register, int] = {}  # the bits of registers made by `constant`
         self._numbers = {kind: itertools.count() for kind in REGISTER_TYPES}
         self._labels = itertools.count()
-        self._scope = _Scope({})
-        self._enclosing: list[_Scope] = []
+        self._scope = _Scope()
 
     def fresh(self, kind: str) -> Register:
         return f"%{kind}{next(self._numbers[kind])}"
@@ -86,7 +86,7 @@ class Writer:
         """The result of a pure instruction."""
         arguments = ", ".join(map(str, operands))
         key, scope = f"{opcode} {arguments}", self._scope
-        known = scope.known.get(key)
+        known = self.recall(key)
         if known is None:
             known = scope.known[key] = (f"%{kind}{next(self._numbers[kind])}",)
             scope.lines.append((f"{opcode} {known[0]}, {arguments};", known))
@@ -115,7 +115,7 @@ class Writer:
     def split(self, whole: Register) -> tuple[Register, ...]:
         """The (low, high) halves of a 32-bit or a 64-bit register."""
         key = f"split {whole}"
-        halves = self._scope.known.get(key)
+        halves = self.recall(key)
         if halves is None:
             kind = "h" if whole[1] == "r" else "r"
             halves = self.fresh(kind), self.fresh(kind)
@@ -134,25 +134,27 @@ class Writer:
         self._scope.known[key] = registers
 
     def recall(self, key: str) -> tuple[Register, ...] | None:
-        return self._scope.known.get(key)
+        scope = self._scope
+        while (found := scope.known.get(key)) is None and scope.outer is not None:
+            scope = scope.outer
+        return found
 
     @contextlib.contextmanager
     def scope(self, is_inner_loop: bool = False) -> Iterator[None]:
         """Code that a branch may skip or repeat, so that what it computes is forgotten after it."""
         outer = self._scope
-        self._enclosing.append(outer)
-        self._scope = _Scope(dict(outer.known), is_inner_loop)
+        self._scope = _Scope(outer, is_inner_loop=is_inner_loop)
         yield
         outer.lines += self._scope.lines
-        self._scope = self._enclosing.pop()
+        self._scope = outer
 
     @contextlib.contextmanager
     def before_loop(self) -> Iterator[None]:
         """Write ahead of the innermost loop. For terms that depend on the thread's number alone."""
-        inner = self._scope
-        for outer, scope in zip(self._enclosing, [*self._enclosing[1:], inner], strict=False):
-            if scope.is_inner_loop:
-                self._scope = outer
+        inner = scope = self._scope
+        while scope.outer is not None and not scope.is_inner_loop:
+            scope = scope.outer
+        self._scope = scope.outer or inner
         yield
         self._scope = inner
 
