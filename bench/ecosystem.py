@@ -36,7 +36,7 @@ PARTS = (
     ("compile", "launch_cost", 1, True),
     ("compile", "cpp_wrapper", 1, False),
     ("compile", "ragged_templates", 4, False),
-    ("compile", "pointwise dynamic_shapes reductions dropout scatter", 1, False),
+    ("compile", "pointwise dynamic_shapes reductions dropout scatter graph_breaks", 1, False),
     ("compile", "workers user_kernels cuda_graphs descriptors scans", 2, False),
     ("arrays", "cupy_arrays exports streams graphs host_pointers million_launches numba_arrays jax_arrays", 1, False),
 )

@@ -215,6 +215,22 @@ def user_kernels():
     yield agrees(function, x, has=["def squash"], reference=reference)[1]
 
 
+def graph_breaks():
+    """Dynamo cannot take these launches, and must not try to trace the compiler that they call."""
+    hooked = triton.autotune(squash_kernel.configs, ["n"], pre_hook=lambda *_, **__: None)(squash_kernel.fn)
+
+    def function(x):
+        once, twice = torch.empty_like(x), torch.empty_like(x)
+        hooked[(1,)](x.sin(), None, once, 200)
+        squash_kernel.fn.warmup(once, x, twice, 200, 512, grid=(1,))[(1,)](once, x, twice, 200, 512)
+        return [twice.cos()]
+
+    x, before = random(200), counters["frames"]["total"]
+    error = require_close(torch.compile(function)(x), [((x.sin().tanh() * 3 + x).tanh() * 3).cos()], 1e-4)
+    assert (frames := counters["frames"]["total"] - before) < 20, frames
+    yield f"error {error:.0e}"
+
+
 def descriptors():
     def function(x):
         out = torch.empty_like(x)
@@ -336,7 +352,7 @@ def launch_cost():
 
 CHECKS = (
     pointwise, dynamic_shapes, reductions, scans, scatter, dropout, matmul_template, ragged_templates, flex_attention,
-    user_kernels, descriptors, workers, cpp_wrapper, cuda_graphs, transformer, launch_cost,
+    user_kernels, graph_breaks, descriptors, workers, cpp_wrapper, cuda_graphs, transformer, launch_cost,
 )  # fmt: skip
 
 if __name__ == "__main__":

@@ -11,12 +11,14 @@ from minitri import settings
 from minitri.driver.backend import current_device
 from minitri.runtime.jit import JITFunction
 from minitri.runtime.kernel import CompiledKernel, find_kernel
+from minitri.runtime.opaque import opaque
 from minitri.runtime.options import find_target
 from minitri.runtime.source import ASTSource, GPUTarget
 from minitri.runtime.specialise import refresh
 from minitri.runtime.stages import compile_file
 
 
+@opaque
 def compile(
     src: ASTSource | str | os.PathLike[str],
     target: GPUTarget | str | None = None,

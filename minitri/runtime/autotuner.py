@@ -21,6 +21,7 @@ from minitri.errors import AutotunerError, CompileTimeAssertionFailure, OutOfRes
 from minitri.lang.source import fingerprint
 from minitri.runtime import parallel, store, timing
 from minitri.runtime.jit import KernelInterface, innermost
+from minitri.runtime.opaque import opaque
 
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]
 
@@ -99,6 +100,7 @@ class Autotuner(KernelInterface[Any]):
         self.restore_copies: dict[str, Any] = {}
         self._tuning = threading.RLock()
 
+    @opaque
     def run(self, *args: Any, **kwargs: Any) -> Any:
         config = self.configs[0]
         if len(self.configs) > 1:
@@ -128,6 +130,7 @@ class Autotuner(KernelInterface[Any]):
             config.pre_hook(self._named(config, args, kwargs))
         return self.fn.run(*args, **kwargs, **config.all_kwargs())
 
+    @opaque
     def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
         """Compile every configuration that pruning leaves."""
         with self._tuning:
@@ -227,6 +230,7 @@ class Autotuner(KernelInterface[Any]):
             return self._do_bench or functools.partial(timing.do_bench_cudagraph, rep=budget)
         return self._do_bench or functools.partial(timing.do_bench, warmup=self.num_warmups or _WARMUP_MS, rep=budget)
 
+    @opaque
     def _bench(self, *args: Any, config: Config, **kwargs: Any) -> Any:
         """The median time, and the 20th and 80th percentiles."""
         named, keywords = self._named(config, args, kwargs), {**kwargs, **config.all_kwargs()}

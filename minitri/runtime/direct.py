@@ -19,6 +19,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from minitri.lang.arguments import Argument, Constant, Parameter
+from minitri.runtime.opaque import opaque
 from minitri.runtime.warm import listed
 
 _TEXT = """
@@ -76,4 +77,4 @@ def write_run(
     namespace = {"PackingError": struct.error, **exits}
     exec(compile(text, f"<run of {name}>", "exec"), namespace)
     run: Callable[..., None] = namespace["run"]
-    return run
+    return opaque(run)

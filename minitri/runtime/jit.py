@@ -18,6 +18,7 @@ from minitri.lang.source import ConstexprFunction, SourceFunction, constexpr_fun
 from minitri.runtime.compiler import Request
 from minitri.runtime.dispatch import ALSO_OPTION, Dispatcher
 from minitri.runtime.kernel import CompiledKernel, find_kernel
+from minitri.runtime.opaque import opaque, tell_torch
 from minitri.runtime.options import NAMES, parse_options
 from minitri.runtime.source import ASTSource
 from minitri.runtime.specialise import Binding, KernelParam, refresh
@@ -70,6 +71,7 @@ class JITFunction(SourceFunction, KernelInterface[T]):
         launch_metadata: Callable[..., dict[str, Any]] | None = None,
     ) -> None:
         super().__init__(fn)
+        tell_torch()
         self.module, self.version, self.debug, self.noinline = fn.__module__, version, debug, noinline
         self.do_not_specialize = list(do_not_specialize or ())
         self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
@@ -120,12 +122,14 @@ class JITFunction(SourceFunction, KernelInterface[T]):
         self._dispatcher = Dispatcher(self.__name__, declared, self.constexpr_names, self._choose, self)
         return self._dispatcher
 
+    @opaque
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         dispatcher = self._dispatcher or self._prepare_to_launch()
         if self._unusual_signature or self.pre_run_hooks or type(self).run is not _RUN or grid is None:
             return super().__getitem__(grid)
         return MethodType(dispatcher.enter, grid)  # the quickest way to bind an argument
 
+    @opaque
     def run(self, *args: Any, grid: Any = None, warmup: bool = False, **kwargs: Any) -> CompiledKernel:
         dispatcher = self._dispatcher or self._prepare_to_launch()
         for hook in self.pre_run_hooks:

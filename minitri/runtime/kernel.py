@@ -24,6 +24,7 @@ from minitri.runtime.compiler import Request
 from minitri.runtime.direct import write_run
 from minitri.runtime.dispatch import Dispatcher
 from minitri.runtime.lowering import Lowered, launch_comment
+from minitri.runtime.opaque import opaque
 from minitri.runtime.source import ASTSource, GPUTarget
 from minitri.runtime.specialise import Binding, KernelParam
 
@@ -190,6 +191,7 @@ class CompiledKernel:
 
     # Launching a kernel that is already chosen, as libraries and Inductor do
 
+    @opaque
     def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
         """`kernel[grid](*arguments, stream=None)`. Constants are passed too, and ignored."""
         return MethodType(self._dispatcher.enter, grid)

@@ -29,6 +29,7 @@ from minitri.driver.launcher import three_axes
 from minitri.driver.operands import is_torch_tensor
 from minitri.lang import dtypes
 from minitri.lang.source import SourceFunction
+from minitri.runtime.opaque import opaque
 from minitri.runtime.specialise import DIVISORS, constant_key, integer_type
 from minitri.tools.tensor_descriptor import TensorDescriptor
 
@@ -75,7 +76,7 @@ def define(name: str, parameters: Sequence[inspect.Parameter], body: str, namesp
     function.__code__ = code.replace(co_varnames=tuple(real.get(local, local) for local in code.co_varnames))
     function.__name__ = function.__qualname__ = name  # for Python's own message about a missing argument
     function.__defaults__ = tuple(each.default for each in parameters if each.default is not each.empty)
-    return function
+    return opaque(function)
 
 
 def listed(texts: Iterable[str]) -> str:

@@ -80,3 +80,14 @@ def test_the_real_one_reports_registers_and_leaves_no_files(tmp_path, monkeypatc
     assembly = (ptxas.find() or pytest.skip("needs ptxas")).assemble(mark().ptx, "sm_80")
     assert assembly.cubin.startswith(b"\x7fELF") and 0 < assembly.registers < 32 and assembly.local_bytes == 0
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("first", "spilled", "kept"), [(34, 0, 32), (34, 8, 34), (40, 0, 40)])
+def test_a_kernel_just_over_32_registers_is_held_to_them_unless_it_spills(fake, fresh_cache, first, spilled, kept):
+    script = f"""
+        for word; do case $word in *.ptx) ptx=$word;; *.cubin) echo code > $word;; esac; done
+        if grep -q 'maxnreg 32' $ptx; then echo '{spilled} bytes stack frame, Used 32 registers' >&2
+        else echo 'Used {first} registers' >&2; fi
+    """
+    with settings.override(ptxas=fake(script).path):
+        assert afresh(put).warmup(np.float32, 2.0, grid=(1,)).assembly.registers == kept

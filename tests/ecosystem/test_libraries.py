@@ -38,7 +38,7 @@ def test_liger_agrees_with_torch(tmp_path):
 @pytest.mark.parametrize(
     "checks",
     [
-        "pointwise reductions scatter dropout user_kernels",
+        "pointwise reductions scatter dropout user_kernels graph_breaks",
         pytest.param("dynamic_shapes scans matmul_template transformer", marks=pytest.mark.slow),
     ],
 )
