@@ -104,7 +104,8 @@ def test_a_pass_steps_aside_and_says_why(arguments, origin, reason):
 
 
 def test_a_wgmma_does_not_run_on_if_the_loop_reads_its_sum():
-    assert not applied(run("scaled"), "overlap")
+    assert "runs on" in applied(run(), "overlap")
+    assert "runs on" not in applied(run("scaled"), "overlap")
 
 
 @minitri.jit
