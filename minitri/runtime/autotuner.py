@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 from minitri import knobs, settings
@@ -47,11 +48,15 @@ class Config:
     ir_override: str | None = None
 
     def all_kwargs(self) -> dict[str, Any]:
-        keywords = dict(self.kwargs)
-        for name in _OPTIONS:
-            if (value := getattr(self, name)) is not None:
-                keywords[name] = value
-        return keywords
+        keywords = {
+            **self.kwargs,
+            "num_warps": self.num_warps,
+            "num_ctas": self.num_ctas,
+            "num_stages": self.num_stages,
+        }
+        if self.maxnreg is None is self.ir_override and self.num_warps and self.num_ctas and self.num_stages:
+            return keywords  # the usual case, in the fewest steps
+        return self.kwargs | {name: value for name in _OPTIONS if (value := getattr(self, name)) is not None}
 
     def __hash__(self) -> int:
         return hash((frozenset(self.kwargs.items()), self.num_warps, self.num_stages))
@@ -63,7 +68,20 @@ class Config:
         return f"Config({self})"
 
 
-class Autotuner(KernelInterface[Any]):
+class _Chooser(KernelInterface[Any]):
+    """`run` passes the grid down as a keyword, and each level repacks them all. A warm launch goes a shorter way."""
+
+    @opaque
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        if _OWN_RUNS.get(type(self)) is type(self).run and "run" not in self.__dict__:
+            return MethodType(self._launch_on, grid)
+        return super().__getitem__(grid)
+
+    def _launch_on(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run(*args, grid=grid, warmup=False, **kwargs)
+
+
+class Autotuner(_Chooser):
     """Launches a kernel with the configuration that is fastest for the values of `key` and the arrays' dtypes."""
 
     def __init__(
@@ -108,6 +126,14 @@ class Autotuner(KernelInterface[Any]):
             config = self.cache.get(key) or self._tune(key, args, kwargs)
         self.best_config = config
         return self._launch(config, args, kwargs)
+
+    @opaque
+    def _launch_on(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        config = self.cache.get(self._key(args, kwargs)) if len(self.configs) > 1 else self.configs[0]
+        if config is None or config.pre_hook is not None:
+            return super()._launch_on(grid, *args, **kwargs)
+        self.best_config = config
+        return self.fn[grid](*args, **kwargs, **config.all_kwargs())
 
     def _key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """The values named in `keys`, and then the name of each array's dtype. Every launch pays for this."""
@@ -304,15 +330,25 @@ def autotune(
     )  # fmt: skip
 
 
-class Heuristics(KernelInterface[Any]):
+class Heuristics(_Chooser):
     def __init__(self, fn: Any, arg_names: Sequence[str], values: Mapping[str, Callable[[Any], Any]]) -> None:
         self.fn, self.arg_names, self.values = fn, arg_names, values
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        named = dict(zip(self.arg_names, args), **kwargs)  # noqa: B905 (a keyword would double the cost)
+        self._choose(dict(zip(self.arg_names, args), **kwargs), kwargs)  # noqa: B905 (`strict` would double the cost)
+        return self.fn.run(*args, **kwargs)
+
+    def _launch_on(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._choose(dict(zip(self.arg_names, args), grid=grid, warmup=False, **kwargs), kwargs)  # noqa: B905
+        return self.fn[grid](*args, **kwargs)
+
+    def _choose(self, named: dict[str, Any], kwargs: dict[str, Any]) -> None:
         for name, rule in self.values.items():
             named[name] = kwargs[name] = rule(named)
-        return self.fn.run(*args, **kwargs)
+
+
+# A subclass, or a tool that replaces `run`, expects every launch to go through it.
+_OWN_RUNS: dict[type, object] = {each: each.run for each in (Autotuner, Heuristics)}
 
 
 def heuristics(values: Mapping[str, Callable[[Any], Any]]) -> Callable[[Any], Heuristics]:

@@ -42,9 +42,11 @@ _BODY = """
     {statements}
     key = device, {key}
     if options:
-        if options.get("stream") is not None:
-            stream = stream_handle(options["stream"])
-        key += tuple(((options | no_stream) if "stream" in options else options).items())
+        keyed = options
+        if "stream" in options:
+            keyed = options | no_stream
+            stream = stream if options["stream"] is None else stream_handle(options["stream"])
+        key = key, *keyed, *keyed.values()
     try:
         kernel, launcher, pick = known[key]
     except KeyError:
@@ -52,7 +54,10 @@ _BODY = """
     except TypeError:  # an option that cannot be hashed
         key = None
     else:
-        blocks = three_axes(grid({{{named}}}) if callable(grid) else grid)
+        if type(grid) is tuple and len(grid) == 1 and type(count := grid[0]) is int and 0 <= count < 1 << 29:
+            blocks = count, 1, 1
+        else:
+            blocks = three_axes(grid({{{named}}}) if callable(grid) else grid)
         values = pick(({values}))
         try:
             broken = launcher(blocks, stream, values, arrays := pick(({arrays})))
