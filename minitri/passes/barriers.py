@@ -203,7 +203,9 @@ class _Finder:
         if not unmoved and not self._marches_past(first, loop, reach + abs(distance)):
             return False
         same = distance == 0 and one_thread and before.type == after.type and "copy" not in (old.op.name, new.name)
-        return (same and (is_alone or _is_one_to_one(first, before))) or abs(distance) >= reach
+        if not _is_one_to_one(first, before):
+            return (same and is_alone) or abs(distance) >= reach
+        return same or not _spans(_axes(first, before), distance)
 
     def _marches_past(self, form: Affine, loop: Op | None, reach: int) -> bool:
         """Whether each trip moves the block by at least `reach` elements."""
@@ -214,10 +216,25 @@ class _Finder:
         return set(moving.terms) == {trips} and abs(moving.terms[trips]) >= reach
 
 
+def _axes(form: Affine, pointer: Value) -> list[tuple[int, int]]:
+    """(stride, extent) for a block whose strides are constants, smallest first."""
+    axes = zip(form.strides, pointer.type.shape, strict=True)
+    return sorted((abs(stride.number or 0), extent) for stride, extent in axes if extent > 1)
+
+
+def _spans(axes: list[tuple[int, int]], distance: int) -> bool:
+    """Whether two addresses of a one-to-one block lie this far apart. If not, two such blocks interleave."""
+    if not axes:
+        return distance == 0
+    *smaller, (stride, extent) = axes
+    nearest = {distance // stride, -(-distance // stride)}
+    return any(abs(steps) < extent and _spans(smaller, distance - steps * stride) for steps in nearest)
+
+
 def _is_one_to_one(form: Affine, pointer: Value) -> bool:
     """Whether each constant stride steps over all that the smaller ones reach."""
-    reach, axes = 1, zip(form.strides, pointer.type.shape, strict=True)
-    for stride, extent in sorted((abs(stride.number or 0), extent) for stride, extent in axes if extent > 1):
+    reach = 1
+    for stride, extent in _axes(form, pointer):
         if stride < reach:
             return False
         reach += stride * (extent - 1)

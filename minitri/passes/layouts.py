@@ -249,6 +249,10 @@ class _Placement:
         layout = held if held and op.name != "copy" and suits(op, held, best) else best
         if "axis" in op.attrs:
             run = layout.run(op.operands[0].type.shape, op.attrs["axis"])
+            if run < op.attrs["vector"]:
+                self.context.did(
+                    op, f"the `{op.name}` is narrowed to {run} elements: a thread holds no more neighbours"
+                )
             op.attrs["vector"] = min(op.attrs["vector"], run)
             if (ragged := min(op.attrs.pop("ragged", 1), run)) > op.attrs["vector"]:
                 op.attrs["ragged"] = ragged

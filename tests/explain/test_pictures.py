@@ -88,6 +88,7 @@ def test_buffers_never_overlap_in_the_picture(name, arch):
 
 def test_timelines():
     (plain,), (roles,) = (pictures(explained("matmul", arch), "timeline") for arch in ("sm_80", "sm_90a"))
-    assert plain.facts["stages"] == 3 and {"cp.async", "dot"} <= set(plain.facts["roles"]["all warps"])
+    # Three stages take two buffers here, so that one more block fits.
+    assert plain.facts["buffers"] == 2 and {"cp.async", "dot"} <= set(plain.facts["roles"]["all warps"])
     assert "TMA" in roles.facts["roles"]["producer"] and "start wgmma" in roles.facts["roles"]["consumers"]
     assert not pictures(explained("matmul", "sm_80", num_stages=1), "timeline")

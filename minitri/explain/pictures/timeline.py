@@ -96,7 +96,7 @@ def _picture(kernel: Kernel, loop: Op, slots: int) -> Picture:
             drawing.box(x, y - 10, width, _ROW - 6, "empty" if step.startswith(("await", "barrier")) else "quiet", step)
             x += width + 4
         y += 4
-    title = f"{'A producer and consumers' if is_specialised else 'A pipeline'}, with {counted(slots, 'stage')}"
+    title = f"{'A producer and consumers' if is_specialised else 'A pipeline'}, with {counted(slots, 'buffer')}"
     svg = drawing.svg(_LEFT + _WIDTH, y + 10, "The loads and the trips of a loop over time")
     caption = "The buffers and the order of the steps come from the IR. The durations are not to scale."
-    return Picture("timeline", title, loop.location, caption, svg, {"stages": slots, "roles": roles})
+    return Picture("timeline", title, loop.location, caption, svg, {"buffers": slots, "roles": roles})
