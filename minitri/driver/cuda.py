@@ -114,13 +114,21 @@ class CudaDevice(Device):
         """The garbage collector calls this at any moment. While a graph is being captured, it must be put off."""
         self._dropped.append(address)
         # After a fork or a kernel's fault every call fails, and the next one that the program makes itself says why.
-        # An IndexError means that another thread has taken the addresses.
-        with contextlib.suppress(DriverError, IndexError):
+        with contextlib.suppress(DriverError):
             if not self.is_capturing():
-                addresses = [self._dropped.pop() for _ in range(len(self._dropped))]
-                self.synchronize()
-                for dropped in addresses:
-                    self._call("freeing memory", cu.cuMemFree, dropped)
+                self._free_dropped()
+
+    def _free_dropped(self) -> None:
+        addresses = []
+        with contextlib.suppress(IndexError):  # other threads may be taking addresses too
+            while True:
+                addresses.append(self._dropped.pop())
+        try:
+            self.synchronize()
+            while addresses:
+                self._call("freeing memory", cu.cuMemFree, addresses.pop())
+        finally:
+            self._dropped.extend(addresses)  # the wait fails while any stream is being captured
 
     def upload(self, address: int, data: Bytes, stream: int) -> None:
         self._transfer("copying to the GPU", cu.cuMemcpyHtoDAsync, address, data.ctypes.data, len(data), stream)
@@ -182,7 +190,7 @@ class CudaDevice(Device):
                 run()
                 self._call(doing, cu.cuEventRecord, end, stream)
             self.synchronize()
-            return [float(self._call(doing, cu.cuEventElapsedTime, start, end)) for start, end in events]
+            return [float(self._call(doing, _elapsed_time, start, end)) for start, end in events]
         finally:
             for pair in events:
                 for event in pair:
@@ -273,14 +281,29 @@ class CudaDevice(Device):
         return bytes(result)
 
 
+def _driver_function(name: str, *parameters: Any) -> Callable[..., int]:
+    """A function of the driver as CUDA 12.0 has it, without the bindings' wrapper."""
+    status, function, _ = cu.cuGetProcAddress(name.encode(), 12000, 0)
+    if status or not function:
+        raise DriverError(f"{name} needs a driver for CUDA 12. Update the NVIDIA driver.")
+    return ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(int(function))
+
+
 @functools.cache
 def _tensor_map_encoder() -> Callable[..., int]:
     """`cuTensorMapEncodeTiled` itself. It needs its result aligned to 64 bytes, which the bindings' wrapper is not."""
-    status, function, _ = cu.cuGetProcAddress(b"cuTensorMapEncodeTiled", 12000, 0)
-    if status or not function:
-        raise DriverError("Tensor maps need a driver for CUDA 12. Update the NVIDIA driver.")
     pointer, number = ctypes.c_void_p, ctypes.c_int
-    return ctypes.CFUNCTYPE(number, pointer, number, number, *[pointer] * 5, *[number] * 4)(int(function))
+    return _driver_function("cuTensorMapEncodeTiled", pointer, number, number, *[pointer] * 5, *[number] * 4)
+
+
+def _elapsed_time(start: Any, end: Any) -> Any:
+    """`cuEventElapsedTime`. From release 13 the bindings call a version of it that drivers before CUDA 12.8 lack."""
+    try:
+        return cu.cuEventElapsedTime(start, end)
+    except RuntimeError:  # how the bindings say that they found no such function
+        milliseconds, older = ctypes.c_float(), _driver_function("cuEventElapsedTime", *[ctypes.c_void_p] * 3)
+        status = older(ctypes.addressof(milliseconds), int(start), int(end))
+        return cu.CUresult(status), milliseconds.value
 
 
 def _launch_with_attributes(program: Program) -> Callable[..., Any]:

@@ -142,6 +142,25 @@ def test_freeing_waits_for_the_end_of_a_capture(gpu, mock_gpu):
     assert address not in mock_gpu.allocations
 
 
+def test_memory_is_freed_later_if_the_wait_fails(gpu, mock_gpu):
+    array = minitri.zeros(1)
+    address, mock_gpu.failures["cuCtxSynchronize"] = array.data_ptr(), 900
+    del array
+    assert address in mock_gpu.allocations
+    mock_gpu.failures.clear()
+    minitri.zeros(1)
+    assert address not in mock_gpu.allocations
+
+
+def test_a_driver_older_than_the_bindings_can_time(gpu, mock_gpu):
+    def backdate_the_start():
+        [start] = [event for event, recorded in mock_gpu.events.items() if recorded]
+        mock_gpu.events[start] = -1e6
+
+    [milliseconds] = gpu.time([backdate_the_start], lambda: None, 0)
+    assert milliseconds >= 1e9
+
+
 def test_timing_and_ordering_leave_no_events(gpu, mock_gpu):
     assert len(gpu.time([lambda: None] * 3, lambda: None, 0)) == 3
     gpu.order(5, 6)

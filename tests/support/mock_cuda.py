@@ -24,7 +24,7 @@ from minitri.driver import backend
 SHIM = """
 void *(*look_up)(const char *);
 int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long flags, int *status) {
-    *function = look_up(name);
+    *function = version <= 12020 ? look_up(name) : 0;  /* a driver has no functions newer than itself */
     if (status) *status = !*function;
     return 0;
 }
