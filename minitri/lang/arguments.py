@@ -8,6 +8,9 @@ import attrs
 
 from minitri.lang.dtypes import dtype
 
+PRECISIONS = "tf32", "ieee", "tf32x3", "bf16x3", "bf16x6"
+"""The ways to multiply fp32 blocks."""
+
 
 @attrs.frozen
 class Parameter:

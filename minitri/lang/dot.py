@@ -7,6 +7,7 @@ from typing import Any
 
 from minitri.errors import CompilationError
 from minitri.lang import checks
+from minitri.lang.arguments import PRECISIONS
 from minitri.lang.arithmetic import where
 from minitri.lang.context import builtin, current
 from minitri.lang.conversions import as_tensor, constant, convert, reinterpret, reshaped
@@ -25,7 +26,7 @@ def _precision(input_precision: Any, allow_tf32: Any) -> str:
         allowed = allow_tf32 is None or checks.flag(allow_tf32, "`allow_tf32`")
         input_precision = current().options.dot_precision or ("tf32" if allowed else "ieee")
     name = checks.string(input_precision, "`input_precision`").lower()
-    return checks.choice(name, "`input_precision`", ("tf32", "ieee", *_PIECES), "tf32")
+    return checks.choice(name, "`input_precision`", PRECISIONS, "tf32")
 
 
 def _check_operands(a: tensor, b: tensor) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -13,9 +13,17 @@ import attrs
 from minitri import knobs, settings
 from minitri.errors import OutOfResources
 from minitri.ir.targets import TARGETS, Target, target_for
-from minitri.lang.arguments import BuildOptions
+from minitri.lang.arguments import PRECISIONS, BuildOptions
 from minitri.lang.constants import unwrap
 from minitri.passes.inserted import Insertion, insertions
+
+
+def _names_other_libraries(given: Any) -> bool:
+    try:
+        return bool(dict(given).keys() - {"libdevice"})
+    except (TypeError, ValueError):
+        return True
+
 
 MOST_WARPS = 32
 _FIELDS = {
@@ -33,18 +41,23 @@ _FIELDS = {
 }
 """Each option that the front end takes, and its name there."""
 _RANGES = {"num_warps": 1, "num_stages": 0, "maxnreg": 1, "max_num_imprecise_acc": 0}  # the least of each count
-_HINTS: dict[str, Any] = {"num_ctas": 1, "enable_reflect_ftz": True, "ptx_version": None}
+_HINTS: dict[str, Any] = {
+    "num_ctas": 1,
+    "enable_reflect_ftz": True,
+    "ptx_version": None,
+    "supported_fp8_dtypes": None,
+    "deprecated_fp8_dot_operand_dtypes": None,
+    "allowed_dot_input_precisions": None,
+}
 """Options that change no result, with their defaults. Any other value gets a remark."""
-_DESCRIPTIVE = (
-    "supported_fp8_dtypes", "deprecated_fp8_dot_operand_dtypes", "allowed_dot_input_precisions", "backend_name",
-)  # fmt: skip
 _REFUSED: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "extern_libs": (lambda given: bool(dict(given).keys() - {"libdevice"}), "minitri does not link LLVM bitcode"),
+    "extern_libs": (_names_other_libraries, "minitri does not link LLVM bitcode"),
     "ir_override": (bool, "minitri does not read Triton's IR"),
     "instrumentation_mode": (bool, "run the kernel in the simulator, which has checkers of its own"),
     "warp_size": (lambda given: given != 32, "a warp has 32 threads"),
+    "backend_name": (lambda given: given != "cuda", "minitri compiles only for cuda"),
 }
-NAMES = frozenset({*_FIELDS, *_HINTS, *_DESCRIPTIVE, *_REFUSED, "arch", "disable", "ptx_options"})
+NAMES = frozenset({*_FIELDS, *_HINTS, *_REFUSED, "arch", "disable", "ptx_options"})
 
 
 @attrs.frozen
@@ -85,8 +98,10 @@ def parse_options(keywords: Mapping[str, Any], default_arch: Any) -> Options:
         raise ValueError(f"num_warps must be a power of two, not {build.num_warps}")
     if build.num_warps > MOST_WARPS:
         raise OutOfResources(32 * build.num_warps, 32 * MOST_WARPS, "threads", "Reduce `num_warps`.")
-    ptxas = shlex.split(given.get("ptx_options") or knobs.nvidia.ptxas_options or "")
+    ptxas = _ptxas_words(given.get("ptx_options") or knobs.nvidia.ptxas_options or "")
     ignored = [name for name in given if name not in NAMES or given[name] != _HINTS.get(name, given[name])]
+    if build.pdl and TARGETS[build.target].capability < 90:  # older GPUs never overlap a kernel with the one before
+        build, ignored = attrs.evolve(build, pdl=False), [*ignored, "launch_pdl"]
     return Options(
         build,
         _switches(given.get("disable", ())),
@@ -97,6 +112,8 @@ def parse_options(keywords: Mapping[str, Any], default_arch: Any) -> Options:
 
 def _checked(name: str, field: str, value: Any) -> Any:
     if field == "dot_precision":
+        if str(value).lower() not in PRECISIONS:
+            raise ValueError(f"{name} must be one of {', '.join(PRECISIONS)}, not {value!r}")
         return str(value)
     if field not in _RANGES:
         return bool(value)
@@ -107,9 +124,20 @@ def _checked(name: str, field: str, value: Any) -> Any:
     return int(value)
 
 
+def _ptxas_words(given: Any) -> list[str]:
+    if not isinstance(given, str):
+        raise TypeError(f"ptx_options must be one string, as on a command line, not {given!r}")
+    try:
+        return shlex.split(given)
+    except ValueError as error:
+        raise ValueError(f"ptx_options={given!r} cannot be split into words: {str(error).lower()}") from None
+
+
 def _switches(given: Any) -> tuple[str, ...]:
     from minitri.passes import SWITCHES
 
+    if not isinstance(given, Iterable):
+        raise TypeError(f"disable must be the names of passes, not {given!r}")
     names = settings.disable() | set(given.replace(",", " ").split() if isinstance(given, str) else given)
     if unknown := names - set(SWITCHES):
         raise ValueError(f"{min(unknown)!r} cannot be switched off; the switches are {', '.join(sorted(SWITCHES))}")

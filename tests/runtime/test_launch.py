@@ -164,6 +164,12 @@ def test_parameters_may_have_any_name_and_kind():
         ((2,), {"arch": "sm_70"}, ValueError, "8.0 or later"),
         ((2,), {"disable": ["everything"]}, ValueError, "'everything' cannot be switched off"),
         ((2,), {"extern_libs": {"mine": "mine.bc"}}, ValueError, "extern_libs.*does not link"),
+        ((2,), {"extern_libs": "mine.bc"}, ValueError, "extern_libs.*does not link"),
+        ((2,), {"backend_name": "hip"}, ValueError, "backend_name.*only for cuda"),
+        ((2,), {"disable": 3}, TypeError, "disable must be"),
+        ((2,), {"ptx_options": ["-O1"]}, TypeError, "ptx_options must be one string"),
+        ((2,), {"ptx_options": "'-O1"}, ValueError, "ptx_options.*no closing quotation"),
+        ((2,), {"default_dot_input_precision": "fast"}, ValueError, "default_dot_input_precision must be one of"),
         ((2,), {"stream": "fast"}, TypeError, "`stream` must be"),
     ],
 )
@@ -173,18 +179,6 @@ def test_wrong_arguments_are_refused_by_name(arguments, options, error, words):
     with pytest.raises(error, match=words):
         put[(1,)](out, *arguments, **options)
     assert out.numpy()[0] == 0
-
-
-def test_a_hint_that_has_no_effect_gets_a_remark():
-    kernel = put.warmup(np.int32, 2, num_ctas=2, grid=(1,))
-    assert "num_ctas=2 has no effect" in [remark.message for remark in kernel.remarks]
-
-
-def test_options_take_effect():
-    plain = scale.warmup(np.float32, np.float32, 16, 2.0, grid=(1,))
-    tight = scale.warmup(np.float32, np.float32, 16, 2.0, grid=(1,), maxnreg=32, arch="sm_80", num_warps=2)
-    assert ".maxnreg 32" in tight.asm["ptx"] and ".target sm_80" in tight.asm["ptx"]
-    assert (plain.metadata.threads, tight.metadata.threads) == (128, 64)
 
 
 def test_a_changed_setting_reaches_warm_launches():

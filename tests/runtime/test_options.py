@@ -1,0 +1,92 @@
+"""Each option of a launch takes effect, or a remark says that it has none."""
+
+import numpy as np
+import pytest
+from support.arrays import E4M3
+from support.kernels import afresh, put, scale
+
+import minitri
+import minitri.language as tl
+from minitri.driver import ptxas
+from minitri.errors import PTXASError
+from minitri.sim import SimulationError
+
+
+@minitri.jit
+def square_less_one(x_ptr):
+    x = tl.load(x_ptr)
+    assert x != 0, "x is zero"
+    tl.store(x_ptr, x * x - 1)
+
+
+@minitri.jit
+def product(a_ptr, b_ptr, c_ptr):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    tl.store(c_ptr + at, tl.dot(tl.load(a_ptr + at), tl.load(b_ptr + at).T))
+
+
+@pytest.fixture
+def real_ptxas():
+    return ptxas.find() or pytest.skip("needs ptxas")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("num_ctas", 2), ("allowed_dot_input_precisions", ("ieee",)), ("launch_pdl", True)]
+)
+def test_a_hint_that_has_no_effect_gets_a_remark(name, value):
+    kernel = put.warmup(np.int32, 2, grid=(1,), arch="sm_80", **{name: value})
+    assert f"{name}={value} has no effect" in [remark.message for remark in kernel.remarks]
+    assert not kernel.program.pdl
+
+
+def test_the_target_the_warps_and_the_registers():
+    plain = scale.warmup(np.float32, np.float32, 16, 2.0, grid=(1,))
+    tight = scale.warmup(np.float32, np.float32, 16, 2.0, grid=(1,), maxnreg=32, arch="sm_80", num_warps=2)
+    assert ".maxnreg 32" in tight.asm["ptx"] and ".target sm_80" in tight.asm["ptx"]
+    assert (plain.metadata.threads, tight.metadata.threads) == (128, 64)
+
+
+def test_without_fusion_a_product_is_rounded():
+    x = np.array([1 + 2**-12], np.float32)
+    unfused = square_less_one[(1,)](x, enable_fp_fusion=False)
+    assert x[0] == 2**-11  # a fused multiply-add gives 2**-24 more
+    assert "mul.rn.f32" in unfused.asm["ptx"]
+    assert "mul.rn.f32" not in square_less_one.warmup(x, grid=(1,)).asm["ptx"]
+
+
+@pytest.mark.simulator
+def test_debug_keeps_assertions():
+    square_less_one[(1,)](np.zeros(1, np.int32))
+    with pytest.raises(SimulationError, match="x is zero"):
+        square_less_one[(1,)](np.zeros(1, np.int32), debug=True)
+
+
+@pytest.mark.simulator
+def test_debug_finds_overflow_unless_told_not_to():
+    x = np.array([1 << 16], np.int32)
+    with pytest.raises(SimulationError, match="overflow"):
+        square_less_one[(1,)](x.copy(), debug=True)
+    square_less_one[(1,)](x, debug=True, sanitize_overflow=False)
+    assert x[0] == -1
+
+
+def test_ptx_options_reach_ptxas(real_ptxas):
+    plain, unoptimised = (put.warmup(np.int32, 2, grid=(1,), ptx_options=words) for words in (None, "-O0"))
+    assert plain.asm["cubin"] != unoptimised.asm["cubin"]
+    with pytest.raises(PTXASError, match="(?s)ptx_options.*--no-such-option"):
+        put.warmup(np.int32, 2, grid=(1,), ptx_options="--no-such-option").asm["cubin"]
+
+
+@pytest.mark.parametrize(("name", "attribute"), [("launch_cooperative_grid", 2), ("launch_pdl", 6)])
+def test_a_kind_of_launch_reaches_the_driver(mock_gpu, name, attribute):
+    out = minitri.zeros(1, np.int32)
+    afresh(put)[(1,)](out, 2, arch="sm_90a", **{name: True})
+    assert mock_gpu.attributes == [(attribute, 1)] and out.numpy()[0] == 2
+
+
+def test_the_precision_of_dots_that_do_not_say():
+    def ptx(dtype, **options):
+        return product.warmup(dtype, dtype, np.float32, grid=(1,), arch="sm_90a", **options).asm["ptx"]
+
+    assert ".e4m3.e4m3" in ptx(E4M3) and ".e4m3.e4m3" not in ptx(E4M3, max_num_imprecise_acc=0)
+    assert ".tf32.tf32" in ptx(np.float32) and "mma" not in ptx(np.float32, default_dot_input_precision="ieee")
