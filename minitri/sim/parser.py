@@ -116,7 +116,8 @@ def parse(text: str) -> dict[str, Entry]:
         except Fault as fault:
             raise fault.at(Place(line, match[kind])) from None
     if scope is not module:
-        raise SimulationError("syntax", "the text ends inside braces")
+        last_line = Place(text.count("\n") + 1, text.rpartition("\n")[2])
+        raise SimulationError("syntax", "the text ends inside braces", last_line)
     return entries
 
 
