@@ -35,7 +35,11 @@ def main(words: Sequence[str] | None = None) -> int:
         subparser = subparsers.add_parser(name, help=purpose, description=purpose)
         if words and words[0] == name:
             importlib.import_module(f"minitri.cli.{name}").add_arguments(subparser)
-    arguments = parser.parse_args(words)
+    arguments, rest = parser.parse_known_args(words)
+    if rest[:1] == ["--"] and "arguments" in arguments:  # older argparse stops filling a list at the first option
+        arguments.arguments += rest[1:]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         return int(importlib.import_module(f"minitri.cli.{arguments.command}").run(arguments))
     except TritonError as error:

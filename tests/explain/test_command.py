@@ -39,6 +39,10 @@ def test_each_variant_of_a_triton_script_is_explained_once(explain, tmp_path):
     assert described == [f"sm_80, num_warps=4, num_stages=3, BLOCK={size}" for size in (128, 256)]
 
 
+def test_the_scripts_arguments_may_follow_the_options(explain):
+    assert "page.html: 2 kernels" in explain("script.py", "128", "-o", "page.html", "--", "256")[0]
+
+
 def test_a_failure_still_leaves_a_page(explain, tmp_path):
     output, errors = explain("-q", "script.py", "128", "100", status=1)
     assert "CompilationError" in errors and "Loads and stores" not in output
@@ -49,6 +53,7 @@ def test_a_failure_still_leaves_a_page(explain, tmp_path):
     ("words", "status", "complaint"),
     [
         (["script.py", "128", "-k", "other*"], 1, "launched no kernel named like 'other*'"),
+        (["script.py", "--colour"], 2, "unrecognized arguments: --colour"),
         (["missing.py"], 2, "there is no file missing.py"),
         (["script.py", "-o", "script.py"], 1, "cannot write the page"),
     ],
