@@ -8,7 +8,11 @@ from __future__ import annotations
 
 import ast
 import enum
+import functools
 import hashlib
+import inspect
+import math
+import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -16,11 +20,43 @@ from typing import Any
 from minitri.lang.constants import constexpr
 
 UsedGlobals = dict[tuple[str, int], tuple[Any, Mapping[str, Any]]]
+_LARGEST_TABLE = 1 << 20
 
 
 def _is_ours(module: str | None) -> bool:
     """minitri's own code is in the key of the whole cache. Under the alias, some of it claims to be Triton's."""
     return (module or "").partition(".")[0] in ("minitri", "triton")
+
+
+def _is_installed(module: str) -> bool:
+    """Whether it is Python's, minitri's or an installed package's, and so is not what a user edits between runs."""
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return module.partition(".")[0] in sys.stdlib_module_names or _is_ours(module) or "site-packages" in file
+
+
+def _is_data(value: Any) -> bool:
+    """Whether it is a number, an array or the like, which a kernel is not meant to read from a global."""
+    is_marked = isinstance(value, constexpr | types.ModuleType | enum.Enum) or _is_ours(type(value).__module__)
+    return not (value is None or is_marked or callable(value))
+
+
+def _is_table(value: Any) -> bool:
+    """Whether it is an array that is small enough to hash by its elements."""
+    if not all(hasattr(type(value), name) for name in ("tolist", "dtype", "shape")):
+        return False
+    return math.prod(value.shape) <= _LARGEST_TABLE and not getattr(value, "is_meta", False)
+
+
+def local_names(tree: ast.FunctionDef) -> set[str]:
+    """The names that a function assigns on an earlier line than any on which it reads them."""
+    uses: list[tuple[int, bool, str]] = []
+    for node in ast.walk(tree):
+        if type(node) is ast.Name:
+            uses.append((node.lineno, type(node.ctx) is ast.Store, node.id))
+        elif type(node) is ast.AugAssign and type(node.target) is ast.Name:
+            uses.append((node.lineno, False, node.target.id))
+    first_is_store = {name: is_store for _, is_store, name in sorted(uses, reverse=True)}
+    return {name for name, is_store in first_is_store.items() if is_store}
 
 
 def _paths(tree: ast.FunctionDef) -> Iterator[tuple[str, ...]]:
@@ -35,6 +71,8 @@ def _paths(tree: ast.FunctionDef) -> Iterator[tuple[str, ...]]:
         if type(node) is ast.Name:
             if type(node.ctx) is ast.Load and node.id not in parameters:
                 yield (node.id, *reversed(attributes))
+        elif type(node) is ast.AugAssign and type(node.target) is ast.Name:  # which reads its target
+            pending += [ast.Name(node.target.id, ast.Load()), node.value]
         elif type(node) is list:
             pending += node
         elif isinstance(node, ast.AST):
@@ -60,6 +98,8 @@ class Dependencies:
             self.add(value.value)
         elif isinstance(value, tuple):
             self._add_all([len(value), *getattr(value, "_fields", ()), *value])
+            if type(value) is not tuple:
+                self._add_members(type(value))
         elif isinstance(value, types.ModuleType):
             self._words.append(value.__name__)
         elif callable(value) and _is_ours(getattr(value, "__module__", None)) and hasattr(value, "__qualname__"):
@@ -81,16 +121,45 @@ class Dependencies:
             self.add(tuple(sorted(value, key=repr)))
         elif isinstance(value, types.FunctionType):
             self._add_python_function(value)
+        elif isinstance(value, functools.partial):
+            self.add((value.func, value.args, value.keywords))
+        elif isinstance(value, types.MethodType):
+            self.add((value.__func__, value.__self__))
+        elif isinstance(value, staticmethod | classmethod):
+            self.add(value.__func__)
+        elif isinstance(value, property):
+            self.add(value.fget)
         elif isinstance(value, type):
             self.add((value.__module__, value.__qualname__, getattr(value, "_fields", ())))
             self.add(getattr(value, "_field_defaults", None))
             self._add_all(member for member in vars(value).values() if hasattr(member, "namespaces"))
+            self._add_members(value)
         elif hasattr(type(value), "namespaces"):
             self._add_source_function(value)
+        elif _is_table(value):  # an array's repr rounds its elements, and leaves most out
+            self._words.append(repr((value.dtype, value.tolist())))
         elif " at 0x" in repr(value):  # an address differs between processes
+            slots = [name for name in dir(type(value)) if inspect.ismemberdescriptor(getattr(type(value), name, None))]
             self.add((type(value), getattr(value, "__dict__", None)))
+            self._add_all(getattr(value, name, None) for name in slots if not name.startswith("__"))
         else:
             self._words.append(repr(value))
+            self._add_members(type(value))
+
+    def _add_members(self, kind: type) -> None:
+        """The methods and attributes that a user wrote in a class, which a `constexpr_function` may use."""
+        for base in kind.__mro__:
+            if _is_installed(base.__module__):
+                continue
+            fields = getattr(base, "_fields", ())
+            for name, member in vars(base).items():
+                if isinstance(member, types.FunctionType):  # dataclasses and namedtuples add methods of their own
+                    is_generated = member.__code__.co_filename == "<string>" or name == "__repr__"
+                    is_written = not (is_generated or _is_installed(member.__module__ or ""))
+                else:
+                    is_written = not (name in fields or name.startswith("_" if fields else "__"))
+                if is_written:
+                    self.add((name, member))
 
     def _add_source_function(self, function: Any) -> None:
         if type(function).__name__ == "ConstexprFunction":  # Python runs it, so it needs no source
@@ -100,8 +169,11 @@ class Dependencies:
         self.add((function.src, function.file, function.starting_line_number))
         self.add((function.fn.__defaults__, function.fn.__kwdefaults__))
         namespaces = function.namespaces()
+        assigned = functools.cache(lambda: local_names(function.tree))
         for name, *attributes in sorted(set(_paths(function.tree))):
-            if (namespace := next((each for each in namespaces if name in each), None)) is not None:
+            namespace = next((each for each in namespaces if name in each), None)
+            # A script's own `x` or `i` is nothing to a kernel that has a variable of that name.
+            if namespace is not None and not (_is_data(namespace[name]) and name in assigned()):
                 self._add_path(namespace, name, attributes)
 
     def _add_path(self, namespace: Mapping[str, Any], name: str, attributes: list[str]) -> None:
@@ -118,6 +190,10 @@ class Dependencies:
         self.add(value)
         if not isinstance(value, types.ModuleType):
             self.used_globals[name, id(namespace)] = value, namespace
+        elif not _is_installed(value.__name__):  # `getattr` may take anything from it that a kernel can read
+            for attribute, member in sorted(vars(value).items()):
+                if isinstance(member, constexpr) or hasattr(type(member), "namespaces"):
+                    self._add_path(vars(value), attribute, [])
 
     def _add_python_function(self, function: types.FunctionType) -> None:
         self.add((function.__defaults__, function.__kwdefaults__))

@@ -16,6 +16,7 @@ from typing import Any
 from minitri.errors import CompilationError, Location
 from minitri.lang.constants import constexpr, unwrap
 from minitri.lang.context import Context, is_builtin
+from minitri.lang.dependencies import local_names
 from minitri.lang.dtypes import dtype
 from minitri.lang.python_builtins import BUILTINS
 from minitri.lang.source import SourceFunction
@@ -105,7 +106,7 @@ class Frame:
         raise CompilationError(f"`{name}` is not defined" + (f" here: {self.lost[name]}" if name in self.lost else ""))
 
     def _plain_global(self, name: str, value: Any) -> Any:
-        if self.context.options.allow_plain_globals:
+        if self.context.options.allow_plain_globals and name not in local_names(self.function.tree):
             return unwrap(value)
         if callable(value):
             raise CompilationError(f"`{name}` is a plain Python function: mark it with @jit or @constexpr_function")

@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import filelock
 import numpy as np
 import pytest
-from support.kernels import afresh, put, run_python, scale, start_python
+from support.kernels import afresh, load_module, put, run_python, scale, start_python, write_module
 
 import minitri
-from minitri import settings
+from minitri import knobs, settings
 from minitri.runtime import compiler, store
 
 KEY = "a" * 64
@@ -249,3 +249,68 @@ def test_a_forked_child_works_or_is_told_why_not(each_device, tmp_path):
     output, _ = run_python("-c", FORK, settings.backend(), tmp_path)
     child, parent = output.splitlines()
     assert parent == "2.0" and (child == "3.0" if each_device.is_simulated else "'spawn'" in child)
+
+
+@pytest.mark.parametrize(
+    ("definitions", "use"),
+    [
+        ("TABLE = np.zeros(5000, int); TABLE[2500] = {}", "int(TABLE[2500])"),
+        ("TABLE = np.array([1 + {} * 2.0**-40])", "int((TABLE[0] - 1) * 2**40)"),
+        ("def same(x): return x\nchosen = functools.partial(same, {})", "chosen()"),
+        ("class Sizes:\n    size = {}", "Sizes.size"),
+        ("class Base:\n    size = {}\nclass Sizes(Base): pass", "Sizes.size"),
+        ("class Sizes:\n    @staticmethod\n    def size(): return {}", "Sizes.size()"),
+        ("class Sizes:\n    def size(self): return {}\nsize = Sizes().size", "size()"),
+        ("class Sizes(typing.NamedTuple):\n    @property\n    def size(self): return {}\nS = Sizes()", "S.size"),
+        ("class Sizes:\n    __slots__ = 'size',\nS = Sizes(); S.size = {}", "S.size"),
+    ],
+)
+def test_the_key_covers_what_a_constexpr_function_reads(tmp_path, fresh_cache, definitions, use):
+    text = f"""import functools, typing, numpy as np\n{definitions}
+@minitri.constexpr_function
+def value(): return {use}
+@minitri.jit
+def kernel(out_ptr): tl.store(out_ptr, value())
+"""
+    out = np.zeros(1, np.int32)
+    for value in (2, 3):
+        load_module(write_module(tmp_path, text.format(value), "edited")).kernel[(1,)](out)
+        assert out[0] == value
+
+
+def test_the_key_covers_a_module_that_is_read_by_getattr(tmp_path, fresh_cache):
+    text = "@minitri.jit\ndef kernel(out_ptr): tl.store(out_ptr, getattr(sizes, 'SIZE'))"
+    out = np.zeros(1, np.int32)
+    for value in (2, 3):
+        module = load_module(write_module(tmp_path, text, "reader"))
+        module.sizes = load_module(write_module(tmp_path, f"SIZE = tl.constexpr({value})", "sizes"))
+        module.kernel[(1,)](out)
+        assert out[0] == value
+
+
+def test_a_global_with_the_name_of_a_kernels_variable_is_no_part_of_the_key(tmp_path):
+    text = """
+        @minitri.jit
+        def kernel(out_ptr):
+            x = tl.load(out_ptr)
+            for i in range(3):
+                x += i
+            tl.store(out_ptr, x)
+    """
+    path, out = write_module(tmp_path, text), np.zeros(1, np.int32)
+    first, second = load_module(path), load_module(path)
+    first.x, first.i = np.arange(3), 0
+    compiled = first.kernel[(1,)](out)
+    first.x, first.i = np.arange(4), 1
+    assert first.kernel[(1,)](out) is compiled and second.kernel[(1,)](out).hash == compiled.hash and out[0] == 9
+
+
+@pytest.mark.parametrize("statement", ["N = N + 1", "N += 1"])
+def test_the_key_covers_a_plain_global_that_is_read_and_then_assigned(tmp_path, statement):
+    text = f"@minitri.jit\ndef kernel(out_ptr):\n    {statement}\n    tl.store(out_ptr, N)"
+    module, out = load_module(write_module(tmp_path, text)), np.zeros(1, np.int32)
+    with knobs.compilation.scope():
+        knobs.compilation.allow_non_constexpr_globals = True
+        for module.N in (2, 3):
+            module.kernel[(1,)](out)
+            assert out[0] == module.N + 1
