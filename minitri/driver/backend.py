@@ -30,7 +30,7 @@ def why_no_gpu() -> str | None:
             raise
         count = 0
     except (OSError, RuntimeError):  # how the bindings say that they found no library
-        return "no NVIDIA driver is installed"
+        return "no NVIDIA driver for CUDA 12 or later is installed"
     return None if count else "the NVIDIA driver finds no GPU"
 
 
