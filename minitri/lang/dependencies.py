@@ -48,14 +48,24 @@ def _is_table(value: Any) -> bool:
 
 
 def local_names(tree: ast.FunctionDef) -> set[str]:
-    """The names that a function assigns on an earlier line than any on which it reads them."""
-    uses: list[tuple[int, bool, str]] = []
+    """The names that a function assigns before it reads them, going through its text once."""
+    uses: list[tuple[Any, Any, bool, str]] = []  # the line, the column, whether it is an assignment, and the name
+
+    def assign(targets: Iterable[ast.expr], line: int | None, column: int | None) -> None:
+        names = (each for target in targets for each in ast.walk(target) if type(each) is ast.Name)
+        uses.extend((line, column, True, name.id) for name in names if type(name.ctx) is ast.Store)
+
     for node in ast.walk(tree):
-        if type(node) is ast.Name:
-            uses.append((node.lineno, type(node.ctx) is ast.Store, node.id))
-        elif type(node) is ast.AugAssign and type(node.target) is ast.Name:
-            uses.append((node.lineno, False, node.target.id))
-    first_is_store = {name: is_store for _, is_store, name in sorted(uses, reverse=True)}
+        match node:
+            case ast.Name(name, ast.Load()) | ast.AugAssign(ast.Name(name)):
+                uses.append((node.lineno, node.col_offset, False, name))
+            case ast.Assign(targets):
+                assign(targets, node.end_lineno, node.end_col_offset)
+            case ast.AnnAssign(target, _, ast.expr() as value) | ast.For(target, value):
+                assign([target], value.end_lineno, value.end_col_offset)
+            case ast.ListComp(_, loops) | ast.GeneratorExp(_, loops):
+                assign([loop.target for loop in loops], node.lineno, node.col_offset)
+    first_is_store = {name: is_store for _, _, is_store, name in sorted(uses, reverse=True)}
     return {name for name, is_store in first_is_store.items() if is_store}
 
 

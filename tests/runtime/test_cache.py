@@ -293,15 +293,14 @@ def test_a_global_with_the_name_of_a_kernels_variable_is_no_part_of_the_key(tmp_
         @minitri.jit
         def kernel(out_ptr):
             x = tl.load(out_ptr)
-            for i in range(3):
-                x += i
-            tl.store(out_ptr, x)
+            for i in range(3): x += i
+            tl.store(out_ptr, [j for j in (x,)][0])
     """
     path, out = write_module(tmp_path, text), np.zeros(1, np.int32)
     first, second = load_module(path), load_module(path)
-    first.x, first.i = np.arange(3), 0
+    first.x, first.i, first.j = np.arange(3), 0, 0
     compiled = first.kernel[(1,)](out)
-    first.x, first.i = np.arange(4), 1
+    first.x, first.i, first.j = np.arange(4), 1, 1
     assert first.kernel[(1,)](out) is compiled and second.kernel[(1,)](out).hash == compiled.hash and out[0] == 9
 
 
