@@ -57,7 +57,7 @@ class _Plan(NamedTuple):
     broken: str | None = None
     blocks: Grid = (0, 0, 0)
     extras: tuple[int, ...] = ()
-    tensor_maps: tuple[tuple[int | None, Callable[[int], bytes]], ...] = ()  # a parameter, and the map for each value of it
+    tensor_maps: tuple[tuple[int | None, Callable[[int], bytes]], ...] = ()  # a parameter, and its maps
 
 
 def make_launcher(device: Device, program: Program, start: Start) -> Launcher:

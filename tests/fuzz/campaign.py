@@ -28,7 +28,7 @@ _SIGNS = {
     "producer's cp.async": "loads it with cp.async",
     "multiply-adds": "uses plain multiply-adds",
 }
-_SILENT = "cse", "dce", "interface", "layouts"  # they work on every kernel, and remark on none
+_SILENT = "cse", "dce", "interface"  # they work on every kernel, and remark on none
 REMARKING = (*dict.fromkeys(each.name for each in PASSES if each.name not in _SILENT), *_SIGNS, "fallback")
 
 
