@@ -57,7 +57,7 @@ class _Plan(NamedTuple):
     broken: str | None = None
     blocks: Grid = (0, 0, 0)
     extras: tuple[int, ...] = ()
-    tensor_maps: tuple[tuple[int | None, Callable[[int], bytes]], ...] = ()  # a parameter, and its maps
+    tensor_maps: tuple[tuple[int, Callable[[int], bytes]], ...] = ()  # a parameter, and the map for each value of it
 
 
 def make_launcher(device: Device, program: Program, start: Start) -> Launcher:
@@ -89,7 +89,7 @@ class _GuardedLauncher:
         if broken or (self.compared and (broken := self.overlap(arrays))):
             return broken
         if extras or tensor_maps:
-            values = *values, *extras, *[encode(0 if base is None else values[base]) for base, encode in tensor_maps]
+            values = *values, *extras, *[encode(values[base]) for base, encode in tensor_maps]
         self.start(blocks, stream, values, arrays)
         return None
 

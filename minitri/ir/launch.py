@@ -10,9 +10,8 @@ The kernel's attributes are:
     requires     ((pass, expression, low, high), ...): each value of the expression must lie in [low, high]
     disjoint     ((pass, i, j), ...): the memory behind parameters i and j must not overlap
     tensor_maps  ({base, offset, element, shape, strides, box, swizzle}, ...), innermost axis first. `base` is the
-                 position of a pointer parameter (None for address 0), `element` the bytes of one element. `offset`
-                 (bytes from the base), `shape` and `strides` (bytes; none for the innermost axis) are expressions
-                 that have one value.
+                 position of a pointer parameter, `element` the bytes of one element. `offset` (bytes from the base),
+                 `shape` and `strides` (bytes; none for the innermost axis) are expressions that have one value.
     resident     the kernel is persistent: launch min(programs, resident * multiprocessors) blocks along x
     cluster      the blocks of a persistent kernel run in clusters of this many, so launch a multiple of it
 

@@ -39,7 +39,7 @@ def store_boxes(context: Context) -> None:
         block = store.operands[2].type
         if len(block.shape) > 1 and block.size * block.element.bytes >= _WORTH_IT:
             try:
-                _check_order(structure, store)
+                _check_order(context, structure, store)
                 boxes[store] = finder.find(store)
             except NotABox as reason:
                 context.declined(store, f"the store does not use TMA: {reason}")
@@ -47,13 +47,14 @@ def store_boxes(context: Context) -> None:
         _Stores(context, consumers, boxes).run()
 
 
-def _check_order(structure: Structure, store: Op) -> None:
+def _check_order(context: Context, structure: Structure, store: Op) -> None:
     """The engine's writes land at no known time, so nothing in the kernel may depend on them."""
     origins = structure.origins(store.operands[0])
+    maps = context.kernel.attrs.get("tensor_maps", ())
     for other in structure.position:
         if traits(other) & Trait.ORDERS and structure.may_precede(store, other):
             raise NotABox(f"a later `{other.name}` would have to wait for it")
-        if other.name == "box_load" and may_alias(origins, structure.accessed(other)):
+        if other.name == "box_load" and origins and maps[other.attrs["map"]]["base"] in origins:
             raise NotABox("the producer loads through the same argument")
         if other is not store and other.name in ("load", "copy", "store", "atomic"):
             is_earlier_read = other.name == "load" and not structure.may_precede(store, other)
@@ -99,7 +100,8 @@ class _Stores:
                 builder.op("box_wait", [op.result for op in self.top.ops], pending=min(index, 1), written=index == 0)
             builder.op("shared_store", [buffer, piece])
             corner = builder.binary("add", first, index * width)
-            builder.op("box_store", [buffer, corner, *others], **box.commit(self.context, buffer_for(piece, inner)))
+            number = box.commit(self.context, buffer_for(piece, inner))
+            builder.op("box_store", [buffer, corner, *others], map=number, axes=box.axes)
         self.context.did(store, "stored with TMA" + (f", in {count} parts" if count > 1 else ""), instruction="TMA")
         return []
 

@@ -271,7 +271,7 @@ class _Plan:
             if box := self.boxes.get(member.load):
                 moving = Builder(location=member.load.location)
                 operands = [buffer, group.ring, slot, *box.coordinates(moving)]
-                moving.op("box_load", operands, **box.commit(self.context, member.buffer))
+                moving.op("box_load", operands, map=box.commit(self.context, member.buffer), axes=box.axes)
                 Region([], moving.ops).substitute(mapping)
                 builder.ops += moving.ops
             else:

@@ -10,9 +10,8 @@ corner (m0; k0). Whatever part of the address the corner does not account for, s
 more axis with a pitch of 16 bytes. It makes no difference whether the user wrote pointers, a block pointer or a
 descriptor.
 
-Where the address or a bound comes from loaded data, the host knows neither. The tensor is then all of memory, with
-two extra axes for the low and the high half of an address. A bounded axis gets the extent of the box itself, and the
-box *slides* off its end by as many rows as are masked, while the address moves back by as much.
+A tensor always starts inside an argument. One that spans all of memory from an unmapped address would serve for tiles
+whose place is loaded data, but on an H200 it faults now and then.
 """
 
 from __future__ import annotations
@@ -35,7 +34,6 @@ from minitri.passes.context import Context
 
 SWITCH = "tma"
 _ALIGNMENT, _LONGEST_SIDE, _FAR = 16, 256, (1 << 31) - 1
-_LOWEST_ADDRESS, _ALL_OF_MEMORY = 4096, [(1 << 28, _ALIGNMENT), (1 << 25, 1 << 32)]  # (extent, pitch) of two axes
 
 
 class NotABox(Exception):
@@ -43,58 +41,33 @@ class NotABox(Exception):
 
 
 @attrs.define
-class _Axis:
-    number: int  # in the block
-    pitch: Polynomial
-    start: Polynomial
-    extent: Polynomial
-    slides: bool = False  # the extent is the box's own, and the start is to be clamped to it
-
-
-@attrs.define
 class Box:
-    sides: list[_Axis]  # innermost first
-    rest: Polynomial  # the elements of the offset that the corner does not account for
-    pointer: Value | None  # what `rest` counts from, if the tensor is all of memory
+    axes: tuple[int, ...]  # of the block, innermost first
+    corner: list[Polynomial]
+    rest: Polynomial  # in elements: the coordinate on the extra axis, if there is one
     conditions: list[Polynomial]  # scalars that must be negative, or nothing is moved
     outside: Polynomial  # an innermost coordinate that is outside the tensor
     tensor: dict[str, Any]
     checks: list[tuple[Expression, int, int]]
-    origins: frozenset[int] | None
 
-    @property
-    def axes(self) -> tuple[int, ...]:
-        return tuple(side.number for side in self.sides)
-
-    def commit(self, context: Context, buffer: Buffer) -> dict[str, Any]:
-        """Ask the launcher for the tensor map that moves this buffer. Gives the attributes of the op that does."""
+    def commit(self, context: Context, buffer: Buffer) -> int:
+        """Ask the launcher for the tensor map that moves this buffer, and give its number."""
         for check in self.checks:
             context.require(SWITCH, *check)
         sides, swizzle = box_sides(buffer, self.axes)
-        box = sides + (1,) * (len(self.tensor["shape"]) - len(sides))
-        number = context.record("tensor_maps", {**self.tensor, "box": box, "swizzle": swizzle})
-        return {"map": number, "axes": self.axes, "through": self.origins and tuple(sorted(self.origins))}
+        box = sides + (1,) * bool(self.rest)
+        return context.record("tensor_maps", {**self.tensor, "box": box, "swizzle": swizzle})
 
     def coordinates(self, builder: Builder) -> list[Value]:
-        wide, values, rest = Type(I64), [], self.rest
-        for side in self.sides:
-            start = side.start.build(builder, wide if side.slides else Type(I32))
-            if side.slides:
-                start = builder.binary("min", builder.binary("max", start, 0), side.extent.build(builder, wide))
-                rest -= Polynomial.of(start) * side.pitch
-            values.append(builder.cast(start, I32))
+        values = [coordinate.build(builder, Type(I32)) for coordinate in self.corner]
         for condition in self.conditions:
-            holds = builder.binary("lt", condition.build(builder, wide), 0)
+            holds = builder.binary("lt", condition.build(builder, Type(I64)), 0)
             values[0] = builder.value("select", holds, values[0], self.outside.build(builder, Type(I32)))
-        rest *= Polynomial.of(self.tensor["element"])
-        if self.pointer is not None:
-            rest += Polynomial.of(builder.value("bitcast", self.pointer, type=wide)) - Polynomial.of(_LOWEST_ADDRESS)
-        offset, extra = rest.build(builder, wide), len(self.sides)
-        for extent, pitch in zip(self.tensor["shape"][extra:], self.tensor["strides"][extra - 1 :], strict=True):
-            coordinate = builder.binary("shr", offset, log2(pitch))
-            values.append(
-                builder.cast(builder.binary("and", coordinate, extent - 1) if self.pointer else coordinate, I32)
+        if self.rest:
+            units = builder.binary(
+                "shr", self.rest.build(builder, Type(I64)), log2(_ALIGNMENT // self.tensor["element"])
             )
+            values.append(builder.cast(units, I32))
         return values
 
 
@@ -119,69 +92,50 @@ class BoxFinder:
         pointer, mask = access.operands[:2]
         shape, size = pointer.type.shape, access.operands[2].type.element.bytes
         form = self.affine(pointer)
-        if form is None or form.pointer is None:
-            raise NotABox("its addresses are not a pointer plus a stride for each axis")
+        if form is None or form.pointer not in self.structure.parameters or form.pointer is None:
+            raise NotABox("its addresses are not an argument plus a stride for each axis")
         axes = sorted((axis for axis, extent in enumerate(shape) if extent > 1), key=lambda at: form.strides[at] != ONE)
         if not 1 <= len(axes) <= 2 or form.strides[axes[0]] != ONE or shape[axes[0]] * size < _ALIGNMENT:
             raise NotABox("it is not made of contiguous rows of 16 bytes or more, on at most two axes")
+        pitches = [form.strides[axis] for axis in axes]
         uppers, lowers, conditions = self._bounds(mask)
 
-        sides: list[_Axis] = []
-        checks: list[tuple[Expression, int, int]] = []
-        rest = form.base
-        for axis in axes:
-            pitch, length, upper, lower = form.strides[axis], shape[axis], uppers.get(axis), lowers.get(axis)
-            side = self._side(_Axis(axis, pitch, ZERO, Polynomial.of(length)), upper, lower, rest if sides else ZERO)
-            if not side.slides:
-                # The engine reads zeros below coordinate 0, which is right only if the mask says so too.
-                least = -_FAR if lower is not None and access.name == "load" else 0
-                checks += [(self._bounded(side.start), least, _FAR - length), (self._fixed(side.extent), 1, _FAR)]
-                rest -= side.start * pitch
-            elif lower is not None:
-                checks.append((self._bounded(lower), 0, _FAR))
-            sides.append(side)
-
-        in_bytes, inner = Polynomial.of(size), sides[0]
-        strides = [self._fixed(side.pitch * in_bytes) for side in sides[1:]]
-        checks += [(stride, _ALIGNMENT, (1 << 40) - 1) for stride in strides]
-        base = self.structure.parameters.get(form.pointer)
-        is_anywhere = base is None or self.host.polynomial(rest) is None or any(side.slides for side in sides)
-        offset = ZERO if is_anywhere else rest.part(self.host.is_fixed)
+        corner, extents, checks, rest = [], [], [], form.base
+        for axis, pitch in zip(axes, pitches, strict=True):
+            if axis in uppers:
+                start = lowers.get(axis, uppers[axis] - uppers[axis].part(self.host.is_fixed))
+                extent = start - uppers[axis]
+            else:  # with no upper bound, whole rows' worth of the offset can go into the corner
+                start = lowers.get(axis, rest.quotient(pitch) if axis != axes[0] else ZERO)
+                extent = Polynomial.of(_FAR if start else shape[axis])
+            # The engine reads zeros below coordinate 0, which is right only if the mask says so too. It stores nothing there.
+            least = -_FAR if axis in lowers and access.name == "load" else 0
+            checks += [(self._bounded(start), least, _FAR - shape[axis]), (self._fixed(extent), 1, _FAR)]
+            corner.append(start)
+            extents.append(extent)
+            rest -= start * pitch
+        offset = rest.part(self.host.is_fixed)
         rest -= offset
-        if not is_anywhere:
-            farthest = (_FAR - 1) * (_ALIGNMENT // size)
-            checks += [(self._bounded(rest), 0, farthest), (self._fixed(offset), -_FAR, _FAR - 1)]
-        aligned = [offset, rest, inner.start, *(side.pitch for side in sides[1:])]
-        aligned += [inner.extent] if access.name == "store" else []
+
+        aligned = [offset, rest, corner[0], *pitches[1:], *(extents[:1] if access.name == "store" else [])]
         if self.facts[form.pointer].divisor < _ALIGNMENT or any(self._divisor(x) * size < _ALIGNMENT for x in aligned):
             raise NotABox("its rows are not known to start on multiples of 16 bytes")
+        in_bytes = Polynomial.of(size)
+        strides = [self._fixed(pitch * in_bytes) for pitch in pitches[1:]]
+        checks += [(stride, _ALIGNMENT, (1 << 40) - 1) for stride in strides]
+        checks += [(self._bounded(rest), 0, (_FAR - 1) * (_ALIGNMENT // size)), (self._fixed(offset), 0, _FAR - 1)]
         if any(isinstance(number, int) and not low <= number <= high for number, low, high in checks):
             raise NotABox("its corner, extent or pitch is out of the engine's range")
-        extra = _ALL_OF_MEMORY if is_anywhere else [(_FAR, _ALIGNMENT)] if rest else []
         tensor = {
-            "base": None if is_anywhere else base,
-            "offset": _LOWEST_ADDRESS if is_anywhere else self._fixed(offset * in_bytes),
+            "base": self.structure.parameters[form.pointer],
+            "offset": self._fixed(offset * in_bytes),
             "element": size,
-            "shape": (*(self._fixed(side.extent) for side in sides), *(extent for extent, _ in extra)),
-            "strides": (*strides, *(pitch for _, pitch in extra)),
+            "shape": (*map(self._fixed, extents), *([_FAR] if rest else [])),
+            "strides": (*strides, *([_ALIGNMENT] if rest else [])),
         }
         # This corner must be aligned too. A load's extent may not be, but a load can go below the tensor.
-        outside = inner.extent if access.name == "store" else Polynomial.of(-(1 << 30))
-        anchor = form.pointer if is_anywhere else None
-        return Box(sides, rest, anchor, conditions, outside, tensor, checks, self.structure.origins(pointer))
-
-    def _side(self, whole: _Axis, upper: Polynomial | None, lower: Polynomial | None, offset: Polynomial) -> _Axis:
-        """The corner and the extent along one axis. `whole` has them for a tensor that is just the box."""
-        if upper is not None:
-            start = upper - upper.part(self.host.is_fixed) if lower is None else lower
-            extent = start - upper
-        else:  # whole rows' worth of the offset can go into the corner
-            start, extent = offset.quotient(whole.pitch) if lower is None else lower, Polynomial.of(_FAR)
-        if self.host.polynomial(start) is not None and all(map(self.host.is_fixed, extent.atoms)):
-            return attrs.evolve(whole, start=start, extent=extent) if start or upper is not None else whole
-        if upper is None and lower is None:
-            return whole
-        return attrs.evolve(whole, start=ZERO if upper is None else whole.extent + upper, slides=True)
+        outside = extents[0] if access.name == "store" else Polynomial.of(-(1 << 30))
+        return Box(tuple(axes), corner, rest, conditions, outside, tensor, checks)
 
     def _bounds(self, mask: Value) -> tuple[dict[int, Polynomial], dict[int, Polynomial], list[Polynomial]]:
         """By axis, p such that `p + index < 0` and q such that `q + index >= 0`; and the conditions on scalars."""
@@ -208,10 +162,10 @@ class BoxFinder:
 
     def _bounded(self, polynomial: Polynomial) -> Expression:
         if (expression := self.host.polynomial(polynomial)) is None:
-            raise NotABox("a lower bound in its mask depends on loaded data")
+            raise NotABox("its place depends on loaded data, so the launcher cannot check its range")
         return expression
 
     def _fixed(self, polynomial: Polynomial) -> Expression:
         if not all(map(self.host.is_fixed, polynomial.atoms)):
-            raise NotABox("its pitch is not the same for the whole launch")
+            raise NotABox("its pitch or extent is not the same for the whole launch")
         return self._bounded(polynomial)

@@ -81,12 +81,6 @@ class Structure:
                 pending += fresh
         return list(found)
 
-    def accessed(self, access: Op) -> frozenset[int] | None:
-        """The origins of what an op reads or writes in global memory."""
-        if "through" not in access.attrs:
-            return self.origins(access.operands[0])
-        return None if access.attrs["through"] is None else frozenset(access.attrs["through"])
-
     def origins(self, pointer: Value) -> frozenset[int] | None:
         """The positions of the parameters that a pointer may be derived from. None if it could point anywhere."""
         found, seen, pending = set(), {pointer}, [pointer]
