@@ -44,8 +44,9 @@ def driver_version() -> str:
 
 def current_ordinal() -> int:
     """The GPU of this thread's context, or the first if the thread has none."""
-    status, device = cu.cuCtxGetDevice()
-    return 0 if status else int(device)
+    # Asking for the device of no context would do, but compute-sanitizer counts that as an error.
+    status, context = cu.cuCtxGetCurrent()
+    return 0 if status or not int(context) else int(checked(cu.cuCtxGetDevice(), "asking for the current GPU"))
 
 
 def _aligned(size: int) -> ctypes.Array[ctypes.c_char]:

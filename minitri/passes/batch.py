@@ -47,7 +47,8 @@ def _batch(context: Context, region: Region, users: dict[Value, list[Op]]) -> No
             postponed.append(op)
             awaited.update((result, result.type.size) for result in op.results)
             continue
-        if sizes or op.name in ("yield", "for", "while", "if"):
+        # A load that came ahead of the barrier would hold its registers longer, and so cost occupancy.
+        if sizes or op.name in ("load", "yield", "for", "while", "if"):
             ops += postponed
             postponed, awaited = [], {}
         ops.append(op)

@@ -49,6 +49,8 @@ def choose_occupancy(context: Context, loops: Sequence[Op], shared: int, by_tma:
             continue
         for producer in (40, 24) if by_tma else (104, 88, 72, 56, 40):
             consumers = min((at_launch * (groups + 1) - producer) // groups // 8 * 8, MOST_REGISTERS)
-            if producer <= at_launch and consumers >= needed + (0 if by_tma else 24):
+            # With none to spare ptxas waits for dots sooner, so the producer gets more than it must only after that.
+            spare = (8 if producer > 24 else 0) if by_tma else 24
+            if producer <= at_launch and consumers >= needed + spare:
                 return blocks, (producer, consumers)
     return 1, (producer, consumers)
