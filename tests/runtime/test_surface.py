@@ -182,7 +182,8 @@ assert triton is minitri and triton.__version__ == "3.6.0" and triton.JITFunctio
 assert tl is minitri.language and tl.__name__ == tl.__spec__.name == "minitri.language"
 assert isinstance(driver.active, backends["nvidia"].driver) and callable(triton.jit) and callable(triton.compile)
 assert "num_warps" in vars(make_backend(driver.active.get_current_target()).parse_options({}))
-assert all("minitri" in getattr(module, "__file__", "minitri") for name, module in sys.modules.items() if "triton" in name)
+modules = [module for name, module in sys.modules.items() if "triton" in name]
+assert all("minitri" in getattr(module, "__file__", "minitri") for module in modules)
 for missing in ("triton.profiler", "triton.experimental.gluon", "triton.language.nothing"):
     try:
         __import__(missing)
