@@ -53,4 +53,5 @@ def choose_occupancy(context: Context, loops: Sequence[Op], shared: int, by_tma:
             spare = (8 if producer > 24 else 0) if by_tma else 24
             if producer <= at_launch and consumers >= needed + spare:
                 return blocks, (producer, consumers)
-    return 1, (producer, consumers)
+    # The estimate is generous, while a producer that computes addresses is sure to spill with the fewest registers.
+    return 1, (72, 216) if not by_tma and needed <= MOST_WITH_A_PRODUCER else (producer, consumers)
