@@ -108,7 +108,7 @@ class BoxFinder:
             else:  # with no upper bound, whole rows' worth of the offset can go into the corner
                 start = lowers.get(axis, rest.quotient(pitch) if axis != axes[0] else ZERO)
                 extent = Polynomial.of(_FAR if start else shape[axis])
-            # The engine reads zeros below coordinate 0, which is right only if the mask says so too. It stores nothing there.
+            # The engine reads zeros below coordinate 0, which is right only if the mask says so. It cannot store there.
             least = -_FAR if axis in lowers and access.name == "load" else 0
             checks += [(self._bounded(start), least, _FAR - shape[axis]), (self._fixed(extent), 1, _FAR)]
             corner.append(start)
