@@ -17,7 +17,7 @@ _ADVICE = {
     r"elements for \d+ threads": "use a larger block or fewer warps, if this access matters.",
     r"under 64 rows": "a tile of 64 rows or more.",
     r"under 8 columns": "a tile of 8 columns or more.",
-    r"under 4 warps|only with 4 or 8 warps": "`num_warps=4` or `num_warps=8`.",
+    r"under 4 warps|no room for more warps|so many warps": "`num_warps=4` or `num_warps=8`.",
     r"it is batched": "give each program one matrix of the batch.",
     r"K is under": "a deeper tile: 16 elements of 16 bits, or 32 of 8.",
     r"ieee precision": '`input_precision="tf32"`, if 10 bits of mantissa are enough, or `"tf32x3"`.',

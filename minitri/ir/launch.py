@@ -30,6 +30,7 @@ from typing import Any
 
 Expression = int | tuple[Any, ...]
 Interval = tuple[int, int]
+PROGRAMS: Expression = "mul", ("grid", 0), ("mul", ("grid", 1), ("grid", 2))
 _ANYTHING = -(1 << 64), 1 << 64
 
 

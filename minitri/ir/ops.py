@@ -116,7 +116,7 @@ _define("yield", "*values", _PINNED, rules.no_results, "Ends a region.")
 _define("assume", "condition", _PINNED, rules.no_results, "The user's promise that a condition holds.")
 _define("assert", "condition | message", _PINNED, rules.no_results, "Stops the kernel where an element is false.")
 _define("print", "*values | prefix hex", _PINNED, rules.no_results, "Prints each element, with its index.")
-_define("barrier", "", _PINNED | Trait.ORDERS, rules.no_results, "All the program's threads meet.")
+_define("barrier", "", _PINNED | Trait.ORDERS, rules.no_results, "The role's threads meet; with `roles`, both roles'.")
 
 # GPU IR: layouts and shared memory
 _define("convert", "a", _MOVES, rules.reshape, "The same block in another layout.")
@@ -127,7 +127,7 @@ _define("shared_store", "buffer value", _PINNED, rules.shared_store, "Registers 
 _define("shared_load", "buffer", Trait.SHARED, rules.shared_load, "Shared memory to registers, in any layout.")
 _define("shared_gather", "buffer indices", Trait.SHARED, rules.takes_buffer, "The elements with these flat indices.")
 _define("shared_count", "buffer indices mask", _PINNED, rules.takes_buffer, "Atomically adds one at each index.")
-_define("proxy_fence", "", _PINNED, rules.no_results, "Shows shared memory to the tensor cores and the copy engine.")
+_define("proxy_fence", "", _PINNED, rules.no_results, "Shows shared memory, or `space`, to wgmma and the copy engine.")
 _define("fence", "| scope", _PINNED | Trait.ORDERS, rules.no_results, "Orders this thread's global accesses.")
 _define("schedule_fence", "", _PINNED, rules.no_results, "ptxas may move no instruction across it.")
 

@@ -83,7 +83,7 @@ def lifetimes(context: Context) -> list[Lifetime]:
     for op, life in lives.items():
         is_small = footprint(op) <= min(_SMALL, spare)
         spare -= footprint(op) if is_small else 0
-        if is_small or op in lasting or op.name == "ring":
+        if is_small or op in lasting or op.name == "ring" or op.attrs.get("lasting"):
             life.first, life.last = 0, end
     return list(lives.values())
 

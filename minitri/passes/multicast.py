@@ -20,7 +20,7 @@ import math
 from collections.abc import Sequence
 
 from minitri.ir import Builder, Op, Region, Value, rewrite
-from minitri.ir.launch import evaluate
+from minitri.ir.launch import PROGRAMS, evaluate
 from minitri.ir.ops import is_pure
 from minitri.passes.analysis.structure import Structure
 from minitri.passes.context import Context
@@ -42,15 +42,14 @@ def share_tiles(context: Context) -> None:
     (programs,) = (op for op in producer.ops if op.name == "for")
     corners = structure.slice(coordinate for load in loads for coordinate in load.operands[3:])
     counters = {*programs.body.arguments, *(loop.body.arguments[1] for loop in programs.body.find("for"))}
-    if producer.find("copy", "if") or kernel.attrs["blocks"] > 1:
+    if producer.find("copy", "if", "while", "barrier") or kernel.attrs["blocks"] > 1:
         context.declined(roles, "tiles are not multicast: the blocks of a pair might not keep in step")
     elif not all(is_pure(value.op) if value.op else value in {*counters, *kernel.parameters} for value in corners):
         context.declined(roles, "tiles are not multicast: a tile's corner is not a formula of the program id")
     else:
         _pair_up(context, programs.body, loads)
         kernel.attrs["cluster"] = CLUSTER
-        count = "mul", ("grid", 0), ("mul", ("grid", 1), ("grid", 2))
-        context.require(context.running, ("rem", count, CLUSTER), 0, 0)
+        context.require(context.running, ("rem", PROGRAMS, CLUSTER), 0, 0)
         context.did(roles, "pairs of blocks multicast the tiles that they share")
         sweep(kernel)
 

@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minitri.ir import Builder, Op, Region, Type, Value, rewrite
+from minitri.ir.launch import PROGRAMS
 from minitri.ir.ops import CONTROL
 from minitri.ir.types import I32, U32
 from minitri.passes.analysis.affine import AffineAnalysis
@@ -33,7 +34,7 @@ def make_persistent(context: Context) -> None:
         for region in roles.regions:
             _loop_over_programs(region, Builder(location=roles.location))
         kernel.attrs["resident"] = kernel.attrs["blocks"]
-        context.require(context.running, ("mul", ("grid", 0), ("mul", ("grid", 1), ("grid", 2))), 0, 1 << 30)
+        context.require(context.running, PROGRAMS, 0, 1 << 30)
         context.did(roles, "the kernel is persistent: resident blocks loop over the programs")
 
 

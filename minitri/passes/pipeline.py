@@ -91,12 +91,13 @@ class _Pipeline:
             return f"its address depends on a `{slow[0].name}` in the loop"
         if any(other.load in needed for other in self.staged):
             return "its address depends on another pipelined load"
-        outcome = overtaking.check({op: op for op in (staged.load, *ops) if is_plain_load(op)}, within=self.loop)
-        if isinstance(outcome, str):
-            return outcome
+        loads = {op: op for op in (staged.load, *ops) if is_plain_load(op)}
+        obstacles, pairs = overtaking.check(loads, excused=lambda op: self.loop not in self.structure.ancestors(op))
+        if obstacles:
+            return next(iter(obstacles.values()))
         self.staged.insert(0, staged)
         self.ahead.update(needed)
-        self.pairs |= outcome
+        self.pairs |= pairs
         return None
 
     def _needs(self, values: Sequence[Value]) -> list[Op | Value]:

@@ -17,8 +17,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minitri.ir import Buffer, Builder, Op, Value, rewrite
-from minitri.ir.ops import CONTROL, has_effect
+from minitri.ir import Buffer, Builder, Op, Region, Value, rewrite
+from minitri.ir.ops import CONTROL, Trait, has_effect, traits
 from minitri.passes.analysis.affine import AffineAnalysis
 from minitri.passes.analysis.occupancy import MOST_REGISTERS, registers_for
 from minitri.passes.analysis.structure import Structure
@@ -30,23 +30,26 @@ _BESIDES = 56  # registers for all else
 
 def rotate_loops(context: Context) -> None:
     for roles in context.kernel.body.find("specialize"):
-        affine, users = AffineAnalysis(Structure(context.kernel)), roles.body.users()
-        available = (roles.attrs["registers"] or [MOST_REGISTERS])[-1]
+        _rotate_consumers(context, roles.body, (roles.attrs["registers"] or [MOST_REGISTERS])[-1])
 
-        def rotate(loop: Op, builder: Builder) -> Sequence[Value] | None:
-            if loop.name != "for" or sum(op.name == "wgmma" for op in loop.body.ops) != 2:
-                return None
-            rotation, trips = _Rotation(loop), constant_trips(affine, loop)  # noqa: B023
-            why = "it has few trips" if trips is not None and trips < 3 else rotation.obstacle(users)  # noqa: B023
-            if not why and rotation.registers(context.warps) > available:  # noqa: B023
-                why = "there are not enough registers"
-            if why:
-                context.declined(loop, f"the loop is not rotated: {why}")
-                return None
-            context.did(loop, "the loop is rotated: its second dot overlaps the next trip's arithmetic")
-            return rotation.build(builder)
 
-        rewrite(roles.body, rotate)
+def _rotate_consumers(context: Context, consumers: Region, registers: int) -> None:
+    affine, users = AffineAnalysis(Structure(context.kernel)), consumers.users()
+
+    def rotate(loop: Op, builder: Builder) -> Sequence[Value] | None:
+        if loop.name != "for" or sum(op.name == "wgmma" for op in loop.body.ops) != 2:
+            return None
+        rotation, trips = _Rotation(loop), constant_trips(affine, loop)
+        why = "it has few trips" if trips is not None and trips < 3 else rotation.obstacle(users)
+        if not why and rotation.registers(context.warps) > registers:
+            why = "there are not enough registers"
+        if why:
+            context.declined(loop, f"the loop is not rotated: {why}")
+            return None
+        context.did(loop, "the loop is rotated: its second dot overlaps the next trip's arithmetic")
+        return rotation.build(builder)
+
+    rewrite(consumers, rotate)
 
 
 class _Rotation:
@@ -69,8 +72,8 @@ class _Rotation:
         body = self.loop.body
         if users[self.wait.result] != [body.ops[-1]]:
             return "the second dot's result is needed in the same trip"
-        if any(op.name in CONTROL or op.name == "barrier" for op in self.rest):
-            return "it has branches, loops or barriers"
+        if any(op.name in CONTROL or Trait.ORDERS in traits(op) for op in self.rest):
+            return "it has branches, loops, barriers or atomics"
         made = {result for op in self.tail for result in op.results} - {self.wait.result}
         taken = {operand for op in self.tail for operand in op.operands} - made - set(self.crossing)
         if any(not made.isdisjoint(op.inputs()) for op in self.rest) or not taken.isdisjoint(self.loop.inner_values()):

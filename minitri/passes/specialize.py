@@ -17,7 +17,7 @@ registers, and hands the rest to the consumers.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -27,23 +27,17 @@ from minitri.ir.targets import WARPGROUP
 from minitri.ir.transfers import row_major
 from minitri.ir.types import I32, U64
 from minitri.passes.analysis.boxes import SWITCH, Box, BoxFinder, NotABox, box_sides
-from minitri.passes.analysis.occupancy import blocks_that_fit, choose_occupancy
-from minitri.passes.analysis.structure import Structure, controls, is_innermost
+from minitri.passes.analysis.occupancy import blocks_that_fit, choose_occupancy, registers_needed
+from minitri.passes.analysis.structure import Structure, is_innermost
 from minitri.passes.context import Context
 from minitri.passes.dce import sweep
-from minitri.passes.staging import (
-    Overtaking,
-    Staged,
-    assume_disjoint,
-    can_run_early,
-    check_stages,
-    is_plain_load,
-    pads_with_zero,
-)
+from minitri.passes.meetings import Meetings, Needs
+from minitri.passes.staging import Staged, assume_disjoint, check_stages, is_plain_load, pads_with_zero
 
 _DEEP_ENOUGH = 6  # stages, where `num_stages` asks for fewer and the memory would go unused
 _SMALLEST_TILE = 64 * 64  # results of a dot: with fewer, starting the roles costs more than they save
 _FOR_RESULTS = 8 * 1024  # bytes of shared memory to leave for the way out
+_MOST_THREADS = 1024
 _MINOR = 8  # a load this many times smaller than another rides along in its ring
 
 
@@ -91,13 +85,14 @@ class _Plan:
         self.structure, self.users = Structure(self.kernel), self.kernel.body.users()
         nests = (self.structure.loops(dot) for dot in self.kernel.body.find("wgmma"))
         self.loops = list(dict.fromkeys(loops[0] for loops in nests if loops))
+        self.meetings = Meetings(self.kernel, self.structure, list(filter(is_innermost, self.loops)))
         self.boxes: dict[Op, Box] = {}
         self.pairs: set[tuple[int, int]] = set()
         self.groups: list[_Group] = []
 
     def obstacle(self) -> str | None:
-        if self.context.warps not in (4, 8):
-            return "the registers suffice only with 4 or 8 warps"
+        if 32 * self.context.warps + WARPGROUP > _MOST_THREADS:
+            return "a block has no room for more warps"
         if self.kernel.attrs["maxnreg"] or self.kernel.attrs["cooperative"]:
             return "`maxnreg` or a cooperative launch fixes the size of a block"
         if sum(dot.result.type.size for loop in self.loops for dot in loop.body.find("wgmma")) < _SMALLEST_TILE:
@@ -123,41 +118,56 @@ class _Plan:
         self.blocks, self.registers = choose_occupancy(self.context, self.loops, wanted, self.by_tma)
         if not self.registers and blocks_that_fit(self.context, wanted) > 1:
             return "a producer's registers would cost the room for a second block"
+        if self.context.warps > 8 and registers_needed(self.loops, self.context.warps) > self.registers[1]:
+            return "so many warps have no registers to spare for a producer"
         return None
 
     def _stages(self, loop: Op) -> int:
         return int(loop.attrs.get("num_stages", self.kernel.attrs["num_stages"]))
 
     def _staged_loads(self) -> list[Staged]:
-        structure, overtaking = self.structure, Overtaking(self.kernel, self.structure)
-        finder, found = BoxFinder(self.context, structure), list[Staged]()
+        meetings, finder, found = self.meetings, BoxFinder(self.context, self.structure), list[Staged]()
+        candidates = {staged: (self._uses(staged) or [staged.load])[0] for staged in self._candidates()}
+        # Only a hot loop's operands are worth stopping the producer for.
+        for staged, over in candidates.items():
+            if (
+                staged.stores
+                and self._hot_loop(staged.load)
+                and isinstance(x := meetings.needs(staged.load, over), Needs)
+            ):
+                meetings.solos = x.solos
         addressing: set[Op] = set()
-        for load in reversed(self.kernel.body.find("load")):
-            if not is_plain_load(load) or "axis" not in load.attrs or load in addressing:
+        for staged, over in candidates.items():
+            if staged.load in addressing:
                 continue
-            staged, loops = Staged.of(load, self.users), structure.loops(load)
-            in_dot_loop = bool(loops) and loops[0] in self.loops and is_innermost(loops[0])
-            if not (staged.stores or in_dot_loop) or (in_dot_loop and self._stages(loops[0]) < 2):
+            needs = meetings.needs(staged.load, over)
+            if isinstance(needs, str):
+                why = needs
+            elif more := [why for solo, why in needs.solos.items() if solo not in meetings.solos]:
+                why = more[0]
+            elif any(other.load in needs.ops for other in found):
+                why = "it depends on another staged load"
+            elif not self._find_box(finder, staged) and not staged.can_copy:
+                why = "cp.async cannot move under 4 bytes at a time"
+            else:
+                found.append(staged)
+                meetings.accept(staged.load, needs)
+                addressing |= needs.ops
+                self.pairs |= needs.pairs
                 continue
-            around = list(structure.ancestors(load))
-            values = structure.slice([*load.operands[:2], *(value for op in around for value in controls(op))])
-            ops = {*around, *(op for value in values if (op := value.op or structure.owner.get(value)))}
-            # The consumers wait for a tile at its first use, but never for the producer's own loads of indices.
-            indices = dict.fromkeys(filter(is_plain_load, ops), self.kernel.body.ops[-1])
-            outcome = overtaking.check({load: (self._uses(staged) or [load])[0], **indices})
-            if slow := sorted(op.name for op in ops if not can_run_early(op) and op.name not in ("for", "if")):
-                outcome = f"it depends on a `{slow[0]}`"
-            elif any(other.load in ops for other in found):
-                outcome = "it depends on another staged load"
-            elif not isinstance(outcome, str) and not self._find_box(finder, staged) and not staged.can_copy:
-                outcome = "cp.async cannot move under 4 bytes at a time"
-            if isinstance(outcome, str):
-                self.context.declined(load, f"the load is not given to a producer: {outcome}")
-                continue
-            found.append(staged)
-            addressing |= ops
-            self.pairs |= outcome
+            self.context.declined(staged.load, f"the load is not given to a producer: {why}")
         return found[::-1]
+
+    def _candidates(self) -> Iterator[Staged]:
+        """From the end, so that a load of indices is met after what it addresses."""
+        for load in reversed(self.kernel.body.find("load")):
+            if is_plain_load(load) and "axis" in load.attrs:
+                staged, loop = Staged.of(load, self.users), self._hot_loop(load)
+                if self._stages(loop) > 1 if loop else staged.stores:
+                    yield staged
+
+    def _hot_loop(self, op: Op) -> Op | None:
+        return next((loop for loop in self.structure.loops(op)[:1] if loop in self.meetings.hot_loops), None)
 
     def _find_box(self, finder: BoxFinder, staged: Staged) -> bool:
         if self.context.enabled(SWITCH):
@@ -186,6 +196,8 @@ class _Plan:
             uses, loops = self._uses(staged) or [staged.load], structure.loops(staged.load)
             ops = structure.region[staged.load].ops
             for group in (group for group in self.groups if structure.region[group.first].ops is ops):
+                if self.meetings.count_before(group.members[0].load) != self.meetings.count_before(staged.load):
+                    continue
                 low, high = sorted((ops.index(group.first), ops.index(uses[0])))
                 is_apart = any(op.name in ("wgmma", "mma") or op.name in CONTROL for op in ops[low:high])
                 is_minor = staged.buffer.bytes * _MINOR <= sum(group.sizes) and position(uses[-1]) <= position(
@@ -230,8 +242,12 @@ class _Plan:
             ring = top.value("ring", type=barriers, slots=owner.slots, writers=writers, number=number)
             for group in (owner, *others):
                 group.ring, group.allocations = ring, allocations
-        producer = self._producer()
+        mapping: dict[Value, Value] = {}
         consumers = Region([], kernel.body.ops)
+        producer = consumers.clone(mapping)
+        twins = dict(zip(consumers.walk(), producer.walk(), strict=True))
+        self._produce(producer, twins, mapping)
+        self.meetings.arrange(top, producer, consumers, twins, bool(self.boxes))
         self._consume(consumers)
         top.location = self.loops[0].location
         top.op("specialize", [], [], [producer, consumers], registers=self.registers)
@@ -240,6 +256,8 @@ class _Plan:
         kernel.attrs.update(threads=32 * self.context.warps + WARPGROUP, blocks=self.blocks)
         assume_disjoint(self.context, self.pairs)
         sweep(kernel)
+        for solo, why in self.meetings.solos.items():
+            self.context.did(solo, f"the producer waits for this `{solo.name}`, for the sake of a load: {why}")
         for loop in self.loops:
             names = [
                 m.load.result.name for g in self.groups for m in g.members if loop in self.structure.ancestors(m.load)
@@ -248,21 +266,18 @@ class _Plan:
                 loop, "the warps are specialised: a producer warpgroup loads ahead of the loop", loads=names
             )
 
-    def _producer(self) -> Region:
-        """A copy of the whole program, from which all but the loads is then left out or found dead."""
-        mapping: dict[Value, Value] = {}
-        region = Region([], [op.clone(mapping) for op in self.kernel.body.ops])
-        position = self.structure.position.__getitem__
-        issued = {mapping[max((m.load for m in group.members), key=position).result].op: group for group in self.groups}
+    def _produce(self, region: Region, twins: dict[Op, Op], mapping: dict[Value, Value]) -> None:
+        """From a copy of the whole program, all but the loads is left out or later found dead."""
+        position, solos = self.structure.position.__getitem__, {twins[solo] for solo in self.meetings.solos}
+        issued = {twins[max((member.load for member in group.members), key=position)]: group for group in self.groups}
 
         def produce(op: Op, builder: Builder) -> Sequence[Value] | None:
             if op in issued:
                 self._fill(builder, issued[op], mapping)
             # The results of what is dropped are used only by what no load depends on.
-            return op.results if op.name != "yield" and has_effect(op) else None
+            return op.results if op.name != "yield" and has_effect(op) and op not in solos else None
 
         rewrite(region, produce)
-        return region
 
     def _fill(self, builder: Builder, group: _Group, mapping: dict[Value, Value]) -> None:
         boxed = [member for member in group.members if member.load in self.boxes]

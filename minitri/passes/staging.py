@@ -6,7 +6,8 @@ data is needed. If it feeds a dot, the copy goes straight into the buffer that t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 
 import attrs
 
@@ -96,31 +97,49 @@ def can_run_early(op: Op) -> bool:
 
 
 class Overtaking:
-    """Whether loads may start before the ops that the program has in front of them."""
+    """Whether loads may start before the ops that the program has in front of them, and end after those behind."""
 
     def __init__(self, kernel: Kernel, structure: Structure) -> None:
         self.kernel, self.structure = kernel, structure
         self.effects = [op for op in structure.position if traits(op) & (Trait.WRITES | Trait.ORDERS)]
+        used = {operand for op in structure.position for operand in op.operands}
+        # A program that looks at no answer cannot know what other programs have done, so its atomics acquire nothing
+        # that it could rely on. They only add to memory, as those of a split-K matmul do.
+        self.listens = any(traits(op) & Trait.ORDERS and not used.isdisjoint(op.results) for op in self.effects)
 
-    def check(self, loads: Mapping[Op, Op], within: Op | None = None) -> str | set[tuple[int, int]]:
-        """The reason why not; or else the pairs of arguments that must not overlap.
+    def check(
+        self, loads: Mapping[Op, Op], excused: Callable[[Op], bool]
+    ) -> tuple[dict[Op, str], set[tuple[int, int]]]:
+        """The ops in the way, each with the reason; and the pairs of arguments that must not overlap.
 
         Each load comes with the op by which it is sure to be over. Until then it may as well be late as early.
         """
-        structure, pairs = self.structure, set()
-        for load, over in loads.items():
-            for effect in self.effects:
-                if (within and within not in structure.ancestors(effect)) or not structure.may_precede(effect, over):
-                    continue
-                if traits(effect) & Trait.ORDERS and structure.may_precede(effect, load):
-                    return f"no load may pass the `{effect.name}` on line {effect.location and effect.location.line}"
-                if not traits(effect) & Trait.WRITES:
-                    continue
-                read, written = structure.origins(load.operands[0]), structure.origins(effect.operands[0])
-                if read is None or written is None or may_alias(read, written):
-                    return f"a store through {describe(self.kernel, written)} may change what it loads"
-                pairs |= {(min(a, b), max(a, b)) for a in read for b in written}
-        return pairs
+        structure, obstacles, pairs = self.structure, {}, set()
+        for effect in itertools.filterfalse(excused, self.effects):
+            for load, over in loads.items():
+                if self._orders(effect, load, over):
+                    line = effect.location and effect.location.line
+                    obstacles[effect] = f"no load may pass the `{effect.name}` on line {line}"
+                elif traits(effect) & Trait.WRITES and structure.may_precede(effect, over):
+                    read, written = structure.origins(load.operands[0]), structure.origins(effect.operands[0])
+                    if read is None or written is None or may_alias(read, written):
+                        through = describe(self.kernel, written)
+                        obstacles[effect] = f"a store through {through} may change what it loads"
+                    else:
+                        pairs |= {(min(a, b), max(a, b)) for a in read for b in written}
+        return obstacles, pairs
+
+    def _orders(self, effect: Op, load: Op, over: Op) -> bool:
+        structure, is_atomic = self.structure, effect.name == "atomic"
+        if not traits(effect) & Trait.ORDERS:
+            return False
+        if structure.may_precede(effect, load) and (self.listens or not is_atomic):
+            return True
+        # A flag may tell another program that it can overwrite what was loaded. A block of atomics is no flag: each
+        # of its elements speaks for one thread only.
+        signals = not is_atomic or (effect.attrs["sem"] in ("release", "acq_rel") and not effect.result.type.shape)
+        is_late = over is not load and structure.position[effect] < structure.position[over]
+        return signals and is_late and structure.may_precede(load, effect)
 
 
 def check_stages(context: Context, loads: Iterable[Staged], stages: int) -> None:

@@ -130,5 +130,5 @@ HANDLERS: dict[str, Handler] = {
     # Signals an event to a profiler and is otherwise free, but ptxas keeps it in its place among all instructions.
     "schedule_fence": lambda emitter, op: emitter.writer.do("pmevent 0"),
     "fence": lambda emitter, op: emitter.writer.do(f"fence.acq_rel.{op.attrs['scope']}"),
-    "barrier": lambda emitter, op: emitter.writer.do(emitter.barrier),
+    "barrier": lambda emitter, op: emitter.writer.do(emitter.meeting if op.attrs.get("roles") else emitter.barrier),
 }

@@ -20,7 +20,7 @@ from minitri.ptxgen.values import Elements
 from minitri.ptxgen.writer import Register, braces
 
 _FULL, _EMPTY, _PAIR = 0, 8, 16  # bytes
-_TURNS = 4  # this named barrier and the next; 0 is the whole block's, and 1 and 2 are the roles'
+_TURNS = 4  # this named barrier and the next; 0 is the whole block's, 1 and 2 are the roles', and they meet at 3
 
 
 def _settings(ring: Value) -> dict[str, int]:
@@ -65,14 +65,16 @@ def _specialize(emitter: Emitter, op: Op) -> None:
     else:
         writer.do("bar.sync 0")
     warp = writer.compute("r", "shfl.sync.idx.b32", emitter.thread, 0, 31, -1)
-    label = writer.label("consumers")
+    label, is_one_thread = writer.label("consumers"), _settings(rings[0])["writers"] == 1
+    # A barrier counts a whole warp however many of its threads are left, and this form needs no others to arrive.
+    emitter.meeting = f"barrier.sync 3, {consumers + (32 if is_one_thread else WARPGROUP)}"
     writer.do(f"bra.uni {label}", writer.compute("p", "setp.lt.u32", warp, consumers))
     for is_consumer, (region, threads) in enumerate(zip(op.regions, (WARPGROUP, consumers), strict=True)):
         with writer.scope():
             if op.attrs["registers"]:
                 change = "inc" if is_consumer else "dec"
                 writer.do(f"setmaxnreg.{change}.sync.aligned.u32 {op.attrs['registers'][is_consumer]}")
-            is_alone = not is_consumer and _settings(rings[0])["writers"] == 1
+            is_alone = not is_consumer and is_one_thread
             if is_alone:
                 # ptxas knows that an elected thread is alone, and else would wrap each TMA in a loop over the lanes.
                 elected = writer.fresh("p")

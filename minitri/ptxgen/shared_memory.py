@@ -132,5 +132,5 @@ HANDLERS: dict[str, Handler] = {
     "shared_store": _store,
     "shared_gather": _gather,
     "shared_count": _count,
-    "proxy_fence": lambda emitter, op: emitter.writer.do("fence.proxy.async.shared::cta"),
+    "proxy_fence": lambda emitter, op: emitter.writer.do(f"fence.proxy.async.{op.attrs.get('space', 'shared::cta')}"),
 }

@@ -62,6 +62,11 @@ def test_rings_take_any_number_of_trips(depth, disable):
     assert applied(run(depth=depth, pitch=640, disable=disable, slow_warps=0b1111), "specialize")
 
 
+@pytest.mark.parametrize("disable", [(), ("tma",)], ids=["tma", "cp.async"])
+def test_sixteen_warps_get_a_producer_too(disable):
+    assert applied(run(num_warps=16, disable=disable), "specialize")
+
+
 @pytest.mark.parametrize("arguments", [{"pitch": -128}, {"pitch": 0}, {"shift": 320}], ids=str)
 def test_the_launcher_keeps_an_impossible_pitch_or_extent_from_tma(arguments):
     compiled = run(**arguments)
@@ -90,7 +95,7 @@ def test_the_launcher_keeps_overlapping_arrays_from_the_producer():
         ({"pitch": 260}, "specialize", "multiples of 16 bytes"),
         ({"skew": 1}, "specialize", "under 4 bytes"),
         ({"twist": "gather"}, "specialize", "plus a stride for each axis"),
-        ({"num_warps": 16}, "specialize", "only with 4 or 8 warps"),
+        ({"num_warps": 32}, "specialize", "no room for more warps"),
         ({"num_stages": 1}, "specialize", "no load in the loop can be started early"),
         ({"twist": "reload"}, "box-stores", "goes through the same argument"),
         ({"twist": "ticket"}, "box-stores", "would have to wait for it"),

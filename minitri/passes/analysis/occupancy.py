@@ -11,6 +11,11 @@ _REGISTERS_A_LANE = 512  # of a multiprocessor's 65,536, for each of a warpgroup
 MOST_REGISTERS = 248
 MOST_WITH_A_PRODUCER = 232  # for one warpgroup, if two blocks are to share a multiprocessor
 _BESIDES_DOTS = 40  # addresses, counters and the epilogue's temporaries
+_FOR_ADDRESSES = 72
+# A producer's registers, best first, each with what the consumers must then have to spare. With none to spare ptxas
+# waits for dots sooner, so the producer gets more than it must only after that.
+_BY_TMA = (40, 8), (24, 0)
+_BY_COPIES = tuple((producer, 24) for producer in (104, 88, _FOR_ADDRESSES, 56, 40))
 RESERVED = 1024  # bytes of a multiprocessor's shared memory that each block costs besides its own
 
 
@@ -40,18 +45,28 @@ def registers_needed(loops: Sequence[Op], warps: int) -> int:
 
 def choose_occupancy(context: Context, loops: Sequence[Op], shared: int, by_tma: bool) -> tuple[int, tuple[int, ...]]:
     """Gives the blocks, and the registers of (producer, consumers), or () if there are enough for both anyway."""
-    groups, needed = context.warps // 4, registers_needed(loops, context.warps)
+    needed, splits = registers_needed(loops, context.warps), _BY_TMA if by_tma else _BY_COPIES
     for blocks in (3, 2, 1):
-        at_launch = _REGISTERS_A_LANE // (blocks * (groups + 1)) // 8 * 8
+        at_launch = _at_launch(context, blocks)
         if at_launch > MOST_REGISTERS:
             return blocks, ()
         if blocks > 1 and shared > shared_budget(context, blocks):
             continue
-        for producer in (40, 24) if by_tma else (104, 88, 72, 56, 40):
-            consumers = min((at_launch * (groups + 1) - producer) // groups // 8 * 8, MOST_REGISTERS)
-            # With none to spare ptxas waits for dots sooner, so the producer gets more than it must only after that.
-            spare = (8 if producer > 24 else 0) if by_tma else 24
-            if producer <= at_launch and consumers >= needed + spare:
+        for producer, spare in splits:
+            if producer <= at_launch and (consumers := _left_by(context, blocks, producer)) >= needed + spare:
                 return blocks, (producer, consumers)
     # The estimate is generous, while a producer that computes addresses is sure to spill with the fewest registers.
-    return 1, (72, 216) if not by_tma and needed <= MOST_WITH_A_PRODUCER else (producer, consumers)
+    fewest = splits[-1][0]
+    producer = _FOR_ADDRESSES if not by_tma and needed <= _left_by(context, 1, fewest) else fewest
+    return 1, (producer, _left_by(context, 1, producer))
+
+
+def _at_launch(context: Context, blocks: int) -> int:
+    """Every thread starts with the same number of registers."""
+    return _REGISTERS_A_LANE // (blocks * (context.warps // 4 + 1)) // 8 * 8
+
+
+def _left_by(context: Context, blocks: int, producer: int) -> int:
+    """What each consumer can have, if each thread of the producer keeps this many."""
+    groups = context.warps // 4
+    return min((_at_launch(context, blocks) * (groups + 1) - producer) // groups // 8 * 8, MOST_REGISTERS)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from minitri.ir import Kernel, Op, Pointer, Region, Value
 from minitri.ir.core import flows
@@ -69,13 +69,13 @@ class Structure:
             return definer.inputs() if value.op else []
         return self.assigned.get(value, []) + controls(definer)
 
-    def slice(self, values: Iterable[Value], within: Op | None = None) -> list[Value]:
-        """These values and all that they depend on, not looking past the edge of `within`."""
+    def slice(self, values: Iterable[Value], until: Callable[[Value], bool] | None = None) -> list[Value]:
+        """These values and all that they depend on, not looking past those for which `until` holds."""
         found = dict.fromkeys(values)
         pending = list(found)
         while pending:
             value = pending.pop()
-            if within is None or self.is_inside(value, within):
+            if until is None or not until(value):
                 fresh = [source for source in self.inputs(value) if source not in found]
                 found.update(dict.fromkeys(fresh))
                 pending += fresh
