@@ -16,6 +16,8 @@ from __future__ import annotations
 from minitri.ir import Builder, Op, Pointer, Type, Value, rewrite
 from minitri.ir.core import carried
 from minitri.ir.types import I32, I64
+from minitri.passes.analysis.affine import AffineAnalysis
+from minitri.passes.analysis.structure import Structure
 from minitri.passes.context import Context
 from minitri.passes.loops import carry
 
@@ -44,6 +46,18 @@ def close_inductions(context: Context) -> None:
         loop.body.ops[:0] = top.ops
 
     rewrite(context.kernel.body, close)
+    if any(remark.origin == context.running for remark in context.remarks):
+        _merge_with_indices(context)
+
+
+def _merge_with_indices(context: Context) -> None:
+    """A second counter that keeps in step with a loop's index is that index, and then so is all computed from both."""
+    affine = AffineAnalysis(Structure(context.kernel))
+    for loop in context.kernel.body.find("for"):
+        index = loop.body.arguments[0]
+        if index.type.element is I32:  # sums and products of one type are equal as polynomials even if they overflow
+            sums = [op.result for op in loop.body.ops if op.name in ("add", "sub") and op.result.type == index.type]
+            loop.body.substitute({value: index for value in sums if affine(value) == affine(index)})
 
 
 def _increments(variable: Value, following: Value, inside: set[Value]) -> list[tuple[str, Value]] | None:

@@ -61,6 +61,7 @@ PASSES = (
     # Tile IR. Inductions are closed once their increments have left the loop, and then leave debris of their own.
     Pass("simplify", simplify, level="tile"),
     Pass("licm", hoist_invariants, level="tile"),
+    Pass("cse", merge_common_values, level="tile"),
     Pass("induction", close_inductions, level="tile"),
     Pass("unroll", unroll_loops, level="tile"),
     Pass("simplify", simplify, level="tile"),

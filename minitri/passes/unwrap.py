@@ -8,14 +8,17 @@ as well be zeros. The tile is then affine: its addresses are one register plus c
     %c = dot %a, %b                                  =>     %c = dot %a, %b
     store %out, %m[:, None] < M, %c                         store %out, %m[:, None] < M, %c
 
-The proof follows the axis forward from the `%`: no op may mix one position along it with another, and every store
-that it reaches must be masked by the very bound that the `%` divides by.
+`where(rows < M, rows, 0)` and `minimum(rows, M - 1)` are other spellings of the same.
+
+The proof follows the axis forward from the wrap: no op may mix one position along it with another, and every store
+that it reaches must be masked by the very same bound.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from minitri.ir import Builder, Op, Type, Value, rewrite
 from minitri.ir.core import flows
@@ -26,6 +29,17 @@ from minitri.passes.analysis.host import HostView
 from minitri.passes.analysis.structure import Structure
 from minitri.passes.context import Context
 
+_SPELLINGS = {"rem": "`%`", "select": "`where`", "min": "`minimum`"}
+
+
+class _Wrap(NamedTuple):
+    """An op whose result is `index` wherever `index` compares so with `bound`."""
+
+    op: Op
+    comparison: str
+    index: Value
+    bound: Value
+
 
 class _Escapes(Exception):
     """The wrapped elements may reach memory."""
@@ -33,52 +47,65 @@ class _Escapes(Exception):
 
 def unwrap_indices(context: Context) -> None:
     body = context.kernel.body
-    remainders = [op for op in body.find("rem") if op.result.type.element.is_integer]
-    if not (remainders := [op for op in remainders if op.result.type.size in op.result.type.shape]):
+    lines = [op for op in body.find(*_SPELLINGS) if op.result.type.size in op.result.type.shape]
+    if not (wraps := [wrap for op in lines if op.result.type.element.is_integer for wrap in _readings(op)]):
         return
     affine, users = AffineAnalysis(Structure(context.kernel)), body.users()
     host, unwrapped = HostView(affine.structure), dict[Value, Value]()
-    bounds: defaultdict[Op, list[tuple[Op, int]]] = defaultdict(list)  # for each load, the `%`s and their axes
-    for op in remainders:
+    bounds: defaultdict[Op, list[tuple[_Wrap, int]]] = defaultdict(list)  # for each load, the wraps and their axes
+    for wrap in wraps:
+        op = wrap.op
         try:
-            loads = _Trail(op, affine, users).follow()
+            loads = _Trail(wrap, affine, users).follow()
         except _Escapes as reason:
-            context.declined(op, f"the `%` stays: {reason}")
+            context.declined(op, f"the {_SPELLINGS[op.name]} stays: {reason}")
             continue
-        index, bound = map(host, op.operands)
-        if not loads or index is None or bound is None:
+        # A `%` changes what lies below zero too.
+        needed = [(host(wrap.index), 0), (host(wrap.bound), 1)] if op.name == "rem" else []
+        if not loads or any(expression is None for expression, _ in needed):
             continue
-        for expression, low in ((index, 0), (bound, 1)):
-            context.require(context.running, expression, low, op.result.type.dtype.limits[1])
+        for expression, low in needed:
+            context.require(context.running, expression or 0, low, op.result.type.dtype.limits[1])
         for load, axis in loads.items():
-            bounds[load].append((op, axis))
-        unwrapped[op.result] = op.operands[0]
-        context.did(op, "the `%` became a mask, since no store keeps what it wraps")
+            bounds[load].append((wrap, axis))
+        unwrapped[op.result] = wrap.index
+        context.did(op, f"the {_SPELLINGS[op.name]} became a mask, since no store keeps what it wraps")
 
     def mask(load: Op, builder: Builder) -> None:
-        for remainder, axis in bounds.get(load, ()):
-            inside, shape = builder.value("lt", *remainder.operands), load.result.type.shape
+        for wrap, axis in bounds.get(load, ()):
+            inside, shape = builder.value(wrap.comparison, wrap.index, wrap.bound), load.result.type.shape
             line = builder.reshape(inside, tuple(extent if each == axis else 1 for each, extent in enumerate(shape)))
             load.operands[1] = builder.value("and", load.operands[1], builder.broadcast(line, shape))
 
     rewrite(body, mask, unwrapped)
 
 
-class _Trail:
-    """All that the wrapped elements of one `%` reach."""
+def _readings(op: Op) -> list[_Wrap]:
+    """The ways in which an op might be a wrap. At most one has a range for its index and a scalar for its bound."""
+    if op.name == "select":
+        test = op.operands[0].made_by("lt", "le")
+        return [_Wrap(op, test.name, *test.operands)] if test and test.operands[0] is op.operands[1] else []
+    first, second = op.operands
+    if op.name == "rem":
+        return [_Wrap(op, "lt", first, second)]
+    return [_Wrap(op, "le", first, second), _Wrap(op, "le", second, first)]
 
-    def __init__(self, remainder: Op, affine: AffineAnalysis, users: dict[Value, list[Op]]) -> None:
-        self.remainder, self.affine, self.structure, self.users = remainder, affine, affine.structure, users
+
+class _Trail:
+    """All that the wrapped elements of one index reach."""
+
+    def __init__(self, wrap: _Wrap, affine: AffineAnalysis, users: dict[Value, list[Op]]) -> None:
+        self.wrap, self.affine, self.structure, self.users = wrap, affine, affine.structure, users
         self.axes: dict[Value, int] = {}  # the values that differ past the bound, and along which axis
         self.loads: dict[Op, int] = {}
 
     def follow(self) -> dict[Op, int]:
         """The loads on the way, each with its wrapped axis."""
-        (index, bound), shape = map(self.affine, self.remainder.operands), self.remainder.result.type.shape
+        index, bound, shape = self.affine(self.wrap.index), self.affine(self.wrap.bound), self.wrap.index.type.shape
         axis = shape.index(max(shape))
         if index and bound and index.strides[axis] == ONE and not any(bound.strides):
-            self.excess = index.base - bound.base
-            self._follow(self.remainder.result, axis)
+            self.excess = index.base - bound.base - (ONE if self.wrap.comparison == "le" else ZERO)
+            self._follow(self.wrap.op.result, axis)
         return self.loads
 
     def _follow(self, start: Value, first_axis: int) -> None:
@@ -123,7 +150,7 @@ class _Trail:
 
     def _readers(self, op: Op, position: int) -> list[Value]:
         control = op if op.name == "for" else self.structure.parent[op]
-        if control is None or control.name == "while" or self.structure.is_inside(self.remainder.result, control):
+        if control is None or control.name == "while" or self.structure.is_inside(self.wrap.op.result, control):
             raise _Escapes("what it wraps changes from trip to trip")
         return next(readers for writers, readers in flows(control) if (op, position) in writers)
 

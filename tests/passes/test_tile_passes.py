@@ -89,6 +89,35 @@ def test_a_remainder_becomes_a_mask_unless_the_index_is_negative(shift, holds):
     assert bool(applied(compiled, "unwrap")) == holds != fell_back(compiled, "unwrap")
 
 
+@pytest.mark.parametrize("shift", [0, -16])
+@pytest.mark.parametrize("kept", [-1, 0, 1])
+@pytest.mark.parametrize("spelling", range(4))
+def test_a_clamp_becomes_a_mask_only_under_the_same_bound(spelling, kept, shift):
+    @minitri.jit
+    def kernel(x, out, shift, n, SPELLING: tl.constexpr, KEPT: tl.constexpr):
+        at = tl.program_id(0) * 256 + tl.arange(0, 256) + shift
+        clamped = (tl.where(at < n, at, 0), tl.where(at <= n - 1, at, 5), tl.minimum(at, n - 1), tl.minimum(n - 1, at))
+        tl.store(out + 512 + at, tl.load(x + 1024 + clamped[SPELLING]) * 2, at < n + KEPT)
+
+    compiled = compare(kernel, (2,), *integers(2), shift, 300, spelling, kept)
+    assert bool(applied(compiled, "unwrap")) == (kept == 0)
+
+
+@pytest.mark.parametrize("lag", [0, 1])
+def test_a_counter_in_step_with_the_index_is_the_index(lag):
+    @minitri.jit
+    def kernel(x, out, tiles, n, LAG: tl.constexpr):
+        stored = tl.program_id(0) - 2 + LAG
+        for tile in range(tl.program_id(0), tiles, 2):
+            at = tile % 8 * 64 + tl.arange(0, 64)
+            row = tl.load(x + tl.where(at < n, at, 0))
+            stored += 2
+            to = stored % 8 * 64 + tl.arange(0, 64)
+            tl.store(out + to, row, to < n)
+
+    assert bool(applied(compare(kernel, (2,), *integers(2), 5, 300, lag), "unwrap")) == (lag == 0)
+
+
 def test_a_remainder_stays_if_wrapped_elements_are_summed():
     @minitri.jit
     def kernel(x, out, n):
