@@ -115,7 +115,10 @@ class _Plan:
             return "two stages would take too much shared memory"
         self.by_tma = all(member.load in self.boxes for group in self.groups for member in group.members)
         wanted = needed(max(map(self._stages, self.loops))) + _FOR_RESULTS
-        self.blocks, self.registers = choose_occupancy(self.context, self.loops, wanted, self.by_tma)
+        # A lone warpgroup leaves the tensor cores idle between its dots: a second block is worth more than a deep ring.
+        is_lone = self.context.warps == 4 and any(len(loop.body.find("wgmma")) > 1 for loop in self.loops)
+        least = needed(2) + _FOR_RESULTS if is_lone and blocks_that_fit(self.context, wanted) < 2 else wanted
+        self.blocks, self.registers = choose_occupancy(self.context, self.loops, least, self.by_tma)
         if not self.registers and blocks_that_fit(self.context, wanted) > 1:
             return "a producer's registers would cost the room for a second block"
         if self.context.warps > 8 and registers_needed(self.loops, self.context.warps) > self.registers[1]:
