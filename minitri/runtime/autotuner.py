@@ -23,6 +23,7 @@ from minitri.lang.source import fingerprint
 from minitri.runtime import parallel, store, timing
 from minitri.runtime.jit import KernelInterface, innermost
 from minitri.runtime.opaque import opaque
+from minitri.runtime.readers import key_reader, namer
 
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]
 
@@ -32,7 +33,6 @@ trying = contextvars.ContextVar("trying", default=False)
 _OPTIONS = "num_warps", "num_ctas", "num_stages", "maxnreg", "ir_override"
 _QUANTILES = 0.5, 0.2, 0.8
 _WARMUP_MS, _MEASURE_MS = 5, 25
-_dtype_name = functools.lru_cache(maxsize=256)(str)
 
 
 @dataclasses.dataclass(repr=False)
@@ -102,7 +102,7 @@ class Autotuner(_Chooser):
         cache_results: bool | None = None,
     ) -> None:
         self.fn, self.arg_names, self.configs, self.keys = fn, arg_names, configs or [Config({})], key
-        self._key_positions = [(name, list(arg_names).index(name)) for name in key if name in arg_names]
+        self._key_readers: dict[Any, Callable[..., Any]] = {}  # for each form of call, the one that last served
         self.base_fn = innermost(fn).fn
         self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
         self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
@@ -135,18 +135,20 @@ class Autotuner(_Chooser):
         self.best_config = config
         return self.fn[grid](*args, **kwargs, **config.all_kwargs())
 
-    def _key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
-        """The values named in `keys`, and then the name of each array's dtype. Every launch pays for this."""
-        key = []
-        for name, position in self._key_positions:
-            if position < len(args):
-                key.append(args[position])
-            elif name in kwargs:
-                key.append(kwargs[name])
-        for value in (*args, *kwargs.values()):
-            if type(value) is not int and hasattr(value, "dtype"):
-                key.append(_dtype_name(value.dtype))
-        return tuple(key)
+    def _key(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        """The values named in `keys`, and then the name of each array's dtype."""
+        form, values = ((len(args), *kwargs), (*args, *kwargs.values())) if kwargs else (len(args), args)
+        try:
+            key = self._key_readers[form](*values)
+        except (KeyError, AttributeError):
+            key = None
+        if key is None:
+            names = [*(self.arg_names[at] if at < len(self.arg_names) else None for at in range(len(args))), *kwargs]
+            positions = [names.index(name) for name in self.keys if name in names and name in self.arg_names]
+            classes = tuple(None if hasattr(value, "dtype") else type(value) for value in values)
+            reader = self._key_readers[form] = key_reader(tuple(positions), classes)
+            key = reader(*values)
+        return key
 
     def _named(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return {**dict(zip(self.arg_names, args, strict=False)), **kwargs, **config.all_kwargs()}
@@ -333,18 +335,24 @@ def autotune(
 class Heuristics(_Chooser):
     def __init__(self, fn: Any, arg_names: Sequence[str], values: Mapping[str, Callable[[Any], Any]]) -> None:
         self.fn, self.arg_names, self.values = fn, arg_names, values
+        self._namers: dict[int, Callable[..., dict[str, Any]]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_namers": {}}
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        self._choose(dict(zip(self.arg_names, args), **kwargs), kwargs)  # noqa: B905 (`strict` would double the cost)
+        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
+        for name, rule in self.values.items():
+            named[name] = kwargs[name] = rule(named)
         return self.fn.run(*args, **kwargs)
 
     def _launch_on(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self._choose(dict(zip(self.arg_names, args), grid=grid, warmup=False, **kwargs), kwargs)  # noqa: B905
-        return self.fn[grid](*args, **kwargs)
-
-    def _choose(self, named: dict[str, Any], kwargs: dict[str, Any]) -> None:
+        if (count := len(args)) not in self._namers:
+            self._namers[count] = namer(self.arg_names, count)
+        named = self._namers[count](grid, args, kwargs)
         for name, rule in self.values.items():
             named[name] = kwargs[name] = rule(named)
+        return self.fn[grid](*args, **kwargs)
 
 
 # A subclass, or a tool that replaces `run`, expects every launch to go through it.

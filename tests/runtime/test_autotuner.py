@@ -59,6 +59,20 @@ def test_the_fastest_is_kept_for_each_key_and_dtype():
     assert list(kernel.cache) == [(8, "int32"), (24, "int32"), (8, "int64")]
 
 
+def test_the_key_follows_an_argument_that_is_sometimes_an_array():
+    @minitri.jit
+    def kernel(total_ptr, extra, n, STEP: tl.constexpr):
+        tl.store(total_ptr, STEP)
+
+    tuner = minitri.autotune(steps(2, 3), ["n"], do_bench=scripted(1, 2, 2, 1, 1, 2), cache_results=False)(kernel)
+    total, half = np.zeros(1, np.int32), np.zeros(1, np.float16)
+    for extra, expected in [(None, 2), (half, 3), (7, 2), (half, 3), (total, 2), (None, 2)]:
+        for positional, keywords in [((extra, 8), {}), ((extra,), {"n": 8}), ((), {"n": 8, "extra": extra})]:
+            tuner[(1,)](total, *positional, **keywords)
+            assert total[0] == expected
+    assert list(tuner.cache) == [(8, "int32"), (8, "int32", "float16"), (8, "int32", "int32")]
+
+
 @pytest.mark.parametrize("make", [np.array, minitri.to_device])
 @pytest.mark.parametrize(("keyword", "expected"), [("reset_to_zero", 2), ("restore_value", 12)])
 def test_timing_runs_leave_no_trace(make, keyword, expected):
