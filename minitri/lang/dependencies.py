@@ -63,6 +63,8 @@ def local_names(tree: ast.FunctionDef) -> set[str]:
                 assign(targets, node.end_lineno, node.end_col_offset)
             case ast.AnnAssign(target, _, ast.expr() as value) | ast.For(target, value):
                 assign([target], value.end_lineno, value.end_col_offset)
+            case ast.withitem(value, ast.expr() as target):
+                assign([target], value.end_lineno, value.end_col_offset)
             case ast.ListComp(_, loops) | ast.GeneratorExp(_, loops):
                 assign([loop.target for loop in loops], node.lineno, node.col_offset)
     first_is_store = {name: is_store for _, _, is_store, name in sorted(uses, reverse=True)}
@@ -143,6 +145,7 @@ class Dependencies:
             self.add((value.__module__, value.__qualname__, getattr(value, "_fields", ())))
             self.add(getattr(value, "_field_defaults", None))
             self._add_all(member for member in vars(value).values() if hasattr(member, "namespaces"))
+            self.add((getattr(value, "_written", None), tuple(map(str, getattr(value, "_annotations", {}).items()))))
             self._add_members(value)
         elif hasattr(type(value), "namespaces"):
             self._add_source_function(value)
@@ -188,7 +191,10 @@ class Dependencies:
 
     def _add_path(self, namespace: Mapping[str, Any], name: str, attributes: list[str]) -> None:
         value = namespace[name]
-        if isinstance(value, types.ModuleType | type) and attributes:
+        is_aggregate = isinstance(value, type) and hasattr(
+            value, "_written"
+        )  # whose methods reach each other by `self`
+        if isinstance(value, types.ModuleType | type) and attributes and not is_aggregate:
             if _is_ours(value.__name__ if isinstance(value, types.ModuleType) else value.__module__):
                 self._words += [name, value.__name__]
             elif attributes[0] in vars(value):

@@ -11,6 +11,7 @@ from typing import Any
 
 from minitri.errors import CompilationError
 from minitri.lang import checks
+from minitri.lang.aggregates import Aggregate
 from minitri.lang.arithmetic import OPERATORS, logical_and, logical_or
 from minitri.lang.constants import unwrap
 from minitri.lang.context import MAX_EXPANSIONS
@@ -63,7 +64,7 @@ def _check_size(name: str, a: Any, b: Any) -> None:
 
 def apply_operator(frame: Frame, node: ast.expr | ast.stmt, kind: ast.AST, a: Any, b: Any) -> Any:
     name = _OPERATOR_NAMES[type(kind)]
-    if type(a) is tensor or type(b) is tensor:
+    if type(a) is tensor or (type(b) is tensor and not isinstance(a, Aggregate)):
         if name in _NOT_ON_TENSORS:
             raise CompilationError(f"there is no {_NOT_ON_TENSORS[name]}")
         if name in ("eq", "ne") and (a is None or b is None):
@@ -72,6 +73,8 @@ def apply_operator(frame: Frame, node: ast.expr | ast.stmt, kind: ast.AST, a: An
         return OPERATORS[name](a, b)
     if name in ("pow", "lshift", "mul"):
         _check_size(name, a, b)
+    if isinstance(a, Aggregate) or isinstance(b, Aggregate):
+        frame.at(node)
     try:
         return getattr(operator, f"__{name}__")(a, b)
     except TypeError:
@@ -142,7 +145,7 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Any:
 
 def _subscript(frame: Frame, node: ast.Subscript) -> Any:
     owner, index = evaluate(frame, node.value), evaluate(frame, node.slice)
-    if isinstance(owner, tensor):
+    if isinstance(owner, tensor | Aggregate) and hasattr(owner, "__getitem__"):
         frame.at(node)
     elif not is_constant(index):
         raise CompilationError(f"{describe(owner)} must be indexed by a constexpr, not by {describe(index)}")
@@ -180,7 +183,7 @@ def unpack(target: ast.expr, value: Any) -> Iterator[tuple[str, Any]]:
         yield target.id, value
         return
     if not isinstance(target, ast.Tuple | ast.List):
-        raise CompilationError("only names can be assigned to: tensors and tuples cannot be changed in place")
+        raise CompilationError("only names can be assigned to: tensors, tuples and aggregates cannot be changed")
     targets, items = list(target.elts), list(items_of(value))
     for position, each in enumerate(targets):
         if isinstance(each, ast.Starred) and (count := len(items) - len(targets) + 1) >= 0:

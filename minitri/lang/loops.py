@@ -35,6 +35,7 @@ def _assigned(statements: list[Any]) -> Iterator[str]:
     """The names that statements may assign to, in branches that are taken or not."""
     for statement in statements:
         targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
+        targets = targets + [item.optional_vars for item in getattr(statement, "items", ())]
         for target in filter(None, targets):
             yield from (node.id for node in ast.walk(target) if isinstance(node, ast.Name))
         yield from _assigned(getattr(statement, "body", []) + getattr(statement, "orelse", []))

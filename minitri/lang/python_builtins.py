@@ -9,12 +9,11 @@ from typing import Any
 
 from minitri.errors import CompilationError
 from minitri.lang import arithmetic, checks, ranges
-from minitri.lang.constants import constexpr, constexpr_type, unwrap
+from minitri.lang.constants import constexpr, unwrap
 from minitri.lang.context import MAX_EXPANSIONS, builtin
 from minitri.lang.conversions import as_tensor
 from minitri.lang.debugging import device_print
-from minitri.lang.dtypes import tuple_type
-from minitri.lang.tensor import Struct, describe, is_constant, tensor
+from minitri.lang.tensor import describe, is_constant, tensor, type_of
 
 _MISSING = object()
 
@@ -32,18 +31,12 @@ def items_of(value: Any) -> Any:
     return tuple(value)
 
 
-def _type_of(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple_type([_type_of(item) for item in value], getattr(value, "_fields", None))
-    return value.type if isinstance(value, tensor | Struct) else constexpr_type(value)
-
-
 def attribute(owner: Any, name: str) -> Any:
     """`owner.name`. Constants also have what Triton's wrappers of them have, and numbers what tensors have."""
     if (found := getattr(owner, name, _MISSING)) is not _MISSING:
         return unwrap(found)
     if name == "type":
-        return _type_of(owner)
+        return type_of(owner)
     if (name == "value" and is_constant(owner)) or (name == "values" and isinstance(owner, tuple)):
         return owner
     if isinstance(owner, int | float) and hasattr(tensor, name):  # an integer argument is a constant when it is 1

@@ -8,6 +8,7 @@ import inspect
 import linecache
 import re
 import tokenize
+import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -215,7 +216,7 @@ class ConstexprFunction(SourceFunction):
         return result if _semantic is None else constexpr(result)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else functools.partial(self, instance)
+        return self if instance is None else types.MethodType(self, instance)
 
 
 def constexpr_function(fn: Callable[..., Any]) -> ConstexprFunction:

@@ -19,7 +19,7 @@ from minitri.lang.frame import RESULT, RETURNED, SKIP, STOP, Frame
 from minitri.lang.joins import Fork, unless_skipped
 from minitri.lang.loops import for_loop, while_loop
 from minitri.lang.primitives import HINTS
-from minitri.lang.python_builtins import items_of
+from minitri.lang.python_builtins import attribute, items_of
 from minitri.lang.source import SourceFunction, marks_constexpr
 from minitri.lang.tensor import tensor
 
@@ -190,6 +190,21 @@ def _loop(frame: Frame, node: ast.For | ast.While) -> None:
         _unroll(frame, node, items_of(iterable))
 
 
+def _with(frame: Frame, node: ast.With) -> None:
+    managers = []
+    for item in node.items:
+        managers.append(manager := evaluate(frame, item.context_expr))
+        frame.at(item.context_expr)
+        entered = frame.context.call(attribute(manager, "__enter__"), (), {})
+        if item.optional_vars:
+            _assign_to(frame, item.optional_vars, entered)
+    # An early exit only sets flags, so that every path gets to `__exit__`.
+    run(frame, node.body)
+    frame.at(node)
+    for manager in reversed(managers):
+        frame.context.call(attribute(manager, "__exit__"), (None, None, None), {})
+
+
 _EXECUTORS: dict[type, Callable[[Frame, Any], None]] = {
     ast.Expr: _expression,
     ast.Assign: _assign,
@@ -203,6 +218,7 @@ _EXECUTORS: dict[type, Callable[[Frame, Any], None]] = {
     ast.Continue: _break,
     ast.For: _loop,
     ast.While: _loop,
+    ast.With: _with,
     _End: _end,
 }
 

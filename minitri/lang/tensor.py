@@ -1,4 +1,4 @@
-"""Run-time values: tensors, and the structs of them that block pointers and descriptors are."""
+"""Run-time values: tensors, and the structs of them that block pointers, descriptors and aggregates are."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from minitri.errors import CompilationError
 from minitri.ir import Op, Region, Type, Value
 from minitri.ir.layout import Shape
 from minitri.lang import dtypes
-from minitri.lang.constants import like
+from minitri.lang.constants import constexpr_type, like
 from minitri.lang.context import Function, current
 
 
@@ -118,6 +118,12 @@ def is_constant(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(is_constant, value))
     return not isinstance(value, tensor | Struct)
+
+
+def type_of(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return dtypes.tuple_type([type_of(item) for item in value], getattr(value, "_fields", None))
+    return value.type if isinstance(value, tensor | Struct) else constexpr_type(value)
 
 
 def describe(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 from builtins import slice, tuple
 
-from minitri.lang import context, dtypes, shapes
+from minitri.lang import aggregates, context, dtypes, shapes
 from minitri.lang.arithmetic import add, clamp, maximum, minimum, mul, sub, where
 from minitri.lang.constants import PropagateNan, const, constexpr, constexpr_type, unwrap
 from minitri.lang.context import foreign_builtin, must_use_result
@@ -67,6 +67,7 @@ from minitri.lang.primitives import (
 )
 from minitri.lang.ranges import condition, range, static_range
 from minitri.lang.reductions import associative_scan, histogram, map_elementwise, reduce
+from minitri.lang.scaled_dot import dot_scaled
 from minitri.lang.shapes import (
     arange,
     broadcast,
@@ -84,14 +85,15 @@ from minitri.lang.shapes import (
 )
 from minitri.lang.tensor import tensor
 from minitri.lang.tiles import advance, make_block_ptr
+from minitri.language.extra.cuda import symbols
 
 __all__ = [
     "TRITON_MAX_TENSOR_NUMEL", "PropagateNan", "add", "advance", "arange", "associative_scan", "assume", "atomic_add",
     "atomic_and", "atomic_cas", "atomic_max", "atomic_min", "atomic_or", "atomic_xchg", "atomic_xor", "bfloat16",
     "block_type", "broadcast", "broadcast_to", "cast", "cat", "clamp", "condition", "const", "constexpr",
-    "constexpr_type", "debug_barrier", "device_assert", "device_print", "dot", "dtype", "expand_dims", "float8e4b8",
-    "float8e4b15", "float8e4nv", "float8e5", "float8e5b16", "float16", "float32", "float64", "full", "gather",
-    "histogram", "inline_asm_elementwise", "int1", "int8", "int16", "int32", "int64", "join", "load",
+    "constexpr_type", "debug_barrier", "device_assert", "device_print", "dot", "dot_scaled", "dtype", "expand_dims",
+    "float8e4b8", "float8e4b15", "float8e4nv", "float8e5", "float8e5b16", "float16", "float32", "float64", "full",
+    "gather", "histogram", "inline_asm_elementwise", "int1", "int8", "int16", "int32", "int64", "join", "load",
     "load_tensor_descriptor", "make_block_ptr", "make_tensor_descriptor", "map_elementwise", "max_constancy",
     "max_contiguous", "maximum", "minimum", "mul", "multiple_of", "must_use_result", "num_programs", "permute",
     "pi32_t", "pointer_type", "program_id", "range", "reduce", "reshape", "slice", "split", "static_assert",
@@ -102,6 +104,7 @@ __all__ = [
 
 # Triton does not export these from `tl`, but libraries reach for them here.
 builtin = extern = foreign_builtin
+_aggregate, extern_elementwise = aggregates.aggregate, symbols.extern_elementwise
 _unwrap_if_constexpr = unwrap
 CONSTEXPR_0 = constexpr(0)
 TRITON_BUILTIN = "__triton_builtin__"

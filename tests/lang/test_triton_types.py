@@ -90,8 +90,8 @@ def parameters(function):
 
 
 def test_every_name_is_there_with_triton_s_parameters():
-    assert {name for name in triton.language.__all__ if not hasattr(tl, name)} == {"dot_scaled"}
-    for name in set(triton.language.__all__) & set(dir(tl)):
+    assert {name for name in triton.language.__all__ if not hasattr(tl, name)} == set()
+    for name in triton.language.__all__:
         theirs = getattr(triton.language, name)
         if inspect.isfunction(theirs) or hasattr(theirs, "fn") or name in ("range", "static_range", "condition"):
             assert parameters(getattr(tl, name))[: len(parameters(theirs))] == parameters(theirs), name
