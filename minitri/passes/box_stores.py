@@ -35,11 +35,12 @@ def store_boxes(context: Context) -> None:
         return
     consumers, structure = roles[0].body, Structure(context.kernel)
     finder, boxes = BoxFinder(context, structure), {}
+    accesses = [op for op in structure.position if traits(op) & (Trait.READS | Trait.WRITES | Trait.ORDERS)]
     for store in consumers.find("store"):
         block = store.operands[2].type
         if len(block.shape) > 1 and block.size * block.element.bytes >= _WORTH_IT:
             try:
-                _check_order(context, structure, store)
+                _check_order(context, structure, store, accesses)
                 boxes[store] = finder.find(store)
             except NotABox as reason:
                 context.declined(store, f"the store does not use TMA: {reason}")
@@ -47,11 +48,11 @@ def store_boxes(context: Context) -> None:
         _Stores(context, consumers, boxes).run()
 
 
-def _check_order(context: Context, structure: Structure, store: Op) -> None:
+def _check_order(context: Context, structure: Structure, store: Op, accesses: Sequence[Op]) -> None:
     """The engine's writes land at no known time, so nothing in the kernel may depend on them."""
     origins = structure.origins(store.operands[0])
     maps = context.kernel.attrs.get("tensor_maps", ())
-    for other in structure.position:
+    for other in accesses:
         if traits(other) & Trait.ORDERS and structure.may_precede(store, other):
             raise NotABox(f"a later `{other.name}` would have to wait for it")
         if other.name == "box_load" and origins and maps[other.attrs["map"]]["base"] in origins:

@@ -64,7 +64,7 @@ def coalesce(context: Context) -> None:
 
 def _culprits(kernel: Kernel, structure: Structure, value: Value, elements: int) -> str:
     """The arguments behind a value that are not multiples of a vector."""
-    sources, found = set(structure.slice([value])), []
+    sources, found = structure.parameters_behind(value), []
     for parameter, divisor in zip(kernel.parameters, kernel.attrs["divisors"], strict=True):
         element = parameter.type.element
         needed = elements * element.pointee.bytes if isinstance(element, Pointer) else elements

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from minitri.ir.ops import COMPARISONS
 from minitri.passes.analysis.indices import IndexAnalysis
-from minitri.passes.analysis.structure import Structure
+from minitri.passes.analysis.structure import Ancestry, Structure
 from minitri.passes.context import Context
 
 
@@ -22,15 +22,15 @@ def share_comparisons(context: Context) -> None:
     if not conditions:
         return
     structure, facts = Structure(kernel), IndexAnalysis(kernel)
-    for value in structure.slice(conditions):
+    quotients = Ancestry(structure.inputs, lambda value: bool(value.type.shape and value.made_by("div", "rem")))
+    for value in sorted(structure.slice(conditions), key=lambda value: value.serial):
         if value.op is None or value.op.name not in COMPARISONS or not value.op.operands[0].type.element.is_integer:
             continue
         same = facts[value].equal_bits
         # What is known of a quotient rests on nothing overflowing, which only an address promises.
-        sources = structure.slice([value]) if same else []
-        if same and not any(each.type.shape and each.made_by("div", "rem") for each in sources):
+        if same and not quotients(value):
             value.op.attrs["same"] = same
             # The code now relies on these arguments' divisors, though they may reach no address.
-            relied_on = (structure.parameters[each] for each in sources if each in structure.parameters)
+            relied_on = (structure.parameters[each] for each in structure.parameters_behind(value))
             kernel.attrs["sensitive"] = tuple(sorted({*kernel.attrs.get("sensitive", ()), *relied_on}))
             context.did(value.op, f"one comparison serves {1 << same.bit_count()} elements")

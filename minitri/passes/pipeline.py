@@ -120,7 +120,7 @@ class _Pipeline:
         if not self.staged:
             return
         context, loop = self.context, self.loop
-        check_stages(context, self.staged, self.stages)
+        check_stages(context, self.structure, loop, self.staged, self.stages)
         room = context.target.shared_limit
         if loop.body.find("mma", "wgmma"):
             gone = {op for staged in self.staged for op in staged.replaced}

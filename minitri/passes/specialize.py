@@ -99,7 +99,8 @@ class _Plan:
             return "the tiles are too small to repay it"
         loads = self._staged_loads()
         for loop in filter(is_innermost, self.loops):
-            check_stages(self.context, (x for x in loads if self.structure.parent[x.load] is loop), self._stages(loop))
+            own = [staged for staged in loads if self.structure.parent[staged.load] is loop]
+            check_stages(self.context, self.structure, loop, own, self._stages(loop))
         self._group(loads)
         if not any(group.slots > 1 for group in self.groups):
             return "no load in the loop can be started early"

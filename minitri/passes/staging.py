@@ -6,7 +6,6 @@ data is needed. If it feeds a dot, the copy goes straight into the buffer that t
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Mapping
 
 import attrs
@@ -101,11 +100,15 @@ class Overtaking:
 
     def __init__(self, kernel: Kernel, structure: Structure) -> None:
         self.kernel, self.structure = kernel, structure
-        self.effects = [op for op in structure.position if traits(op) & (Trait.WRITES | Trait.ORDERS)]
+        self.ordering = [op for op in structure.position if Trait.ORDERS in traits(op)]
+        self.writing: dict[frozenset[int] | None, list[Op]] = {}  # by the arguments that they may go through
+        for op in structure.position:
+            if Trait.WRITES in traits(op):
+                self.writing.setdefault(structure.origins(op.operands[0]), []).append(op)
         used = {operand for op in structure.position for operand in op.operands}
         # A program that looks at no answer cannot know what other programs have done, so its atomics acquire nothing
         # that it could rely on. They only add to memory, as those of a split-K matmul do.
-        self.listens = any(traits(op) & Trait.ORDERS and not used.isdisjoint(op.results) for op in self.effects)
+        self.listens = any(not used.isdisjoint(op.results) for op in self.ordering)
 
     def check(
         self, loads: Mapping[Op, Op], excused: Callable[[Op], bool]
@@ -114,25 +117,23 @@ class Overtaking:
 
         Each load comes with the op by which it is sure to be over. Until then it may as well be late as early.
         """
-        structure, obstacles, pairs = self.structure, {}, set()
-        for effect in itertools.filterfalse(excused, self.effects):
-            for load, over in loads.items():
-                if self._orders(effect, load, over):
-                    line = effect.location and effect.location.line
-                    obstacles[effect] = f"no load may pass the `{effect.name}` on line {line}"
-                elif traits(effect) & Trait.WRITES and structure.may_precede(effect, over):
-                    read, written = structure.origins(load.operands[0]), structure.origins(effect.operands[0])
-                    if read is None or written is None or may_alias(read, written):
-                        through = describe(self.kernel, written)
-                        obstacles[effect] = f"a store through {through} may change what it loads"
-                    else:
-                        pairs |= {(min(a, b), max(a, b)) for a in read for b in written}
+        structure, obstacles, pairs = self.structure, dict[Op, str](), set()
+        for load, over in loads.items():
+            for op in self.ordering:
+                if self._orders(op, load, over) and not excused(op):
+                    obstacles[op] = f"no load may pass the `{op.name}` on line {op.location and op.location.line}"
+            read = structure.origins(load.operands[0])
+            for written, stores in self.writing.items():
+                earlier = (op for op in stores if structure.may_precede(op, over) and not excused(op))
+                if read is None or written is None or may_alias(read, written):
+                    why = f"a store through {describe(self.kernel, written)} may change what it loads"
+                    obstacles = dict.fromkeys(earlier, why) | obstacles
+                elif any(earlier):
+                    pairs |= {(min(a, b), max(a, b)) for a in read for b in written}
         return obstacles, pairs
 
     def _orders(self, effect: Op, load: Op, over: Op) -> bool:
         structure, is_atomic = self.structure, effect.name == "atomic"
-        if not traits(effect) & Trait.ORDERS:
-            return False
         if structure.may_precede(effect, load) and (self.listens or not is_atomic):
             return True
         # A flag may tell another program that it can overwrite what was loaded. A block of atomics is no flag: each
@@ -142,11 +143,16 @@ class Overtaking:
         return signals and is_late and structure.may_precede(load, effect)
 
 
-def check_stages(context: Context, loads: Iterable[Staged], stages: int) -> None:
+def check_stages(context: Context, structure: Structure, loop: Op, loads: Iterable[Staged], stages: int) -> None:
     """Refuse a `num_stages` whose dot operands alone cannot fit. Less than that, the compiler makes fit by itself."""
     operands = [each for each in loads if each.stores and each.load.attrs["vector"] * each.buffer.element.bytes == 16]
+    pointers = (each.load.operands[0] for each in operands)
+    sources = structure.slice(pointers, until=lambda value: not structure.is_inside(value, loop))
+    # Triton spends some of the stages on indices that the loop loads, so authors ask for more than the tiles get.
+    if any(value.made_by("load") and structure.is_inside(value, loop) for value in sources):
+        stages = (stages + 1) // 2
     # For mma.sync one stage may be counted as living in registers.
-    buffers = stages if context.kernel.body.find("wgmma") else stages - 1
+    buffers = stages if loop.body.find("wgmma") else stages - 1
     if (needed := buffers * sum(each.buffer.bytes for each in operands)) > context.target.shared_limit:
         listed = [(buffers, each.buffer, each.load) for each in operands]
         raise out_of_shared_memory(context, needed, listed)

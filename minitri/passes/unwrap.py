@@ -33,11 +33,11 @@ _SPELLINGS = {"rem": "`%`", "select": "`where`", "min": "`minimum`"}
 
 
 class _Wrap(NamedTuple):
-    """An op whose result is `index` wherever `index` compares so with `bound`."""
+    """An op whose result is a `line` of indices, wherever that compares so with `bound`."""
 
     op: Op
     comparison: str
-    index: Value
+    line: Value
     bound: Value
 
 
@@ -61,27 +61,27 @@ def unwrap_indices(context: Context) -> None:
             context.declined(op, f"the {_SPELLINGS[op.name]} stays: {reason}")
             continue
         # A `%` changes what lies below zero too.
-        needed = [(host(wrap.index), 0), (host(wrap.bound), 1)] if op.name == "rem" else []
+        needed = [(host(wrap.line), 0), (host(wrap.bound), 1)] if op.name == "rem" else []
         if not loads or any(expression is None for expression, _ in needed):
             continue
         for expression, low in needed:
             context.require(context.running, expression or 0, low, op.result.type.dtype.limits[1])
         for load, axis in loads.items():
             bounds[load].append((wrap, axis))
-        unwrapped[op.result] = wrap.index
+        unwrapped[op.result] = wrap.line
         context.did(op, f"the {_SPELLINGS[op.name]} became a mask, since no store keeps what it wraps")
 
     def mask(load: Op, builder: Builder) -> None:
         for wrap, axis in bounds.get(load, ()):
-            inside, shape = builder.value(wrap.comparison, wrap.index, wrap.bound), load.result.type.shape
-            line = builder.reshape(inside, tuple(extent if each == axis else 1 for each, extent in enumerate(shape)))
-            load.operands[1] = builder.value("and", load.operands[1], builder.broadcast(line, shape))
+            inside, shape = builder.value(wrap.comparison, wrap.line, wrap.bound), load.result.type.shape
+            inside = builder.reshape(inside, tuple(extent if each == axis else 1 for each, extent in enumerate(shape)))
+            load.operands[1] = builder.value("and", load.operands[1], builder.broadcast(inside, shape))
 
     rewrite(body, mask, unwrapped)
 
 
 def _readings(op: Op) -> list[_Wrap]:
-    """The ways in which an op might be a wrap. At most one has a range for its index and a scalar for its bound."""
+    """The ways in which an op might be a wrap. At most one has a range for its line and a scalar for its bound."""
     if op.name == "select":
         test = op.operands[0].made_by("lt", "le")
         return [_Wrap(op, test.name, *test.operands)] if test and test.operands[0] is op.operands[1] else []
@@ -101,7 +101,7 @@ class _Trail:
 
     def follow(self) -> dict[Op, int]:
         """The loads on the way, each with its wrapped axis."""
-        index, bound, shape = self.affine(self.wrap.index), self.affine(self.wrap.bound), self.wrap.index.type.shape
+        index, bound, shape = self.affine(self.wrap.line), self.affine(self.wrap.bound), self.wrap.line.type.shape
         axis = shape.index(max(shape))
         if index and bound and index.strides[axis] == ONE and not any(bound.strides):
             self.excess = index.base - bound.base - (ONE if self.wrap.comparison == "le" else ZERO)

@@ -139,15 +139,15 @@ class Autotuner(_Chooser):
         """The values named in `keys`, and then the name of each array's dtype."""
         form, values = ((len(args), *kwargs), (*args, *kwargs.values())) if kwargs else (len(args), args)
         try:
-            key = self._key_readers[form](*values)
+            key: tuple[Any, ...] | None = self._key_readers[form](*values)
         except (KeyError, AttributeError):
             key = None
         if key is None:
             names = [*(self.arg_names[at] if at < len(self.arg_names) else None for at in range(len(args))), *kwargs]
             positions = [names.index(name) for name in self.keys if name in names and name in self.arg_names]
-            classes = tuple(None if hasattr(value, "dtype") else type(value) for value in values)
+            classes: tuple[Any, ...] = tuple(None if hasattr(value, "dtype") else type(value) for value in values)
             reader = self._key_readers[form] = key_reader(tuple(positions), classes)
-            key = reader(*values)
+            return tuple(reader(*values))
         return key
 
     def _named(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -108,6 +108,12 @@ def test_a_pass_steps_aside_and_says_why(arguments, origin, reason):
     assert reason in declined(run(**arguments), origin)
 
 
+def test_loaded_indices_take_their_share_of_the_stages():
+    with pytest.raises(minitri.OutOfResources):
+        run(num_stages=16)
+    assert applied(run("gather", num_stages=16), "specialize")
+
+
 def test_a_wgmma_does_not_run_on_if_the_loop_reads_its_sum():
     assert "runs on" in applied(run(), "overlap")
     assert "runs on" not in applied(run("scaled"), "overlap")

@@ -11,6 +11,27 @@ from minitri.ir.ops import CONTROL, REARRANGING
 LOOPS = ("for", "while")
 
 
+class Ancestry:
+    """The wanted values among all that a value comes from. Answers are kept, so that a long chain is walked once."""
+
+    def __init__(self, sources: Callable[[Value], list[Value]], wanted: Callable[[Value], bool]) -> None:
+        self.sources, self.wanted = sources, wanted
+        self._known: dict[Value, frozenset[Value]] = {}
+
+    def __call__(self, start: Value) -> frozenset[Value]:
+        found, seen, pending = set[Value](), {start}, [start]
+        for value in pending:
+            if value in self._known:
+                found |= self._known[value]
+                continue
+            if self.wanted(value):
+                found.add(value)
+            fresh = set(self.sources(value)) - seen
+            seen |= fresh
+            pending += fresh
+        return self._known.setdefault(start, frozenset(found))
+
+
 class Structure:
     """A snapshot: make another after changing the kernel."""
 
@@ -21,14 +42,19 @@ class Structure:
         self.owner: dict[Value, Op] = {}  # for a region's argument, the op that has the region
         self.position: dict[Op, int] = {}  # in the text
         self.assigned: dict[Value, list[Value]] = {}  # for a variable of a loop or a branch, what it may be set to
+        self._outermost_loop: dict[Op | None, Op | None] = {None: None}
         self._visit(kernel.body, None)
+        self.parameters_behind = Ancestry(self.inputs, self.parameters.__contains__)
+        self._roots = Ancestry(self._pointer_sources, lambda pointer: not self._pointer_sources(pointer))
 
     def _visit(self, region: Region, parent: Op | None) -> None:
         for argument in region.arguments:
             self.region[argument] = region
             if parent is not None:
                 self.owner[argument] = parent
+        loop = self._outermost_loop[parent] or (parent if parent and parent.name in LOOPS else None)
         for op in region.ops:
+            self._outermost_loop[op] = loop
             self.parent[op], self.region[op], self.position[op] = parent, region, len(self.position)
             for result in op.results:
                 self.region[result] = region
@@ -58,7 +84,10 @@ class Structure:
 
     def may_precede(self, first: Op, second: Op) -> bool:
         """Whether some run of `first` can come before some run of `second`."""
-        return self.position[first] < self.position[second] or not set(self.loops(first)).isdisjoint(self.loops(second))
+        loop = self._outermost_loop[first]
+        return self.position[first] < self.position[second] or (
+            loop is not None and loop is self._outermost_loop[second]
+        )
 
     def inputs(self, value: Value) -> list[Value]:
         """What a value directly depends on, the conditions and bounds that select it included."""
@@ -83,25 +112,14 @@ class Structure:
 
     def origins(self, pointer: Value) -> frozenset[int] | None:
         """The positions of the parameters that a pointer may be derived from. None if it could point anywhere."""
-        found, seen, pending = set(), {pointer}, [pointer]
-        while pending:
-            value = pending.pop()
-            if value in self.parameters:
-                found.add(self.parameters[value])
-                continue
-            if value in self.assigned:
-                sources = self.assigned[value]
-            elif value.op and (
-                value.op.name in REARRANGING or value.op.name in ("offset", "select", "hint", "bitcast")
-            ):
-                sources = [source for source in value.op.operands if isinstance(source.type.element, Pointer)]
-            else:
-                sources = []
-            if not sources:
-                return None
-            pending += [source for source in sources if source not in seen]
-            seen.update(sources)
-        return frozenset(found)
+        roots = self._roots(pointer)
+        return frozenset(map(self.parameters.__getitem__, roots)) if roots <= self.parameters.keys() else None
+
+    def _pointer_sources(self, pointer: Value) -> list[Value]:
+        op = pointer.op
+        if op is not None and (op.name in REARRANGING or op.name in ("offset", "select", "hint", "bitcast")):
+            return [source for source in op.operands if isinstance(source.type.element, Pointer)]
+        return self.assigned.get(pointer, [])
 
 
 def controls(op: Op) -> list[Value]:
