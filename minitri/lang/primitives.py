@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any
 
 from minitri.errors import CompilationError
 from minitri.ir import Type
+from minitri.ir.layout import Shape
 from minitri.lang import checks
 from minitri.lang.context import builtin
 from minitri.lang.conversions import as_tensor, common_shape, constant, convert, expand, operand
 from minitri.lang.dtypes import dtype, int1, int32
+from minitri.lang.shapes import part
 from minitri.lang.tensor import emit, emit_op, tensor
 
 
@@ -99,6 +102,26 @@ def _check_constraints(text: str, constraints: str, outputs: int, inputs: int) -
     return ",".join(items)
 
 
+def _asm(inputs: list[tensor], types: list[dtype], shape: Shape, **attrs: Any) -> tuple[tensor, ...]:
+    operands = [expand(each, shape).handle for each in inputs]
+    return tuple(map(tensor, emit_op("asm", operands, [Type(t.element, shape) for t in types], **attrs).results, types))
+
+
+def _asm_on_neighbours(inputs: list[tensor], types: list[dtype], shape: Shape, **attrs: Any) -> tuple[tensor, ...]:
+    """Triton does not say which elements share a pack, but kernels that unpack bits count on getting neighbours.
+
+    Each place in a pack becomes a block of its own, so that no choice of layout can change the grouping.
+    """
+    pack = attrs["pack"]
+    packs = (math.prod(shape) // pack,)
+    places = [part(expand(x, shape), pack - 1, place, packs) if x.shape else x for x in inputs for place in range(pack)]
+    results = _asm(places, [each for each in types for _ in range(pack)], packs, **attrs, apart=True)
+    return tuple(
+        emit("assemble", each, shape, *results[number * pack : (number + 1) * pack], bits=pack - 1)
+        for number, each in enumerate(types)
+    )
+
+
 @builtin
 def inline_asm_elementwise(asm: Any, constraints: Any, args: Any, dtype: Any, is_pure: Any, pack: Any) -> Any:
     """Run PTX on `pack` elements at a time. $0, $1, ... are the registers of the results and then of `args`."""
@@ -108,10 +131,9 @@ def inline_asm_elementwise(asm: Any, constraints: Any, args: Any, dtype: Any, is
     inputs = [as_tensor(each) for each in checks.sequence(args)]
     counts = _registers(types, pack), _registers([each.dtype for each in inputs], pack)
     constraints = _check_constraints(text, checks.string(constraints, "`constraints`"), *counts)
+    attrs = {"text": text, "constraints": constraints, "pack": pack, "pure": checks.flag(is_pure, "`is_pure`")}
     shape = common_shape(*inputs)
-    op = emit_op(
-        "asm", [expand(each, shape).handle for each in inputs], [Type(each.element, shape) for each in types],
-        text=text, constraints=constraints, pack=pack, pure=checks.flag(is_pure, "`is_pure`"),
-    )  # fmt: skip
-    results = tuple(map(tensor, op.results, types))
+    # Taking neighbours from other threads leaves copies, and text with an effect would then have it twice.
+    run = _asm_on_neighbours if attrs["pure"] and 1 < pack <= math.prod(shape) else _asm
+    results = run(inputs, types, shape, **attrs)
     return results if isinstance(dtype, tuple) else results[0]

@@ -3,10 +3,14 @@
 The text handles `pack` elements of each block at once. Elements narrower than 32 bits share registers, as many as
 fit; wider ones have one each. `$0`, `$1`, ... number the registers of each result in turn, and then those of each
 operand, and the constraints give each its size.
+
+With the attribute `apart`, each of those blocks is `pack` operands or results of the op, one for each place in a pack.
+Without it, a pack is whichever elements come next in the thread's registers.
 """
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -28,22 +32,35 @@ def inline_asm(writer: Writer, op: Op, operands: list[list[Register]], count: in
     step = op.attrs["pack"]
     if step < 1:
         raise CompilationError(f"`pack` must be at least 1, not {step}", op.location)
-    outputs = [(index, size) for index, value in enumerate(op.results) for size in _shares(value.type.element, step)]
-    inputs = [(index, size) for index, value in enumerate(op.operands) for size in _shares(value.type.element, step)]
+    ways = step if op.attrs.get("apart") else 1
+    given, taken = ([value.type.element for value in values] for values in (op.results, op.operands))
+    if any(elements != [each for each in elements[::ways] for _ in range(ways)] for elements in (given, taken)):
+        raise CompilationError(f"with `apart`, operands and results come {ways} of one type at a time", op.location)
+    whole = [[*itertools.chain(*zip(*operands[at : at + ways], strict=True))] for at in range(0, len(taken), ways)]
+    results = _by_packs(writer, op, given[::ways], taken[::ways], whole, count * ways)
+    return [registers[place::ways] for registers in results for place in range(ways)]
+
+
+def _by_packs(
+    writer: Writer, op: Op, given: list[Element], taken: list[Element], operands: list[list[Register]], count: int
+) -> list[list[Register]]:
+    step = op.attrs["pack"]
+    outputs = [(index, size) for index, element in enumerate(given) for size in _shares(element, step)]
+    inputs = [(index, size) for index, element in enumerate(taken) for size in _shares(element, step)]
     letters = _constraints(op, len(outputs), len(inputs))
     # A local register called %r1 would hide the operand of that name.
     text = _LIKE_OURS.sub("%asm_", op.attrs["text"])
-    results: list[list[Register]] = [[] for _ in op.results]
+    results: list[list[Register]] = [[] for _ in given]
     for start in range(0, count, step):
         # The last group may be short, and then repeats its final element.
         queues = [[operand[min(start + index, count - 1)] for index in range(step)] for operand in operands]
         arguments = []
         for (index, size), letter in zip(inputs, letters[len(outputs) :], strict=True):
-            taken, queues[index] = queues[index][:size], queues[index][size:]
-            arguments.append(_bind(writer, op, op.operands[index].type.element, taken, letter, letters))
+            share, queues[index] = queues[index][:size], queues[index][size:]
+            arguments.append(_bind(writer, op, taken[index], share, letter, letters))
         registers = _run(writer, op, text, letters, arguments)
         for (index, size), register in zip(outputs, registers, strict=True):
-            results[index] += _read(writer, op, op.results[index].type.element, register, size)
+            results[index] += _read(writer, op, given[index], register, size)
     return [registers[:count] for registers in results]
 
 

@@ -140,6 +140,27 @@ def test_inline_asm():
     assert_same(compute(text, x=x), [3 * x + 1, -x, ~x, ~i8(x)])
 
 
+@pytest.mark.parametrize("shape", [(4,), (64,), (8, 2), (16, 16), (64, 128)])
+@pytest.mark.parametrize("block", ["x", "y.T", "(tl.cumsum(x, 0) * 0 + x).to(tl.int8)"])
+def test_inline_asm_packs_neighbours_whatever_the_layout(shape, block):
+    x = sample(shape, i8)
+    asm = "'prmt.b32 $0, $5, 0, 0x0123; mov.b32 $1, $9; mov.b32 $2, $6; mov.b32 $3, $7; add.s32 $4, $8, $10;'"
+    text = f"""
+        x = {block if len(shape) > 1 else "x"}
+        constraints = "=r," * 5 + "r," * 5 + "n,n,n,n"
+        tl.inline_asm_elementwise({asm}, constraints, [x, x.to(tl.int32), 5], (tl.int8, tl.int32), True, 4)
+    """.rstrip()
+    packs = x.reshape(-1, 4)
+    rotated = np.roll(packs, 1, 1) + i32([0, 0, 0, 5])
+    assert_same(compute(text, x=x, y=x.T), [packs[:, ::-1].reshape(shape), rotated.reshape(shape)])
+
+
+def test_inline_asm_packs_neighbours_of_a_product():
+    a, b = sample((64, 16), np.float16, -3, 3), sample((16, 32), np.float16, -3, 3, seed=1)
+    text = "tl.inline_asm_elementwise('prmt.b32 $0, $1, 0, 0x0123;', '=r,r', [tl.dot(a, b).to(tl.int8)], tl.int8, 1, 4)"
+    assert_same(compute(text, a=a, b=b), i8(a @ b).reshape(-1, 4)[:, ::-1].reshape(64, 32))
+
+
 def test_overflow_is_checked_only_under_debug():
     kernel = kernel_of("p, n", "tl.store(p, n * n + tl.add(n, n, sanitize_overflow=False))\nassert n > 0, 'positive'")
     options = [{}, {"debug": True}, {"debug": True, "sanitize_overflow": False}]
