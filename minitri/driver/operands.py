@@ -128,6 +128,8 @@ def _from_pointer(name: str, array: Any, device: Device, stream: int) -> Operand
     dtype, address = _element(name, array.dtype), array.data_ptr()
     # It may wrap an array, to give it another type or other strides. That array says where the memory is.
     base = getattr(array, "base", getattr(array, "_base", None))
+    if base is None and is_torch_tensor(type(data := getattr(array, "data", None))):
+        base = data
     inner = None if base is None else describe(name, base, device, stream)
     if inner is not None and inner.extent is not None and inner.extent[0] <= address <= inner.extent[1]:
         is_alike = inner.address == address and inner.dtype.bytes == dtype.bytes

@@ -86,6 +86,11 @@ class SourceFunction:
         """The parameters that are annotated `tl.constexpr`."""
         return frozenset(name for name, each in self.signature.parameters.items() if marks_constexpr(each.annotation))
 
+    @functools.cached_property
+    def raw_src(self) -> list[str]:
+        """The lines that Python compiled, with their decorators. Code that generates kernels reads and assigns this."""
+        return inspect.getsourcelines(self.fn)[0]
+
     @property
     def src(self) -> str:
         """The text from `def` on, without its indentation."""

@@ -219,3 +219,10 @@ def test_pinned_memory_and_cupy_arrays_go_in():
         middle += 1
         copy_strided[(1,)](OnlyDLPack(middle), out, 1, 1, 8)
         assert cupy.asarray(out).tolist() == cupy.from_dlpack(out).tolist() == list(range(1, 9))
+
+
+def test_a_wrapper_may_keep_its_tensor_as_data():
+    torch = pytest.importorskip("torch")
+    out = torch.zeros(1, device=minitri.runtime.driver.active.get_active_torch_device())
+    put[(1,)](SimpleNamespace(data=out, dtype=out.dtype, data_ptr=out.data_ptr), 2.0)
+    assert out.item() == 2

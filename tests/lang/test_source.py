@@ -171,3 +171,9 @@ def test_the_key_is_the_same_in_another_process(tmp_path):
     script = f"import runpy; print(runpy.run_path({module.__file__!r})['kernel'].cache_key)"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert result.stdout.strip() == module.kernel.cache_key
+
+
+def test_raw_src_keeps_the_decorators_and_can_be_handed_on():
+    kernel, other = kernel_of("p", "tl.store(p, 1)"), kernel_of("", "pass")
+    other.raw_src = kernel.raw_src
+    assert other.raw_src == ["@minitri.jit\n", "def kernel(p):\n", "    tl.store(p, 1)\n"]
