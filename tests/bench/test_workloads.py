@@ -1,7 +1,9 @@
 """The benchmark's own rows, made small, give the answers that it expects of them."""
 
+import numpy as np
 import pytest
 
+import minitri
 from minitri.driver import backend
 
 torch = pytest.importorskip("torch")
@@ -12,6 +14,12 @@ torch = pytest.importorskip("torch")
     [
         ("more-attention-decode", {"heads": 2, "length": 100, "d": 32}),
         ("more-matmul-fp8-scaled", {"m": 100, "n": 128, "k": 256}),
+        ("more-attention-ragged", {"lengths": (150, 3, 70), "heads": 2, "d": 32}),
+        ("more-attention-backward-atomic", {"heads": 1, "length": 256, "d": 32}),
+        ("more-matmul-counted", {"m": 300, "n": 512, "k": 64}),
+        ("more-matmul-experts", {"counts": (128, 0, 128, 0), "n": 256, "k": 128}),
+        ("more-matmul-persistent", {"m": 300, "n": 512, "k": 64}),
+        ("more-matmul-split", {"m": 128, "n": 256, "k": 256, "shares": 2}),
         ("more-matmul-skinny", {"n": 64, "k": 256}),
     ],
 )
@@ -22,3 +30,16 @@ def test_a_small_workload_is_right(tmp_path, monkeypatch, name, sizes):
     work = workloads.WORKLOADS[name](**sizes)
     work.launch(compilers.load_kernels("minitri", tmp_path), **work.configurations[0])
     assert work.error() <= work.tolerance
+
+
+def test_the_grouped_matmul_is_right():
+    """Its table holds addresses, and those of host arrays mean nothing on either device."""
+    from bench.more_kernels import matmul_grouped
+
+    rng = np.random.default_rng(0)
+    shapes = [((m, 128), (128, 128), (m, 128)) for m in (64, 192)]
+    groups = [[minitri.to_device(rng.integers(-2, 3, shape).astype(np.float16)) for shape in each] for each in shapes]
+    table = np.array([[*(each.data_ptr() for each in group), group[0].shape[0]] for group in groups], np.int64)
+    matmul_grouped[(3,)](table, 2, 128, 128, 64, 64, 64)
+    for a, b, c in groups:
+        np.testing.assert_array_equal(c.numpy(), a.numpy() @ b.numpy())
