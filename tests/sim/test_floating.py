@@ -136,6 +136,8 @@ def test_extremes_and_comparisons_with_nan_and_zeros(name):
     assert same(evaluate(f"max.{name} %d, %a, %b", dtype, a, b), [0, 0, 2, 1, 3])
     if name != "f64":
         assert same(evaluate(f"max.NaN.{name} %d, %a, %b", dtype, a, b), [0, 0, NAN, NAN, 3])
+        assert same(evaluate(f"max.xorsign.abs.{name} %d, %a, %b", dtype, a, -b), [0, 0, -2, -1, -3])
+        assert same(evaluate(f"min.NaN.xorsign.abs.{name} %d, %a, %b", dtype, -a, -b), [-0.0, -0.0, NAN, NAN, 1])
     for test, expected in {"ne": "00001", "neu": "00111", "geu": "11110", "le": "11001", "nan": "00110"}.items():
         result = evaluate(f"setp.{test}.{name} %p0, %a, %b; selp.b32 %d, 1, 0, %p0", "u4", a, b)
         assert "".join(map(str, result)) == expected

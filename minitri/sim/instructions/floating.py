@@ -186,9 +186,15 @@ def extremum(name: str, propagates_nan: bool = False) -> Function:
     return compute
 
 
-@operation("min max", "ftz NaN", floating=True)
+@operation("min max", "ftz NaN xorsign abs", floating=True)
 def _extremum(opcode: Opcode, _: int) -> Operation:
-    return _finish(opcode, extremum(opcode.name, "NaN" in opcode), 2)
+    choose = extremum(opcode.name, "NaN" in opcode)
+
+    def of_magnitudes(a: Array, b: Array) -> Array:
+        size = choose(np.abs(a), np.abs(b))
+        return canonical(np.where(np.signbit(a) != np.signbit(b), -size, size))
+
+    return _finish(opcode, of_magnitudes if "xorsign" in opcode else choose, 2)
 
 
 _TESTS: dict[str, Function] = {
