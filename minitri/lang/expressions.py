@@ -100,7 +100,7 @@ def _short_circuit(frame: Frame, node: ast.expr, values: Iterator[Any], is_and: 
     for value in values:
         if isinstance(value, tensor):
             tensors.append(value)
-        elif bool(value) != is_and:
+        elif frame.context.decide(value) != is_and:
             return value
     if not tensors:
         return value
@@ -131,7 +131,7 @@ def _compare(frame: Frame, node: ast.Compare) -> Any:
 def _conditional(frame: Frame, node: ast.IfExp) -> Any:
     test = evaluate(frame, node.test)
     if not isinstance(test, tensor):
-        return evaluate(frame, node.body if test else node.orelse)
+        return evaluate(frame, node.body if frame.context.decide(test) else node.orelse)
     frame.at(node)
     return decay(choose(test, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse)))
 
@@ -200,10 +200,9 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> tuple
         if not clauses:
             yield evaluate(frame, node.elt)
             return
-        for item in items_of(evaluate(frame, clauses[0].iter)):
-            frame.context.expand()
+        for item in frame.context.unrolled(items_of(evaluate(frame, clauses[0].iter))):
             frame.scope.update(unpack(clauses[0].target, item))
-            if all(evaluate(frame, test) for test in clauses[0].ifs):
+            if all(frame.context.decide(evaluate(frame, test)) for test in clauses[0].ifs):
                 yield from results(clauses[1:])
 
     outer, frame.scope = frame.scope, dict(frame.scope)

@@ -52,12 +52,15 @@ class Frame:
         self.branch_depth = 0
         self.meta_names: set[str] = set()  # a `**META` parameter, and the constants taken from it
         self._namespaces = function.namespaces()
+        self._locations: dict[ast.AST, Location] = {}  # an unrolled loop comes back to its nodes
 
     def locate(self, node: ast.expr | ast.stmt) -> Location | None:
         if self.function.is_library:
             return self.caller
-        end = node.end_col_offset if node.end_lineno == node.lineno else None
-        return self.function.locate(node.lineno, node.col_offset, end, self.caller)
+        if (location := self._locations.get(node)) is None:
+            end = node.end_col_offset if node.end_lineno == node.lineno else None
+            location = self._locations[node] = self.function.locate(node.lineno, node.col_offset, end, self.caller)
+        return location
 
     def at(self, node: ast.expr | ast.stmt) -> None:
         """Put the ops that follow down to this node."""
@@ -97,7 +100,7 @@ class Frame:
         for namespace in self._namespaces:
             if name in namespace:
                 value = namespace[name]
-                if _is_readable(value) or self.function.is_library:
+                if self.function.is_library or _is_readable(value):
                     return unwrap(value)
                 if name not in BUILTINS and name not in self.lost:
                     return self._plain_global(name, value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping
 from typing import Any
 
@@ -67,9 +68,15 @@ def build_kernel(function: SourceFunction, arguments: Mapping[str, Argument], op
 
     A parameter with a default may be left out. Names that the function does not declare go to its `**META`.
     """
-    context, parameters = Context(options, call), _Parameters()
+    kernel = _build(function, arguments, context := Context(options, call, may_skip=True))
+    return _build(function, arguments, Context(options, call, may_skip=False)) if context.has_skipped else kernel
+
+
+def _build(function: SourceFunction, arguments: Mapping[str, Argument], context: Context) -> ir.Kernel:
+    options, parameters = context.options, _Parameters()
     definition = function.locate(function.tree.lineno, 0, None)
-    token = active.set(context)
+    token, was_collecting = active.set(context), gc.isenabled()
+    gc.disable()  # nearly all that is made here stays alive, so looking for cycles in it only takes time
     try:
         context.location = definition
         values = {name: parameters.receive(name, argument) for name, argument in arguments.items()}
@@ -80,6 +87,8 @@ def build_kernel(function: SourceFunction, arguments: Mapping[str, Argument], op
         raise type(error)(error.error_message, error.location or definition) from None
     finally:
         active.reset(token)
+        if was_collecting:
+            gc.enable()
     context.location = definition
     context.finish()
     attrs = {

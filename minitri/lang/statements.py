@@ -11,7 +11,7 @@ from typing import Any
 from minitri.errors import CompilationError
 from minitri.lang import checks, ranges
 from minitri.lang.constants import constexpr, unwrap
-from minitri.lang.context import MAX_CALL_DEPTH, current
+from minitri.lang.context import MAX_CALL_DEPTH, Context, current
 from minitri.lang.conversions import decay
 from minitri.lang.debugging import device_assert, static_assert
 from minitri.lang.expressions import apply_operator, call_with, evaluate, refuse, unpack
@@ -61,7 +61,7 @@ def _drain(frame: Frame, pending: Pending) -> None:
 def _if(frame: Frame, node: ast.If, pending: Pending) -> None:
     test = evaluate(frame, node.test)
     if not isinstance(test, tensor):  # the arm not taken is never looked at
-        pending += reversed(node.body if test else node.orelse)
+        pending += reversed(node.body if frame.context.decide(test) else node.orelse)
         return
     frame.at(node.test)
     fork = Fork(frame, test)
@@ -168,8 +168,7 @@ def _unroll(frame: Frame, node: ast.For, items: Sequence[Any]) -> None:
         frame.scope[SKIP] = frame.scope[STOP]
 
     outer, frame.carried = frame.carried, _Everything()
-    for done, item in enumerate(items):
-        frame.context.expand(len(items) - done)
+    for item in frame.context.unrolled(items):
         unless_skipped(frame, functools.partial(iteration, item))
     frame.carried = outer
     frame.scope[SKIP] = frame.scope[STOP] = frame.scope[RETURNED]
@@ -252,17 +251,24 @@ def inline(function: SourceFunction, arguments: Sequence[Any], keywords: Mapping
     """Build a function's body in place, and give what it returns."""
     context = current()
     context.expand()
-    if context.call_depth >= MAX_CALL_DEPTH:
+    if len(context.calls) >= MAX_CALL_DEPTH:
         raise CompilationError(
             f"calls nest more than {MAX_CALL_DEPTH} deep. All are inlined, so a recursion must end on constants."
         )
-    frame = Frame(function, context, _bind(function, arguments, keywords))
+    variables = _bind(function, arguments, keywords)
+    if function in context.calls:
+        return context.recur(function, variables, functools.partial(_run_call, context, function, variables))
+    return _run_call(context, function, variables)
+
+
+def _run_call(context: Context, function: SourceFunction, variables: dict[str, Any]) -> Any:
+    frame = Frame(function, context, variables)
     if meta := function.tree.args.kwarg:
         frame.meta_names.add(meta.arg)
     outer, context.in_library = context.in_library, function.is_library
-    context.call_depth += 1
+    context.calls.append(function)
     run(frame, [*function.tree.body, _END])
-    context.call_depth -= 1
+    context.calls.pop()
     context.in_library = outer
     context.location = frame.caller
     return frame.scope.get(RESULT)

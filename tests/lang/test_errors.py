@@ -4,8 +4,9 @@ import ast
 import pickle
 import random
 
+import numpy as np
 import pytest
-from lang.building import build, define, kernel_of
+from lang.building import build, compute, define, kernel_of
 from lang.test_benchmarks import CASES
 
 import minitri
@@ -154,6 +155,41 @@ def test_the_error_reads_as_a_traceback_and_pickles():
 )
 def test_limits(body, cause):
     assert cause in refusal(body).error_message
+
+
+def counted_refusal(body):
+    """How many times the body reaches `tick()` before it is refused as too large."""
+    ticks = []
+    names = define(BRANCHING, tick=minitri.constexpr_function(lambda: ticks.append(None)))
+    with pytest.raises(CompilationError, match="too large once unrolled"):
+        build(kernel_of("x", body, **names), "i32")
+    return len(ticks)
+
+
+BRANCHING = """
+    @minitri.jit
+    def leaves(x, depth: tl.constexpr):
+        tick()
+        return x if depth == 0 else leaves(x, depth - 1) + leaves(x + 1, depth - 1)
+"""
+
+
+def test_an_excess_is_refused_long_before_it_is_built():
+    assert counted_refusal("for a in tl.static_range(30000):\n tick()\n x = tl.where(x > a, x * x, a)") < 10
+    assert counted_refusal("y = [(tick(), x * a + a) for a in range(40000)]") < 10
+    assert counted_refusal("leaves(x, 40)") < 4000
+
+
+def test_what_only_starts_like_an_excess_is_built():
+    body = "for a in tl.static_range(20000):\n if a < 50:\n  x = tl.where(x > a, x * x, x) + 0 * x + 1\nx"
+    assert compute(body, x=np.int32(0)) == 50
+
+
+def test_a_long_recursion_is_built_in_full():
+    names = define(BRANCHING, tick=minitri.constexpr_function(lambda: None))
+    kernel, x = kernel_of("p", "tl.store(p, leaves(tl.load(p), 11))", **names), np.int32([3])
+    kernel[(1,)](x)
+    assert x[0] == sum(3 + path.bit_count() for path in range(2**11))
 
 
 def mutate(tree, rng):
