@@ -49,13 +49,16 @@ WGMMA_READ = Mode("the read of a wgmma", False, asynchronous=True, async_proxy=T
 class Access:
     """One execution of an instruction: row i of `granules` was touched by lane `threads[i]`."""
 
-    def __init__(self, mode: Mode, place: Place, time: int, granules: Array, threads: Array, bits: int) -> None:
+    def __init__(
+        self, mode: Mode, place: Place, time: int, granules: Array, threads: Array, bits: int, per_block: int
+    ) -> None:
         self.mode = mode
         self.place = place
         self.time = time
         self.granules = granules
         self.threads = threads
         self.bits = bits
+        self._per_block = per_block
         self.done = np.full(len(threads), NEVER if mode.asynchronous else time, np.int32)
         """When each row's thread knew the access to be over."""
         self.signal: tuple[Array, Array] | None = None
@@ -73,7 +76,9 @@ class Access:
 
     @cached_property
     def extent(self) -> tuple[int, int]:
-        return int(self.granules.min()), int(self.granules.max())
+        """Within a block's memory: counted through the whole batch's, any two accesses would seem to overlap."""
+        within = self.granules % self._per_block
+        return int(within.min()), int(within.max())
 
     @cached_property
     def sorted(self) -> tuple[Array, Array]:
@@ -103,7 +108,7 @@ class Hazards:
         if size > self.granule:
             granules = granules[..., None] + np.arange(size // self.granule)
         granules = granules.reshape(len(threads), -1)
-        new = Access(mode, place, self.clocks.tick(), granules, threads, bits)
+        new = Access(mode, place, self.clocks.tick(), granules, threads, bits, self._stride // self.granule)
         written = self._written_at.take(granules)
         needs_fence = mode.async_proxy and not mode.writes and self.checks.proxy_fences
         for old in self._writers(written, 0 if needs_fence else self._floor):
