@@ -25,6 +25,8 @@ _BATCH_LANES = 16384
 _BATCH_BYTES = 96 << 20
 _RESIDENT_BLOCKS = 32 * MULTIPROCESSORS
 """A block may spin on one that starts this much later, as it could on the largest GPU."""
+_MOST_SHARED = 227 * 1024
+"""No GPU gives a block more. A matrix descriptor's address would wrap round not far above it."""
 _ALL_CHECKS = Checks()
 
 
@@ -100,7 +102,9 @@ class Kernel:
     def _validate(self, geometry: Geometry, parameter_bytes: int) -> None:
         required = _point(self._directives.get("reqntid", geometry.block))
         most = math.prod(self._directives.get("maxntid", [1024]))
+        shared = geometry.dynamic_shared_bytes + self._static_shared - SHARED_START
         rules = {
+            f"a block may have {_MOST_SHARED} bytes of shared memory, not {shared}": shared <= _MOST_SHARED,
             f"the kernel requires blocks of {required} threads": geometry.block == required,
             f"a block must have 1 to {most} threads": 1 <= geometry.block_threads <= most,
             f"the grid must be whole clusters of {geometry.cluster} blocks": all(

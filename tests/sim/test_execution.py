@@ -243,3 +243,12 @@ def test_mapped_memory_is_the_array_itself():
     memory.free(address)
     with pytest.raises(SimulationError, match="freed"):
         memory.view(address, 1)
+
+
+def test_a_block_has_no_more_shared_memory_than_the_largest_gpu_gives():
+    last, out = 227 * 1024 - 4, np.zeros(1, np.int32)
+    body = f"st.shared.b32 [%smem + {last}], 7; ld.shared.b32 %r0, [%smem + {last}]; st.global.b32 [%out], %r0;"
+    run(body, threads=1, shared_bytes=last + 4, out=out)
+    assert out[0] == 7
+    with pytest.raises(SimulationError, match="bytes of shared memory, not 232449"):
+        run(body, threads=1, shared_bytes=last + 5, out=out)
