@@ -218,7 +218,7 @@ class Blocks(Draft):
         elif kind == 2 and place.dtype in ATOMIC:
             name = self.pick("add", "xchg", *["max", "min", "xor", "or"] * (place.dtype in INTEGERS))
             value = self.operand(place.shape, place.dtype, small=True)
-            self.define(f"tl.atomic_{name}({place.address}, {value})", place.dtype, place.shape)
+            self.define(f"tl.atomic_{name}({place.address}, {value}{self.ordering()})", place.dtype, place.shape)
         else:
             shift = self.pick("", "", " + 1", f" + {math.prod(place.shape)}", " - 16")
             old = self.define(f"tl.load({place.address}{shift})", place.dtype, place.shape)
@@ -232,7 +232,7 @@ class Blocks(Draft):
         name, shared = self.pick("add", "add", "max", "min", *["xor", "and"] * (dtype in INTEGERS)), self.chance(0.7)
         base = f"{self.array('total', dtype)} + {_MIDDLE}" if shared else self.private(dtype)
         address, mask = self.let("p", f"{base} + {self.offsets(variable.shape, False)[0]}"), self.mask(variable.shape)
-        options = (f", {mask}" if mask else "") + ", sem='relaxed'" * shared
+        options = (f", {mask}" if mask else "") + self.ordering()
         self.write(f"tl.atomic_{name}({address}, {self.typed(variable, dtype, small=True)}{options})")
         if not shared:
             self.define(f"tl.load({address})", dtype, variable.shape)

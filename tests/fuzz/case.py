@@ -12,6 +12,7 @@ import numpy as np
 
 import minitri
 import minitri.language as tl
+from minitri.tools.tensor_descriptor import TensorDescriptor
 
 from .drift import lagging
 from .reference import DTYPES, Language, Memory, Pointer, Undefined
@@ -40,9 +41,32 @@ class Array:
 
 
 @attrs.frozen
+class Descriptor:
+    """A tensor descriptor that the host makes, `offset` elements into an array."""
+
+    array: Array
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+
+    def in_numpy(self, language, memory):
+        # The copy engine may read anything within the shape, so all of it must exist.
+        memory.reserve(self.offset + sum((extent - 1) * step for extent, step in zip(self.shape, self.strides)) + 1)
+        return language.make_tensor_descriptor(Pointer(memory, self.offset), self.shape, self.strides, self.box)
+
+    def over(self, values):
+        return TensorDescriptor(values[self.offset :], self.shape, self.strides, self.box)
+
+
+def array_of(argument):
+    return argument.array if isinstance(argument, Descriptor) else argument if isinstance(argument, Array) else None
+
+
+@attrs.frozen
 class Case:
     lines: tuple[str, ...]
-    arguments: dict[str, Array | int]
+    arguments: dict[str, Array | Descriptor | int]
     grid: tuple[int, ...]
     options: dict[str, object] = attrs.Factory(dict)
     slow_warps: int = 0  # a bit mask, for the simulator
@@ -69,16 +93,23 @@ class Case:
 
     def reference(self):
         """Each array's memory after NumPy has run the kernel. May raise `Undefined`."""
-        arrays = {each for each in self.arguments.values() if isinstance(each, Array)}
+        arrays = set(filter(None, map(array_of, self.arguments.values())))
         memories = {each: Memory(DTYPES[each.dtype], each.low, each.high, each.seed) for each in arrays}
         language = Language(self.grid)
         names = {"tl": language, "range": language.range, "minitri": types.SimpleNamespace(jit=lambda plain: plain)}
         exec(self.source, names)
-        language.run(names["kernel"], [Pointer(memories[x]) if x in arrays else x for x in self.arguments.values()])
+        given = {array: Pointer(memory) for array, memory in memories.items()}
+        given |= {x: x.in_numpy(language, memories[x.array]) for x in self._descriptors()}
+        language.run(names["kernel"], [given.get(x, x) for x in self.arguments.values()])
         return memories
 
+    def _descriptors(self):
+        return [each for each in self.arguments.values() if isinstance(each, Descriptor)]
+
     def inputs(self, memories):
-        return {array: _placed(memory, array.skew) for array, memory in memories.items()}
+        """What to pass for each array and each descriptor."""
+        arrays = {array: _placed(memory, array.skew) for array, memory in memories.items()}
+        return arrays | {each: each.over(arrays[each.array]) for each in self._descriptors()}
 
     def check(self, memories=None):
         """Compile, run and compare. Gives the compiled kernel."""
@@ -97,8 +128,8 @@ class Case:
     def _launch(self, kernel, memories):
         arrays = self.inputs(memories)
         compiled = kernel[self.grid](*(arrays.get(x, x) for x in self.arguments.values()), **self.options)
-        for name, array in self.arguments.items():
-            if array in arrays:
+        for name, argument in self.arguments.items():
+            if array := array_of(argument):
                 actual, expected = arrays[array], memories[array].values[: len(arrays[array])]
                 wrong = np.flatnonzero(actual != expected)
                 assert not len(wrong), (
@@ -185,6 +216,11 @@ class Draft(random.Random):
     def number(self, number, stem="n"):
         """A literal, or an argument."""
         return self.argument(number, stem) if self.chance(0.6) else f"({number})" if number < 0 else str(number)
+
+    def ordering(self):
+        """An atomic's last arguments."""
+        sem = self.pick(None, "relaxed", "relaxed", "acquire", "release", "acq_rel")
+        return f", sem='{sem}'" * bool(sem) + self.pick("", "", "", "", ", scope='gpu'", ", scope='sys'")
 
     def finish(self, grid, **options):
         return Case(tuple(self.lines), self.arguments, grid, options)

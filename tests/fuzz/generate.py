@@ -11,9 +11,11 @@ from minitri.passes import SWITCHES
 
 from .blocks import Blocks
 from .dots import Dots
+from .large import LargeTiles
 from .reference import Undefined
 
-FAMILIES = Blocks, Dots, Blocks
+FAMILIES = Blocks, Dots, Blocks, Dots, Blocks, LargeTiles
+_FOR_NEWEST = {Blocks: 0.2, Dots: 0.7, LargeTiles: 0.95}
 TARGETS = "sm_80", "sm_89", "sm_90a"
 
 
@@ -27,7 +29,7 @@ def generate(seed, targets=TARGETS):
         except Undefined:
             continue
         choices = random.Random(seed)
-        arch = targets[-1] if choices.random() < (0.7 if family is Dots else 0.2) else choices.choice(targets)
+        arch = targets[-1] if choices.random() < _FOR_NEWEST[family] else choices.choice(targets)
         disable = tuple(sorted(choices.sample(sorted(SWITCHES), choices.choice([0, 0, 0, 0, 1, 1, 2, 5]))))
         options = {**case.options, "arch": arch, "disable": disable}
         slow_warps = choices.choice([0, 0, 0b1, ~0b1, 0b1010_1010, 0b1111, 0b1111_0000, ~0b1111])

@@ -119,30 +119,52 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Block, f"__{_name}__", _arithmetic(getattr(operator, _name)))
 
 
+class OldValues(Block):
+    """What an atomic gives. Once it is looked at, the order of the updates matters."""
+
+    def __init__(self, values, on_use):
+        self._values, self._on_use, self.dtype, self.shape = values, on_use, values.dtype, values.shape
+
+    @property
+    def values(self):
+        self._on_use()
+        return self._values
+
+
 class Memory:
     """An array of random whole numbers, as long as the kernel needs, that knows which programs touch each element."""
 
     def __init__(self, dtype, low, high, seed):
         self.dtype, self.limits, self.random = dtype, (low, high + 1), np.random.default_rng(seed)
         self.before = self.values = np.empty(0, dtype)
-        self.users, self.written, self.used = np.empty(0, np.int32), np.empty(0, bool), 1
+        self.users, self.ways, self.written, self.used = (
+            np.empty(0, np.int32),
+            np.empty(0, np.int8),
+            np.empty(0, bool),
+            1,
+        )
         self._grow()
 
     def _grow(self):
         fresh = self.random.integers(*self.limits, max(len(self.values), 1024)).astype(np.float64).astype(self.dtype)
         self.before, self.values = np.concatenate([self.before, fresh]), np.concatenate([self.values, fresh])
         self.users = np.concatenate([self.users, np.full(len(fresh), NOBODY, np.int32)])
+        self.ways = np.concatenate([self.ways, np.full(len(fresh), NOBODY, np.int8)])
         self.written = np.concatenate([self.written, np.zeros(len(fresh), bool)])
 
-    def touch(self, at, user, writes):
-        """`user` is a program's number, or a number that all atomics of one commutative kind share."""
-        require((at >= 0) & (at < _LONGEST), "an address is outside its array")
-        self.used = max(self.used, int(at.max(initial=0)) + 1)
+    def reserve(self, length):
+        self.used = max(self.used, length)
         while self.used > len(self.values):
             self._grow()
-        self.users[at] = np.where((self.users[at] == NOBODY) | (self.users[at] == user), user, SEVERAL)
+
+    def touch(self, at, user, writes, way=SEVERAL):
+        """`user` is a program's number. `way` numbers a kind of atomic that commutes, which programs may share."""
+        require((at >= 0) & (at < _LONGEST), "an address is outside its array")
+        self.reserve(int(at.max(initial=0)) + 1)
+        for known, new in (self.users, user), (self.ways, way):
+            known[at] = np.where((known[at] == NOBODY) | (known[at] == new), new, SEVERAL)
         self.written[at] |= writes
-        require(~self.written[at] | (self.users[at] != SEVERAL), "two programs race")
+        require(~self.written[at] | (self.users[at] != SEVERAL) | (self.ways[at] != SEVERAL), "two programs race")
 
 
 class Pointer:
@@ -181,6 +203,13 @@ class Window:
         pointer, mask = self.locate(corner, builtins.range(len(corner)))
         self.language.store(pointer, value, mask)
 
+    def atomic_add(self, corner, value):
+        pointer, mask = self.locate(corner, builtins.range(len(corner)))
+        self.language.atomic_add(pointer, value, mask)
+
+    def gather(self, rows, column):
+        return Block(np.concatenate([self.load([row, column]).values for row in rows.values]))
+
 
 def _moving(function):
     def move(x, *others):
@@ -213,24 +242,31 @@ def _running_sum(values, axis, reverse=False):
 
 
 def _atomic(number, function):
-    def update(self, pointer, value, mask=True, sem=None):
+    def update(self, pointer, value, mask=True, sem=None, scope=None):
         memory = pointer.memory
         at, value, mask = np.broadcast_arrays(pointer.offsets, convert(plain(value), memory.dtype), plain(mask))
-        memory.touch(at[mask], self.number if sem != "relaxed" else SEVERAL - number, True)
+        memory.touch(at[mask], self.number, True, number)
         old = np.zeros(at.shape, memory.dtype)
         old[mask] = memory.values[at[mask]]
-        if function is None:
+
+        def require_one_order():
             require(len(np.unique(at[mask])) == mask.sum(), "two elements go to one address")
+            memory.touch(at[mask], self.number, True)
+
+        if function is None:
+            require_one_order()
             memory.values[at[mask]] = value[mask]
         else:
             function.at(memory.values, at[mask], value[mask])
-        return Block(old)
+        if function is np.add:  # with room for the terms to come in another order
+            require_exact_sums(4 * np.abs(memory.values[at[mask]].astype(np.float64)), memory.dtype)
+        return OldValues(old, require_one_order)
 
     return update
 
 
 class Language:
-    """What a kernel sees as `tl`. Only relaxed atomics may be shared between programs."""
+    """What a kernel sees as `tl`. Programs may share only atomics of one kind, whose results go unused."""
 
     constexpr = None
 
@@ -270,6 +306,11 @@ class Language:
 
     atomic_xchg, atomic_add, atomic_min, atomic_max = map(_atomic, (1, 2, 3, 4), (None, np.add, np.minimum, np.maximum))
     atomic_and, atomic_or, atomic_xor = map(_atomic, (5, 6, 7), (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+
+    def atomic_cas(self, pointer, expected, value, sem=None, scope=None):
+        old = self.load(pointer)
+        self.store(pointer, self.where(old == expected, value, old))
+        return old
 
     def make_block_ptr(self, base, shape, strides, offsets, block_shape, order):
         return Window(self, base, shape, strides, block_shape, offsets)
@@ -332,6 +373,9 @@ class Language:
 
     def assume(self, condition):
         require(condition.values, "a hint is false")
+
+    def static_range(self, *bounds):
+        return builtins.range(*bounds)
 
     def debug_barrier(self):
         """Programs run alone here."""

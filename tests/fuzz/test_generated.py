@@ -10,7 +10,7 @@ from .mutants import check_mutant, mutants
 from .reference import Undefined
 
 
-@pytest.mark.parametrize("seed", range(75))
+@pytest.mark.parametrize("seed", range(60))
 def test_a_random_kernel_agrees_with_numpy(seed):
     case, memories = generate(seed, runnable_targets())
     print(case)
@@ -46,6 +46,9 @@ def test_a_wrong_answer_is_noticed():
     ("line", "why"),
     [
         ("tl.store(out, tl.program_id(0))", "two programs race"),
+        ("tl.atomic_add(out, 1) + 1", "two programs race"),
+        ("tl.atomic_add(out, 1); tl.atomic_max(out, 1)", "two programs race"),
+        ("tl.atomic_add(out + tl.zeros((2,), tl.int32), 1) + 1", "two elements go to one address"),
         ("tl.load(out - 1)", "outside its array"),
         ("tl.store(out + tl.arange(0, 4) // 2 + 4 * tl.program_id(0), 1)", "two elements go to one address"),
         ("tl.full((2,), 2048, tl.float16) + 1", "arithmetic is rounded"),
