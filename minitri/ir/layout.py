@@ -9,6 +9,7 @@ broadcasting and reducing only move or drop index bits, so all of them are `rela
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 import attrs
@@ -76,6 +77,12 @@ def spread(index: int, mask: int) -> int:
     return index
 
 
+def as_axes(size: int, mask: int) -> list[tuple[bool, int]]:
+    """A shape in which the bits of `mask` form whole axes: for each, whether it is one of those, and its extent."""
+    runs = itertools.groupby(reversed(bits_of(size - 1)), lambda bit: bool(bit & mask))
+    return [(is_masked, 1 << len(list(run))) for is_masked, run in runs]
+
+
 def permutation(shape: Shape, order: Sequence[int]) -> list[int]:
     """For each index bit of a block, the bit that it becomes when the axes are put in `order`."""
     permuted = tuple(shape[axis] for axis in order)
@@ -124,6 +131,17 @@ class Layout:
     def without(self, mask: int) -> Layout:
         """The layout of what is left when some index bits are reduced away."""
         return self.relabel(lambda basis: squeeze(basis, mask))
+
+    def scattered(self, mask: int) -> Layout:
+        """As `without`, but threads that would hold copies take over some of each other's registers."""
+        left = self.without(mask)
+        if len(left.registers) < 2:  # with so few, choosing between them costs as much as it saves
+            return left
+        freed = [at for at, basis in enumerate(self.threads) if basis & mask][: len(left.registers)]
+        staying = len(left.registers) - len(freed)
+        taken = dict(zip(freed, left.registers[staying:], strict=True))
+        threads = tuple(taken.get(at, basis) for at, basis in enumerate(left.threads))
+        return Layout(left.registers[:staying], threads[:LANE_BITS], threads[LANE_BITS:])
 
     def with_registers(self, mask: int) -> Layout:
         """The layout of a larger block, whose new index bits (`mask`) all stay within the thread."""

@@ -10,11 +10,10 @@ few partial results are converted to a layout in which every warp has them all, 
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 from minitri.ir import Builder, Op, Type, Value, rewrite
-from minitri.ir.layout import LANE_BITS, Layout, axis_bits, axis_mask, axis_stride, bits_of
+from minitri.ir.layout import Layout, as_axes, axis_bits, axis_mask, axis_stride, bits_of, replicated, spread, squeeze
 from minitri.ir.types import BOOL, I32
 from minitri.passes.context import Context
 
@@ -31,7 +30,7 @@ def split_collectives(context: Context) -> None:
             context.did(op, f"the {op.name} stays within each warp")
             return None
         context.did(op, f"the {op.name} crosses {1 << crossing.bit_count()} warps, through shared memory")
-        return _reduce(op, builder, mask, crossing) if op.name == "reduce" else _scan(op, builder, crossing)
+        return _reduce(context, op, builder, mask, crossing) if op.name == "reduce" else _scan(op, builder, crossing)
 
     rewrite(context.kernel.body, split)
 
@@ -47,35 +46,41 @@ def _like(op: Op, builder: Builder, name: str, operands: list[Value], block: Typ
     return builder.op(name, operands, types, [op.body.clone({})], **attrs).results
 
 
-def reduce_bits(op: Op, builder: Builder, values: list[Value], mask: int) -> list[Value]:
+def reduce_bits(op: Op, builder: Builder, values: list[Value], mask: int, scatter: bool = False) -> list[Value]:
     """Reduce some bits of the index, with `op`'s way of combining, by reshaping so that they form whole axes."""
     if not mask:
         return values
-    bits = reversed(bits_of(values[0].type.size - 1))
-    runs = [(gone, 1 << len(list(run))) for gone, run in itertools.groupby(bits, lambda bit: bool(bit & mask))]
+    runs = as_axes(values[0].type.size, mask)
     values = [builder.reshape(value, tuple(extent for _, extent in runs)) for value in values]
-    left = Type(I32, tuple(extent for gone, extent in runs if not gone)).laid_out(layout_of(values[0]).without(mask))
+    layout = layout_of(values[0])
+    in_lanes = layout.scattered(mask) if scatter else layout.without(mask)
+    left = Type(I32, tuple(extent for gone, extent in runs if not gone)).laid_out(in_lanes)
     return _like(op, builder, "reduce", values, left, axes=tuple(axis for axis, run in enumerate(runs) if run[0]))
 
 
-def _gathered(builder: Builder, values: list[Value], bits: int, lanes: bool, spare: Sequence[int] = ()) -> list[Value]:
+def _gathered(builder: Builder, values: list[Value], bits: int, spare: Sequence[int]) -> list[Value]:
     """Convert so that none of `bits` lies across warps. They go to idle lanes, or swap with `spare` registers."""
     layout = layout_of(values[0])
     moving = sorted(basis for basis in layout.registers + layout.warps if basis & bits)
-    placed = tuple(basis or (moving.pop(0) if lanes and moving else 0) for basis in layout.lanes)
+    placed = tuple(basis or (moving.pop(0) if moving else 0) for basis in layout.lanes)
     swaps = iter(spare)
     warps = tuple((next(swaps, 0) if basis in moving else 0) if basis & bits else basis for basis in layout.warps)
     registers = {*layout.registers, *moving} - {*placed, *warps}
-    target = Layout(registers, placed[:LANE_BITS], warps)
+    return _converted(builder, values, Layout(registers, placed, warps))
+
+
+def _converted(builder: Builder, values: list[Value], target: Layout) -> list[Value]:
     return [builder.value("convert", value, type=value.type.laid_out(target)) for value in values]
 
 
-def _reduce(op: Op, builder: Builder, mask: int, crossing: int) -> list[Value]:
-    before = layout_of(op.operands[0])
-    values = reduce_bits(op, builder, op.operands, mask & ~crossing)
-    after = layout_of(values[0])
-    crossing = sum(new for old, new in zip(before.warps, after.warps, strict=True) if old & crossing)
-    values = _gathered(builder, values, crossing, lanes=len(after.held) << crossing.bit_count() > _FEW)
+def _reduce(context: Context, op: Op, builder: Builder, mask: int, crossing: int) -> list[Value]:
+    # The partial results go to shared memory, for which it is enough that one lane has each.
+    values = reduce_bits(op, builder, op.operands, mask & ~crossing, scatter=context.enabled("scatter"))
+    crossing = squeeze(crossing, mask & ~crossing)
+    final = (op.results[0].type.layout or replicated(context.warps)).relabel(lambda basis: spread(basis, crossing))
+    moving, is_many = bits_of(crossing), len(final.held) << crossing.bit_count() > _FEW
+    lanes = tuple(basis or (moving.pop(0) if is_many and moving else 0) for basis in final.lanes)
+    values = _converted(builder, values, Layout((*final.registers, *moving), lanes, final.warps))
     values = reduce_bits(op, builder, values, crossing)
     return [_shaped(builder, value, result.type) for value, result in zip(values, op.results, strict=True)]
 
@@ -98,7 +103,7 @@ def _scan(op: Op, builder: Builder, crossing: int) -> list[Value]:
     last = 0 if reverse else length - 1
     totals = [builder.value("part", x, type=ends.of(x.type.element), bits=within, index=last) for x in local]
     spare = [basis for basis in layout_of(totals[0]).registers if basis not in axis_bits(ends.shape, 1)]
-    totals = _gathered(builder, totals, axis_mask(ends.shape, 1), True, spare[::-1])
+    totals = _gathered(builder, totals, axis_mask(ends.shape, 1), spare[::-1])
     earlier = _like(op, builder, "scan", totals, totals[0].type, axis=1, reverse=reverse, exclusive=True)
     earlier = [builder.value("convert", x, type=ends.of(x.type.element)) for x in earlier]
     earlier = [builder.value("broadcast", x, type=whole.of(x.type.element)) for x in earlier]

@@ -41,7 +41,8 @@ def defer_reductions(context: Context) -> None:
                 reduction = reduced.made_by("reduce")
                 if not reduction or reduction not in loop.body.ops or not users[reduced] == users[total] == [step]:
                     continue
-                if _can_defer(context, step, reduction) and (total is variable or _factor(step, total, variable)):
+                is_simple = total is variable or _factor(step, reduction, total, variable)
+                if is_simple and _can_defer(context, step, reduction):
                     context.did(reduction, "the reduction is finished after the loop, not on every trip")
                     results[position] = _defer(loop, position, total, reduction, builder, after)
         builder.ops += [loop, *after.ops]
@@ -65,12 +66,16 @@ def _can_defer(context: Context, step: Op, reduction: Op) -> bool:
     return bool(crosses_threads and (is_exact or (element.bits >= 32 and context.kernel.attrs["fp_fusion"])))
 
 
-def _factor(step: Op, total: Value, variable: Value) -> Value | None:
-    """f, if the total is variable * f, and f is 2 to a power that is not positive."""
+def _factor(step: Op, reduction: Op, total: Value, variable: Value) -> Value | None:
+    """f, if the total is variable * f, and f is 2 to a power that is not positive, which all the threads know."""
     product = total.made_by("mul")
     if step.name != "add" or product is None or variable not in product.operands:
         return None
     factor = product.operands[product.operands[0] is variable]
+    if (repeated := factor.made_by("broadcast")) and not repeated.operands[0].type.shape:
+        factor = repeated.operands[0]
+    elif factor.type.shape and reduction.attrs.get("scatter"):
+        return None
     power = factor.made_by("instruction")
     return factor if power and power.attrs["ptx"].startswith("ex2") and _is_not_positive(power.operands[0]) else None
 
@@ -95,6 +100,8 @@ def _defer(loop: Op, position: int, total: Value, reduction: Op, before: Builder
 
     def spread(builder: Builder, value: Value) -> Value:
         if value.type.shape:
+            if value.type.layout != (everywhere := layout.without(axis_mask(block.type.shape, *axes))):
+                value = builder.value("convert", value, type=value.type.laid_out(everywhere))
             value = builder.reshape(value, tuple(1 if axis in axes else extent for axis, extent in enumerate(shape)))
         return builder.value("broadcast", value, type=partial)
 
@@ -103,7 +110,7 @@ def _defer(loop: Op, position: int, total: Value, reduction: Op, before: Builder
     early, late = Builder(location=reduction.location), Builder(location=step.location)
     own = reduce_bits(reduction, early, [block], in_thread)[0]
     own = early.value("reshape", own, type=partial)
-    if factor := _factor(step, total, body.arguments[position + 2]):
+    if factor := _factor(step, reduction, total, body.arguments[position + 2]):
         running = late.value("mul", running, spread(late, factor))
     body.yielded[position] = total
     body.yielded.append(late.value(step.name, running, own, **step.attrs))

@@ -16,7 +16,7 @@ whichever layout is wanted. The same goes for a broadcast: only its small operan
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from minitri.ir import Buffer, Builder, Op, Region, Value
 from minitri.ir.core import broadcast_mask, flows
@@ -26,10 +26,12 @@ from minitri.ir.ops import CONTROL, is_formula
 from minitri.ir.targets import WARPGROUP
 from minitri.ir.transfers import ferry_layout
 from minitri.passes.analysis.access_cost import best_layout, suits, widest_vector
+from minitri.passes.coalesce import element_bytes
 from minitri.passes.context import Context
 
 _ACCESSES = ("load", "store", "atomic", "copy")
 _DOTS = ("mma", "wgmma")
+_MANY = 16
 
 
 def infer_layouts(context: Context) -> None:
@@ -37,7 +39,15 @@ def infer_layouts(context: Context) -> None:
     roles = next((op.regions for op in body.ops if op.name == "specialize"), [body])
     for region in roles:
         warps = context.warps if region is roles[-1] else WARPGROUP // 32
-        _Placement(context, _Wishes(region, warps)).place(region)
+        wishes = _Wishes(region, warps)
+        # Narrow accesses go first, since their vectors suit wide ones too. But if the two cannot agree, it is better
+        # that the narrow data is what changes layout.
+        misfits = wishes.misfits()
+        if misfits and max(map(element_bytes, misfits)) > min(map(element_bytes, wishes.accesses)):
+            wishes = min(
+                wishes, _Wishes(region, warps, favoured=misfits), key=lambda each: sum(each.misfits().values())
+            )
+        _Placement(context, wishes).place(region)
 
 
 def _is_block(value: Value) -> bool:
@@ -69,8 +79,10 @@ def _forward(op: Op, position: int, layout: Layout) -> Layout | None:
         return None
     if op.name == "permute":
         return layout.permuted(op.operands[0].type.shape, op.attrs["order"])
-    if op.name in ("reduce", "part"):
-        return layout.without(_reduced_mask(op) if op.name == "reduce" else op.attrs["bits"])
+    if op.name == "reduce":
+        return (layout.scattered if op.attrs.get("scatter") else layout.without)(_reduced_mask(op))
+    if op.name == "part":
+        return layout.without(op.attrs["bits"])
     return _whole(layout, op.attrs["bits"]) if op.name == "assemble" else layout
 
 
@@ -81,11 +93,16 @@ def _whole(part: Layout, bits: int) -> Layout:
     return Layout((*wider.registers, *new), threads[:LANE_BITS], threads[LANE_BITS:])
 
 
+def _repeats_slow_work(value: Value, layout: Layout) -> bool:
+    """Whether many threads would each work out the same many exponentials, or the like. Converting costs less."""
+    return bool(value.made_by("instruction")) and len(layout.held) >= _MANY and layout.copies.bit_count() >= 3
+
+
 class _Wishes:
     """The first half: the layout that each block would best have."""
 
-    def __init__(self, region: Region, warps: int) -> None:
-        self.warps, self.users = warps, region.users()
+    def __init__(self, region: Region, warps: int, favoured: Collection[Op] = ()) -> None:
+        self.warps, self.users, self.favoured = warps, region.users(), favoured
         self.home: dict[Value, Layout] = {}
         self.recomputable: set[Value] = set()
         self.dataless: set[Value] = set()  # made from ranges and scalars alone
@@ -93,8 +110,8 @@ class _Wishes:
         ops = list(region.walk())
         for op in ops:
             self._classify(op)
-        dots = [op for op in ops if op.name in _DOTS]
-        self.home.update((dot.result, Layout(*dot.attrs.pop("layout"))) for dot in dots)
+        self.accesses = [op for op in ops if op.name in ("load", "store") and _is_block(op.operands[0])]
+        self.home.update((op.result, Layout(*op.attrs["layout"])) for op in ops if op.name in _DOTS)
         # A running wgmma's registers cannot be touched, so any conversion must come after its wait.
         sums = {op.result: self.home[op.operands[0]] for op in ops if op.name == "wgmma_wait"}
         self.home.update(sums)
@@ -105,6 +122,15 @@ class _Wishes:
             if value not in self.home and value not in self.dataless:
                 self.home[value] = layout or self.default(value)
                 self._spread(value)
+
+    def misfits(self) -> dict[Op, int]:
+        """The accesses whose data would have to be converted, each with its bytes."""
+        found = {}
+        for op in self.accesses:
+            data = op.result if op.name == "load" else op.operands[2]
+            if data in self.home and not suits(op, self.home[data], best_layout(op, self.warps)):
+                found[op] = data.type.size * data.type.element.bytes
+        return found
 
     def default(self, value: Value) -> Layout:
         """For a block that nothing has a wish for: rows in vectors, along the axis of the buffer that it comes from."""
@@ -133,7 +159,7 @@ class _Wishes:
         """(priority, block, layout wished for). Larger blocks go first, since their layouts settle smaller ones'."""
         if op.name in _ACCESSES and _is_block(op.operands[0]):
             best, size = best_layout(op, self.warps), op.operands[0].type.size
-            priority = size, 1 + (op.attrs.get("run", 1) > 1), widest_vector(op)
+            priority = size, 1 + (op.attrs.get("run", 1) > 1) + (op in self.favoured), widest_vector(op)
             yield from ((priority, value, best) for value in (*op.results, *op.operands) if _is_block(value))
         for result in filter(_is_block, op.results):
             stores = [user for user in self.users[result] if user.name == "shared_store"]
@@ -164,8 +190,9 @@ class _Wishes:
             for position, operand in enumerate(op.operands):
                 if operand not in self.home and _is_block(operand):
                     # If each part of a chain kept its whole in registers, one thread would end up with all of it.
-                    is_part = op.name == "part"
-                    yield operand, _whole(layout, op.attrs["bits"]) if is_part else _backward(op, position, layout)
+                    wanted = _whole(layout, op.attrs["bits"]) if op.name == "part" else _backward(op, position, layout)
+                    if wanted and not _repeats_slow_work(operand, wanted):
+                        yield operand, wanted
         for user in self.users[value]:
             if user.name in ("store", "reduce", "shared_count", "print"):
                 yield from ((other, layout) for other in user.operands if other.type.shape == value.type.shape)
@@ -225,6 +252,7 @@ class _Placement:
         held = next(filter(None, map(self._present, blocks[::-1] if op.name in _ACCESSES else blocks)), None)
         layout = self.wishes.home[results[0]] if results else None
         needs: list[Layout | None]
+        op.attrs.pop("layout", None)  # a dot's wish, which its result's type now shows
         if op.name in _ACCESSES:
             layout = self._access_layout(op, layout or held)
             needs = [layout] * len(op.operands)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from minitri.ir import Builder, Op, Type, Value
+from minitri.ir.core import carried
 from minitri.ir.types import DTYPES
 from minitri.passes.analysis.affine import AffineAnalysis
 from minitri.passes.analysis.indices import counts_up
+from minitri.passes.analysis.structure import Structure
 
 
 def trip_count(builder: Builder, loop: Op) -> Value:
@@ -55,3 +57,46 @@ def carry(loop: Op, initial: Value, name: str = "") -> tuple[Value, Value]:
 
 def types_of(values: Iterable[Value]) -> list[Type]:
     return [value.type for value in values]
+
+
+def needed_for(structure: Structure, loop: Op, values: Sequence[Value]) -> list[Op | Value]:
+    """The ops of a loop's body, and its variables, that it takes to compute these values on every trip."""
+    following = {variable: next_value for _, variable, next_value, _ in carried(loop)}
+    found: dict[Op | Value, None] = {}
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        item = value.op or value
+        if item not in found and structure.region[value] is loop.body and (value.op or value in following):
+            found[item] = None
+            pending += value.op.inputs() if value.op else [following[value]]
+    return list(found)
+
+
+def unroll(builder: Builder, loop: Op, factor: int, first: Collection[Op | Value] = ()) -> None:
+    """Build a loop that does `factor` trips at a time, and leave `loop` the trips that remain.
+
+    What is in `first`, which must need nothing else, is done for all of those trips before the rest.
+    """
+    counter, initial, variables = loop.operands[0].type, loop.operands[3:], loop.body.arguments[2:]
+    zero, one = builder.constant(0, counter), builder.constant(1, counter)
+    rounds = builder.binary("div", trip_count(builder, loop), factor)
+    with builder.region(counter, counter, *types_of(initial)) as body:
+        start = builder.binary("mul", body.arguments[1], factor)
+        state = dict(zip(variables, body.arguments[2:], strict=True))
+        mappings: list[dict[Value, Value]] = [{} for _ in range(factor)]
+        for is_early in (True, False) if first else (False,):
+            ops = [op for op in loop.body.ops[:-1] if (op in first) == is_early]
+            own = {x: following for _, x, following, _ in carried(loop) if (x in first) == is_early}
+            for copy, mapping in enumerate(mappings):
+                mapping |= {} if mapping else counters_at(builder, loop, builder.binary("add", start, copy))
+                mapping |= {variable: state[variable] for variable in own}
+                state |= zip(own, replay(builder, ops, mapping, list(own.values())), strict=True)
+        builder.finish(*state.values())
+    unrolled = builder.op("for", [zero, rounds, one, *initial], types_of(initial), [body], **loop.attrs)
+    done, (index, trips) = builder.binary("mul", rounds, factor), loop.body.arguments[:2]
+    loop.operands = [counters_at(builder, loop, done)[index], *loop.operands[1:3], *unrolled.results]
+    # The second loop counts its trips from zero, but closed inductions need all the trips so far.
+    top = Builder(location=loop.location)
+    loop.body.substitute({trips: top.value("add", trips, done)})
+    loop.body.ops[:0] = top.ops

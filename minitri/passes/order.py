@@ -15,12 +15,14 @@ from minitri.passes.allocate import allocate_shared_memory
 from minitri.passes.barriers import insert_barriers
 from minitri.passes.batch import batch_exchanges
 from minitri.passes.box_stores import store_boxes
+from minitri.passes.bunch import bunch_loads
 from minitri.passes.coalesce import coalesce
 from minitri.passes.collectives import split_collectives
 from minitri.passes.context import Context
 from minitri.passes.cse import merge_common_values
 from minitri.passes.dce import remove_dead_code
 from minitri.passes.defer import defer_reductions
+from minitri.passes.distinct import load_distinct
 from minitri.passes.exchange import exchange_through_shared
 from minitri.passes.fences import share_fences
 from minitri.passes.induction import close_inductions
@@ -34,6 +36,7 @@ from minitri.passes.overlap import overlap_dots
 from minitri.passes.persist import make_persistent
 from minitri.passes.pipeline import pipeline_loops
 from minitri.passes.rotate import rotate_loops
+from minitri.passes.scatter import scatter_reductions
 from minitri.passes.signs import guard_signs
 from minitri.passes.simplify import simplify
 from minitri.passes.specialize import specialize_warps
@@ -73,6 +76,7 @@ PASSES = (
     Pass("licm", hoist_invariants, level="tile"),
     # GPU IR. A dot's operand lies in shared memory as it does in global memory, so coalescing comes first.
     Pass("interface", describe_interface, optional=False),
+    Pass("distinct", load_distinct),
     Pass("coalesce", coalesce),
     Pass("lookups", expand_lookups, optional=False),
     Pass("widen", widen_blocks),
@@ -86,8 +90,10 @@ PASSES = (
     Pass("dce", remove_dead_code),
     Pass("multicast", share_tiles),
     Pass("masks", share_comparisons),
+    Pass("scatter", scatter_reductions),
     Pass("layouts", infer_layouts, optional=False),
     Pass("defer", defer_reductions),
+    Pass("bunch", bunch_loads),
     Pass("collectives", split_collectives, optional=False),
     Pass("exchange", exchange_through_shared, optional=False),
     Pass("cse", merge_common_values),

@@ -31,8 +31,9 @@ from minitri.passes.analysis.host import HostView
 from minitri.passes.analysis.indices import counts_up
 from minitri.passes.analysis.occupancy import blocks_that_fit
 from minitri.passes.analysis.structure import Structure, is_innermost
+from minitri.passes.bunch import TRIPS, is_light
 from minitri.passes.context import Context
-from minitri.passes.loops import carry, constant_trips, counters_at, replay, trip_count, types_of
+from minitri.passes.loops import carry, constant_trips, counters_at, needed_for, replay, trip_count, types_of
 from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_early, check_stages, is_plain_load
 
 # A loop with no dot hides latency by sharing the multiprocessor with other blocks, so it must not crowd them out.
@@ -50,8 +51,9 @@ def pipeline_loops(context: Context) -> None:
     plans = {loop: _Pipeline(context, overtaking, loop, users) for loop in loops}
     if not kernel.body.find("mma", "wgmma"):
         host = HostView(overtaking.structure)
-        for loop in (loop for loop, plan in plans.items() if plan.staged and "num_stages" not in loop.attrs):
-            _require_several_trips(context, host, loop)
+        for loop, plan in plans.items():
+            if (plan.staged and "num_stages" not in loop.attrs) or "bunch" in loop.attrs:
+                _require_several_trips(context, host, loop)
     rewrite(kernel.body, lambda op, builder: plans[op].build(builder) if op in plans else None)
 
 
@@ -71,50 +73,71 @@ class _Pipeline:
         self.ahead: set[Op | Value] = set()  # the ops and variables that run ahead
         self.pairs: set[tuple[int, int]] = set()
         trips = constant_trips(AffineAnalysis(self.structure), loop)
-        if self.stages < 2 or (trips is not None and trips < 2):
-            context.declined(loop, "not pipelined: " + ("num_stages is 1" if self.stages < 2 else "it has one trip"))
+        if trips is not None and trips < 2:
+            context.declined(loop, "not pipelined: it has one trip")
             return
-        for load in reversed(loop.body.ops):  # from the end, so that a load of indices is met after what it addresses
+        refused = self._take_loads(overtaking, users) if self.stages > 1 else {}
+        if self._prefers_registers(overtaking, bool(refused)):
+            self.staged, loop.attrs["bunch"] = [], min(TRIPS, trips or TRIPS)
+            context.declined(loop, "not pipelined: its loads are so small that several trips' can wait in registers")
+            return
+        if self.stages < 2:
+            context.declined(loop, "not pipelined: num_stages is 1")
+        for load, why in refused.items():
+            context.declined(load, f"the load is not pipelined: {why}")
+        self._fit()
+
+    def _take_loads(self, overtaking: Overtaking, users: dict[Value, list[Op]]) -> dict[Op, str]:
+        """Gives those that cannot be staged, and why. From the end, so that indices are met after what they address."""
+        refused = {}
+        for load in reversed(self.loop.body.ops):
             is_candidate = is_plain_load(load) and "axis" in load.attrs and load not in self.ahead
             if is_candidate and (why := self._take(Staged.of(load, users), overtaking)):
-                context.declined(load, f"the load is not pipelined: {why}")
-        self._fit()
+                refused[load] = why
+        return refused
 
     def _take(self, staged: Staged, overtaking: Overtaking) -> str | None:
         if not staged.can_copy:
             return "cp.async cannot move under 4 bytes at a time"
         if not staged.stores and staged.buffer.bytes < _WORTH_STAGING and not self.loop.body.find("mma", "wgmma"):
             return "it is too small to gain"
-        needed = self._needs(staged.load.operands[:2])
+        needed = needed_for(self.structure, self.loop, staged.load.operands[:2])
+        if isinstance(outcome := self._obstacle(staged.load, needed, overtaking), str):
+            return outcome
+        if any(other.load in needed for other in self.staged):
+            return "its address depends on another pipelined load"
+        self.staged.insert(0, staged)
+        self.ahead.update(needed)
+        self.pairs |= outcome
+        return None
+
+    def _obstacle(self, load: Op, needed: list[Op | Value], overtaking: Overtaking) -> str | set[tuple[int, int]]:
+        """Why a load cannot start early, given what its address needs; or else the arguments that must not overlap."""
         ops = [each for each in needed if isinstance(each, Op)]
         if slow := [op for op in ops if not (can_run_early(op) or (op.name == "if" and is_pure(op)))]:
             return f"its address depends on a `{slow[0].name}` in the loop"
-        if any(other.load in needed for other in self.staged):
-            return "its address depends on another pipelined load"
-        loads = {op: op for op in (staged.load, *ops) if is_plain_load(op)}
+        loads = {op: op for op in (load, *ops) if is_plain_load(op)}
         obstacles, pairs = overtaking.check(loads, excused=lambda op: self.loop not in self.structure.ancestors(op))
-        if obstacles:
-            return next(iter(obstacles.values()))
-        self.staged.insert(0, staged)
-        self.ahead.update(needed)
-        self.pairs |= pairs
-        return None
+        return next(iter(obstacles.values()), pairs)
 
-    def _needs(self, values: Sequence[Value]) -> list[Op | Value]:
-        following = {variable: next_value for _, variable, next_value, _ in carried(self.loop)}
-        found: dict[Op | Value, None] = {}
-        pending = list(values)
-        while pending:
-            value = pending.pop()
-            item = value.op or value
-            if (
-                item not in found
-                and self.structure.region[value] is self.loop.body
-                and (value.op or value in following)
-            ):
-                found[item] = None
-                pending += value.op.inputs() if value.op else [following[value]]
-        return list(found)
+    def _prefers_registers(self, overtaking: Overtaking, leaves_some: bool) -> bool:
+        """Copies are no help if they leave a load to be waited for, or move under a vector for each thread."""
+        context, loop, loads = self.context, self.loop, self.loop.body.find("load")
+        staged = sum(each.buffer.bytes for each in self.staged)
+        if not leaves_some and staged >= 16 * 32 * context.warps:
+            return False
+        if "num_stages" in loop.attrs or not context.enabled("bunch") or not is_light(context, loop):
+            return False
+        pairs = set()
+        for load in loads:
+            if not is_plain_load(load) or self.structure.parent[load] is not loop:
+                return False
+            outcome = self._obstacle(load, needed_for(self.structure, loop, load.operands), overtaking)
+            if isinstance(outcome, str):
+                return False
+            pairs |= outcome
+        assume_disjoint(context, pairs)
+        return True
 
     def _fit(self) -> None:
         if not self.staged:

@@ -58,7 +58,8 @@ class _Simplifier:
         if op.name in ELEMENTWISE:
             if op.name in COMMUTATIVE and op.operands[0].constant is not None:
                 op.operands.reverse()
-            found = _fold(op, builder) or _identity(op) or self._accumulate(op, builder) or self._narrow(op, builder)
+            found = _fold(op, builder) or _identity(op) or _remainder(op, builder)
+            found = found or self._accumulate(op, builder) or self._narrow(op, builder)
         else:
             found = _rearrangement(op, builder) if op.name in REARRANGING else None
         return None if found is None else [found]
@@ -125,6 +126,15 @@ def _identity(op: Op) -> Value | None:
     if number == element.wrap(_NEUTRAL[op.name]):
         return op.operands[0]
     return op.operands[1] if op.name in _ABSORBING and number == element.wrap(_ABSORBING[op.name]) else None
+
+
+def _remainder(op: Op, builder: Builder) -> Value | None:
+    """a - a / b * b, whose range no analysis could tell from its parts, is a % b."""
+    product = op.operands[1].made_by("mul") if op.name == "sub" and op.result.type.element.is_integer else None
+    for quotient, divisor in (product.operands, product.operands[::-1]) if product else ():
+        if (division := quotient.made_by("div")) and division.operands == [op.operands[0], divisor]:
+            return builder.value("rem", *division.operands)
+    return None
 
 
 def _rearrangement(op: Op, builder: Builder) -> Value | None:

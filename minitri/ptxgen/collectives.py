@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minitri.ir import Op
-from minitri.ir.layout import axis_bits, axis_mask, span
+from minitri.ir.layout import axis_bits, axis_mask, span, spread
 from minitri.ir.ops import COMMUTATIVE
 from minitri.ir.types import I32, U32
 from minitri.ptxgen.arithmetic import select
@@ -55,7 +55,11 @@ def _reduce(emitter: Emitter, op: Op) -> Elements:
         chains = [work.combine(*pair) for pair in zip(chains[::2], chains[1::2], strict=True)]
     values, (only, *rest) = chains[0], op.body.ops
     is_simple = len(rest) == 1 and only.name in COMMUTATIVE and set(only.operands) == set(op.body.arguments)
-    lanes = [1 << position for position, basis in enumerate(layout.lanes) if basis & mask]
+    taken = emitter.layout(op.results[0]).lanes
+    reduced = [position for position, basis in enumerate(layout.lanes) if basis & mask]
+    for position in (position for position in reversed(reduced) if taken[position]):
+        values, kept = _swap_halves(work, values, kept, 1 << position, spread(taken[position], mask))
+    lanes = [1 << position for position in reduced if not taken[position]]
     if is_simple and len(lanes) == 5 and work.types[0] in (I32, U32) and only.name in _REDUX:
         suffix = _REDUX[only.name] or ("s32" if work.types[0] is I32 else "u32")
         return [[emitter.writer.compute("r", f"redux.sync.{only.name}.{suffix}", each, -1) for each in values[0]]]
@@ -66,6 +70,16 @@ def _reduce(emitter: Emitter, op: Op) -> Elements:
             values, other = work.select(is_first, values, other), work.select(is_first, other, values)
         values = work.combine(values, other)
     return values
+
+
+def _swap_halves(
+    work: _Collective, values: Columns, indices: Sequence[int], lane: int, bit: int
+) -> tuple[Columns, tuple[int, ...]]:
+    """Of two lanes, the first goes on with the elements whose index lacks `bit`, and the second with the others."""
+    held, left = [dict(zip(indices, each, strict=True)) for each in values], tuple(at for at in indices if not at & bit)
+    low, high, is_first = _pick(held, left), _pick(held, left, bit), work.emitter.thread_lacks(lane)
+    received = work.shuffle(work.select(is_first, high, low), "bfly", lane)
+    return work.combine(work.select(is_first, low, high), received), left
 
 
 _REDUX = {"add": "", "min": "", "max": "", "and": "b32", "or": "b32", "xor": "b32"}

@@ -79,6 +79,22 @@ def test_the_launcher_keeps_a_negative_corner_from_tma(step):
     assert fell_back(run(step=step), "tma") == (step < 0)
 
 
+@pytest.mark.parametrize(("pitch", "holds"), [(64, True), (32, True), (128, False)])
+def test_the_launcher_sees_that_a_constant_step_cancels_the_corner_s(pitch, holds):
+    @minitri.jit
+    def kernel(a, b, out, rows, pitch, heads):
+        head = tl.program_id(0) - tl.program_id(0) // heads * heads
+        r = tl.arange(0, 64)
+        at, acc = a + head * 4096 + r[:, None] * pitch + r[None, :], tl.zeros((64, 64), tl.float32)
+        for row in range(0, rows, 64):
+            acc += tl.dot(tl.load(at, r[:, None] < rows - row, 0.0), tl.load(b + r[:, None] * 64 + r[None, :]))
+            at += 64 * 64
+        tl.store(out + tl.program_id(0) * 4096 + r[:, None] * 64 + r[None, :], acc)
+
+    compiled = compare(kernel, (4,), Array("float16"), Array("float16"), Array("float32"), 150, pitch, 2)
+    assert fell_back(compiled, "tma") != holds
+
+
 def test_an_offset_that_the_launcher_knows_moves_the_tensor_and_not_the_corner():
     assert "with TMA" in applied(run(shift=-16), "specialize")
 

@@ -1,5 +1,7 @@
 """Each optional pass that needs no dot: it applies, it steps aside, and either way NumPy agrees with the result."""
 
+import re
+
 import pytest
 from fuzz.case import Array, compare
 from support.remarks import applied, declined, fell_back
@@ -52,6 +54,70 @@ def test_a_step_that_varies_is_summed_as_a_scalar():
     compiled = compare(kernel, (1,), *integers(2), 5)
     assert "carried as one scalar" in applied(compiled, "induction")
     assert applied(compiled, "pipeline")
+
+
+@minitri.jit
+def recurrence(x, gates, order, out, trips, pitch, TWIST: tl.constexpr):
+    d = tl.arange(0, 16)
+    at, state = x + d, tl.zeros((16,), tl.int32)
+    for trip in range(trips):
+        row = tl.load(at, d < 13, 1).to(tl.int32)
+        state = (state * tl.load(gates + tl.load(order + trip)) + row + tl.sum(state)) % 1000
+        tl.store(out + (trip + 1) * pitch + d, state % 100)
+        at += 16 + (trip if TWIST == "speeds up" else state % 2 * 16 if TWIST == "wanders" else 0)
+
+
+@pytest.mark.parametrize("trips", [0, 3, 4, 11])
+@pytest.mark.parametrize("twist", ["", "speeds up", "wanders", "in place"])
+def test_small_loads_of_several_trips_start_together(twist, trips):
+    x, gates, order = Array("int16", 0, 9), Array("int8", 0, 3), Array("int32", 0, 9)
+    out = x if twist == "in place" else Array("int16")
+    compiled = compare(recurrence, (1,), x, gates, order, out, trips, 16, repr(twist), num_warps=2, slow_warps=1)
+    assert bool(applied(compiled, "bunch")) == (trips > 1 and twist in ("", "speeds up"))
+
+
+def test_the_narrower_side_of_a_cast_changes_layout():
+    @minitri.jit
+    def kernel(x, out):
+        i, j = tl.arange(0, 128)[:, None], tl.arange(0, 128)[None, :]
+        tl.store(out + j * 128 + i, (tl.load(x + i * 128 + j) * 3).to(tl.int8))
+
+    assert compare(kernel, (1,), Array("float32"), Array("int8")).metadata.shared == 128 * 128
+
+
+def test_an_exponential_is_not_repeated_by_every_thread_that_needs_it():
+    @minitri.jit
+    def kernel(x, v, out):
+        n, d = tl.arange(0, 64), tl.arange(0, 128)
+        weighted = tl.exp2(tl.load(x + n))[:, None] * tl.load(v + n[:, None] * 128 + d[None, :])
+        tl.store(out + d, tl.sum(weighted, 0))
+
+    compiled = compare(kernel, (1,), Array("float32", 0, 2), Array("float16"), Array("float32"), num_warps=1)
+    assert compiled.asm["ptx"].count("ex2") == 2
+
+
+@minitri.jit
+def packed_matmul(a, packed, scales, zeros, out, depth, group, shift, ROWS: tl.constexpr):
+    m, k, n = tl.arange(0, ROWS)[:, None], tl.arange(0, 32), tl.arange(0, 64)[None, :]
+    acc = tl.zeros((ROWS, 64), tl.float32)
+    for start in range(0, depth, 32):
+        rows = (start + shift + k)[:, None]
+        words = tl.load(packed + 512 + rows // 8 * 64 + n, rows < depth, 0)
+        zero = tl.load(zeros + 512 + rows // group * 8 + n // 8) >> n % 8 & 1
+        b = ((words >> (rows & 7) & 3) - zero) * tl.load(scales + 512 + rows // group * 64 + n)
+        acc += tl.dot(tl.load(a + m * 128 + start + k[None, :]), b.to(tl.float16))
+    tl.store(out + m * 64 + n, acc)
+
+
+@pytest.mark.parametrize("rows", [16, 64])
+@pytest.mark.parametrize(
+    ("depth", "group", "shift", "repeats"),
+    [(96, 32, 0, {8, 16, 128}), (84, 12, 0, {4, 32}), (96, 16, 2, {2, 16}), (96, 16, -16, {8})],
+)
+def test_repeated_elements_of_a_tile_are_loaded_once(rows, depth, group, shift, repeats):
+    arrays = Array("float16"), Array("int32", 0, 999), Array("float16"), Array("int32", 0, 255), Array("float32")
+    said = applied(compare(packed_matmul, (1,), *arrays, depth, group, shift, rows), "distinct")
+    assert {int(count) for count in re.findall(r"not (\d+) times", said)} == repeats
 
 
 def test_a_total_that_the_loop_reads_is_not_deferred():

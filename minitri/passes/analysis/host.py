@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 
 from minitri.ir import Value
 from minitri.ir.launch import OPERATORS, Expression
-from minitri.passes.analysis.affine import Polynomial
+from minitri.passes.analysis.affine import Monomial, Polynomial
 from minitri.passes.analysis.indices import counts_up
 from minitri.passes.analysis.structure import Structure
 
@@ -21,6 +22,10 @@ def _is_single(expression: Expression) -> bool:
     if isinstance(expression, int):
         return True
     return expression[0] not in ("between", "either") and all(map(_is_single, expression[1:]))
+
+
+def _sum(terms: list[Expression]) -> Expression:
+    return functools.reduce(lambda a, b: ("add", a, b), terms) if terms else 0
 
 
 class HostView:
@@ -41,15 +46,20 @@ class HostView:
         return expression is not None and _is_single(expression)
 
     def polynomial(self, polynomial: Polynomial) -> Expression | None:
-        terms: list[Expression] = []
+        """Terms that vary alike are bounded together: in `a * i - b * i`, with a equal to b, nothing varies."""
+        by_varying: dict[Monomial, list[Expression]] = {}
         for monomial, factor in polynomial.terms.items():
-            term: Expression = factor
-            for atom in map(self, monomial):
-                if atom is None:
-                    return None
-                term = atom if term == 1 else ("mul", atom, term)
-            terms.append(term)
-        return functools.reduce(lambda a, b: ("add", a, b), terms) if terms else 0
+            if None in map(self, monomial):
+                return None
+            varying = tuple(atom for atom in monomial if not self.is_fixed(atom))
+            by_varying.setdefault(varying, []).append(self._times(filter(self.is_fixed, monomial), factor))
+        return _sum([self._times(varying, _sum(factors)) for varying, factors in by_varying.items()])
+
+    def _times(self, atoms: Iterable[Value], product: Expression) -> Expression:
+        for atom in map(self, atoms):
+            assert atom is not None
+            product = atom if product == 1 else ("mul", atom, product)
+        return product
 
     def _translate(self, value: Value) -> Expression | None:
         op = value.op

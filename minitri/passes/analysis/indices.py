@@ -167,6 +167,9 @@ def _divide(op: Op, a: Facts, b: Facts) -> Facts:
     # Truncation splits the runs of a negative dividend differently: -8 / 8 is -1, but -7 / 8 is 0.
     positive = a.nonnegative or bool(op.attrs.get("nonnegative"))
     group, low = low_part_for_division(op, a, b) if positive else (1, 0)
+    if op.name == "div" and low and group == by and op.result.type.element in (I32, I64):
+        steps = tuple(0 if low >> position & 1 else step and step // by for position, step in enumerate(a.steps))
+        return Facts(steps, a.divisor // by, True)
     if op.name == "div":
         return Facts(_flattened(a, b, low), 1, positive and b.nonnegative)
     if low:
@@ -246,6 +249,11 @@ def _permute(op: Op, a: Facts) -> Facts:
     return attrs.evolve(a, steps=tuple(moved[bit] for bit in sorted(moved)))
 
 
+def _part(op: Op, a: Facts) -> Facts:
+    steps = tuple(step for position, step in enumerate(a.steps) if not op.attrs["bits"] >> position & 1)
+    return Facts(steps, a.divisor_without(~op.attrs["bits"]) if op.attrs["index"] else a.divisor, a.nonnegative)
+
+
 def _constant(op: Op) -> Facts:
     value = op.attrs["value"]
     steps = (0,) * log2(op.result.type.size)
@@ -263,6 +271,7 @@ _ANY_TYPE: dict[str, Callable[..., Facts]] = {
     "reshape": lambda op, a: a,
     "convert": lambda op, a: a,
     "permute": _permute,
+    "part": _part,
     "hint": _hint,
     "load": lambda op, *operands: Facts(_equal_where_all_are(operands)),
 }

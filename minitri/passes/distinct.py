@@ -1,0 +1,51 @@
+"""Load each distinct element of a dot's tile once.
+
+Kernels for packed weights index with `k // 8` and `k // group`, and so load a full tile in which each word appears
+eight times, and each scale in every row. Staged like that, the copies would take most of a trip's instructions and of
+shared memory. A load of the distinct elements, and a broadcast, give the same block.
+
+    %w = load %p, %mask, %zero : i32[32, 128]       =>       %d = load (part %p), ... : i32[4, 128]
+                                                             %w = broadcast (%d as [4, 1, 128]) as [32, 128]
+
+Outside a loop of dots nothing is staged, and a thread skips its repeats by itself (`same`, in `coalesce.py`).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minitri.ir import Builder, Op, Type, Value, rewrite
+from minitri.ir.layout import as_axes, axis_mask
+from minitri.passes.analysis.indices import IndexAnalysis
+from minitri.passes.analysis.structure import is_innermost
+from minitri.passes.context import Context
+from minitri.passes.staging import is_plain_load
+
+
+def load_distinct(context: Context) -> None:
+    body = context.kernel.body
+    loops = [loop for loop in body.find("for") if is_innermost(loop) and loop.body.find("dot")]
+    tiles = [op for loop in loops for op in loop.body.walk() if is_plain_load(op) and len(op.result.type.shape) > 1]
+    if not tiles:
+        return
+    facts, users = IndexAnalysis(context.kernel), body.users()
+    # A dot's own operand is copied straight to where the tensor cores read it, so it has to be whole.
+    repeats = {
+        op: facts[op.result].equal_bits
+        for op in tiles
+        if not any(x.name in ("dot", "permute") for x in users[op.result])
+    }
+
+    def shrink(load: Op, builder: Builder) -> Sequence[Value] | None:
+        if not (same := repeats.get(load)):
+            return None
+        whole = load.result.type.shape
+        shape = tuple(extent >> (same & axis_mask(whole, axis)).bit_count() for axis, extent in enumerate(whole))
+        parts = [builder.value("part", x, type=Type(x.type.element, shape), bits=same, index=0) for x in load.operands]
+        block = builder.value("load", *parts, type=parts[2].type, **load.attrs)
+        block.name, axes = load.result.name, as_axes(load.result.type.size, same)
+        context.did(load, f"each element is loaded once, not {1 << same.bit_count()} times")
+        block = builder.reshape(block, tuple(1 if is_same else extent for is_same, extent in axes))
+        return [builder.reshape(builder.broadcast(block, tuple(extent for _, extent in axes)), whole)]
+
+    rewrite(body, shrink)
