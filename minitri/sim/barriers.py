@@ -1,5 +1,7 @@
 """The state of named barriers, cluster barriers and mbarriers."""
 
+from collections.abc import Callable
+
 import attrs
 import numpy as np
 
@@ -92,6 +94,13 @@ class MBarrier:
         """What those who have arrived know."""
         self.published = clocks.blank()
         """What a thread learns by seeing the last phase end."""
+        self.awaited: list[Callable[[], None]] = []
+        """Finishes each copy that this phase stands for. That is put off until a thread sees the phase end."""
+        self._ended: list[Callable[[], None]] = []
+
+    def seen(self) -> None:
+        while self._ended:
+            self._ended.pop()()
 
     def arrive(self, threads: Array, counts: list[int], releases: bool = True) -> list[int]:
         """Gives the phase in which each thread arrived."""
@@ -117,3 +126,4 @@ class MBarrier:
             self.missing = self.count
             self.gathering[ORDERED, self.channel] = self._clocks.now
             self.published = self.gathering.copy()
+            self._ended, self.awaited = self._ended + self.awaited, []

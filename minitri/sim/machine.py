@@ -58,6 +58,8 @@ class Copy(NamedTuple):
     lengths: Array
     data: Array
     version: int
+    running: Array
+    """The rows that no thread has yet waited for."""
 
 
 class BulkStore(NamedTuple):
@@ -97,7 +99,7 @@ class Machine:
         self.cluster_barriers = Barriers(self.clocks)
         self.mbarriers: dict[int, MBarrier] = {}
         self.copies: Pending[Copy] = Pending()
-        self.unannounced: Pending[Access] = Pending()
+        self.unannounced: Pending[Copy] = Pending()
         """The cp.asyncs that no mbarrier tracks yet."""
         self.bulk_stores: Pending[BulkStore] = Pending()
         self.wgmmas: Pending[Wgmma] = Pending()

@@ -114,6 +114,18 @@ def test_a_loop_that_loads_what_the_last_one_stored(disable):
 
 
 @minitri.jit
+def in_place(a, b):
+    acc = product(a, b, 192)
+    tl.store(a + square(192), acc % 3)
+
+
+def test_an_operand_may_be_overwritten_once_its_copies_are_awaited():
+    a, b, expected = operands(1)
+    in_place[(1,)](a, b, disable=["tma"])
+    np.testing.assert_array_equal(a[:, :, :SIDE], np.fmod(expected, 3))
+
+
+@minitri.jit
 def through_tables(lefts, b, outs, groups):
     for group in range(groups):
         a = tl.multiple_of(tl.load(lefts + group).to(tl.pointer_type(tl.float16)), 16)

@@ -1,5 +1,7 @@
 """cp.async: each thread copies up to 16 bytes from global to shared memory, and waits for them later."""
 
+import functools
+
 import numpy as np
 
 from minitri.sim import hazards
@@ -56,17 +58,19 @@ def _copy(decoder: Decoder) -> Step:
         flat = machine.shared.locate(target(machine, lanes), size, threads)
         access = machine.shared.store(hazards.CP_ASYNC, place, flat, data, None, threads, lanes.bits)
         if access:
-            machine.copies.issue(Copy(access, addresses, lengths, data, machine.memory.version), lanes.bits)
+            copy = Copy(access, addresses, lengths, data, machine.memory.version, np.ones(len(threads), bool))
+            machine.copies.issue(copy, lanes.bits)
             if machine.launch.program.announces_copies:
-                machine.unannounced.issue(access, lanes.bits)
+                machine.unannounced.issue(copy, lanes.bits)
 
     return step
 
 
 def _finish(machine: Machine, copy: Copy, bits: int) -> None:
     """The copy read its source when it was issued, but could have read it as late as this."""
-    if machine.checks.async_ownership and copy.version != machine.memory.version:
-        rows = machine.lanes(bits).flags[copy.access.threads]
+    rows = machine.lanes(bits).flags[copy.access.threads] & copy.running
+    copy.running[rows] = False
+    if machine.checks.async_ownership and copy.version != machine.memory.version and rows.any():
         threads = copy.access.threads[rows]
         latest = _fetch(machine, copy.addresses[rows], copy.lengths[rows], copy.data.itemsize, threads)
         if latest.tobytes() != copy.data[rows].tobytes():
@@ -107,9 +111,12 @@ def _arrive_when_done(decoder: Decoder) -> Step:
         for barrier, threads in barriers:
             channels[threads] = barrier.channel
         machine.unannounced.commit(lanes.bits)
-        for access, bits in machine.unannounced.wait(lanes.bits, 0):
-            rows = machine.lanes(bits).flags[access.threads]
-            access.announce(rows, channels[access.threads[rows]], time)
+        for copy, bits in machine.unannounced.wait(lanes.bits, 0):
+            rows = machine.lanes(bits).flags[copy.access.threads]
+            copy.access.announce(rows, channels[copy.access.threads[rows]], time)
+            for barrier, threads in barriers:
+                own = bits if len(barriers) == 1 else bits & sum(1 << thread for thread in threads.tolist())
+                barrier.awaited.append(functools.partial(_finish, machine, copy, own))
         for barrier, threads in barriers:
             if counts:  # without .noinc the arrival is added to those expected, and cancels out
                 barrier.arrive(threads, [1] * len(threads), releases=False)

@@ -134,6 +134,7 @@ def _wait(decoder: Decoder) -> Step:
             passing = threads[awaited[threads] != barrier.phase & 1]
             if len(passing):
                 ended[passing] = True
+                barrier.seen()
                 machine.clocks.acquire(barrier.published, np.unique(passing // WARP))
         waiting = lanes.bits & ~pack(ended)
         if not suspends:
