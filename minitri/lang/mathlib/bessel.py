@@ -1,11 +1,11 @@
-"""Bessel functions of orders 0 and 1. They are rare in kernels, so they are computed in fp64 alone."""
+"""Bessel functions. They are rare in kernels, so they are computed in fp64 alone."""
 
 from __future__ import annotations
 
 import math
 
 from minitri.lang.arithmetic import fma, minimum, where
-from minitri.lang.dtypes import float64
+from minitri.lang.dtypes import float64, int32
 from minitri.lang.mathlib import coefficients
 from minitri.lang.mathlib.exponential import exp_of_sum
 from minitri.lang.mathlib.logarithm import log
@@ -22,6 +22,7 @@ from minitri.lang.mathlib.tools import (
     unary,
 )
 from minitri.lang.mathlib.trigonometry import reduce_angle, reduce_moderate, sine_of
+from minitri.lang.reductions import map_elementwise
 from minitri.lang.source import library
 
 # Each by order.
@@ -75,3 +76,39 @@ def modified(x: Block, order: int) -> Block:
     large = exp_of_sum(size, number(size, 0), factor)
     result = where(size < 4, _series(size, _I_SMALL[order], order), large).to(x.dtype)
     return flip_sign(result, bits_of(x)) if order == 1 else result
+
+
+@library
+def _climb(current: Block, following: Block, x: Block, order: Block) -> Block:
+    """From orders 0 and 1 of a scalar to any other, by the recurrence that J and Y share."""
+    for step in range(order):
+        higher = fma(divide((2 * step + 2).to(float64), x), following, -current)  # type: ignore[attr-defined]
+        current, following = following, where(abs(following) == INFINITY, following, higher)
+    return current
+
+
+@library
+def _first_kind_of_scalar(j0: Block, j1: Block, x: Block, order: Block) -> Block:
+    """Climbing is stable only up to the order x. Above that, each J's ratio to the one before is found going down."""
+    stable = minimum(x, order.to(float64)).to(int32)
+    result, ratio = _climb(j0, j1, x, stable), number(x, 0)
+    if stable < order:
+        margin = 24 + 2 * unary("sqrt.rn", order.to(float64)).to(int32)  # in which a wrong first ratio dies away
+        for step in range(order + margin, stable, -1):
+            ratio = divide(x, fma(-x, ratio, (2 * step).to(float64)))  # type: ignore[attr-defined]
+            result = where(step <= order, result * ratio, result)
+    return result
+
+
+@library
+def first_kind_of_order(x: Block, order: Block) -> Block:
+    size = abs(x).to(float64)
+    result = map_elementwise(_first_kind_of_scalar, first_kind(size, 0), first_kind(size, 1), size, order).to(x.dtype)
+    return where(order < 0, NAN, where(order & 1 != 0, flip_sign(result, bits_of(x)), result))
+
+
+@library
+def second_kind_of_order(x: Block, order: Block) -> Block:
+    wide = x.to(float64)
+    result = map_elementwise(_climb, second_kind(wide, 0), second_kind(wide, 1), wide, order)
+    return where(order < 0, NAN, result.to(x.dtype))

@@ -51,6 +51,12 @@ def fast_divide(x: Block, y: Block) -> Block:
 
 
 @library
+def fast_reciprocal(x: Block) -> Block:
+    """The hardware's estimate of 1 / x, which in fp64 has 20 bits."""
+    return unary("rcp.approx.ftz", x)
+
+
+@library
 def fast_tan(x: Block) -> Block:
     """The quotient of the hardware's sine and cosine."""
     return fast_divide(fast_sin(x), fast_cos(x))

@@ -128,7 +128,7 @@ def _add_ordered(large: Block, small: Block) -> tuple[Block, Block]:
 
 
 @library
-def _extended_log(x: Block) -> tuple[Block, Block]:
+def extended_log(x: Block) -> tuple[Block, Block]:
     """log(x) in two parts, with a dozen more bits than one float holds: q + q**3 * (1 / 12 + q**2 * P(q**2))."""
     f, exponent = _reduce(x)
     q, q_error = _ratio(f)
@@ -152,7 +152,7 @@ def _extended_log(x: Block) -> tuple[Block, Block]:
 def power(x: Block, y: Block) -> Block:
     """x ** y, with the special cases of C's `pow`."""
     size = abs(x)
-    logarithm, error = _extended_log(size)
+    logarithm, error = extended_log(size)
     logarithm = where(is_ordinary(x), logarithm, where(x == 0, -INFINITY, size))
     rounded = product(y, logarithm)
     result = exp_of_sum(rounded, fma(y, error, fma(y, logarithm, negate(rounded))), number(x, 1))

@@ -1,11 +1,11 @@
-"""The error function, its relatives and inverses, and the logarithm of the gamma function."""
+"""The error function, its relatives and inverses, and the gamma function and its logarithm."""
 
 from __future__ import annotations
 
 import math
 
 from minitri.lang.arithmetic import fma, minimum, where
-from minitri.lang.dtypes import float32
+from minitri.lang.dtypes import float32, float64
 from minitri.lang.mathlib.coefficients import (
     ERF,
     ERF_TAIL,
@@ -21,9 +21,10 @@ from minitri.lang.mathlib.coefficients import (
     STIRLING,
 )
 from minitri.lang.mathlib.exponential import exp_of_sum
-from minitri.lang.mathlib.logarithm import log
+from minitri.lang.mathlib.logarithm import extended_log, log
 from minitri.lang.mathlib.tools import (
     INFINITY,
+    NAN,
     Block,
     divide,
     head,
@@ -125,16 +126,50 @@ def normcdfinv(x: Block) -> Block:
 
 
 @library
+def _stirling_series(x: Block) -> Block:
+    """log(gamma(x)) - (x - 1 / 2) * (log(x) - 1), from 8 on."""
+    inverse = reciprocal(minimum(x, number(x, 2.0**60)))
+    return fma(polynomial(inverse * inverse, STIRLING), inverse, number(x, _STIRLING_CONSTANT))
+
+
+@library
 def lgamma(x: Block) -> Block:
     """log |gamma(x)|. Near its roots between -11 and -2 the error is small only in absolute terms."""
     size = abs(x)
     logarithm = log(size)
     small = fma(polynomial(size, LGAMMA_SMALL), size, negate(logarithm))
-    inverse = reciprocal(minimum(size, number(x, 2.0**60)))
-    series = fma(polynomial(inverse * inverse, STIRLING), inverse, number(x, _STIRLING_CONSTANT))
-    large = fma(size - 0.5, logarithm - 1, series)
+    large = fma(size - 0.5, logarithm - 1, _stirling_series(size))
     positive = where(size < 0.5, small, where(size < 8, piecewise(size, LGAMMA), large))
     # gamma(x) * gamma(-x) = -pi / (x * sin(pi * x))
     sine = abs(sinpi(size))
     reflected = where(size < 2.0**-60, positive, log(divide(head(x, PI), sine * size)) - positive)
     return where(x < 0, where(sine > 0, reflected, INFINITY), positive)
+
+
+@library
+def _gamma_in_parts(x: Block) -> tuple[Block, Block, Block]:
+    """(a, b, c) such that gamma(x) = c * exp(a + b), for a positive x. `b` is what rounding took from `a`."""
+    logarithm, error = extended_log(x)
+    leading, series = product(x - 0.5, logarithm - 1), _stirling_series(x)
+    large = leading + series
+    lost = fma(x - 0.5, error, fma(x - 0.5, logarithm - 1, negate(leading))) + ((leading - large) + series)
+    # Below 8, step down to where the logarithm is small, and so is exact enough as it is.
+    near, factor = x, number(x, 1)
+    for _ in (7, 6, 5, 4, 3, 2):
+        near, factor = where(near >= 2, near - 1, near), where(near >= 2, factor * (near - 1), factor)
+    small = where(x < 0.5, polynomial(x, LGAMMA_SMALL) * x, piecewise(near, LGAMMA))
+    factor = where(x < 0.5, divide(number(x, 1), x), factor)
+    return where(x < 8, small, large), where(x < 8, 0.0, lost), where(x < 8, factor, 1.0)
+
+
+@library
+def tgamma(x: Block) -> Block:
+    """The gamma function, computed in fp64."""
+    wide = x.to(float64)
+    size, sine = minimum(abs(wide), number(wide, 1000)), sinpi(wide)
+    exponent, lost, factor = _gamma_in_parts(size)
+    reflected = divide(head(wide, PI), sine * size * factor)
+    sign = where(x < 0, number(wide, -1), 1.0)
+    result = exp_of_sum(sign * exponent, sign * lost, where(x < 0, reflected, factor))
+    result = where(size < 2.0**-60, divide(number(wide, 1), wide), where((x < 0) & ~(abs(sine) > 0), NAN, result))
+    return where(x == x, result.to(x.dtype), x)

@@ -58,6 +58,7 @@ erfcinv = export("erfcinv", statistics.erfcinv)
 normcdf = export("normcdf", statistics.normcdf)
 normcdfinv = export("normcdfinv", statistics.normcdfinv)
 lgamma = export("lgamma", statistics.lgamma)
+tgamma = export("tgamma", statistics.tgamma)
 
 j0 = export("j0", bessel.first_kind, 0, summary="The Bessel function of the first kind, of order 0.")
 j1 = export("j1", bessel.first_kind, 1, summary="The Bessel function of the first kind, of order 1.")
@@ -94,6 +95,7 @@ fast_tanf = export("fast_tanf", intrinsics.fast_tan)
 fast_tanhf = export("fast_tanhf", intrinsics.fast_tanh)
 fast_dividef = export("fast_dividef", intrinsics.fast_divide, arity=2)
 fast_powf = export("fast_powf", intrinsics.fast_power, arity=2)
+rcp64h = export("rcp64h", intrinsics.fast_reciprocal)
 saturatef = export("saturatef", intrinsics.saturate)
 fma = export("fma", intrinsics.rounded_ternary, "fma.rn", arity=3, summary="x * y + z, rounded once.")
 
@@ -126,6 +128,19 @@ def ldexp(x: Block, exponent: Block) -> Block:
 
 
 scalbn = ldexp
+
+
+@library
+def jn(n: Block, x: Block) -> Block:
+    """The Bessel function of the first kind, of an integer order. A negative order gives NaN."""
+    return narrowed(bessel.first_kind_of_order(widened(x), n.to(int32)), x)
+
+
+@library
+def yn(n: Block, x: Block) -> Block:
+    """The Bessel function of the second kind, of an integer order. A negative order gives NaN."""
+    return narrowed(bessel.second_kind_of_order(widened(x), n.to(int32)), x)
+
 
 # The families whose names end in a rounding: to nearest, toward zero, down or up.
 _MODES = {"rn": "rn", "rz": "rz", "rd": "rm", "ru": "rp"}
