@@ -1,4 +1,4 @@
-"""Host-side objects that kernels take as arguments."""
+"""Host-side objects that kernels take as arguments, and the helpers that make and use them."""
 
 from minitri.tools import tensor_descriptor
 
