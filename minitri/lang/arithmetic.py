@@ -9,7 +9,7 @@ from typing import Any
 from minitri.errors import CompilationError
 from minitri.lang import checks
 from minitri.lang.constants import PropagateNan
-from minitri.lang.context import builtin, current
+from minitri.lang.context import builtin, current, foreign_builtin
 from minitri.lang.conversions import as_tensor, common_shape, constant, convert, expand, operand, reinterpret, unify
 from minitri.lang.dtypes import bfloat16, dtype, float32, get_int_dtype, int1, int32, int64, uint8, uint32
 from minitri.lang.promotion import common_type
@@ -135,6 +135,10 @@ def logical_or(self: Any, other: Any) -> tensor:
     return _logical("or", self, other)
 
 
+def logical_not(x: tensor) -> tensor:
+    return ~convert(x, int1)
+
+
 def _negate(x: tensor) -> tensor:
     checks.require(not x.dtype.is_ptr(), "a pointer cannot be negated")
     return _wrapping("sub", constant(0, x.dtype, x.shape), x, sanitize_overflow=True)
@@ -162,10 +166,10 @@ OPERATORS: dict[str, Callable[[Any, Any], tensor]] = {
 }
 
 for _name, _function in OPERATORS.items():
-    setattr(tensor, f"__{_name}__", lambda x, y, _semantic=None, apply=_function: apply(x, y))
-    setattr(tensor, f"__r{_name}__", lambda y, x, _semantic=None, apply=_function: apply(x, y))
-for _name, _unary in {"neg": _negate, "invert": _invert, "pos": as_tensor}.items():
-    setattr(tensor, f"__{_name}__", lambda x, _semantic=None, apply=_unary: apply(x))
+    setattr(tensor, f"__{_name}__", foreign_builtin(lambda x, y, _semantic=None, apply=_function: apply(x, y)))
+    setattr(tensor, f"__r{_name}__", foreign_builtin(lambda y, x, _semantic=None, apply=_function: apply(x, y)))
+for _name, _unary in {"neg": _negate, "invert": _invert, "not": logical_not, "pos": as_tensor}.items():
+    setattr(tensor, f"__{_name}__", foreign_builtin(lambda x, _semantic=None, apply=_unary: apply(x)))
 
 
 @builtin

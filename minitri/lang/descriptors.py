@@ -20,7 +20,7 @@ def _reduction(kind: str) -> Callable[..., None]:
     def reduce_into(self: tensor_descriptor, offsets: Any, value: Any) -> None:
         self.check_value(value)
         pointers, mask = self.box(offsets)
-        memory.atomic(kind, pointers, (value,), mask, "relaxed", "gpu")
+        memory.atomic(kind, pointers, (value,), mask, "relaxed", "gpu", orders_halves=True)
 
     reduce_into.__name__ = reduce_into.__qualname__ = f"atomic_{kind}"
     return builtin(reduce_into)

@@ -12,11 +12,10 @@ from typing import Any
 from minitri.errors import CompilationError
 from minitri.lang import checks
 from minitri.lang.aggregates import Aggregate
-from minitri.lang.arithmetic import OPERATORS, logical_and, logical_or
+from minitri.lang.arithmetic import OPERATORS, logical_and, logical_not, logical_or
 from minitri.lang.constants import unwrap
 from minitri.lang.context import MAX_EXPANSIONS
-from minitri.lang.conversions import convert, decay
-from minitri.lang.dtypes import int1
+from minitri.lang.conversions import decay
 from minitri.lang.frame import Frame
 from minitri.lang.joins import choose
 from minitri.lang.python_builtins import attribute, items_of
@@ -90,7 +89,7 @@ def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
     if isinstance(value, tensor):
         frame.at(node)
     if isinstance(node.op, ast.Not):
-        return ~convert(value, int1) if isinstance(value, tensor) else not value
+        return logical_not(value) if isinstance(value, tensor) else not value
     return getattr(operator, _OPERATOR_NAMES[type(node.op)])(value)
 
 

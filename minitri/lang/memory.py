@@ -110,12 +110,14 @@ def store(
 setattr(block_pointer, "store", store)  # noqa: B010
 
 
-def atomic(kind: str, pointer: Any, values: tuple[Any, ...], mask: Any, sem: Any, scope: Any) -> tensor:
-    """Any atomic, by its name in the IR."""
+def atomic(
+    kind: str, pointer: Any, values: tuple[Any, ...], mask: Any, sem: Any, scope: Any, orders_halves: bool = False
+) -> tensor:
+    """Any atomic, by its name in the IR. As in Triton, only a descriptor takes the `min` and `max` of halves."""
     name = f"atomic_{'xchg' if kind == 'exch' else kind}"
     address = _pointer(pointer, name)
     element = address.dtype.element_ty
-    takes_halves = kind == "cas" or (kind == "add" and element.is_floating())
+    takes_halves = kind == "cas" or ((kind == "add" or orders_halves) and element.is_floating())
     is_bitwise_on_floats = kind in ("and", "or", "xor") and element.is_floating()
     if element.primitive_bitwidth < (16 if takes_halves else 32) or is_bitwise_on_floats:
         raise CompilationError(f"`{name}` does not support {element}")
@@ -125,7 +127,7 @@ def atomic(kind: str, pointer: Any, values: tuple[Any, ...], mask: Any, sem: Any
         "sem": checks.choice(sem, "`sem`", ("acq_rel", "acquire", "release", "relaxed"), "acq_rel"),
         "scope": checks.choice(scope, "`scope`", ("gpu", "cta", "sys"), "gpu"),
     }
-    if kind in ("min", "max") and element.is_floating():
+    if kind in ("min", "max") and element.is_floating() and element.primitive_bitwidth > 16:
         return _float_extreme(kind, address, operands[0], mask, order)
     return emit("atomic", element, address.shape, address, mask, *operands, kind=kind, **order)
 

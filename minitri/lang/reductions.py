@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -170,7 +169,17 @@ def _better_pair(beats: Combiner, value: tensor, index: tensor, rival: tensor, r
     return where(wins, value, rival), where(wins, index, rival_index)
 
 
-def _with_indices(beats: Combiner, input: Any, axis: Any, keep_dims: Any) -> tuple[tensor, tensor]:
+@builtin
+def greater_pair(value1: Any, index1: Any, value2: Any, index2: Any) -> Any:
+    return _better_pair(operator.gt, value1, index1, value2, index2)
+
+
+@builtin
+def lesser_pair(value1: Any, index1: Any, value2: Any, index2: Any) -> Any:
+    return _better_pair(operator.lt, value1, index1, value2, index2)
+
+
+def _with_indices(better: Combiner, input: Any, axis: Any, keep_dims: Any) -> tuple[tensor, tensor]:
     """Ties always go to the lowest index. Otherwise threads that hold copies of a result could disagree on it."""
     x = widen_bfloat16(_numbers(input))
     if axis is None:
@@ -179,7 +188,7 @@ def _with_indices(beats: Combiner, input: Any, axis: Any, keep_dims: Any) -> tup
         axis = checks.axis(axis, len(x.shape))
         along = tuple(extent if each == axis else 1 for each, extent in enumerate(x.shape))
         indices = expand(reshaped(arange(0, x.shape[axis]), along), x.shape)
-    value, index = _reduce([x, indices], axis, functools.partial(_better_pair, beats), keep_dims)
+    value, index = _reduce([x, indices], axis, better, keep_dims)
     return value, index
 
 
@@ -194,7 +203,7 @@ def max(
 ) -> Any:
     """The greatest element along an axis, and with `return_indices` its position too."""
     if checks.flag(return_indices, "`return_indices`"):
-        return _with_indices(operator.gt, input, axis, keep_dims)
+        return _with_indices(greater_pair, input, axis, keep_dims)
     return _reduce([widen_to_32_bits(_numbers(input))], axis, maximum, keep_dims)[0]
 
 
@@ -209,7 +218,7 @@ def min(
 ) -> Any:
     """The least element along an axis, and with `return_indices` its position too."""
     if checks.flag(return_indices, "`return_indices`"):
-        return _with_indices(operator.lt, input, axis, keep_dims)
+        return _with_indices(lesser_pair, input, axis, keep_dims)
     return _reduce([widen_to_32_bits(_numbers(input))], axis, minimum, keep_dims)[0]
 
 
@@ -217,14 +226,14 @@ def min(
 @builtin
 def argmax(input: Any, axis: Any, tie_break_left: Any = True, keep_dims: Any = False) -> tensor:
     """The position of the first greatest element along an axis."""
-    return _with_indices(operator.gt, input, axis, keep_dims)[1]
+    return _with_indices(greater_pair, input, axis, keep_dims)[1]
 
 
 @method
 @builtin
 def argmin(input: Any, axis: Any, tie_break_left: Any = True, keep_dims: Any = False) -> tensor:
     """The position of the first least element along an axis."""
-    return _with_indices(operator.lt, input, axis, keep_dims)[1]
+    return _with_indices(lesser_pair, input, axis, keep_dims)[1]
 
 
 @method

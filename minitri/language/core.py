@@ -105,6 +105,7 @@ __all__ = [
 # Triton does not export these from `tl`, but libraries reach for them here.
 builtin = extern = foreign_builtin
 _aggregate, extern_elementwise = aggregates.aggregate, symbols.extern_elementwise
+tensor_descriptor_base = tensor_descriptor
 _unwrap_if_constexpr = unwrap
 CONSTEXPR_0 = constexpr(0)
 TRITON_BUILTIN = "__triton_builtin__"

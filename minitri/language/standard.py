@@ -1,10 +1,12 @@
 """The functions that Triton keeps in `triton.language.standard`."""
 
+from minitri.lang import arithmetic, dtypes, reductions
 from minitri.lang.reductions import argmax, argmin, cumprod, cumsum, max, min, reduce_or, sum, xor_sum
 from minitri.lang.shapes import flip, interleave, ravel, zeros, zeros_like
 from minitri.lang.sorting import bitonic_merge, sort, topk
 from minitri.lang.source import constexpr_function
 from minitri.lang.standard import cdiv, sigmoid, softmax, swizzle2d
+from minitri.lang.tensor import tensor
 
 __all__ = [
     "argmax", "argmin", "bitonic_merge", "cdiv", "cumprod", "cumsum", "flip", "interleave", "max", "min", "ravel",
@@ -12,9 +14,18 @@ __all__ = [
 ]  # fmt: skip
 
 
+# The rest is private in Triton, but libraries import it.
+_get_int_dtype = dtypes.get_int_dtype
+_sum_combine, _prod_combine = arithmetic.add, arithmetic.mul
+_xor_combine, _or_combine = tensor.__xor__, tensor.__or__
+_elementwise_max, _elementwise_min = arithmetic.maximum, arithmetic.minimum
+_argmax_combine_tie_break_left = _argmax_combine_tie_break_fast = reductions.greater_pair
+_argmin_combine_tie_break_left = _argmin_combine_tie_break_fast = reductions.lesser_pair
+
+
 @constexpr_function
 def _log2(i: int) -> int:
-    """The base-2 logarithm, rounded down. It is private in Triton, but libraries import it."""
+    """The base-2 logarithm, rounded down."""
     return i.bit_length() - 1 if i > 0 else 0
 
 

@@ -61,8 +61,8 @@ def assert_elements(writer: Writer, op: Op, conditions: list[Register], when: Re
 
 def _spaced(prefix: str, has_values: bool) -> str:
     """The prefix with the space before it and the colon after it that Triton adds."""
-    if has_values and not prefix.endswith(": "):
-        prefix = prefix.removesuffix(" ") + ": "
+    if has_values:
+        prefix = prefix.removesuffix(" ").removesuffix(":") + ": "
     return f" {prefix}" if len(prefix) > 2 and not prefix.startswith(" ") else prefix
 
 

@@ -129,6 +129,11 @@ def test_swizzle2d():
     assert order.tolist() == [[0, 2, 4, 6], [1, 3, 5, 7], [8, 10, 12, 14], [9, 11, 13, 15]]
 
 
+def test_operators_can_be_called_by_name():
+    x = sample(16, i8)
+    assert_same(compute("x.__add__(1), x.__rsub__(2), x.__neg__(), (x > 0).__not__()", x=x), [x + 1, 2 - x, -x, x <= 0])
+
+
 def test_inline_asm():
     x = sample(512, i32)
     text = """

@@ -1,5 +1,6 @@
 """Loads, stores, atomics, block pointers and tensor descriptors."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from lang.building import assert_same, build, compute, kernel_of, sample
@@ -162,6 +163,20 @@ def test_descriptors_from_the_host():
     x, out = sample((20, 16), i32), np.zeros((8, 16), i32)
     kernel[(3,)](TensorDescriptor.from_tensor(x, [8, 16]), TensorDescriptor.from_tensor(out, [8, 16]))
     assert_same(out, np.pad(x, ((0, 4), (0, 0))).reshape(3, 8, 16).sum(0, i32))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_descriptors_take_the_extremes_of_halves(dtype):
+    @minitri.jit
+    def kernel(source, least, greatest):
+        box = source.load([tl.program_id(0) * 8, 0])
+        least.atomic_min([0, 0], box)
+        greatest.atomic_max([0, 0], box)
+
+    x, least, greatest = sample((24, 16), dtype), np.zeros((5, 16), dtype), np.zeros((5, 16), dtype)
+    kernel[(3,)](*(TensorDescriptor.from_tensor(each, [8, 16]) for each in (x, least, greatest)))
+    boxes = f32(x).reshape(3, 8, 16)[:, :5]
+    assert_same([f32(least), f32(greatest)], [boxes.min(0, initial=0), boxes.max(0, initial=0)])
 
 
 def test_descriptors_gather_and_scatter_rows():

@@ -129,3 +129,19 @@ def test_topk(k):
 def test_bitonic_merge():
     x = np.r_[np.sort(sample(20)), -np.sort(sample(12, seed=1)) - 100]
     assert_same(compute("tl.bitonic_merge(x), tl.bitonic_merge(x, descending=True)", x=x), [np.sort(x), -np.sort(-x)])
+
+
+def test_the_combiners_that_libraries_take_from_triton():
+    x = sample(16, np.int32, 1, 4)
+    text = """
+        scans = [tl.associative_scan(x, 0, getattr(tl.standard, name)) for name in NAMES]
+        greatest = tl.reduce((x, tl.arange(0, 16)), 0, tl.standard._argmax_combine_tie_break_left)
+        least = tl.reduce((x, tl.arange(0, 16)), 0, tl.standard._argmin_combine_tie_break_fast)
+        *scans, greatest[1], least[1]
+    """.rstrip()
+    functions = {
+        "_sum_combine": np.add, "_prod_combine": np.multiply, "_xor_combine": np.bitwise_xor,
+        "_or_combine": np.bitwise_or, "_elementwise_max": np.maximum, "_elementwise_min": np.minimum,
+    }  # fmt: skip
+    expected = [*(function.accumulate(x) for function in functions.values()), x.argmax(), x.argmin()]
+    assert_same(compute(text, x=x, NAMES=tl.constexpr(tuple(functions))), [np.int32(each) for each in expected])

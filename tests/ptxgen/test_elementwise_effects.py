@@ -141,7 +141,7 @@ def test_print_of_nothing_and_of_several_scalars(capsys):
     first = program.load(np.array([True, False])).registers[0]
     values = [program.constant(ir.I32, number).registers for number in (5, 6)]
     print_elements(program.writer, program.op("print", [], [], prefix="alone", hex=False), (), [], [], first)
-    print_elements(program.writer, program.op("print", [ir.I32] * 2, [], prefix="v", hex=False), (), [], values, first)
+    print_elements(program.writer, program.op("print", [ir.I32] * 2, [], prefix="v:", hex=False), (), [], values, first)
     program.run()
     assert capsys.readouterr().out.splitlines() == [
         "pid (0, 0, 0) alone", "pid (0, 0, 0) idx () v: (operand 0) 5", "pid (0, 0, 0) idx () v: (operand 1) 6",
