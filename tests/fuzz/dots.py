@@ -92,13 +92,18 @@ class Dots(Atomics):
                 grid = (*counts, batches)
             else:
                 grid = (min(self.pick(1, 2), total),) if kind == 2 else (total,)
-                if kind == 2:
+                if kind == 2 and self.chance(0.3):
+                    self.write("following = tl.program_id(0)")
+                    stack.enter_context(self.under(f"while following < {self.number(total)}:"))
+                    self.write("tile, following = following, following + tl.num_programs(0)")
+                elif kind == 2:
                     loop = f"for tile in range(tl.program_id(0), {self.number(total)}, tl.num_programs(0)):"
                     stack.enter_context(self.under(loop))
                 else:
                     self.write("tile = tl.program_id(0)")
                 down, across = map(self.number, counts)
-                self.write(f"m, n, batch = tile % {down}, tile // {down} % {across}, tile // ({down} * {across})")
+                row = self.pick(f"tile % {down}", f"tile % {down}", f"tile - tile // {down} * {down}")
+                self.write(f"m, n, batch = {row}, tile // {down} % {across}, tile // ({down} * {across})")
             yield grid
 
     def inner_size(self, most=128):
@@ -115,6 +120,8 @@ class Dots(Atomics):
     def accumulate(self, a, b, into="acc"):
         product = f"tl.dot({a}, {b}{self.dot_options})"
         forms = [f"{into} = tl.dot({a}, {b}, {into}{self.dot_options})"] * 2 + [f"{into} += {product}"]
+        if self.dtype == "float16" and not self.dot_options and self.is_odd():
+            forms = [f"{into} += tl.dot({a}, {b}, out_dtype=tl.float16)"]
         self.write(f"{into} = {product} - {into}" if self.is_odd() else self.choice(forms))
 
     def matmul(self, m, n):
@@ -168,6 +175,8 @@ class Dots(Atomics):
                 self.write(f"{s} = tl.where({spread(m.line(), 0)} >= {spread(keys.line(), 1)}, {s}, 0)")
             if self.chance(0.3):
                 self.write(f"{s} += {self.vector(keys, self.sums)}[None, :]")
+            if self.chance(0.15):  # a scale for each tile of keys
+                self.write(f"{s} *= tl.load({self.array('scales', self.sums, -1, 1)} + 64 + ({keys.start}) // 16)")
             if second:
                 self.write(f"{s} = {s} * 2 - tl.dot({second[0]}, {second[1]()}{self.dot_options})")
             if self.chance(0.6):

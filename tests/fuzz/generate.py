@@ -13,9 +13,10 @@ from .blocks import Blocks
 from .dots import Dots
 from .large import LargeTiles
 from .reference import Undefined
+from .rows import Rows
 
-FAMILIES = Blocks, Dots, Blocks, Dots, Blocks, LargeTiles
-_FOR_NEWEST = {Blocks: 0.2, Dots: 0.7, LargeTiles: 0.95}
+FAMILIES = Blocks, Dots, Blocks, Dots, Blocks, LargeTiles, Rows
+_FOR_NEWEST = {Blocks: 0.2, Dots: 0.7, LargeTiles: 0.95, Rows: 0.2}
 TARGETS = "sm_80", "sm_89", "sm_90a"
 
 

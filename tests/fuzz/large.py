@@ -12,6 +12,7 @@ class LargeTiles(Dots):
         self.plainness, self.twistiness = self.pick(0.97, 1, 1), self.pick(0, 0.1, 0.3)
         self.choose_sums()
         if self.aim == "multicast":
+            self.grouping = 0
             self.paddings, self.raggedness = (16, 16, 48), self.pick(0, 0, 0, 0.1)
 
     def tile_shape(self):

@@ -32,6 +32,7 @@ class Tiles(Draft):
         super().__init__(seed)
         self.raggedness = self.pick(0, 0, 0.1, 0.5)  # how much of a tile's place and length is loaded data
         self.host_descriptors = self.pick(0, 0, 0.3, 1)
+        self.grouping = self.pick(0, 0, 0, 0.3)
         self.paddings = 0, 0, 32, 16  # bytes between rows
 
     def is_odd(self):
@@ -167,7 +168,8 @@ class Tiles(Draft):
         for at, (axis, stride) in enumerate(zip(axes, strides)):
             line, kind = axis.line(axis.first if walks else None), self.randrange(10)
             if kind < 3 and not axis.step and axis.length:
-                line = f"({line} % {axis.limit})"
+                clamps = f"tl.minimum({line}, {axis.limit} - 1)", f"tl.where({line} < {axis.limit}, {line}, 0)"
+                line = self.pick(*[f"({line} % {axis.limit})"] * 4, *clamps)
                 if axis.length % axis.size == 0 and "-" not in axis.start and self.chance(0.3):
                     line = f"tl.max_contiguous(tl.multiple_of({line}, {axis.size}), {axis.size})"
             elif kind < 8:
@@ -177,8 +179,12 @@ class Tiles(Draft):
             if (self.is_odd() and self.chance(0.5)) or self.chance(self.raggedness / 4):
                 table = self.array("table", self.pick("int32", "int32", "int64"), 0, 5)
                 one = f"(tl.load({table} + (tile + 8)) * {axis.size} + tl.arange(0, {axis.size}))"
-                paged = one.replace("tile + 8", f"8 + ({axis.start}) // {axis.size}") if not walks else one
+                paged = (
+                    one.replace("tile + 8", f"({axis.start} + {8 * axis.size}) // {axis.size}") if not walks else one
+                )
                 line = self.pick(f"tl.load({table} + 64 + {line}{self.pick('', f', {line} < {axis.limit}, 0')})", paged)
+            elif self.chance(self.grouping):  # as packed weights and their scales are indexed
+                line = f"({line} // {self.number(self.pick(2, 8, 8, 32, 128, 24))})"
             terms.append(spread(line, at) + ("" if stride == "1" else f" * {stride}"))
         masks += ["(tile != 1)"] * (self.is_odd() and self.chance(0.5))
         address = self.pick(f"{base} + {terms[0]} + {terms[1]}", f"{base} + ({terms[0]} + {terms[1]})")
@@ -187,10 +193,13 @@ class Tiles(Draft):
         if not walks:
             return lambda: f"tl.load({address}{rest})"
         pointers = self.let("p", address)
+        step, stride = next((axis.step, stride) for axis, stride in zip(axes, strides) if axis.step)
+        if stride in self.arguments and self.chance(0.25):  # the kernel takes the pitch for granted, rightly or not
+            stride = self.arguments[stride] + self.pick(0, 0, 0, 16, -16)
 
         def load():
             tile = self.let("t", f"tl.load({pointers}{rest})")
-            self.write(f"{pointers} += {next(f'{x.step} * {stride}' for x, stride in zip(axes, strides) if x.step)}")
+            self.write(f"{pointers} += {step} * {stride}")
             return tile
 
         return load
