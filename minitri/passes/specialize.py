@@ -115,6 +115,7 @@ class _Plan:
         if needed(2) > self.context.target.shared_limit:
             return "two stages would take too much shared memory"
         self.by_tma = all(member.load in self.boxes for group in self.groups for member in group.members)
+        self.is_one_thread = self.by_tma and not self.meetings.solos  # a barrier is for whole warps
         wanted = needed(max(map(self._stages, self.loops))) + _FOR_RESULTS
         # A lone warpgroup leaves the tensor cores idle between its dots: a second block is worth more than a deep ring.
         is_lone = self.context.warps == 4 and any(len(loop.body.find("wgmma")) > 1 for loop in self.loops)
@@ -242,7 +243,7 @@ class _Plan:
         barriers = Buffer(U64, (2,), arrangement=row_major(2, U64.bytes))
         for number, (owner, *others) in enumerate(self.rings):
             allocations = [member.allocate(top, slots=owner.slots, ring=number) for member in owner.members]
-            writers = 1 if self.by_tma else WARPGROUP
+            writers = 1 if self.is_one_thread else WARPGROUP
             ring = top.value("ring", type=barriers, slots=owner.slots, writers=writers, number=number)
             for group in (owner, *others):
                 group.ring, group.allocations = ring, allocations
@@ -297,7 +298,7 @@ class _Plan:
                 member.copy(builder, buffer, mapping)
             way = "TMA" if box else "cp.async"
             self.context.did(member.load, f"the producer loads it with {way}", instruction=way)
-        if not self.by_tma:
+        if not self.is_one_thread:
             builder.op("ring_publish", [group.ring, slot])
 
     def _consume(self, region: Region) -> None:

@@ -65,16 +65,14 @@ def _specialize(emitter: Emitter, op: Op) -> None:
     else:
         writer.do("bar.sync 0")
     warp = writer.compute("r", "shfl.sync.idx.b32", emitter.thread, 0, 31, -1)
-    label, is_one_thread = writer.label("consumers"), _settings(rings[0])["writers"] == 1
-    # A barrier counts a whole warp however many of its threads are left, and this form needs no others to arrive.
-    emitter.meeting = f"barrier.sync 3, {consumers + (32 if is_one_thread else WARPGROUP)}"
+    label, emitter.meeting = writer.label("consumers"), f"bar.sync 3, {consumers + WARPGROUP}"
     writer.do(f"bra.uni {label}", writer.compute("p", "setp.lt.u32", warp, consumers))
     for is_consumer, (region, threads) in enumerate(zip(op.regions, (WARPGROUP, consumers), strict=True)):
         with writer.scope():
             if op.attrs["registers"]:
                 change = "inc" if is_consumer else "dec"
                 writer.do(f"setmaxnreg.{change}.sync.aligned.u32 {op.attrs['registers'][is_consumer]}")
-            is_alone = not is_consumer and is_one_thread
+            is_alone = not is_consumer and _settings(rings[0])["writers"] == 1
             if is_alone:
                 # ptxas knows that an elected thread is alone, and else would wrap each TMA in a loop over the lanes.
                 elected = writer.fresh("p")
