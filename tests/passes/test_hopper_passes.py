@@ -87,7 +87,8 @@ def test_the_launcher_sees_that_a_constant_step_cancels_the_corner_s(pitch, hold
         r = tl.arange(0, 64)
         at, acc = a + head * 4096 + r[:, None] * pitch + r[None, :], tl.zeros((64, 64), tl.float32)
         for row in range(0, rows, 64):
-            acc += tl.dot(tl.load(at, r[:, None] < rows - row, 0.0), tl.load(b + r[:, None] * 64 + r[None, :]))
+            left = tl.load(at, r[:, None] < rows - tl.multiple_of(row, 64), 0.0)
+            acc += tl.dot(left, tl.load(b + r[:, None] * 64 + r[None, :]))
             at += 64 * 64
         tl.store(out + tl.program_id(0) * 4096 + r[:, None] * 64 + r[None, :], acc)
 

@@ -174,6 +174,13 @@ def _shift(op: Op, a: Affine, b: Affine) -> Affine | None:
     return a.times(Polynomial.of(1 << amount)) if amount is not None and 0 <= amount < 31 else None
 
 
+def _hint(op: Op, a: Affine) -> Affine | None:
+    """A promise about a scalar would be lost if the scalar were taken apart, unless each of its terms shows as much."""
+    promised = max(op.attrs.get("divisibility", ()), default=1)
+    is_plain = all(factor % max(promised, 1) == 0 for factor in a.base.terms.values())
+    return a if op.result.type.shape or a.pointer or is_plain else None
+
+
 def _reshape(op: Op, a: Affine) -> Affine | None:
     """Only axes of extent 1 may come and go, unless the block is uniform."""
     before, after = op.operands[0].type.shape, op.result.type.shape
@@ -190,8 +197,7 @@ _RULES: dict[str, Callable[..., Affine | None]] = {
     "mul": _multiply,
     "shl": _shift,
     "cast": lambda op, a: a if (op.operands[0].type.element, op.result.type.element) == (I32, I64) else None,
-    # A promise about a scalar would be lost if the scalar were taken apart.
-    "hint": lambda op, a: a if op.result.type.shape or a.pointer else None,
+    "hint": _hint,
     "convert": lambda op, a: a,
     "broadcast": lambda op, a: a if a.strides else attrs.evolve(a, strides=(ZERO,) * len(op.result.type.shape)),
     "reshape": _reshape,
