@@ -25,15 +25,13 @@ _FORMATS = {"e2m1": uint8, "e4m3": float8e4nv, "e5m2": float8e5, "bf16": bfloat1
 
 def _unpack(pairs: tensor, axis: int, half: dtype) -> tensor:
     """Two e2m1 numbers from each byte, the one in the low bits first."""
-
-    def widen(nibble: tensor) -> tensor:
-        # With its point in line with the half's, a number is right but for the bias of its exponent, even if subnormal.
-        bits = (nibble & 8) << 12 | (nibble & 7) << half.fp_mantissa_width - 1
-        return reinterpret(bits, half) * 2.0 ** (half.exponent_bias - 1)
-
-    wide = convert(pairs, uint16)
+    # Both are moved at once, in the two halves of a word. With its point in line with a half's, a number is right but
+    # for the bias of its exponent, even if it is subnormal.
+    nibbles, point = convert(pairs, uint32) * 0x1001, half.fp_mantissa_width - 1
+    word = (nibbles << 12) & 0x80008000 | (nibbles << point) & 0x70007 << point
+    low, high = (reinterpret(convert(each, uint16), half) for each in (word, word >> 16))
     shape = checks.shape(tuple(extent * 2 if each == axis else extent for each, extent in enumerate(pairs.shape)))
-    return assemble(widen(wide), widen(wide >> 4), math.prod(pairs.shape[axis + 1 :]), shape)
+    return assemble(low, high, math.prod(pairs.shape[axis + 1 :]), shape) * 2.0 ** (half.exponent_bias - 1)
 
 
 def _widen(side: str, value: Any, format: str, packed_along_k: Any, half: dtype) -> tensor:
