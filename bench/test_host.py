@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import minitri
-import minitri.language as tl
-from bench import kernels
+from bench import growth, kernels
 from minitri import settings
 from minitri.driver import backend
 
@@ -39,20 +38,12 @@ def test_disk_cache_hit(benchmark, tmp_path, name):
         assert benchmark(lambda: compile_afresh(name).asm["cubin"]) == cubin
 
 
-@minitri.jit
-def chain(x_ptr, STEPS: tl.constexpr, BLOCK: tl.constexpr):
-    at = x_ptr + tl.arange(0, BLOCK)
-    x = tl.load(at)
-    for step in tl.static_range(STEPS):
-        x = x * x + step
-    tl.store(at, x)
-
-
 @pytest.mark.benchmark(group="growth with length and with elements")
-@pytest.mark.parametrize(("steps", "block"), [(100, 1024), (1000, 1024), (100, 16384)])
-def test_growth(benchmark, steps, block):
-    with settings.override(cache_megabytes=0):
-        assert benchmark.pedantic(lambda: minitri.jit(chain.fn).warmup(SINGLE, steps, block, grid=(1,)), rounds=3)
+@pytest.mark.parametrize(("longer", "wider"), [(1, 1), (10, 1), (1, 16)])
+@pytest.mark.parametrize("function", growth.STEPS, ids=lambda function: function.__name__)
+def test_growth(benchmark, function, longer, wider):
+    arguments = function, growth.STEPS[function] * longer, growth.BLOCK * wider
+    assert benchmark.pedantic(growth.compile_afresh, arguments, rounds=3)
 
 
 @pytest.mark.benchmark(group="warm launch")
