@@ -49,8 +49,10 @@ class Dots(Atomics):
         return self.pick((1, 1), (1, 1), (2, 1), (1, 2), (3, 1), (2, 2))
 
     def loops(self):
-        rarer = [self.recurrence, self.backward, self.by_hand, self.chunks, self.quantised]
-        return self.choices([self.matmul, self.attention] * 4 + [self.feedback] * 2 + rarer, k=self.pick(1, 1, 1, 2))
+        rarer = [self.recurrence, self.backward, self.by_hand, self.chunks, self.quantised, self.grouped]
+        return self.choices(
+            [self.matmul, self.attention] * 4 + [self.feedback, self.chained] + rarer, k=self.pick(1, 1, 1, 2)
+        )
 
     def stages(self):
         return self.pick(1, 2, 2, 3, 3, 3, 4, 5)
@@ -92,10 +94,15 @@ class Dots(Atomics):
                 grid = (*counts, batches)
             else:
                 grid = (min(self.pick(1, 2), total),) if kind == 2 else (total,)
-                if kind == 2 and self.chance(0.3):
+                if kind == 2 and self.chance(0.5):
+                    # Each program has its own queue: with one for all, who gets which tile would be left to chance.
+                    ticket = (
+                        f"tl.atomic_add({self.array('queue', 'int32', 1, 1)} + tl.program_id(0), 1{self.ordering()})"
+                    )
+                    following = self.pick("following", f"tl.program_id(0) + ({ticket} - 1) * tl.num_programs(0)")
                     self.write("following = tl.program_id(0)")
                     stack.enter_context(self.under(f"while following < {self.number(total)}:"))
-                    self.write("tile, following = following, following + tl.num_programs(0)")
+                    self.write(f"tile, following = following, {following} + tl.num_programs(0)")
                 elif kind == 2:
                     loop = f"for tile in range(tl.program_id(0), {self.number(total)}, tl.num_programs(0)):"
                     stack.enter_context(self.under(loop))
@@ -281,6 +288,30 @@ class Dots(Atomics):
             byte = packed()
             weights = f"(tl.interleave({byte} & 3, {byte} >> 1) - 1).to(tl.float32).to(tl.{self.dtype})"
             self.accumulate(a(), weights + ".T" * along_k)
+
+    def grouped(self, m, n):
+        """Weights and scales that neighbouring rows or columns share."""
+        k, header = self.walk(self.inner_size())
+        a, dtypes = self.tile(m, k), (self.pick("int32", "int8"), self.pick("float16", "float32"))
+        words, scales = (self.by_pointers(*self.matrix("in", each, (k, n)), (k, n), 0.6) for each in dtypes)
+        with self.under(header):
+            shifts = spread(f"({k.line()} & 1)", 0)
+            weights = f"(({words()}.to(tl.int32) >> {shifts}) & 1).to(tl.float32) * {scales()}.to(tl.float32)"
+            self.accumulate(a(), self.let("weights", f"({weights}).to(tl.{self.dtype})"))
+
+    def chained(self, m, n):
+        """A product goes to memory and comes back as the next one's operand, as in two fused layers."""
+        self.matmul(m, n)
+        size, index = min(self.inner_size(), n.size), self.name("k")
+        name, pitch = self.array("hidden", self.dtype), self.number(n.size + self.padding(self.dtype), "pitch")
+        rows = f"{name} + tile * {m.size * (n.size + 64)} + {spread(f'tl.arange(0, {m.size})', 0)} * {pitch}"
+        self.write(f"tl.store({rows} + {spread(f'tl.arange(0, {n.size})', 1)}, {self.narrowed('acc')})")
+        if self.chance(0.3):
+            self.write("tl.debug_barrier()")
+        k = Axis(index, max(size, self.inner_size(16)), self.number(n.size), n.size, "0", size)
+        b = self.tile(k, n)
+        with self.under(f"for {index} in range(0, {k.limit}, {size}):"):
+            self.accumulate(f"tl.load({rows} + {spread(k.line(), 1)})", b())
 
     def epilogue(self, m, n):
         for kind in self.sample(range(7), self.pick(0, 0, 1, 1, 2)):

@@ -180,6 +180,23 @@ class Pointer:
     def __getitem__(self, index):
         return Pointer(self.memory, self.offsets[index])
 
+    def to(self, dtype):
+        return Address(self)
+
+
+class Address:
+    """A pointer as an integer, which counts bytes."""
+
+    def __init__(self, pointer):
+        self.pointer = pointer
+
+    def __add__(self, distance):
+        require(plain(distance) % self.pointer.memory.dtype.itemsize == 0, "an address is not aligned")
+        return Address(self.pointer + distance // self.pointer.memory.dtype.itemsize)
+
+    def to(self, pointer_type):
+        return self.pointer
+
 
 class Window:
     """A block pointer or a tensor descriptor."""
@@ -368,7 +385,8 @@ class Language:
         return x
 
     def multiple_of(self, x, divisor):
-        require(x.values.flat[0] % divisor == 0, "a hint is false")
+        first = x.offsets * x.memory.dtype.itemsize if isinstance(x, Pointer) else x.values
+        require(first.flat[0] % divisor == 0, "a hint is false")
         return x
 
     def assume(self, condition):
@@ -384,6 +402,7 @@ class Language:
     full = staticmethod(lambda shape, value, dtype: Block(np.full(shape, value).astype(dtype)))
     zeros = staticmethod(lambda shape, dtype: Block(np.zeros(shape, dtype)))
     interleave = staticmethod(lambda a, b: Block(np.stack([a.values, b.values], -1).reshape(*a.shape[:-1], -1)))
+    pointer_type = staticmethod(lambda dtype: dtype)
     cdiv = staticmethod(lambda a, b: (a + b - 1) // b)
     gather = staticmethod(lambda x, index, axis: Block(np.take_along_axis(x.values, index.values, axis)))
     join = staticmethod(lambda a, b: Block(np.stack([a.values, b.values], -1)))

@@ -41,7 +41,11 @@ class Tiles(Draft):
 
     def loaded(self, stem, low, high, index="tile"):
         """A number that no launcher can know."""
-        return f"tl.load({self.array(stem, self.pick('int32', 'int32', 'int64'), low, high)} + {index}).to(tl.int32)"
+        place = f"{self.array(stem, self.pick('int32', 'int32', 'int64'), low, high)} + {index}"
+        # A producer cannot make these for itself, and has to be handed them.
+        slow = [f"tl.max(tl.load({place} + tl.arange(0, 2)), 0)", f"tl.load({place}, volatile=True)"]
+        slow += [f"tl.atomic_add({place}, 0{self.ordering()})"] * (index == "tile")
+        return f"{self.choice(slow) if self.chance(0.25) else f'tl.load({place})'}.to(tl.int32)"
 
     def axis(self, start, size, count):
         short = self.pick(0, 0, 16 if size > 16 else 0) if self.is_tidy() else self.pick(1, 2, 4, 8, size - 1)
@@ -99,6 +103,10 @@ class Tiles(Draft):
         padded = -(-max(axes[inner].length, 1) // axes[inner].size) * axes[inner].size
         pitch = padded + (self.padding(dtype) if self.is_tidy() else self.pick(1, 2, 4, 8))
         base = self.array(stem, dtype, -2, 2)
+        if self.chance(self.raggedness / 4):  # as from a table of addresses: it might point into any argument
+            address = f"{base}.to(tl.int64) + {self.loaded('addresses', 0, 3, 'batch')} * 32"
+            pointer = f"({address}).to(tl.pointer_type(tl.{dtype}))"
+            base = self.let("base", pointer if self.arguments[base].skew else f"tl.multiple_of({pointer}, 16)")
         if self.batches > 1:
             size = self.number(pitch * (axes[1 - inner].length + axes[1 - inner].size), "stride")
             base = f"({base} + {self.pick('batch', 'batch.to(tl.int64)')} * {size})"
@@ -162,7 +170,7 @@ class Tiles(Draft):
 
         return load
 
-    def by_pointers(self, base, strides, axes):
+    def by_pointers(self, base, strides, axes, grouping=None):
         walks = any(axis.step for axis in axes) and self.chance(0.5)
         terms, masks = [], []
         for at, (axis, stride) in enumerate(zip(axes, strides)):
@@ -183,7 +191,9 @@ class Tiles(Draft):
                     one.replace("tile + 8", f"({axis.start} + {8 * axis.size}) // {axis.size}") if not walks else one
                 )
                 line = self.pick(f"tl.load({table} + 64 + {line}{self.pick('', f', {line} < {axis.limit}, 0')})", paged)
-            elif self.chance(self.grouping):  # as packed weights and their scales are indexed
+            elif self.chance(
+                self.grouping if grouping is None else grouping
+            ):  # as packed weights and their scales are indexed
                 line = f"({line} // {self.number(self.pick(2, 8, 8, 32, 128, 24))})"
             terms.append(spread(line, at) + ("" if stride == "1" else f" * {stride}"))
         masks += ["(tile != 1)"] * (self.is_odd() and self.chance(0.5))
