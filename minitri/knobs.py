@@ -40,6 +40,11 @@ def is_set(hook: Any) -> bool:
     return bool(getattr(hook, "calls", hook is not None))
 
 
+def call(hook: Any, *arguments: Any) -> None:
+    if is_set(hook):
+        hook(*arguments)
+
+
 class Group:
     """Knobs by name: each is its default, and the variable that it is read from until it is assigned."""
 
@@ -76,6 +81,10 @@ runtime = Group(
     interpret=(False, ""),
     launch_enter_hook=(HookChain(), ""),
     launch_exit_hook=(HookChain(), ""),
+    kernel_load_start_hook=(HookChain(), ""),
+    kernel_load_end_hook=(HookChain(), ""),
+    jit_cache_hook=(None, ""),
+    jit_post_compile_hook=(None, ""),
 )
 language = Group(fp32_default=(None, "TRITON_F32_DEFAULT"), default_fp_fusion=(True, "TRITON_DEFAULT_FP_FUSION"))
 compilation = Group(allow_non_constexpr_globals=(False, "TRITON_ALLOW_NON_CONSTEXPR_GLOBALS"))

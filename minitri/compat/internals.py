@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import importlib
 import inspect
 import numbers
@@ -20,6 +21,7 @@ from minitri.lang.source import SourceFunction
 from minitri.runtime import jit
 from minitri.runtime.source import ASTSource, type_string
 from minitri.runtime.specialise import integer_type
+from minitri.runtime.tensors import set_allocator
 from minitri.tools.tensor_descriptor import TensorDescriptor
 
 _LANGUAGE = (".core", ".math", ".standard", ".random", ".extra.cuda.libdevice", ".extra.cuda", ".target_info", "")
@@ -72,11 +74,18 @@ def get_iterable_path(iterable: Any, path: Sequence[int]) -> Any:
     return get_iterable_path(iterable[path[0]], path[1:]) if path else iterable
 
 
+class NullAllocator:
+    """Libraries look for this to learn that no allocator is set. minitri's kernels need none."""
+
+
+_NO_ALLOCATOR = NullAllocator()
+
+
 def _add_module(name: str, **members: Any) -> None:
     module = sys.modules[f"triton.{name}"] = ModuleType(f"triton.{name}")
     vars(module).update(members, __path__=[])
     parent, _, last = name.rpartition(".")
-    setattr(sys.modules[f"triton.{parent}"] if parent else minitri, last, module)
+    setattr(importlib.import_module(f"triton.{parent}") if parent else minitri, last, module)
 
 
 def _claim_for_triton() -> None:
@@ -94,10 +103,12 @@ def _claim_for_triton() -> None:
 
 
 def install() -> None:
-    vars(jit).update(mangle_type=mangle_type, native_specialize_impl=native_specialize_impl)
+    vars(jit).update(mangle_type=mangle_type, native_specialize_impl=native_specialize_impl, JITCallable=SourceFunction)
     vars(minitri).update(compile=inductor.compile)
     ASTSource.make_ir = make_ir  # type: ignore[attr-defined]
     _add_module("_utils", find_paths_if=find_paths_if, get_iterable_path=get_iterable_path)
+    allocator = contextvars.ContextVar("_allocator", default=_NO_ALLOCATOR)
+    _add_module("runtime._allocation", NullAllocator=NullAllocator, _allocator=allocator, set_allocator=set_allocator)
     _add_module("_C")
     _add_module("_C.libtriton")
     # torch makes an MLIR context and hands it back to `make_ir`, which has no use for one.

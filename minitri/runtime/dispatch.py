@@ -84,9 +84,9 @@ class Dispatcher:
         blocks = three_axes(grid)
         metadata = kernel.launch_metadata(blocks, stream, *arguments)
         with placed(binding.values, kernel.program.written, device, stream) as (values, arrays):
-            _call_hook(knobs.runtime.launch_enter_hook, metadata)
+            knobs.call(knobs.runtime.launch_enter_hook, metadata)
             ran = kernel.launch(device, blocks, stream, values, arrays)
-            _call_hook(knobs.runtime.launch_exit_hook, metadata)
+            knobs.call(knobs.runtime.launch_exit_hook, metadata)
         if key is not None and binding.verbatim and metadata is None and not meta:
             if len(known) >= _REMEMBERED:
                 known.clear()
@@ -114,11 +114,6 @@ class Dispatcher:
             return self.launch(grid, options, arguments)
         self.enter = launch  # the next launch is likely to have the same classes
         return launch(grid, *arguments, **options)
-
-
-def _call_hook(hook: Any, metadata: Any) -> None:
-    if knobs.is_set(hook):
-        hook(metadata)
 
 
 def _forget_all() -> None:

@@ -19,7 +19,7 @@ from minitri.errors import PTXASError
 from minitri.ir.targets import TARGETS
 from minitri.lang.arguments import Constant
 from minitri.passes.context import Remark
-from minitri.runtime import compiler
+from minitri.runtime import compiler, hooks
 from minitri.runtime.compiler import Request
 from minitri.runtime.direct import write_run
 from minitri.runtime.dispatch import Dispatcher
@@ -147,7 +147,9 @@ class CompiledKernel:
 
     def load(self, device: Device) -> tuple[Loaded, Launcher]:
         if device not in self._loaded:
+            knobs.call(knobs.runtime.kernel_load_start_hook, None, None, self.name, {}, self.hash)
             loaded = device.load(self.program, self.assemble)
+            knobs.call(knobs.runtime.kernel_load_end_hook, None, loaded.handle, self.name, {}, self.hash)
             self._loaded.setdefault(device, (loaded, make_launcher(device, self.program, loaded.start)))
         if CompiledKernel.stand_in is not None:
             return self._loaded[device][0], CompiledKernel.stand_in(self)
@@ -247,6 +249,7 @@ def find_kernel(request: Request, make: Callable[[Request], bytes] = compiler.lo
     for kernel in family:
         if kernel.serves(request):
             return kernel
-    kernel = CompiledKernel(request, compiler.compile_request(request, make))
-    family.append(kernel)
+    hooks.before_compiling(request)
+    family.append(CompiledKernel(request, compiler.compile_request(request, make)))
+    hooks.after_compiling(request)
     return next(each for each in family if each.serves(request))  # another thread may have been quicker

@@ -26,6 +26,14 @@ def test_the_languages_names_can_be_imported_from_where_they_claim_to_be(tmp_pat
     assert run_aliased(tmp_path, text) == ["triton.language.core True True"]
 
 
+def test_a_library_can_ask_whether_an_allocator_is_set(tmp_path):
+    text = """
+        from triton.runtime._allocation import NullAllocator, _allocator
+        print(isinstance(_allocator.get(), NullAllocator))
+    """
+    assert run_aliased(tmp_path, text) == ["True"]
+
+
 def test_there_seems_to_be_a_distribution(tmp_path):
     text = """
         import importlib.metadata as metadata
