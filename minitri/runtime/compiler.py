@@ -26,6 +26,8 @@ from minitri.runtime.lowering import Lowered, lower
 from minitri.runtime.options import Options
 from minitri.runtime.specialise import family_key, least_divisor, parameters_of, with_parameters
 
+_HEAVY_SPILL = 512  # bytes for each thread
+
 
 @attrs.frozen(eq=False, slots=False)
 class Request:
@@ -122,8 +124,13 @@ def compile_request(request: Request, make: Callable[[Request], bytes] = lower_h
     return lowered
 
 
-# A multiprocessor holds 2,048 threads of 32 registers, but only 1,536 of 33. ptxas sometimes stops just short.
-_NEARLY_FULL_OCCUPANCY = range(33, 37)
+def _second_try(first: ptxas.Assembly) -> str | None:
+    """A directive with which ptxas may choose its number of registers better."""
+    # A multiprocessor holds 2,048 threads of 32 registers, but only 1,536 of 33. ptxas sometimes stops just short.
+    if 32 < first.registers <= 36 and first.local_bytes < _HEAVY_SPILL:
+        return ".maxnreg 32"
+    # If even all the registers would not do, it tends to take the fewest, and spills several times as much.
+    return ".minnctapersm 1" if first.registers <= 64 and first.local_bytes >= _HEAVY_SPILL else None
 
 
 def assemble(ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly | None:
@@ -134,9 +141,9 @@ def assemble(ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly | N
 
     def make() -> bytes:
         assembly = assembler.assemble(ptx, gpu, options)
-        if assembly.registers in _NEARLY_FULL_OCCUPANCY and not (options or re.search("maxnreg|minncta|wgmma", ptx)):
-            leaner = assembler.assemble(ptx.replace("\n.reqntid", "\n.maxnreg 32\n.reqntid", 1), gpu, options)
-            assembly = assembly if leaner.local_bytes > assembly.local_bytes else leaner
+        if (directive := _second_try(assembly)) and not (options or re.search("maxnreg|minncta|wgmma", ptx)):
+            second = assembler.assemble(ptx.replace("\n.reqntid", f"\n{directive}\n.reqntid", 1), gpu, options)
+            assembly = assembly if second.local_bytes > assembly.local_bytes else second
         return store.encode(assembly.log) + b"\n" + assembly.cubin
 
     log, _, cubin = store.fetch("cubin", store.key_of(assembler.identity(), gpu, options, ptx), make).partition(b"\n")

@@ -91,3 +91,14 @@ def test_a_kernel_just_over_32_registers_is_held_to_them_unless_it_spills(fake, 
     """
     with settings.override(ptxas=fake(script).path):
         assert afresh(put).warmup(np.float32, 2.0, grid=(1,)).assembly.registers == kept
+
+
+@pytest.mark.parametrize(("first", "second", "kept"), [(5000, 1400, 255), (5000, 6000, 32), (16, 0, 32)])
+def test_a_kernel_that_spills_heavily_with_few_registers_is_given_all(fake, fresh_cache, first, second, kept):
+    script = f"""
+        for word; do case $word in *.ptx) ptx=$word;; *.cubin) echo code > $word;; esac; done
+        if grep -q 'minnctapersm 1' $ptx; then echo '{second} bytes stack frame, Used 255 registers' >&2
+        else echo '{first} bytes stack frame, Used 32 registers' >&2; fi
+    """
+    with settings.override(ptxas=fake(script).path):
+        assert afresh(put).warmup(np.float32, 2.0, grid=(1,)).assembly.registers == kept
