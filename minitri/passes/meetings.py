@@ -119,7 +119,7 @@ class Meetings:
             sections.append([solo])
         return sections
 
-    def arrange(self, top: Builder, producer: Region, consumers: Region, twins: dict[Op, Op], by_tma: bool) -> None:
+    def arrange(self, top: Builder, producer: Region, consumers: Region, twins: dict[Op, Op], uses_tma: bool) -> None:
         """Put the meetings into two copies of the program. `twins` has the producer's copy of each op."""
         sections = self._sections()
         firsts, lasts = {section[0] for section in sections}, {section[-1] for section in sections}
@@ -144,7 +144,7 @@ class Meetings:
             if op in lasts:
                 builder.op("barrier", roles=True)
                 builder.op("barrier", roles=True)
-                if by_tma:  # the copy engine may be about to read what ordinary stores wrote
+                if uses_tma:  # the copy engine may be about to read what ordinary stores wrote
                     builder.op("proxy_fence", space="global")
             return [
                 builder.value("shared_load", boxes[value], type=value.type) if value in boxes else unused

@@ -27,6 +27,7 @@ _SIGNS = {
     "tma": "loads it with TMA",
     "producer's cp.async": "loads it with cp.async",
     "producer's waits": "the producer waits",
+    "meetings": "the producer waits",
     "multiply-adds": "uses plain multiply-adds",
 }
 _SILENT = "cse", "dce", "interface"  # they work on every kernel, and remark on none

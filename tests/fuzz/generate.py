@@ -12,11 +12,12 @@ from minitri.passes import SWITCHES
 from .blocks import Blocks
 from .dots import Dots
 from .large import LargeTiles
+from .phases import Phases
 from .reference import Undefined
 from .rows import Rows
 
-FAMILIES = Blocks, Dots, Blocks, Dots, Blocks, LargeTiles, Rows
-_FOR_NEWEST = {Blocks: 0.2, Dots: 0.7, LargeTiles: 0.95, Rows: 0.2}
+FAMILIES = Blocks, Dots, Blocks, Dots, Blocks, LargeTiles, Rows, Phases
+_FOR_NEWEST = {Blocks: 0.2, Dots: 0.7, LargeTiles: 0.95, Rows: 0.2, Phases: 0.9}
 TARGETS = "sm_80", "sm_89", "sm_90a"
 
 
