@@ -30,7 +30,7 @@ class constexpr_type:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, constexpr_type) and bool(self.value == other.value)
+        return bool(self.value == other.value) if isinstance(other, constexpr_type) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self.value)

@@ -216,6 +216,8 @@ class tuple_type:
         return self.types[index]
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, constexpr_type) and isinstance(other.value, tuple):  # a tuple of constants is a constant
+            return self.types == [constexpr_type(item) for item in other.value]
         return isinstance(other, tuple_type) and (self.types, self.fields) == (other.types, other.fields)
 
     def __repr__(self) -> str:

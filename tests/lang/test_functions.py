@@ -128,6 +128,15 @@ def test_an_assertion_that_holds_leaves_its_message_alone():
     assert [op.name for op in build(kernel, "i32").body.ops] == ["yield"]
 
 
+def test_a_tuple_of_constants_has_the_type_of_a_constant():
+    text = """
+        t: tl.constexpr = (1, (2, 3))
+        same, other = tl.constexpr_type((1, (2, 3))), tl.constexpr_type((1, (2, 4)))
+        t.type == same, same == t.type, t.type == other, (x, (2, 3)).type == same
+    """.rstrip()
+    assert compute(text, x=np.int32(1)) == [True, True, False, False]
+
+
 def test_static_print(capsys):
     build(kernel_of("N: tl.constexpr", "tl.static_print('block', tl.zeros((N, 2), tl.float16), N, sep='|')"), N=4)
     assert capsys.readouterr().out == "block|fp16[4, 2]|4\n"
