@@ -26,7 +26,6 @@ _SIGNS = {
     "wgmma": "uses wgmma",
     "tma": "loads it with TMA",
     "producer's cp.async": "loads it with cp.async",
-    "producer's waits": "the producer waits",
     "meetings": "the producer waits",
     "multiply-adds": "uses plain multiply-adds",
 }

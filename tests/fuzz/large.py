@@ -31,7 +31,11 @@ class LargeTiles(Dots):
         return self.choices(usual, k=self.pick(1, 1, 1, 2)) if self.chance(0.9) else super().loops()
 
     def stages(self):
-        return self.pick(2, 3, 3, 4)
+        return self.pick(2, 3, 3, 3, 4)
+
+    def inner_size(self, most=128):
+        """With more, the stages that are asked for would seldom fit."""
+        return super().inner_size(min(most, 64))
 
     def keys_size(self, m):
         return self.pick(32, 64, 64, 128 if m.size <= 128 else 64)

@@ -18,7 +18,8 @@ class Rows(Draft):
     def kernel(self):
         self.write("pid = tl.program_id(0)")
         for _ in range(self.pick(1, 1, 2)):
-            self.pick(self.rotate, self.recur, self.scatter, self.reduce_tiles, self.reduce_tiles, self.decode)()
+            usual = [self.rotate, self.recur, self.scatter, self.reduce_tiles, self.reduce_tiles, self.decode]
+            self.choice(usual * 2 + [self.relay])()
         return self.finish((self.pick(1, 2, 3),), num_warps=self.warps, num_stages=self.pick(1, 2, 3, 3))
 
     def own(self, stem, dtype=None):
@@ -73,6 +74,14 @@ class Rows(Draft):
             self.write(f"tl.store({store}, {state}{self.pick(mask, mask, mask, '')})")
             for pointer in pointers * walks:
                 self.write(f"{pointer} += {step}")
+
+    def relay(self):
+        """Each thread loads what it stored on the trip before, through another argument for the same array."""
+        source, target, size = self.array("in", self.dtype), self.name("out"), self.warps * self.pick(32, 128, 512)
+        self.arguments[target], (index, loop) = self.arguments[source], self.loop()
+        with loop:
+            place = self.let("place", f"pid * {8 * size} + {index} * {size} + tl.arange(0, {size})")
+            self.write(f"tl.store({target} + {size} + {place}, tl.load({source} + {place}) + 1)")
 
     def scatter(self):
         """Rows go to the slots of a cache, and some to the same one."""

@@ -1,11 +1,16 @@
 """A short run of the random kernels. `python -m tests.fuzz` is the long one."""
 
+import contextlib
+
 import attrs
 import pytest
 
-from .campaign import REMARKING, run_seeds, runnable_targets
-from .case import Array, Case
-from .generate import generate
+from minitri.errors import OutOfResources
+
+from .campaign import REMARKING, reached, run_seeds, runnable_targets
+from .case import Array, Case, defined
+from .generate import FAMILIES, generate
+from .large import LargeTiles
 from .mutants import check_mutant, mutants
 from .reference import Undefined
 
@@ -23,6 +28,19 @@ def test_a_mutant_compiles_or_is_refused_with_its_place(seed):
     for mutant, arguments in mutants(seed, 6):
         print(mutant)
         check_mutant(mutant, arguments)
+
+
+def test_large_tiles_reach_the_passes_that_they_are_for():
+    missing = {"turns", "multicast", "widen"}
+    for seed in range(FAMILIES.index(LargeTiles), 30 * len(FAMILIES), len(FAMILIES)):
+        case, memories = generate(seed)
+        inputs = case.inputs(memories)
+        with defined(case.source) as kernel, contextlib.suppress(OutOfResources):
+            arguments = (inputs.get(each, each) for each in case.arguments.values())
+            missing -= reached(case, kernel.warmup(*arguments, grid=case.grid, **case.options))
+        if not missing:
+            break
+    assert not missing
 
 
 def test_workers_report_what_each_seed_reached():
