@@ -80,7 +80,8 @@ def unroll(builder: Builder, loop: Op, factor: int, first: Collection[Op | Value
     """
     counter, initial, variables = loop.operands[0].type, loop.operands[3:], loop.body.arguments[2:]
     zero, one = builder.constant(0, counter), builder.constant(1, counter)
-    rounds = builder.binary("div", trip_count(builder, loop), factor)
+    count = trip_count(builder, loop)
+    rounds = builder.binary("div", count, factor)
     with builder.region(counter, counter, *types_of(initial)) as body:
         start = builder.binary("mul", body.arguments[1], factor)
         state = dict(zip(variables, body.arguments[2:], strict=True))
@@ -95,7 +96,10 @@ def unroll(builder: Builder, loop: Op, factor: int, first: Collection[Op | Value
         builder.finish(*state.values())
     unrolled = builder.op("for", [zero, rounds, one, *initial], types_of(initial), [body], **loop.attrs)
     done, (index, trips) = builder.binary("mul", rounds, factor), loop.body.arguments[:2]
-    loop.operands = [counters_at(builder, loop, done)[index], *loop.operands[1:3], *unrolled.results]
+    # After the very last trip the index may have overflowed, and would seem to be short of the end again.
+    resume = counters_at(builder, loop, done)[index]
+    stop = builder.value("select", builder.value("lt", done, count), loop.operands[1], resume)
+    loop.operands = [resume, stop, loop.operands[2], *unrolled.results]
     # The second loop counts its trips from zero, but closed inductions need all the trips so far.
     top = Builder(location=loop.location)
     loop.body.substitute({trips: top.value("add", trips, done)})

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from fuzz.case import Array, compare
 from support.remarks import applied, declined, fell_back
@@ -74,6 +75,25 @@ def test_small_loads_of_several_trips_start_together(twist, trips):
     out = x if twist == "in place" else Array("int16")
     compiled = compare(recurrence, (1,), x, gates, order, out, trips, 16, repr(twist), num_warps=2, slow_warps=1)
     assert bool(applied(compiled, "bunch")) == (trips > 1 and twist in ("", "speeds up"))
+
+
+@pytest.mark.parametrize("factor", [1, 2], ids=["bunched", "unrolled"])
+@pytest.mark.parametrize(
+    "bounds",
+    [(0, 2**31 - 1, 2**29), (2**31 - 30, 2**31 - 2, 8), (2**31 - 38, 2**31 - 2, 8), (30 - 2**31, 2 - 2**31, -8)],
+)
+def test_an_unrolled_loop_ends_where_its_index_would_overflow(bounds, factor):
+    @minitri.jit
+    def kernel(x, out, start, stop, STEP: tl.constexpr, FACTOR: tl.constexpr):
+        trip = 0
+        for index in tl.range(start, stop, STEP, loop_unroll_factor=FACTOR):
+            tl.store(out + trip % 8, tl.load(x + trip % 8) + index)
+            trip += 1
+
+    x, out = np.zeros(8, np.int32), np.zeros(8, np.int32)
+    compiled = kernel[(1,)](x, out, *bounds, factor)
+    assert out.tolist() == [*range(*bounds), 0, 0, 0, 0][:8]
+    assert applied(compiled, "bunch" if factor == 1 else "unroll")
 
 
 def test_the_narrower_side_of_a_cast_changes_layout():
