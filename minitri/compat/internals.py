@@ -8,6 +8,7 @@ import inspect
 import numbers
 import sys
 from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -83,7 +84,7 @@ _NO_ALLOCATOR = NullAllocator()
 
 def _add_module(name: str, **members: Any) -> None:
     module = sys.modules[f"triton.{name}"] = ModuleType(f"triton.{name}")
-    vars(module).update(members, __path__=[])
+    vars(module).update(members, __path__=[], __spec__=ModuleSpec(module.__name__, None))  # for `find_spec`
     parent, _, last = name.rpartition(".")
     setattr(importlib.import_module(f"triton.{parent}") if parent else minitri, last, module)
 

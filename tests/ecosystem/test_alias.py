@@ -34,6 +34,14 @@ def test_a_library_can_ask_whether_an_allocator_is_set(tmp_path):
     assert run_aliased(tmp_path, text) == ["True"]
 
 
+def test_a_library_can_look_for_the_private_modules(tmp_path):
+    text = """
+        import importlib.util, triton
+        print(*(importlib.util.find_spec(f"triton.{name}").name for name in ("_C.libtriton", "_utils")))
+    """
+    assert run_aliased(tmp_path, text) == ["triton._C.libtriton triton._utils"]
+
+
 def test_there_seems_to_be_a_distribution(tmp_path):
     text = """
         import importlib.metadata as metadata
