@@ -18,6 +18,7 @@ from collections.abc import Sequence
 import attrs
 
 from minitri.ir import Buffer, Builder, Op, Region, Type, Value, rewrite
+from minitri.ir.core import carried
 from minitri.ir.ops import CONTROL
 from minitri.ir.types import F16, I32
 from minitri.passes.analysis.buffers import allocation_of, allocations_used, footprint, slot_of
@@ -48,10 +49,11 @@ def overlap_dots(context: Context) -> None:
     if not body.find("wgmma"):
         return
     users = body.users()
+    following = {variable: value for loop in body.find("for") for _, variable, value, _ in carried(loop)}
     for region in (body, *(region for op in body.walk() for region in op.regions)):
         if any(op.name == "wgmma" for op in region.ops):
             _start_early(context, region)
-            _wait_late(region, users)
+            _wait_late(region, users, following)
     users = body.users()
     rewrite(body, lambda op, builder: _run_on(context, op, builder, users) if op.name == "for" else None)
 
@@ -82,7 +84,8 @@ def _start_early(context: Context, region: Region) -> None:
             context.did(dot, "the dot starts before the arithmetic in front of it")
 
 
-def _wait_late(region: Region, users: dict[Value, list[Op]]) -> None:
+def _wait_late(region: Region, users: dict[Value, list[Op]], following: dict[Value, Value]) -> None:
+    """`following` has the next value of each loop's variables."""
     ops: list[Op] = []
     flying: list[_Flight] = []
     takes = Counter(op.operands[0] for op in region.find("ring_take"))
@@ -95,7 +98,8 @@ def _wait_late(region: Region, users: dict[Value, list[Op]]) -> None:
             return sum(footprint(each) for each in set(allocations_used(flight.wait)) if each in own) > _HELD_IN_FLIGHT
         if op.name == "ring_take":  # the producer may be waiting for a slot of a ring that is used again here
             return any(takes[release.operands[0]] > 1 for release in flight.releases)
-        return flight.wait.result in op.inputs()
+        # The next trip's operand goes into the registers that this dot reads, or else ptxas serialises every wgmma.
+        return flight.wait.result in op.inputs() or following.get(flight.dot.operands[0]) in op.results
 
     for op in region.ops:
         if op.name == "wgmma_wait":

@@ -162,6 +162,21 @@ def test_two_dots_overlap_with_the_arithmetic_between_them(switch, trips, slow_w
     assert not applied(run_attention(trips, slow_warps=slow_warps, disable=[switch]), switch)
 
 
+def test_a_rotated_loop_that_never_scales_its_sum_is_not_serialised():
+    @minitri.jit
+    def kernel(q, k, v, out, trips):
+        tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+        left, acc = tl.load(q + tile), tl.zeros((64, 64), tl.float32)
+        for i in range(trips):
+            weights = tl.maximum(tl.dot(left, tl.load(k + i * 4096 + tile)), 0).to(tl.float16)
+            acc += tl.dot(weights, tl.load(v + i * 4096 + tile))
+        tl.store(out + tile, acc)
+
+    compiled = compare(kernel, (1,), *(Array("float16") for _ in range(3)), Array("float32"), 4)
+    assert applied(compiled, "rotate")
+    assert not (assembly := compiled.assemble("sm_90a")) or "serialized" not in assembly.log
+
+
 def test_a_loop_that_needs_its_second_dot_at_once_is_not_rotated():
     assert "needed in the same trip" in declined(run_attention(feeds_back=True), "rotate")
 

@@ -96,6 +96,19 @@ def test_an_unrolled_loop_ends_where_its_index_would_overflow(bounds, factor):
     assert applied(compiled, "bunch" if factor == 1 else "unroll")
 
 
+def test_a_kernel_that_relies_on_a_divisor_in_other_serves_no_other_divisor():
+    @minitri.jit
+    def kernel(x, out, n, fill):
+        r = tl.arange(0, 4096)
+        tl.store(out + r, tl.load(x + r // 16, r < 0, (r < n).to(tl.int32)) + tl.load(x + r // 16, r < 0, fill))
+
+    x, out, compiled = np.zeros(256, np.int32), np.zeros(4096, np.int32), []
+    for n, fill in [(16, 16), (16, 3), (5, 3)]:
+        compiled.append(kernel[(1,)](x, out, n, fill))
+        np.testing.assert_array_equal(out, (np.arange(4096) < n) + fill)
+    assert compiled[0] is compiled[1] is not compiled[2]
+
+
 def test_the_narrower_side_of_a_cast_changes_layout():
     @minitri.jit
     def kernel(x, out):
