@@ -18,11 +18,11 @@ from collections.abc import Sequence
 import attrs
 
 from minitri.ir import Buffer, Builder, Op, Region, Type, Value, rewrite
-from minitri.ir.core import carried
 from minitri.ir.ops import CONTROL
 from minitri.ir.types import F16, I32
 from minitri.passes.analysis.buffers import allocation_of, allocations_used, footprint, slot_of
 from minitri.passes.analysis.occupancy import registers_for
+from minitri.passes.analysis.structure import LOOPS
 from minitri.passes.context import Context
 from minitri.passes.loops import carry
 
@@ -49,7 +49,9 @@ def overlap_dots(context: Context) -> None:
     if not body.find("wgmma"):
         return
     users = body.users()
-    following = {variable: value for loop in body.find("for") for _, variable, value, _ in carried(loop)}
+    following: dict[Value, Value] = {}
+    for loop in body.find(*LOOPS):  # a `for` has its two counters in front of its variables
+        following.update(zip(reversed(loop.body.arguments), reversed(loop.body.yielded), strict=False))
     for region in (body, *(region for op in body.walk() for region in op.regions)):
         if any(op.name == "wgmma" for op in region.ops):
             _start_early(context, region)
