@@ -169,7 +169,7 @@ class _Finder:
         if first.name == new.name == "box_store":  # one thread starts them, and waits in between
             return None
         if new.name == "atomic":
-            is_block = bool(new.operands[0].type.shape)
+            is_block = new.operands[0].type.size > 1
             commute = first.attrs.get("kind") == new.attrs["kind"] not in ("exch", "cas")
             if commute and is_block and not self.users[first.result] and not self.users[new.result]:
                 return None

@@ -27,7 +27,13 @@ from minitri.ir.targets import WARPGROUP
 from minitri.ir.transfers import row_major
 from minitri.ir.types import I32, U64
 from minitri.passes.analysis.boxes import SWITCH, Box, BoxFinder, NotABox, box_sides
-from minitri.passes.analysis.occupancy import blocks_that_fit, choose_occupancy, registers_needed
+from minitri.passes.analysis.occupancy import (
+    blocks_that_fit,
+    blocks_without_producer,
+    choose_occupancy,
+    registers_needed,
+    spins,
+)
 from minitri.passes.analysis.structure import Structure, is_innermost
 from minitri.passes.context import Context
 from minitri.passes.dce import sweep
@@ -125,6 +131,10 @@ class _Plan:
             return "a producer's registers would cost the room for a second block"
         if self.context.warps > 8 and registers_needed(self.loops, self.context.warps) > self.registers[1]:
             return "so many warps have no registers to spare for a producer"
+        if spins(self.context) and self.blocks < blocks_without_producer(
+            self.context, self.loops, wanted - _FOR_RESULTS
+        ):
+            return "its programs wait for each other, and with a producer fewer of them would run at once"
         return None
 
     def _stages(self, loop: Op) -> int:

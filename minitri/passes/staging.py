@@ -138,7 +138,7 @@ class Overtaking:
             return True
         # A flag may tell another program that it can overwrite what was loaded. A block of atomics is no flag: each
         # of its elements speaks for one thread only.
-        signals = not is_atomic or (effect.attrs["sem"] in ("release", "acq_rel") and not effect.result.type.shape)
+        signals = not is_atomic or (effect.attrs["sem"] in ("release", "acq_rel") and effect.result.type.size == 1)
         is_late = over is not load and structure.position[effect] < structure.position[over]
         return signals and is_late and structure.may_precede(load, effect)
 

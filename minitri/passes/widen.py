@@ -8,7 +8,7 @@ producer beside a second block, nor for overlapping a dot with arithmetic. Eight
 
 from __future__ import annotations
 
-from minitri.passes.analysis.occupancy import MOST_WITH_A_PRODUCER, registers_needed
+from minitri.passes.analysis.occupancy import MOST_WITH_A_PRODUCER, registers_needed, spins
 from minitri.passes.analysis.structure import is_innermost
 from minitri.passes.context import Context
 
@@ -23,6 +23,8 @@ def widen_blocks(context: Context) -> None:
     dots = [dot for loop in loops for dot in loop.body.find("dot")]
     if any(len(dot.result.type.shape) > 2 or dot.result.type.shape[0] < 128 for dot in dots):
         context.declined(loops[0], "the sums crowd the registers, but have too few rows for two warpgroups")
+    elif spins(context):
+        context.declined(loops[0], "the sums crowd the registers, but the programs may count on all running at once")
     elif kernel.attrs["cooperative"] or any("%" in op.attrs["text"] for op in kernel.body.find("asm")):
         context.declined(loops[0], "the sums crowd the registers, but the kernel may count on its number of threads")
     else:

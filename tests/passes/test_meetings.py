@@ -156,8 +156,16 @@ def after_a_flag(a, b, out, flag):
 def test_an_operand_that_another_program_makes():
     a, b, expected = operands(2)
     out = np.zeros_like(expected)
-    assert_meets(after_a_flag[(2,)](a, b, out, np.zeros(1, np.int32)), "while")
+    assert_meets(after_a_flag[(2,)](a, b, out, np.zeros(1, np.int32), num_stages=4), "while")
     np.testing.assert_array_equal(out, expected[[1, 1]])
+
+
+def test_programs_that_wait_for_each_other_keep_their_number_on_a_multiprocessor():
+    a, b, expected = operands(2)
+    out = np.zeros_like(expected)
+    compiled = after_a_flag[(2,)](a, b, out, np.zeros(1, np.int32), num_stages=2)
+    np.testing.assert_array_equal(out, expected[[1, 1]])
+    assert compiled.metadata.threads == 128 and compiled.metadata.shared < 227 * 1024 // 6
 
 
 @minitri.jit
@@ -180,6 +188,8 @@ def scatter_products(a, b, out, flag, depth, TWIST: tl.constexpr):
         left, right = tl.load(a + tl.program_id(0) * 64 * 192 + k + square(192)), tl.load(b + k * 64 + square())
         if TWIST == "release":
             tl.atomic_add(flag, 1)
+        if TWIST == "release by a block":
+            tl.atomic_add(flag + tl.arange(0, 1), 1)
         tl.atomic_add(out + square(), tl.dot(left, right))
         if TWIST == "count":
             tl.atomic_add(flag, 1)
@@ -187,7 +197,7 @@ def scatter_products(a, b, out, flag, depth, TWIST: tl.constexpr):
             tl.store(flag + 1 + tl.atomic_add(flag, 1), 1)
 
 
-@pytest.mark.parametrize("twist", ["", "count", "release", "ticket"])
+@pytest.mark.parametrize("twist", ["", "count", "release", "release by a block", "ticket"])
 def test_loads_pass_atomics_only_where_no_program_could_tell(twist):
     a, b, expected = operands(2)
     out, flag = np.zeros((SIDE, SIDE), np.float32), np.zeros(8, np.int32)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minitri.ir import Op, Value
+from minitri.ir.ops import Trait, traits
 from minitri.passes.context import Context
 
 _REGISTERS_A_LANE = 512  # of a multiprocessor's 65,536, for each of a warpgroup's 128 threads
@@ -41,6 +42,18 @@ def registers_needed(loops: Sequence[Op], warps: int) -> int:
         # Between two dots there is arithmetic, with temporaries and a narrowed copy of the first one's result.
         needed = max(needed, _BESIDES_DOTS + sum(sums) * (3 if len(sums) > 1 else 2) // 2)
     return needed
+
+
+def blocks_without_producer(context: Context, loops: Sequence[Op], shared: int) -> int:
+    """How many blocks would share a multiprocessor as the kernel was written."""
+    registers = min(registers_needed(loops, context.warps), MOST_REGISTERS)
+    return min(blocks_that_fit(context, shared), _REGISTERS_A_LANE // (context.warps // 4 * registers))
+
+
+def spins(context: Context) -> bool:
+    """Whether a program may wait for another. The grid may then count on a number of them running at once."""
+    waits = (loop for loop in context.kernel.body.find("while") if not loop.body.find("dot", "mma", "wgmma"))
+    return any(Trait.ORDERS in traits(op) for loop in waits for op in loop.walk())
 
 
 def choose_occupancy(context: Context, loops: Sequence[Op], shared: int, by_tma: bool) -> tuple[int, tuple[int, ...]]:
