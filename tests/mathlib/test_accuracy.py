@@ -15,6 +15,7 @@ def test_error_is_within_its_bound(case, dtype):
 
 
 def test_the_page_gives_these_bounds():
-    rows = [line.split(" | ") for line in PAGE.read_text().partition("<!-- measured -->")[2].splitlines()]
+    table = PAGE.read_text().partition("<!-- measured -->")[2].partition("<!-- end -->")[0]
+    rows = [line.split(" | ") for line in table.splitlines()]
     documented = [(row[0], float(row[3]), float(row[5].strip(" |"))) for row in rows if row[0].startswith("| `")]
     assert documented == [(f"| `{case.name}`", *case.bounds) for case in CASES]
