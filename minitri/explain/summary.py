@@ -87,7 +87,7 @@ def _access(access: Access, pool: _Pool, trace: Trace) -> Finding:
     op, block = access.op, access.op.operands[0].type
     subject, moves = f"{access.pointer} is {_VERBS[op.name]}", pool.take(op, *_MOVE_LOADS)
     said = [remark for remark in pool.take(op, "coalesce") if remark.message.startswith(access.pointer)]
-    declined = _messages([remark for remark in moves if not remark.applied])
+    declined = _messages([remark for remark in moves if not remark.applied or remark.facts.get("waits")])
     if access.by_tma:
         message = f"{subject} by TMA, the copy engine, a whole {' x '.join(map(str, block.shape))} tile at a time"
         return Finding("access", True, op.location, "TMA", message)

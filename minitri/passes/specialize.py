@@ -272,7 +272,8 @@ class _Plan:
         assume_disjoint(self.context, self.pairs)
         sweep(kernel)
         for solo, why in self.meetings.solos.items():
-            self.context.did(solo, f"the producer waits for this `{solo.name}`, for the sake of a load: {why}")
+            message = f"the producer waits for this `{solo.name}`, for the sake of a load: {why}"
+            self.context.did(solo, message, waits=True)
         for loop in self.loops:
             names = [
                 m.load.result.name for g in self.groups for m in g.members if loop in self.structure.ancestors(m.load)

@@ -62,6 +62,12 @@ def test_tiles_handed_out_by_a_counter(tiles):
     assert counter[0] == tiles + 2
 
 
+def test_the_summary_says_where_the_producer_waits():
+    a, b, out = operands(1)
+    explained = from_a_counter.explain(a, b, out, np.zeros(1, np.int32), 2, grid=(1,), arch="sm_90a")
+    assert "the producer waits for this `atomic`" in " ".join(str(explained).split())
+
+
 @minitri.jit
 def by_a_search(a, b, out, ends, depths, KIND: tl.constexpr):
     tile = tl.program_id(0)
