@@ -118,7 +118,7 @@ class CompiledKernel:
         return ASTSource.of(self.request.function, self.request.arguments)
 
     def assemble(self, gpu: str) -> ptxas.Assembly | None:
-        if gpu not in self._assemblies:
+        if self._assemblies.get(gpu) is None:  # a ptxas that was missing may have been installed since
             self._assemblies[gpu] = compiler.assemble(self.program.ptx, gpu, self.request.options.ptxas)
         return self._assemblies[gpu]
 

@@ -7,6 +7,7 @@ from support.kernels import afresh, put, scale
 
 import minitri
 import minitri.language as tl
+from minitri import settings
 from minitri.driver import ptxas
 from minitri.errors import PTXASError
 from minitri.sim import SimulationError
@@ -75,6 +76,13 @@ def test_ptx_options_reach_ptxas(real_ptxas):
     assert plain.asm["cubin"] != unoptimised.asm["cubin"]
     with pytest.raises(PTXASError, match="(?s)ptx_options.*--no-such-option"):
         put.warmup(np.int32, 2, grid=(1,), ptx_options="--no-such-option").asm["cubin"]
+
+
+def test_a_kernel_is_assembled_once_there_is_a_ptxas(real_ptxas):
+    compiled = afresh(put).warmup(np.int32, 2, grid=(1,))
+    with settings.override(ptxas="none"), pytest.raises(PTXASError, match="there is no ptxas"):
+        compiled.asm["cubin"]
+    assert compiled.asm["cubin"].startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(("name", "attribute"), [("launch_cooperative_grid", 2), ("launch_pdl", 6)])
