@@ -19,7 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 JOBS = str(min(os.cpu_count() or 1, 12))
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:benchmark"]
-# Between them these have every kind of barrier, ring and copy that the compiler emits.
+# A matmul, an attention, two reductions, and the kernels in which the roles meet.
 SANITISED = [
     *(f"tests/kernels/test_workloads.py::test_{name}" for name in ("matmul", "attention", "softmax", "layer_norm")),
     "tests/passes/test_meetings.py",

@@ -38,6 +38,12 @@ class Value:
         """The number that every element is known to equal, or None."""
         return self.op.attrs["value"] if self.op is not None and self.op.name == "constant" else None
 
+    @property
+    def repeated(self) -> Value | None:
+        """The scalar that this block is a broadcast of, or None."""
+        broadcast = self.made_by("broadcast")
+        return broadcast.operands[0] if broadcast and not broadcast.operands[0].type.shape else None
+
     def __repr__(self) -> str:
         return f"%{self.name}.{self.serial}"
 

@@ -77,6 +77,11 @@ def spread(index: int, mask: int) -> int:
     return index
 
 
+def shape_without(shape: Shape, mask: int) -> Shape:
+    """What is left of each axis when the index bits of `mask` are taken out."""
+    return tuple(extent >> (mask & axis_mask(shape, axis)).bit_count() for axis, extent in enumerate(shape))
+
+
 def as_axes(size: int, mask: int) -> list[tuple[bool, int]]:
     """A shape in which the bits of `mask` form whole axes: for each, whether it is one of those, and its extent."""
     runs = itertools.groupby(reversed(bits_of(size - 1)), lambda bit: bool(bit & mask))

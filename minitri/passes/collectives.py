@@ -58,11 +58,17 @@ def reduce_bits(op: Op, builder: Builder, values: list[Value], mask: int, scatte
     return _like(op, builder, "reduce", values, left, axes=tuple(axis for axis, run in enumerate(runs) if run[0]))
 
 
+def _into_idle_lanes(lanes: Sequence[int], bits: Sequence[int]) -> tuple[tuple[int, ...], list[int]]:
+    """Give index bits, first to last, to the lanes that hold copies. Gives the lanes, and the bits left over."""
+    left = list(bits)
+    return tuple(basis or (left.pop(0) if left else 0) for basis in lanes), left
+
+
 def _gathered(builder: Builder, values: list[Value], bits: int, spare: Sequence[int]) -> list[Value]:
     """Convert so that none of `bits` lies across warps. They go to idle lanes, or swap with `spare` registers."""
     layout = layout_of(values[0])
     moving = sorted(basis for basis in layout.registers + layout.warps if basis & bits)
-    placed = tuple(basis or (moving.pop(0) if moving else 0) for basis in layout.lanes)
+    placed, moving = _into_idle_lanes(layout.lanes, moving)
     swaps = iter(spare)
     warps = tuple((next(swaps, 0) if basis in moving else 0) if basis & bits else basis for basis in layout.warps)
     registers = {*layout.registers, *moving} - {*placed, *warps}
@@ -78,8 +84,9 @@ def _reduce(context: Context, op: Op, builder: Builder, mask: int, crossing: int
     values = reduce_bits(op, builder, op.operands, mask & ~crossing, scatter=context.enabled("scatter"))
     crossing = squeeze(crossing, mask & ~crossing)
     final = (op.results[0].type.layout or replicated(context.warps)).relabel(lambda basis: spread(basis, crossing))
-    moving, is_many = bits_of(crossing), len(final.held) << crossing.bit_count() > _FEW
-    lanes = tuple(basis or (moving.pop(0) if is_many and moving else 0) for basis in final.lanes)
+    lanes, moving = final.lanes, bits_of(crossing)
+    if len(final.held) << len(moving) > _FEW:
+        lanes, moving = _into_idle_lanes(lanes, moving)
     values = _converted(builder, values, Layout((*final.registers, *moving), lanes, final.warps))
     values = reduce_bits(op, builder, values, crossing)
     return [_shaped(builder, value, result.type) for value, result in zip(values, op.results, strict=True)]

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 
 from minitri.ir import Builder, Op, Type, Value, rewrite
 from minitri.ir.core import carried
-from minitri.ir.layout import axis_mask
+from minitri.ir.layout import axis_mask, shape_without
 from minitri.passes.collectives import layout_of, reduce_bits
 from minitri.passes.context import Context
 from minitri.passes.loops import carry
@@ -72,9 +72,8 @@ def _factor(step: Op, reduction: Op, total: Value, variable: Value) -> Value | N
     if step.name != "add" or product is None or variable not in product.operands:
         return None
     factor = product.operands[product.operands[0] is variable]
-    if (repeated := factor.made_by("broadcast")) and not repeated.operands[0].type.shape:
-        factor = repeated.operands[0]
-    elif factor.type.shape and reduction.attrs.get("scatter"):
+    factor = factor.repeated or factor
+    if factor.type.shape and reduction.attrs.get("scatter"):
         return None
     power = factor.made_by("instruction")
     return factor if power and power.attrs["ptx"].startswith("ex2") and _is_not_positive(power.operands[0]) else None
@@ -94,8 +93,7 @@ def _defer(loop: Op, position: int, total: Value, reduction: Op, before: Builder
     step, layout = body.yielded[position].op, layout_of(block)
     assert step is not None
     in_thread = sum(layout.registers) & axis_mask(block.type.shape, *axes)
-    extents = enumerate(block.type.shape)
-    shape = tuple(extent >> (in_thread & axis_mask(block.type.shape, axis)).bit_count() for axis, extent in extents)
+    shape = shape_without(block.type.shape, in_thread)
     partial = Type(block.type.element, shape, layout.without(in_thread))
 
     def spread(builder: Builder, value: Value) -> Value:

@@ -7,7 +7,7 @@ shared memory. A load of the distinct elements, and a broadcast, give the same b
     %w = load %p, %mask, %zero : i32[32, 128]       =>       %d = load (part %p), ... : i32[4, 128]
                                                              %w = broadcast (%d as [4, 1, 128]) as [32, 128]
 
-Outside a loop of dots nothing is staged, and a thread skips its repeats by itself (`same`, in `coalesce.py`).
+Any other load keeps its shape, and a thread skips its own repeats (`same`, in `coalesce.py`).
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minitri.ir import Builder, Op, Type, Value, rewrite
-from minitri.ir.layout import as_axes, axis_mask
+from minitri.ir.layout import as_axes, shape_without
 from minitri.passes.analysis.indices import IndexAnalysis
 from minitri.passes.analysis.structure import is_innermost
 from minitri.passes.context import Context
@@ -40,7 +40,7 @@ def load_distinct(context: Context) -> None:
         if not (same := repeats.get(load)):
             return None
         whole = load.result.type.shape
-        shape = tuple(extent >> (same & axis_mask(whole, axis)).bit_count() for axis, extent in enumerate(whole))
+        shape = shape_without(whole, same)
         parts = [builder.value("part", x, type=Type(x.type.element, shape), bits=same, index=0) for x in load.operands]
         block = builder.value("load", *parts, type=parts[2].type, **load.attrs)
         block.name, axes = load.result.name, as_axes(load.result.type.size, same)

@@ -81,8 +81,7 @@ def _scalar(builder: Builder, amount: Value) -> Value | None:
     """The one number that a block repeats, if it does."""
     if amount.constant is not None:
         return builder.constant(amount.constant, Type(amount.type.element))
-    source = broadcast.operands[0] if (broadcast := amount.made_by("broadcast")) else amount
-    return None if source.type.shape else source
+    return amount.repeated or (None if amount.type.shape else amount)
 
 
 def _running_sum(loop: Op, before: Builder, top: Builder, initial: Value, increments: list[tuple[str, Value]]) -> Value:

@@ -6,7 +6,7 @@ argument changes that reaches an address or a mask: a seed or a step count never
 
 from __future__ import annotations
 
-from minitri.ir import Pointer, Value
+from minitri.ir import Pointer
 from minitri.passes.analysis.structure import Structure
 from minitri.passes.coalesce import ACCESSES
 from minitri.passes.context import Context
@@ -25,12 +25,7 @@ def describe_interface(context: Context) -> None:
             written |= pointers & {structure.parameters.get(source) for source in structure.slice(op.operands)}
     blocks = [op for op in kernel.body.find(*ACCESSES) if op.operands[0].type.shape]
     # Which elements of a load are known to be equal depends on its `other` too, unless that is one number.
-    others = [op.operands[2] for op in blocks if op.name == "load" and not _is_uniform(op.operands[2])]
+    others = [op.operands[2] for op in blocks if op.name == "load" and not op.operands[2].repeated]
     addressing = structure.slice([*others, *(operand for op in blocks for operand in op.operands[:2])])
     kernel.attrs["written"] = tuple(sorted(written))
     kernel.attrs["sensitive"] = tuple(sorted(structure.parameters[v] for v in addressing if v in structure.parameters))
-
-
-def _is_uniform(block: Value) -> bool:
-    broadcast = block.made_by("broadcast")
-    return broadcast is not None and not broadcast.operands[0].type.shape

@@ -38,7 +38,7 @@ class Emitter:
         self.users = kernel.body.users()
         self.files: dict[str, int] = {}
         self.warps: int = kernel.attrs["num_warps"]  # in the role being written
-        self.barrier = self.meeting = "bar.sync 0"  # for this role's threads; for both roles'
+        self.barrier = "bar.sync 0"
         self.is_uniform = True  # whether all threads take the same branches
         self.cursors: dict[Value, tuple[Register, Register]] = {}  # this role's slot and phase in each ring
         self.region = kernel.body

@@ -65,7 +65,7 @@ def _specialize(emitter: Emitter, op: Op) -> None:
     else:
         writer.do("bar.sync 0")
     warp = writer.compute("r", "shfl.sync.idx.b32", emitter.thread, 0, 31, -1)
-    label, emitter.meeting = writer.label("consumers"), f"bar.sync 3, {consumers + WARPGROUP}"
+    label = writer.label("consumers")
     writer.do(f"bra.uni {label}", writer.compute("p", "setp.lt.u32", warp, consumers))
     for is_consumer, (region, threads) in enumerate(zip(op.regions, (WARPGROUP, consumers), strict=True)):
         with writer.scope():

@@ -341,18 +341,18 @@ class Heuristics(_Chooser):
         return vars(self) | {"_namers": {}}
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
-        for name, rule in self.values.items():
-            named[name] = kwargs[name] = rule(named)
+        self._choose(dict(zip(self.arg_names, args), **kwargs), kwargs)  # noqa: B905 (`strict` would double the cost)
         return self.fn.run(*args, **kwargs)
 
     def _launch_on(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (count := len(args)) not in self._namers:
             self._namers[count] = namer(self.arg_names, count)
-        named = self._namers[count](grid, args, kwargs)
+        self._choose(self._namers[count](grid, args, kwargs), kwargs)
+        return self.fn[grid](*args, **kwargs)
+
+    def _choose(self, named: dict[str, Any], kwargs: dict[str, Any]) -> None:
         for name, rule in self.values.items():
             named[name] = kwargs[name] = rule(named)
-        return self.fn[grid](*args, **kwargs)
 
 
 # A subclass, or a tool that replaces `run`, expects every launch to go through it.

@@ -82,23 +82,23 @@ def test_the_real_one_reports_registers_and_leaves_no_files(tmp_path, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("first", "spilled", "kept"), [(34, 0, 32), (34, 8, 34), (40, 0, 40)])
-def test_a_kernel_just_over_32_registers_is_held_to_them_unless_it_spills(fake, fresh_cache, first, spilled, kept):
+def registers_kept(fake, first, directive, second):
+    """Under a ptxas that reports `second` if the PTX has the directive, and else `first`."""
     script = f"""
         for word; do case $word in *.ptx) ptx=$word;; *.cubin) echo code > $word;; esac; done
-        if grep -q 'maxnreg 32' $ptx; then echo '{spilled} bytes stack frame, Used 32 registers' >&2
-        else echo 'Used {first} registers' >&2; fi
+        if grep -q '{directive}' $ptx; then echo '{second}' >&2; else echo '{first}' >&2; fi
     """
     with settings.override(ptxas=fake(script).path):
-        assert afresh(put).warmup(np.float32, 2.0, grid=(1,)).assembly.registers == kept
+        return afresh(put).warmup(np.float32, 2.0, grid=(1,)).assembly.registers
+
+
+@pytest.mark.parametrize(("first", "spilled", "kept"), [(34, 0, 32), (34, 8, 34), (40, 0, 40)])
+def test_a_kernel_just_over_32_registers_is_held_to_them_unless_it_spills(fake, fresh_cache, first, spilled, kept):
+    held = f"{spilled} bytes stack frame, Used 32 registers"
+    assert registers_kept(fake, f"Used {first} registers", "maxnreg 32", held) == kept
 
 
 @pytest.mark.parametrize(("first", "second", "kept"), [(5000, 1400, 255), (5000, 6000, 32), (16, 0, 32)])
 def test_a_kernel_that_spills_heavily_with_few_registers_is_given_all(fake, fresh_cache, first, second, kept):
-    script = f"""
-        for word; do case $word in *.ptx) ptx=$word;; *.cubin) echo code > $word;; esac; done
-        if grep -q 'minnctapersm 1' $ptx; then echo '{second} bytes stack frame, Used 255 registers' >&2
-        else echo '{first} bytes stack frame, Used 32 registers' >&2; fi
-    """
-    with settings.override(ptxas=fake(script).path):
-        assert afresh(put).warmup(np.float32, 2.0, grid=(1,)).assembly.registers == kept
+    few, many = f"{first} bytes stack frame, Used 32 registers", f"{second} bytes stack frame, Used 255 registers"
+    assert registers_kept(fake, few, "minnctapersm 1", many) == kept
