@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from minitri.driver.device import Device, Grid, Start, TensorMapShape
 from minitri.driver.operands import extent_of
 from minitri.driver.program import Program
-from minitri.ir.launch import Expression, evaluate, parameters_in
+from minitri.ir.launch import TMA, Expression, evaluate, parameters_in
 
 Launcher = Callable[[Grid, int, Sequence[Any], Sequence[Any]], str | None]
 """Takes the grid, the stream, each parameter's value, and the array that each value came from. It launches and gives
@@ -71,8 +71,9 @@ class _GuardedLauncher:
         self.device, self.program, self.start = device, program, start
         expressions = [expression for _, expression, _, _ in program.requires]
         for entry in program.tensor_maps:
-            expressions += [entry["offset"], *entry["shape"], *entry["strides"]]
+            expressions += [*entry["shape"], *entry["strides"]]
         self.inputs = picker(sorted({position for each in expressions for position in parameters_in(each)}))
+        self.bases = picker([entry["base"] for entry in program.tensor_maps])
         self.compared = sorted({position for _, *pair in program.disjoint for position in pair})
         self.plans: dict[tuple[Grid, Sequence[Any]], _Plan] = {}
 
@@ -88,6 +89,8 @@ class _GuardedLauncher:
         broken, blocks, extras, tensor_maps = plan
         if broken or (self.compared and (broken := self.overlap(arrays))):
             return broken
+        if tensor_maps and 0 in self.bases(values):  # an empty array
+            return TMA
         if extras or tensor_maps:
             values = *values, *extras, *[encode(values[base]) for base, encode in tensor_maps]
         self.start(blocks, stream, values, arrays)
@@ -120,6 +123,5 @@ class _GuardedLauncher:
 
         extents, strides = tuple(map(value, entry["shape"])), tuple(map(value, entry["strides"]))
         shape = TensorMapShape(entry["element"], extents, strides, tuple(entry["box"]), entry["swizzle"])
-        offset, encode = value(entry["offset"]), self.device.tensor_map
         # A model launches one kernel on the weights of each layer in turn.
-        return functools.lru_cache(_REMEMBERED)(lambda base: encode(base + offset, shape))
+        return functools.lru_cache(_REMEMBERED)(lambda base: self.device.tensor_map(base, shape))

@@ -9,9 +9,10 @@ The kernel's attributes are:
 
     requires     ((pass, expression, low, high), ...): each value of the expression must lie in [low, high]
     disjoint     ((pass, i, j), ...): the memory behind parameters i and j must not overlap
-    tensor_maps  ({base, offset, element, shape, strides, box, swizzle}, ...), innermost axis first. `base` is the
-                 position of a pointer parameter, `element` the bytes of one element. `offset` (bytes from the base),
-                 `shape` and `strides` (bytes; none for the innermost axis) are expressions that have one value.
+    tensor_maps  ({base, element, shape, strides, box, swizzle}, ...), innermost axis first. `base` is the position of
+                 a pointer parameter, which must not be null, and `element` the bytes of one element. `shape` and
+                 `strides` (bytes; none for the innermost axis) are expressions that have one value. With `foreign`,
+                 the boxes may lie in other memory than the base's.
     resident     the kernel is persistent: launch min(programs, resident * multiprocessors) blocks along x
     cluster      the blocks of a persistent kernel run in clusters of this many, so launch a multiple of it
 
@@ -31,6 +32,7 @@ from typing import Any
 Expression = int | tuple[Any, ...]
 Interval = tuple[int, int]
 PROGRAMS: Expression = "mul", ("grid", 0), ("mul", ("grid", 1), ("grid", 2))
+TMA = "tma"  # the switch without which a kernel has no tensor maps
 _ANYTHING = -(1 << 64), 1 << 64
 
 

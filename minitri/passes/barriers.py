@@ -100,13 +100,8 @@ class _Finder:
         self.context, self.structure = context, Structure(context.kernel)
         self.affine = AffineAnalysis(self.structure)
         self.users = context.kernel.body.users()
-        self.origins = {op: self._origins(op) for op in context.kernel.body.find(*_GLOBAL)}
+        self.origins = {op: self.structure.accessed(op) for op in context.kernel.body.find(*_GLOBAL)}
         self.reasons: dict[Op, str] = {}
-
-    def _origins(self, op: Op) -> frozenset[int] | None:
-        if op.name == "box_store":
-            return frozenset([self.context.kernel.attrs["tensor_maps"][op.attrs["map"]]["base"]])
-        return self.structure.origins(op.operands[0])
 
     def visit(self, region: Region, pending: Pending) -> Pending:
         for op in region.ops:

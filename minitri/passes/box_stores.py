@@ -12,12 +12,13 @@ A large tile leaves in parts through two small buffers, so that the rings keep t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from minitri.ir import Builder, Op, Region, Type, Value, rewrite
+from minitri.ir.launch import TMA
 from minitri.ir.layout import axis_bits, log2
 from minitri.ir.ops import Trait, traits
-from minitri.passes.analysis.boxes import SWITCH, Box, BoxFinder, NotABox
+from minitri.passes.analysis.boxes import Box, BoxFinder, NotABox
 from minitri.passes.analysis.buffers import footprint
 from minitri.passes.analysis.occupancy import shared_budget
 from minitri.passes.analysis.structure import Structure, may_alias
@@ -31,16 +32,17 @@ _WORTH_IT = 2048
 
 def store_boxes(context: Context) -> None:
     roles = context.kernel.body.find("specialize")
-    if not roles or not context.enabled(SWITCH):
+    if not roles or not context.enabled(TMA):
         return
     consumers, structure = roles[0].body, Structure(context.kernel)
     finder, boxes = BoxFinder(context, structure), {}
     accesses = [op for op in structure.position if traits(op) & (Trait.READS | Trait.WRITES | Trait.ORDERS)]
+    own = set(consumers.find("load"))  # the producer's come first in the text, but not in time
     for store in consumers.find("store"):
         block = store.operands[2].type
         if len(block.shape) > 1 and block.size * block.element.bytes >= _WORTH_IT:
             try:
-                _check_order(context, structure, store, accesses)
+                _check_order(structure, store, accesses, own)
                 boxes[store] = finder.find(store)
             except NotABox as reason:
                 context.declined(store, f"the store does not use TMA: {reason}")
@@ -48,19 +50,22 @@ def store_boxes(context: Context) -> None:
         _Stores(context, consumers, boxes).run()
 
 
-def _check_order(context: Context, structure: Structure, store: Op, accesses: Sequence[Op]) -> None:
+def _check_order(structure: Structure, store: Op, accesses: Sequence[Op], own: Collection[Op]) -> None:
     """The engine's writes land at no known time, so nothing in the kernel may depend on them."""
-    origins = structure.origins(store.operands[0])
-    maps = context.kernel.attrs.get("tensor_maps", ())
+    origins = structure.accessed(store)
     for other in accesses:
-        if traits(other) & Trait.ORDERS and structure.may_precede(store, other):
+        if _publishes(other) and structure.may_precede(store, other):
             raise NotABox(f"a later `{other.name}` would have to wait for it")
-        if other.name == "box_load" and origins and maps[other.attrs["map"]]["base"] in origins:
-            raise NotABox("the producer loads through the same argument")
-        if other is not store and other.name in ("load", "copy", "store", "atomic"):
-            is_earlier_read = other.name == "load" and not structure.may_precede(store, other)
-            if not is_earlier_read and may_alias(origins, structure.origins(other.operands[0])):
-                raise NotABox(f"another `{other.name}` goes through the same argument")
+        if other is not store and other.name in ("load", "copy", "box_load", "store", "atomic"):
+            is_earlier_read = other.name == "load" and other in own and not structure.may_precede(store, other)
+            if not is_earlier_read and may_alias(origins, structure.accessed(other)):
+                raise NotABox(f"another `{other.name}` may go through the same argument")
+
+
+def _publishes(op: Op) -> bool:
+    """Whether an op may tell someone that earlier stores are over. The roles meet only for the kernel's own loads."""
+    is_silent = op.attrs.get("roles") or op.attrs.get("sem") in ("relaxed", "acquire")
+    return Trait.ORDERS in traits(op) and not is_silent
 
 
 def _room(context: Context) -> int:

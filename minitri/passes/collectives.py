@@ -83,7 +83,8 @@ def _reduce(context: Context, op: Op, builder: Builder, mask: int, crossing: int
     # The partial results go to shared memory, for which it is enough that one lane has each.
     values = reduce_bits(op, builder, op.operands, mask & ~crossing, scatter=context.enabled("scatter"))
     crossing = squeeze(crossing, mask & ~crossing)
-    final = (op.results[0].type.layout or replicated(context.warps)).relabel(lambda basis: spread(basis, crossing))
+    everywhere = replicated(1 << len(layout_of(op.operands[0]).warps))
+    final = (op.results[0].type.layout or everywhere).relabel(lambda basis: spread(basis, crossing))
     lanes, moving = final.lanes, bits_of(crossing)
     if len(final.held) << len(moving) > _FEW:
         lanes, moving = _into_idle_lanes(lanes, moving)

@@ -1,9 +1,9 @@
 """Where a producer must not run ahead, have it wait.
 
-A kernel may take its next tile from an atomic counter, find its matrix by a reduction, or store through a pointer that
-could be anywhere. The producer can neither do these nor load past them. But they come once a tile, not once a trip,
-so it need not be given up. It stands still while the consumers run such an op *solo*, and is then handed the scalars
-that it needs.
+A kernel may take its next tile from an atomic counter, find its matrix by a large reduction, or store through a pointer
+that could be anywhere. The producer can neither do these nor load past them. But they come once a tile, not once a
+trip, so it need not be given up. It stands still while the consumers run such an op *solo*, and is then handed the
+scalars that it needs.
 
                                         producer                          consumers
     tile = atomic_add(next, 1)          barrier {roles=True}              barrier {roles=True}
@@ -24,10 +24,20 @@ from collections.abc import Collection, Sequence
 import attrs
 
 from minitri.ir import Buffer, Builder, Kernel, Op, Region, Value, rewrite
-from minitri.ir.ops import CONTROL
+from minitri.ir.ops import CONTROL, is_pure
 from minitri.ir.transfers import row_major
 from minitri.passes.analysis.structure import Structure, controls
 from minitri.passes.staging import Overtaking, can_run_early, is_plain_load
+
+COLLECTIVES = ("reduce", "scan")
+_FEW = 512  # elements: the producer has registers for no more
+
+
+def _suits_producer(op: Op) -> bool:
+    """Whether it can run an op for itself. That includes a search through a short table, such as the groups' ends."""
+    if op.name in COLLECTIVES:
+        return is_pure(op) and sum(operand.type.size for operand in op.operands) <= _FEW
+    return can_run_early(op) or op.name in CONTROL
 
 
 @attrs.frozen
@@ -54,7 +64,7 @@ class Meetings:
         solos = dict(self.solos)
         while True:
             ops, handed = self._sources(load, solos)
-            slow = [op for op in ops if not (can_run_early(op) or op.name in CONTROL)]
+            slow = [op for op in ops if not _suits_producer(op)]
             # The consumers wait for a tile, but never for the producer's own loads of indices.
             loads = {load: over, **dict.fromkeys(filter(is_plain_load, ops), self.end)}
             obstacles, pairs = self.overtaking.check(loads, excused=lambda op: self._solo_of(op) in solos)
@@ -88,7 +98,7 @@ class Meetings:
 
         def is_out_of_reach(value: Value) -> bool:
             op = value.op
-            return op is not None and (op in solos or not (can_run_early(op) or op.name in CONTROL))
+            return op is not None and (op in solos or not _suits_producer(op))
 
         values = structure.slice(wanted, until=is_out_of_reach)
         definers = (value.op or structure.owner.get(value) for value in values)

@@ -21,7 +21,7 @@ from collections.abc import Sequence
 
 from minitri.ir import Builder, Op, Region, Value, rewrite
 from minitri.ir.launch import PROGRAMS, evaluate
-from minitri.ir.ops import is_pure
+from minitri.ir.ops import is_formula
 from minitri.passes.analysis.structure import Structure
 from minitri.passes.context import Context
 from minitri.passes.dce import sweep
@@ -44,7 +44,7 @@ def share_tiles(context: Context) -> None:
     counters = {*programs.body.arguments, *(loop.body.arguments[1] for loop in programs.body.find("for"))}
     if producer.find("copy", "if", "while", "barrier") or kernel.attrs["blocks"] > 1:
         context.declined(roles, "tiles are not multicast: the blocks of a pair might not keep in step")
-    elif not all(is_pure(value.op) if value.op else value in {*counters, *kernel.parameters} for value in corners):
+    elif not all(is_formula(x.op) if x.op else x in {*counters, *kernel.parameters} for x in corners):
         context.declined(roles, "tiles are not multicast: a tile's corner is not a formula of the program id")
     else:
         _pair_up(context, programs.body, loads)
@@ -67,7 +67,7 @@ def _pair_up(context: Context, body: Region, loads: list[Op]) -> None:
     twins: dict[Value, Value] = {program: top.binary("xor", program, 1)}
 
     def pair(op: Op, builder: Builder) -> Sequence[Value] | None:
-        if not op.regions and is_pure(op) and not twins.keys().isdisjoint(op.operands):
+        if is_formula(op) and not twins.keys().isdisjoint(op.operands):
             builder.clone(op, twins)
         if op not in loads or not _split_in_two(context, op):
             return None

@@ -22,11 +22,12 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from minitri.ir import Buffer, Builder, Op, Region, Type, Value, rewrite
+from minitri.ir.launch import TMA
 from minitri.ir.ops import CONTROL, has_effect
 from minitri.ir.targets import WARPGROUP
 from minitri.ir.transfers import row_major
 from minitri.ir.types import I32, U64
-from minitri.passes.analysis.boxes import SWITCH, Box, BoxFinder, NotABox, box_sides
+from minitri.passes.analysis.boxes import Box, BoxFinder, NotABox, box_sides
 from minitri.passes.analysis.occupancy import (
     blocks_that_fit,
     blocks_without_producer,
@@ -37,7 +38,7 @@ from minitri.passes.analysis.occupancy import (
 from minitri.passes.analysis.structure import Structure, is_innermost
 from minitri.passes.context import Context
 from minitri.passes.dce import sweep
-from minitri.passes.meetings import Meetings, Needs
+from minitri.passes.meetings import COLLECTIVES, Meetings, Needs
 from minitri.passes.staging import Staged, assume_disjoint, check_stages, is_plain_load, pads_with_zero
 
 _DEEP_ENOUGH = 6  # stages, where `num_stages` asks for fewer and the memory would go unused
@@ -94,6 +95,7 @@ class _Plan:
         self.meetings = Meetings(self.kernel, self.structure, list(filter(is_innermost, self.loops)))
         self.boxes: dict[Op, Box] = {}
         self.pairs: set[tuple[int, int]] = set()
+        self.addressing: set[Op] = set()  # what the producer runs to get to its loads
         self.groups: list[_Group] = []
 
     def obstacle(self) -> str | None:
@@ -121,7 +123,8 @@ class _Plan:
         if needed(2) > self.context.target.shared_limit:
             return "two stages would take too much shared memory"
         self.by_tma = all(member.load in self.boxes for group in self.groups for member in group.members)
-        self.is_one_thread = self.by_tma and not self.meetings.solos  # a barrier is for whole warps
+        needs_warps = self.meetings.solos or any(op.name in COLLECTIVES for op in self.addressing)
+        self.is_one_thread = self.by_tma and not needs_warps  # barriers and shuffles are for whole warps
         wanted = needed(max(map(self._stages, self.loops))) + _FOR_RESULTS
         # A lone warpgroup leaves the tensor cores idle between its dots: a second block is worth more than a deep ring.
         is_lone = self.context.warps == 4 and any(len(loop.body.find("wgmma")) > 1 for loop in self.loops)
@@ -151,9 +154,8 @@ class _Plan:
                 and isinstance(x := meetings.needs(staged.load, over), Needs)
             ):
                 meetings.solos = x.solos
-        addressing: set[Op] = set()
         for staged, over in candidates.items():
-            if staged.load in addressing:
+            if staged.load in self.addressing:
                 continue
             needs = meetings.needs(staged.load, over)
             if isinstance(needs, str):
@@ -167,7 +169,7 @@ class _Plan:
             else:
                 found.append(staged)
                 meetings.accept(staged.load, needs)
-                addressing |= needs.ops
+                self.addressing |= needs.ops
                 self.pairs |= needs.pairs
                 continue
             self.context.declined(staged.load, f"the load is not given to a producer: {why}")
@@ -185,7 +187,7 @@ class _Plan:
         return next((loop for loop in self.structure.loops(op)[:1] if loop in self.meetings.hot_loops), None)
 
     def _find_box(self, finder: BoxFinder, staged: Staged) -> bool:
-        if self.context.enabled(SWITCH):
+        if self.context.enabled(TMA):
             try:
                 box = finder.find(staged.load)
                 box_sides(staged.buffer, box.axes)

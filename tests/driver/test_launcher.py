@@ -66,7 +66,7 @@ def test_a_persistent_kernel_gets_few_blocks_and_the_grid(launch, each_device, g
 def test_tensor_maps_follow_the_arguments(launch, each_device, shape, strides, box):
     if each_device.properties.capability < 90:
         pytest.skip("needs TMA")
-    entry = {"base": 1, "offset": 16, "element": 4, "shape": shape, "strides": strides, "box": box, "swizzle": 32}
+    entry = {"base": 1, "element": 4, "shape": shape, "strides": strides, "box": box, "swizzle": 32}
     program = mark(", .param .align 64 .b8 map[128]", tensor_maps=(entry,))
     first, second, maps = minitri.zeros(256, np.int32), minitri.zeros(256, np.int32), []
     for out, n in ((first, 16), (first, 32), (second, 16)):
@@ -75,6 +75,13 @@ def test_tensor_maps_follow_the_arguments(launch, each_device, shape, strides, b
     assert program.parameter_block()[1] == [0, 8, 16, 24, 64]
     launch(program, (1,), first, 16)
     assert first.numpy()[0] == 26
+
+
+def test_no_tensor_map_starts_at_a_null_pointer(each_device):
+    entry = {"base": 1, "element": 4, "shape": (8,), "strides": (), "box": (8,), "swizzle": 0}
+    started = []
+    launcher = make_launcher(each_device, mark(", .param .align 64 .b8 map[128]", tensor_maps=(entry,)), started.append)
+    assert launcher((1, 1, 1), 0, (256, 0, 1, 0), [None] * 4) == "tma" and not started
 
 
 @pytest.mark.parametrize(

@@ -42,8 +42,9 @@ class Tiles(Draft):
     def loaded(self, stem, low, high, index="tile"):
         """A number that no launcher can know."""
         place = f"{self.array(stem, self.pick('int32', 'int32', 'int64'), low, high)} + {index}"
-        # A producer cannot make these for itself, and has to be handed them.
-        slow = [f"tl.max(tl.load({place} + tl.arange(0, 2)), 0)", f"tl.load({place}, volatile=True)"]
+        # A producer needs all its warps for a short search, and has to be handed the others.
+        search = f"tl.max(tl.load({place} + tl.arange(0, {self.pick(2, 64, 512, 1024)}) % 2), 0)"
+        slow = [search, search, f"tl.load({place}, volatile=True)"]
         slow += [f"tl.atomic_add({place}, 0{self.ordering()})"] * (index == "tile")
         return f"{self.choice(slow) if self.chance(0.25) else f'tl.load({place})'}.to(tl.int32)"
 

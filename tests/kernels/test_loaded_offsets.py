@@ -34,4 +34,31 @@ def test_groups_of_rows(arch, rows, warps):
         expected[start:stop] = a[start:stop].astype(np.float32) @ b[start % 3].astype(np.float32) + 1
     np.testing.assert_array_equal(c, expected)
     if is_hopper(arch):
-        assert remarks(compiled, "specialize").count("with cp.async") == 2 and not compiled.program.tensor_maps
+        assert remarks(compiled, "specialize").count("with TMA") == 2 and "with TMA" in remarks(compiled, "box-stores")
+
+
+@minitri.jit
+def chunk_products(a_ptr, b_ptr, c_ptr, places_ptr, STEP: tl.constexpr):
+    """Both edges of a block pointer's window, and its corner, are loaded."""
+    place = places_ptr + 3 * tl.program_id(0)
+    first, length, chunk = tl.load(place), tl.load(place + 1), tl.load(place + 2)
+    acc, lines = tl.zeros((64, 64), tl.float32), tl.arange(0, 64)
+    for k0 in range(0, 128, 64):
+        window = tl.make_block_ptr(a_ptr + first * 128, (length, 128), (128, 1), (chunk * STEP, k0), (64, 64), (1, 0))
+        b = tl.load(b_ptr + (k0 + lines[:, None]) * 64 + lines[None, :])
+        acc = tl.dot(tl.load(window, boundary_check=(0, 1), padding_option="zero"), b, acc)
+    tl.store(c_ptr + (tl.program_id(0) * 64 + lines[:, None]) * 64 + lines[None, :], acc)
+
+
+@each_target
+@pytest.mark.parametrize("step", [64, 16])
+def test_a_window_may_start_before_its_sequence_or_end_after_it(arch, step):
+    places = np.array([[0, 200, 0], [100, 70, 1], [100, 20, -1], [150, 0, 0], [7, 90, 3], [199, 1, 0]], np.int32)
+    a, b, c = small_integers(200, 128), small_integers(128, 64), unwritten(len(places), 64, 64)
+    compiled = chunk_products[(len(places),)](a, b, c, places, step, arch=arch)
+    for (first, length, chunk), product in zip(places, c):
+        rows = chunk * step + np.arange(64)
+        tile = np.where(((rows >= 0) & (rows < length))[:, None], a.take(first + rows, 0, mode="clip"), 0)
+        np.testing.assert_array_equal(product, tile.astype(np.float32) @ b)
+    if is_hopper(arch):  # a box cannot hang over both ends of an extent that the host does not know
+        assert remarks(compiled, "specialize").count("with TMA") == (2 if step == 64 else 1)

@@ -114,7 +114,7 @@ def test_the_launcher_keeps_overlapping_arrays_from_the_producer():
         ({"twist": "gather"}, "specialize", "plus a stride for each axis"),
         ({"num_warps": 32}, "specialize", "no room for more warps"),
         ({"num_stages": 1}, "specialize", "no load in the loop can be started early"),
-        ({"twist": "reload"}, "box-stores", "goes through the same argument"),
+        ({"twist": "reload"}, "box-stores", "may go through the same argument"),
         ({"twist": "ticket"}, "box-stores", "would have to wait for it"),
         ({"twist": "ticket"}, "persist", "uses the result of an atomic"),
         ({"twist": "triangle"}, "persist", "depends on the program"),

@@ -69,9 +69,9 @@ def test_the_summary_says_where_the_producer_waits():
 
 
 @minitri.jit
-def by_a_search(a, b, out, ends, depths, KIND: tl.constexpr):
+def by_a_search(a, b, out, ends, depths, KIND: tl.constexpr, GROUPS: tl.constexpr):
     tile = tl.program_id(0)
-    passed = tl.load(ends + tl.arange(0, 256)) <= tile
+    passed = tl.load(ends + tl.arange(0, GROUPS)) <= tile
     if KIND == tl.int1:
         group = tl.where(tl.reduce(passed, 0, either), 1, 0)
     else:
@@ -86,11 +86,16 @@ def either(a, b):
 
 
 @pytest.mark.parametrize("kind", [tl.int1, tl.int8, tl.float16, tl.int32, tl.int64], ids=str)
-def test_a_matrix_found_by_a_reduction(kind):
+@pytest.mark.parametrize("groups", [512, 1024])
+def test_a_matrix_found_by_a_reduction(kind, groups):
     a, b, _ = operands(3)
-    ends, depths = np.array([1, 3] + [9] * 254, np.int32), np.array([192, 0, 64], np.int32)
+    ends, depths = np.array([1, 3] + [9] * (groups - 2), np.int32), np.array([192, 0, 64], np.int32)
     out = np.ones((4, SIDE, SIDE), np.float32)
-    assert_meets(by_a_search[(4,)](a, b, out, ends, depths, kind), "reduce")
+    compiled = by_a_search[(4,)](a, b, out, ends, depths, kind, groups)
+    if groups > 512:
+        assert_meets(compiled, "reduce")
+    elif is_hopper():
+        assert applied(compiled, "specialize").count("with TMA") == 2 and "waits" not in applied(compiled, "specialize")
     for tile, group in enumerate([0, 1, 1, 1 if kind == tl.int1 else 2]):
         np.testing.assert_array_equal(out[tile], a[group, :, : depths[group]].astype(np.float32) @ b[: depths[group]])
 

@@ -177,8 +177,11 @@ def _shift(op: Op, a: Affine, b: Affine) -> Affine | None:
 def _hint(op: Op, a: Affine) -> Affine | None:
     """A promise about a scalar would be lost if the scalar were taken apart, unless each of its terms shows as much."""
     promised = max(op.attrs.get("divisibility", ()), default=1)
-    is_plain = all(factor % max(promised, 1) == 0 for factor in a.base.terms.values())
-    return a if op.result.type.shape or a.pointer or is_plain else None
+    if a.pointer:  # what is known of an argument is in its signature
+        is_plain = a.pointer.op is None
+    else:
+        is_plain = all(factor % max(promised, 1) == 0 for factor in a.base.terms.values())
+    return a if op.result.type.shape or is_plain else None
 
 
 def _reshape(op: Op, a: Affine) -> Affine | None:

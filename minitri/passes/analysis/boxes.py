@@ -10,8 +10,13 @@ corner (m0; k0). Whatever part of the address the corner does not account for, s
 more axis with a pitch of 16 bytes. It makes no difference whether the user wrote pointers, a block pointer or a
 descriptor.
 
-A tensor always starts inside an argument. One that spans all of memory from an unmapped address would serve for tiles
-whose place is loaded data, but on an H200 it faults now and then.
+Where the address or a bound comes from loaded data, the host knows neither, and the tensor is made to reach
+*anywhere*: two extra axes carry the low and the high part of a 64-bit distance from its base, which wraps round as
+addresses do. A bounded axis gets the extent of the box itself, and the box *slides* off its end by as many rows as are
+masked, while the distance moves back by as much.
+
+The base is always an argument's own address. A tensor at an unmapped address faults on an H200 now and then, even
+though no element that is moved lies there.
 """
 
 from __future__ import annotations
@@ -21,8 +26,8 @@ from typing import Any
 
 import attrs
 
-from minitri.ir import Buffer, Builder, Op, Type, Value
-from minitri.ir.launch import Expression
+from minitri.ir import Buffer, Builder, Op, Pointer, Type, Value
+from minitri.ir.launch import TMA, Expression
 from minitri.ir.layout import bits_in_memory_order, log2, swizzle_width, swizzled
 from minitri.ir.transfers import in_order
 from minitri.ir.types import I32, I64
@@ -32,42 +37,66 @@ from minitri.passes.analysis.indices import IndexAnalysis, power_dividing
 from minitri.passes.analysis.structure import Structure
 from minitri.passes.context import Context
 
-SWITCH = "tma"
 _ALIGNMENT, _LONGEST_SIDE, _FAR = 16, 256, (1 << 31) - 1
+_ONE_WAY, _ANYWHERE = [(_FAR, _ALIGNMENT)], [(1 << 30, _ALIGNMENT), (1 << 30, 1 << 34)]  # extra axes: (extent, pitch)
+_MISALIGNED = "its rows are not known to start on multiples of 16 bytes"
 
 
 class NotABox(Exception):
     """Says why not."""
 
 
+@attrs.frozen
+class _Side:
+    axis: int  # of the block
+    pitch: Polynomial
+    start: Polynomial
+    extent: Polynomial
+    slides: bool = False  # the extent is the box's own, and the start is to be clamped to it
+
+
 @attrs.define
 class Box:
-    axes: tuple[int, ...]  # of the block, innermost first
-    corner: list[Polynomial]
-    rest: Polynomial  # in elements: the coordinate on the extra axis, if there is one
+    sides: list[_Side]  # innermost first
+    rest: Polynomial  # the elements of the offset that the corner does not account for
+    pointers: tuple[Value, Value] | None  # the tile's and the tensor's, where they differ
     conditions: list[Polynomial]  # scalars that must be negative, or nothing is moved
     outside: Polynomial  # an innermost coordinate that is outside the tensor
     tensor: dict[str, Any]
     checks: list[tuple[Expression, int, int]]
 
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return tuple(side.axis for side in self.sides)
+
     def commit(self, context: Context, buffer: Buffer) -> int:
         """Ask the launcher for the tensor map that moves this buffer, and give its number."""
         for check in self.checks:
-            context.require(SWITCH, *check)
+            context.require(TMA, *check)
         sides, swizzle = box_sides(buffer, self.axes)
-        box = sides + (1,) * bool(self.rest)
+        box = sides + (1,) * (len(self.tensor["shape"]) - len(sides))
         return context.record("tensor_maps", {**self.tensor, "box": box, "swizzle": swizzle})
 
     def coordinates(self, builder: Builder) -> list[Value]:
-        values = [coordinate.build(builder, Type(I32)) for coordinate in self.corner]
+        wide, values, rest = Type(I64), [], self.rest
+        for side in self.sides:
+            start = side.start.build(builder, wide if side.slides else Type(I32))
+            if side.slides:
+                start = builder.binary("min", builder.binary("max", start, 0), side.extent.build(builder, wide))
+                rest -= Polynomial.of(start) * side.pitch
+            values.append(builder.cast(start, I32))
         for condition in self.conditions:
-            holds = builder.binary("lt", condition.build(builder, Type(I64)), 0)
+            holds = builder.binary("lt", condition.build(builder, wide), 0)
             values[0] = builder.value("select", holds, values[0], self.outside.build(builder, Type(I32)))
-        if self.rest:
-            units = builder.binary(
-                "shr", self.rest.build(builder, Type(I64)), log2(_ALIGNMENT // self.tensor["element"])
-            )
-            values.append(builder.cast(units, I32))
+        distance = rest * Polynomial.of(self.tensor["element"])
+        if self.pointers:
+            tile, base = (Polynomial.of(builder.value("bitcast", each, type=wide)) for each in self.pointers)
+            distance += tile - base
+        if extra := list(zip(self.tensor["shape"][1:], self.tensor["strides"], strict=True))[len(values) - 1 :]:
+            in_bytes = distance.build(builder, wide)
+            for extent, pitch in extra:
+                steps = builder.cast(builder.binary("shr", in_bytes, log2(pitch)), I32)
+                values.append(builder.binary("and", steps, extent - 1) if extra == _ANYWHERE else steps)
         return values
 
 
@@ -92,50 +121,75 @@ class BoxFinder:
         pointer, mask = access.operands[:2]
         shape, size = pointer.type.shape, access.operands[2].type.element.bytes
         form = self.affine(pointer)
-        if form is None or form.pointer not in self.structure.parameters or form.pointer is None:
-            raise NotABox("its addresses are not an argument plus a stride for each axis")
+        if form is None or form.pointer is None:
+            raise NotABox("its addresses are not a pointer plus a stride for each axis")
         axes = sorted((axis for axis, extent in enumerate(shape) if extent > 1), key=lambda at: form.strides[at] != ONE)
         if not 1 <= len(axes) <= 2 or form.strides[axes[0]] != ONE or shape[axes[0]] * size < _ALIGNMENT:
             raise NotABox("it is not made of contiguous rows of 16 bytes or more, on at most two axes")
-        pitches = [form.strides[axis] for axis in axes]
         uppers, lowers, conditions = self._bounds(mask)
 
-        corner, extents, checks, rest = [], [], [], form.base
-        for axis, pitch in zip(axes, pitches, strict=True):
-            if axis in uppers:
-                start = lowers.get(axis, uppers[axis] - uppers[axis].part(self.host.is_fixed))
-                extent = start - uppers[axis]
-            else:  # with no upper bound, whole rows' worth of the offset can go into the corner
-                start = lowers.get(axis, rest.quotient(pitch) if axis != axes[0] else ZERO)
-                extent = Polynomial.of(_FAR if start else shape[axis])
-            # The engine reads zeros below coordinate 0, which is right only if the mask says so. It cannot store there.
-            least = -_FAR if axis in lowers and access.name == "load" else 0
-            checks += [(self._bounded(start), least, _FAR - shape[axis]), (self._fixed(extent), 1, _FAR)]
-            corner.append(start)
-            extents.append(extent)
-            rest -= start * pitch
-        offset = rest.part(self.host.is_fixed)
-        rest -= offset
+        sides, checks, rest = list[_Side](), list[tuple[Expression, int, int]](), form.base
+        for axis in axes:
+            whole, lower = _Side(axis, form.strides[axis], ZERO, Polynomial.of(shape[axis])), lowers.get(axis)
+            if lower is not None and self.host.polynomial(lower) is None and self._divisor(lower) >= shape[axis]:
+                conditions.append(ZERO - lower - ONE)  # it masks the whole tile or none of it
+                lower = None
+            side = self._side(whole, uppers.get(axis), lower, rest if sides else ZERO)
+            if not side.slides:
+                # The engine reads zeros below coordinate 0, which is right only if the mask says so. It cannot store.
+                least = -_FAR if lower is not None and access.name == "load" else 0
+                checks += [(self._bounded(side.start), least, _FAR - shape[axis]), (self._fixed(side.extent), 1, _FAR)]
+                rest -= side.start * side.pitch
+            elif lower is not None:
+                checks.append((self._bounded(lower), 0, _FAR))
+            sides.append(side)
 
-        aligned = [offset, rest, corner[0], *pitches[1:], *(extents[:1] if access.name == "store" else [])]
+        base, inner, in_bytes = self._base(form.pointer), sides[0], Polynomial.of(size)
+        is_known = base is form.pointer and self.host.polynomial(rest) is not None and not any(x.slides for x in sides)
+        aligned = [rest, inner.start, *(side.pitch for side in sides[1:])]
+        aligned += [inner.extent] if access.name == "store" else []
         if self.facts[form.pointer].divisor < _ALIGNMENT or any(self._divisor(x) * size < _ALIGNMENT for x in aligned):
-            raise NotABox("its rows are not known to start on multiples of 16 bytes")
-        in_bytes = Polynomial.of(size)
-        strides = [self._fixed(pitch * in_bytes) for pitch in pitches[1:]]
+            raise NotABox(_MISALIGNED)
+        strides = [self._fixed(side.pitch * in_bytes) for side in sides[1:]]
         checks += [(stride, _ALIGNMENT, (1 << 40) - 1) for stride in strides]
-        checks += [(self._bounded(rest), 0, (_FAR - 1) * (_ALIGNMENT // size)), (self._fixed(offset), 0, _FAR - 1)]
+        if is_known:
+            checks.append((self._bounded(rest), 0, (_FAR - 1) * (_ALIGNMENT // size)))
         if any(isinstance(number, int) and not low <= number <= high for number, low, high in checks):
             raise NotABox("its corner, extent or pitch is out of the engine's range")
+        extra = _ANYWHERE if not is_known else _ONE_WAY if rest else []
         tensor = {
-            "base": self.structure.parameters[form.pointer],
-            "offset": self._fixed(offset * in_bytes),
+            "base": self.structure.parameters[base],
             "element": size,
-            "shape": (*map(self._fixed, extents), *([_FAR] if rest else [])),
-            "strides": (*strides, *([_ALIGNMENT] if rest else [])),
+            "shape": (*(self._fixed(side.extent) for side in sides), *(extent for extent, _ in extra)),
+            "strides": (*strides, *(pitch for _, pitch in extra)),
         }
+        if self.structure.origins(pointer) != {tensor["base"]}:
+            tensor["foreign"] = True
         # This corner must be aligned too. A load's extent may not be, but a load can go below the tensor.
-        outside = extents[0] if access.name == "store" else Polynomial.of(-(1 << 30))
-        return Box(tuple(axes), corner, rest, conditions, outside, tensor, checks)
+        outside = inner.extent if access.name == "store" else Polynomial.of(-(1 << 30))
+        pointers = None if base is form.pointer else (form.pointer, base)
+        return Box(sides, rest, pointers, conditions, outside, tensor, checks)
+
+    def _side(self, whole: _Side, upper: Polynomial | None, lower: Polynomial | None, offset: Polynomial) -> _Side:
+        """The corner and the extent along one axis. `whole` has them for a tensor that is just the box."""
+        if upper is not None:
+            start = upper - upper.part(self.host.is_fixed) if lower is None else lower
+            extent = start - upper
+        else:  # with no upper bound, whole rows' worth of the offset can go into the corner
+            start, extent = offset.quotient(whole.pitch) if lower is None else lower, Polynomial.of(_FAR)
+        if self.host.polynomial(start) is not None and all(map(self.host.is_fixed, extent.atoms)):
+            return attrs.evolve(whole, start=start, extent=extent) if start or upper is not None else whole
+        if upper is None and lower is None:
+            return whole
+        return attrs.evolve(whole, start=ZERO if upper is None else whole.extent + upper, slides=True)
+
+    def _base(self, pointer: Value) -> Value:
+        """The argument at which the tensor starts: the pointer's own, or that of the table that it was loaded from."""
+        behind = sorted(self.structure.parameters_behind(pointer), key=self.structure.parameters.__getitem__)
+        for argument in behind:
+            if isinstance(argument.type.element, Pointer) and self.facts[argument].divisor >= _ALIGNMENT:
+                return argument
+        raise NotABox(_MISALIGNED)
 
     def _bounds(self, mask: Value) -> tuple[dict[int, Polynomial], dict[int, Polynomial], list[Polynomial]]:
         """By axis, p such that `p + index < 0` and q such that `q + index >= 0`; and the conditions on scalars."""
@@ -162,10 +216,10 @@ class BoxFinder:
 
     def _bounded(self, polynomial: Polynomial) -> Expression:
         if (expression := self.host.polynomial(polynomial)) is None:
-            raise NotABox("its place depends on loaded data, so the launcher cannot check its range")
+            raise NotABox("a lower bound in its mask depends on loaded data")
         return expression
 
     def _fixed(self, polynomial: Polynomial) -> Expression:
         if not all(map(self.host.is_fixed, polynomial.atoms)):
-            raise NotABox("its pitch or extent is not the same for the whole launch")
+            raise NotABox("its pitch is not the same for the whole launch")
         return self._bounded(polynomial)

@@ -36,6 +36,7 @@ class Structure:
     """A snapshot: make another after changing the kernel."""
 
     def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
         self.parameters = {parameter: position for position, parameter in enumerate(kernel.parameters)}
         self.parent: dict[Op, Op | None] = {}
         self.region: dict[Op | Value, Region] = {}  # where an op stands, or a value is defined
@@ -109,6 +110,13 @@ class Structure:
                 found.update(dict.fromkeys(fresh))
                 pending += fresh
         return list(found)
+
+    def accessed(self, access: Op) -> frozenset[int] | None:
+        """The origins of what an op reads or writes in global memory."""
+        if "map" not in access.attrs:
+            return self.origins(access.operands[0])
+        tensor = self.kernel.attrs["tensor_maps"][access.attrs["map"]]
+        return None if tensor.get("foreign") else frozenset([tensor["base"]])
 
     def origins(self, pointer: Value) -> frozenset[int] | None:
         """The positions of the parameters that a pointer may be derived from. None if it could point anywhere."""

@@ -76,10 +76,11 @@ def _tensor_box(decoder: Decoder, text: str, stores: bool) -> BoxFinder:
             for start, size, extent, low in zip(corner, tensor.box, tensor.shape, first, strict=True)
         ]
         memory = np.zeros(counts[::-1], dtype)
+        machine.memory.span(tensor.address, 0, lane)  # a GPU may fault on an unmapped base, wherever the box is
         if all(counts):
             offset = sum(low * stride for low, stride in zip(first, tensor.strides, strict=True))
             reach = sum((count - 1) * stride for count, stride in zip(counts, tensor.strides, strict=True))
-            data = machine.memory.span(tensor.address + offset, reach + tensor.element_bytes, lane)
+            data = machine.memory.span((tensor.address + offset) % 2**64, reach + tensor.element_bytes, lane)
             memory = np.ndarray(counts[::-1], dtype, data, strides=tensor.strides[::-1])
         inside = [
             slice(low - start, low - start + count) for low, start, count in zip(first, corner, counts, strict=True)
