@@ -56,7 +56,7 @@ def main():
         python = python_with("dev")
         return max(subprocess.call([python, *check], cwd=ROOT) != 0 for check in LINT)
     if command == "test":
-        workers = ["-n", "auto", "--maxprocesses", "8"]
+        workers = ["-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]
         return subprocess.call([python_with("test"), "-m", "pytest", "-q", *workers, *rest], cwd=ROOT)
     paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     return subprocess.call([python_with(""), "-m", "minitri", command, *rest], env={**os.environ, "PYTHONPATH": paths})
