@@ -9,6 +9,7 @@ compiler, and its result is checked too. A figure is the speed without it, as a 
 import argparse
 import collections
 import functools
+import sys
 
 import torch
 from compare import best_configuration, print_row
@@ -43,7 +44,9 @@ def main():
     torch.backends.cuda.matmul.allow_tf32 = True
     kernels, found = load_kernels("minitri"), collections.defaultdict(dict)
     for name in sorted(name for name in WORKLOADS if name.startswith(prefixes)):
-        for switch, ratio in worth(name, kernels).items():
+        ratios = worth(name, kernels)
+        print(name, *(f"{switch} {ratio:.2f}" for switch, ratio in ratios.items()), sep=", ", file=sys.stderr)
+        for switch, ratio in ratios.items():
             found[switch][name] = ratio
     print(torch.cuda.get_device_name(), end="\n\n")
     print_row("Switched off", "Speed that is left", f"Rows within {NOTICEABLE:.0%}")
