@@ -18,19 +18,21 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 JOBS = str(min(os.cpu_count() or 1, 12))
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:benchmark", "-n", JOBS, "--dist", "worksteal"]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:benchmark"]
+SUITE = [*PYTEST, "-n", JOBS, "--dist", "worksteal", "tests"]
 SANITISED = [
     f"tests/kernels/test_workloads.py::test_{name}" for name in ("matmul", "attention", "softmax", "layer_norm")
 ]
 
 
 def sanitizer(tool: str) -> list[str]:
+    """In one process: with twelve workers under the sanitizer, some never finish."""
     return ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *PYTEST, *SANITISED]
 
 
 CHECKS: dict[str, tuple[list[str], dict[str, str]]] = {
-    "tests": ([*PYTEST, "tests"], {}),
-    "tests-sm_80": ([*PYTEST, "tests"], {"MINITRI_ARCH": "sm_80"}),
+    "tests": (SUITE, {}),
+    "tests-sm_80": (SUITE, {"MINITRI_ARCH": "sm_80"}),
     "fuzz": ([sys.executable, "-m", "tests.fuzz", "--count", "1100", "--jobs", JOBS], {}),
     "memcheck": (sanitizer("memcheck"), {}),
     "racecheck": (sanitizer("racecheck"), {}),

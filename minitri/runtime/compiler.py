@@ -27,6 +27,7 @@ from minitri.runtime.options import Options
 from minitri.runtime.specialise import family_key, least_divisor, parameters_of, with_parameters
 
 _HEAVY_SPILL = 512  # bytes for each thread
+_REGISTERS = 65536  # of a multiprocessor
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -124,13 +125,18 @@ def compile_request(request: Request, make: Callable[[Request], bytes] = lower_h
     return lowered
 
 
-def _second_try(first: ptxas.Assembly) -> str | None:
+def _second_try(first: ptxas.Assembly, ptx: str) -> str | None:
     """A directive with which ptxas may choose its number of registers better."""
     # A multiprocessor holds 2,048 threads of 32 registers, but only 1,536 of 33. ptxas sometimes stops just short.
     if 32 < first.registers <= 36 and first.local_bytes < _HEAVY_SPILL:
         return ".maxnreg 32"
     # If even all the registers would not do, it tends to take the fewest, and spills several times as much.
-    return ".minnctapersm 1" if first.registers <= 64 and first.local_bytes >= _HEAVY_SPILL else None
+    if first.registers <= 64 and first.local_bytes >= _HEAVY_SPILL:
+        return ".minnctapersm 1"
+    # It delays loads to save registers. If no second block fits even so, that buys nothing, and all the warps wait.
+    threads = re.search(r"\.reqntid (\d+)", ptx)
+    is_alone = threads and _REGISTERS // 2 < first.registers * int(threads[1]) <= _REGISTERS * 7 // 8
+    return ".minnctapersm 1" if is_alone and "mma.sync" not in ptx else None
 
 
 def assemble(ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly | None:
@@ -141,7 +147,7 @@ def assemble(ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly | N
 
     def make() -> bytes:
         assembly = assembler.assemble(ptx, gpu, options)
-        if (directive := _second_try(assembly)) and not (options or re.search("maxnreg|minncta|wgmma", ptx)):
+        if (directive := _second_try(assembly, ptx)) and not (options or re.search("maxnreg|minncta|wgmma", ptx)):
             second = assembler.assemble(ptx.replace("\n.reqntid", f"\n{directive}\n.reqntid", 1), gpu, options)
             assembly = assembly if second.local_bytes > assembly.local_bytes else second
         return store.encode(assembly.log) + b"\n" + assembly.cubin

@@ -82,14 +82,14 @@ def test_the_real_one_reports_registers_and_leaves_no_files(tmp_path, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
-def registers_kept(fake, first, directive, second):
+def registers_kept(fake, first, directive, second, warps=4):
     """Under a ptxas that reports `second` if the PTX has the directive, and else `first`."""
     script = f"""
         for word; do case $word in *.ptx) ptx=$word;; *.cubin) echo code > $word;; esac; done
         if grep -q '{directive}' $ptx; then echo '{second}' >&2; else echo '{first}' >&2; fi
     """
     with settings.override(ptxas=fake(script).path):
-        return afresh(put).warmup(np.float32, 2.0, grid=(1,)).assembly.registers
+        return afresh(put).warmup(np.float32, 2.0, grid=(1,), num_warps=warps).assembly.registers
 
 
 @pytest.mark.parametrize(("first", "spilled", "kept"), [(34, 0, 32), (34, 8, 34), (40, 0, 40)])
@@ -102,3 +102,8 @@ def test_a_kernel_just_over_32_registers_is_held_to_them_unless_it_spills(fake, 
 def test_a_kernel_that_spills_heavily_with_few_registers_is_given_all(fake, fresh_cache, first, second, kept):
     few, many = f"{first} bytes stack frame, Used 32 registers", f"{second} bytes stack frame, Used 255 registers"
     assert registers_kept(fake, few, "minnctapersm 1", many) == kept
+
+
+@pytest.mark.parametrize(("warps", "first", "kept"), [(16, 86, 108), (16, 64, 64), (16, 120, 120), (8, 86, 86)])
+def test_a_block_that_is_alone_on_a_multiprocessor_is_offered_the_idle_registers(fake, fresh_cache, warps, first, kept):
+    assert registers_kept(fake, f"Used {first} registers", "minnctapersm 1", "Used 108 registers", warps) == kept
