@@ -183,39 +183,47 @@ class _Pipeline:
         self.variables = [(variable, following) for _, variable, following, _ in variables]
         builder.location = loop.location
 
+        # The proxy fence after a wait stalls for every copy in flight. So it goes before the next ones start, and the
+        # first trip's are started with the rest, while their buffer is still free: they then wait for memory only once.
+        is_fenced = self.copies_last and lead > 1 and bool(loop.body.find("wgmma"))
+        early = lead + is_fenced
         initial = [first for first, *_ in variables]
         with builder.region(counter, counter, *types_of(initial)) as filling:
             trip = filling.arguments[0]
             builder.finish(*self._start_copies(builder, trip, builder.cast(trip, I32), filling.arguments[2:]))
-        bounds = [builder.constant(number, counter) for number in (0, lead, 1)]
+        bounds = [builder.constant(number, counter) for number in (0, early, 1)]
         initial = builder.op("for", bounds + initial, types_of(initial), [filling]).results
 
         top, bottom = Builder(location=loop.location), Builder(location=loop.location)
         reading, _ = carry(loop, builder.constant(0, Type(I32)), "stage")
         writing, _ = carry(loop, builder.constant(lead % self.slots, Type(I32)), "free_stage")
         states = [carry(loop, first, first.name)[0] for first in initial]
-        if self.copies_last and lead > 1 and loop.body.find("wgmma"):
-            # The proxy fence after a wait stalls for every copy in flight, so it goes before the next ones start.
-            builder.op("copy_wait", self.allocations, pending=lead - 1)
+        if is_fenced:
+            builder.op("copy_wait", self.allocations, pending=early - 1)
             builder.op("barrier")
             bottom.op("copy_wait", self.allocations, pending=lead - 2)
         else:
             top.op("copy_wait", self.allocations, pending=lead - 1)
         place = bottom if self.copies_last else top
-        states = self._start_copies(place, place.binary("add", loop.body.arguments[1], lead), writing, states)
+        ahead = place.binary("add", loop.body.arguments[1], lead)
+        states = self._start_copies(place, ahead, writing, states, started=lead if is_fenced else None)
         wraps = top.binary("eq", reading, self.slots - 1)
         following = top.value("select", wraps, top.constant(0, reading.type), top.binary("add", reading, 1))
         loop.body.yielded.extend([following, reading if lead < self.slots else following, *states])
         self._read_from(top, reading)
         loop.body.ops[-1:-1] = bottom.ops
-        loop.attrs["copies_last"] = self.copies_last
+        loop.attrs.update(copies_last=self.copies_last, early=early)
         builder.ops.append(loop)
         builder.op("copy_wait", self.allocations, pending=0)
         return loop.results
 
-    def _start_copies(self, builder: Builder, trip: Value, slot: Value, states: list[Value]) -> list[Value]:
-        """Copy what one trip loads, if the loop has such a trip. Gives the variables' values for the trip after."""
+    def _start_copies(
+        self, builder: Builder, trip: Value, slot: Value, states: list[Value], started: int | None = None
+    ) -> list[Value]:
+        """Copy what a trip loads, if there is one and it is not `started`. Gives the variables' next values."""
         exists = builder.value("lt", trip, self.count)
+        if started is not None:
+            exists = builder.value("and", exists, builder.binary("ne", trip, started))
         with builder.region() as copying:
             mapping = counters_at(builder, self.loop, trip)
             mapping.update(zip((variable for variable, _ in self.variables), states, strict=True))

@@ -62,6 +62,13 @@ def test_rings_take_any_number_of_trips(depth, disable):
     assert applied(run(depth=depth, pitch=640, disable=disable, slow_warps=0b1111), "specialize")
 
 
+@pytest.mark.parametrize("trips", range(7))
+@pytest.mark.parametrize("stages", [3, 4])
+def test_a_loop_with_no_producer_fills_every_buffer_before_it_starts(trips, stages):
+    compiled = run(depth=64 * trips, pitch=640, num_stages=stages, disable=["specialize"], slow_warps=0b0110)
+    assert f"early={stages}" in compiled.asm["ttgir"]
+
+
 @pytest.mark.parametrize("disable", [(), ("tma",)], ids=["tma", "cp.async"])
 def test_sixteen_warps_get_a_producer_too(disable):
     assert applied(run(num_warps=16, disable=disable), "specialize")

@@ -76,7 +76,7 @@ def _picture(kernel: Kernel, loop: Op, slots: int) -> Picture:
     for row, name in enumerate(names):
         drawing.text(_LEFT - 8, row * _ROW + 13, name, "end strong" if row in (0, slots + 1) else "end")
     for trip in range(trips):
-        is_early = trip < (slots if is_specialised else slots - 1)
+        is_early = trip < loop.attrs.get("early", slots)
         issued, used = trip * _ISSUE if is_early else first + trip - slots + 1, first + trip
         landed, row = min(issued + _ISSUE + latency, used), 1 + trip % slots
         bar(0, issued, issued + _ISSUE, hue(trip), str(trip), f"the loads of trip {trip} start")
