@@ -76,7 +76,10 @@ def _build(function: SourceFunction, arguments: Mapping[str, Argument], context:
     options, parameters = context.options, _Parameters()
     definition = function.locate(function.tree.lineno, 0, None)
     token, was_collecting = active.set(context), gc.isenabled()
-    gc.disable()  # nearly all that is made here stays alive, so looking for cycles in it only takes time
+    # Nearly all that is made here stays alive, so looking for cycles in it only takes time. If another thread has
+    # stopped the collector, it may restart it at any moment, and to stop it after that would be for good.
+    if was_collecting:
+        gc.disable()
     try:
         context.location = definition
         values = {name: parameters.receive(name, argument) for name, argument in arguments.items()}

@@ -1,6 +1,7 @@
 """Helpers, constants and the other things that kernels can be passed or can call."""
 
 import collections
+import gc
 import inspect
 import math
 
@@ -173,3 +174,13 @@ def test_constexpr_on_the_host():
     assert (str(tl.bfloat16), repr(tl.float8e5), tl.str_to_ty("*kfp16").is_const()) == (
         "bf16", "triton.language.float8e5", True,
     )  # fmt: skip
+
+
+def test_the_collector_runs_again_if_another_thread_s_build_ends_as_this_one_starts(monkeypatch):
+    monkeypatch.setattr(gc, "isenabled", lambda: False)  # as it was a moment ago
+    try:
+        build(kernel_of("x", "tl.store(x, 1)"), "*i32")
+        monkeypatch.undo()
+        assert gc.isenabled()
+    finally:
+        gc.enable()
