@@ -23,7 +23,10 @@ from minitri.passes.loops import carry
 
 
 def close_inductions(context: Context) -> None:
+    has_closed = False
+
     def close(loop: Op, builder: Builder) -> None:
+        nonlocal has_closed
         if loop.name != "for":
             return
         inside, top = loop.inner_values(), Builder(location=loop.location)
@@ -35,18 +38,19 @@ def close_inductions(context: Context) -> None:
             if any(amount in inside for _, amount in increments):
                 if variable.type.shape and all(_scalar(Builder(), amount) for _, amount in increments):
                     formulas[variable] = _running_sum(loop, builder, top, initial, increments)
+                    has_closed = True
                     context.did(loop, f"`{variable.name}` is carried as one scalar, not a block")
                 continue
             formulas[variable] = _formula(top, initial, increments, loop.body.arguments[1])
             if increments:
-                formulas[variable].name = variable.name
+                formulas[variable].name, has_closed = variable.name, True
                 context.did(loop, f"`{variable.name}` is computed from the number of trips, not carried")
         # The variable is still yielded, for whatever reads it after the loop; if nothing does, it is now dead.
         loop.body.substitute(formulas)
         loop.body.ops[:0] = top.ops
 
     rewrite(context.kernel.body, close)
-    if any(remark.origin == context.running for remark in context.remarks):
+    if has_closed:
         _merge_with_indices(context)
 
 
