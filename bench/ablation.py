@@ -9,6 +9,7 @@ compiler, and its result is checked too. A figure is the speed without it, as a 
 import argparse
 import collections
 import functools
+import statistics
 import sys
 
 import torch
@@ -37,6 +38,17 @@ def worth(name, kernels):
     return {switch: times[""] / ms for switch, ms in times.items() if switch}
 
 
+def report(found):
+    print_row("Switched off", "Rows", "Geometric mean", "The rows that lose most", "Rows that gain")
+    print_row(*["---"] * 5)
+    for switch, ratios in sorted(found.items(), key=lambda item: min(item[1].values())):
+        ranked = [(ratio, f"{name} {ratio:.2f}") for name, ratio in sorted(ratios.items(), key=lambda item: item[1])]
+        losers = [text for ratio, text in ranked[:3] if ratio < 1 - NOTICEABLE]
+        gainers = [text for ratio, text in ranked if ratio > 1 + NOTICEABLE]
+        mean = statistics.geometric_mean(ratios.values())
+        print_row(f"`{switch}`", str(len(ratios)), f"{mean:.2f}", ", ".join(losers), ", ".join(gainers))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", default=[""], metavar="PREFIX", help="the rows to run")
@@ -49,13 +61,7 @@ def main():
         for switch, ratio in ratios.items():
             found[switch][name] = ratio
     print(torch.cuda.get_device_name(), end="\n\n")
-    print_row("Switched off", "Speed that is left", f"Rows within {NOTICEABLE:.0%}")
-    print_row("---", "---", "---")
-    for switch, ratios in sorted(found.items(), key=lambda item: min(item[1].values())):
-        changed = sorted((ratio, name) for name, ratio in ratios.items() if abs(ratio - 1) > NOTICEABLE)
-        print_row(
-            f"`{switch}`", ", ".join(f"{name} {ratio:.2f}" for ratio, name in changed), str(len(ratios) - len(changed))
-        )
+    report(found)
 
 
 if __name__ == "__main__":
