@@ -163,7 +163,7 @@ class BoxFinder:
             "shape": (*(self._fixed(side.extent) for side in sides), *(extent for extent, _ in extra)),
             "strides": (*strides, *(pitch for _, pitch in extra)),
         }
-        if self.structure.origins(pointer) != {tensor["base"]}:
+        if self.structure.origins(pointer) != frozenset([self.structure.parameters[base]]):
             tensor["foreign"] = True
         # This corner must be aligned too. A load's extent may not be, but a load can go below the tensor.
         outside = inner.extent if access.name == "store" else Polynomial.of(-(1 << 30))
