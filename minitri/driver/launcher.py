@@ -71,7 +71,7 @@ class _GuardedLauncher:
         self.device, self.program, self.start = device, program, start
         expressions = [expression for _, expression, _, _ in program.requires]
         for entry in program.tensor_maps:
-            expressions += [*entry["shape"], *entry["strides"]]
+            expressions += [entry.get("offset", 0), *entry["shape"], *entry["strides"]]
         self.inputs = picker(sorted({position for each in expressions for position in parameters_in(each)}))
         self.bases = picker([entry["base"] for entry in program.tensor_maps])
         self.compared = sorted({position for _, *pair in program.disjoint for position in pair})
@@ -123,5 +123,6 @@ class _GuardedLauncher:
 
         extents, strides = tuple(map(value, entry["shape"])), tuple(map(value, entry["strides"]))
         shape = TensorMapShape(entry["element"], extents, strides, tuple(entry["box"]), entry["swizzle"])
+        offset = value(entry.get("offset", 0))
         # A model launches one kernel on the weights of each layer in turn.
-        return functools.lru_cache(_REMEMBERED)(lambda base: self.device.tensor_map(base, shape))
+        return functools.lru_cache(_REMEMBERED)(lambda base: self.device.tensor_map(base + offset, shape))

@@ -12,7 +12,8 @@ The kernel's attributes are:
     tensor_maps  ({base, element, shape, strides, box, swizzle}, ...), innermost axis first. `base` is the position of
                  a pointer parameter, which must not be null, and `element` the bytes of one element. `shape` and
                  `strides` (bytes; none for the innermost axis) are expressions that have one value. With `foreign`,
-                 the boxes may lie in other memory than the base's.
+                 the boxes may lie in other memory than the base's. No pass writes an `offset`, an expression for the
+                 bytes from the base to the tensor, but saved text may have one.
     resident     the kernel is persistent: launch min(programs, resident * multiprocessors) blocks along x
     cluster      the blocks of a persistent kernel run in clusters of this many, so launch a multiple of it
 

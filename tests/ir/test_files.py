@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.arrays import assert_near, each_target, normal, small_integers, unwritten
+from support.arrays import assert_near, each_target, is_hopper, normal, small_integers, unwritten
 from support.kernels import scale
 
 import minitri
@@ -113,3 +113,14 @@ def test_a_matmul_saved_in_version_1_runs(name):
     a, b, c = small_integers(64, 128), small_integers(128, 64), unwritten(64, 64, dtype=np.float16)
     minitri.compile(SAVED / name)[(1,)](a, b, c, 64, 64, 128)
     np.testing.assert_array_equal(c, a @ b)
+
+
+def test_a_tensor_map_saved_with_an_offset_keeps_it():
+    if not is_hopper():
+        pytest.skip("needs sm_90a")
+    a, b, c = small_integers(64, 128), small_integers(128, 64), np.zeros((66, 64), np.float32)
+    kernel = minitri.compile(SAVED / "shifted.gpu.ir")
+    for rows in (1, 2):
+        c[:] = 0
+        kernel[(1,)](a, b, c, rows * 64, 128)
+        np.testing.assert_array_equal(c, np.pad(a @ b, ((rows, 2 - rows), (0, 0))))

@@ -103,7 +103,7 @@ def test_the_launcher_sees_that_a_constant_step_cancels_the_corner_s(pitch, hold
     assert fell_back(compiled, "tma") != holds
 
 
-def test_an_offset_that_the_launcher_knows_moves_the_tensor_and_not_the_corner():
+def test_an_offset_that_the_launcher_knows_stays_out_of_the_corner():
     assert "with TMA" in applied(run(shift=-16), "specialize")
 
 
