@@ -12,12 +12,12 @@ import attrs
 
 from minitri.driver.ptxas import Assembly
 from minitri.ir import Kernel
-from minitri.ir.targets import TARGETS
+from minitri.ir.targets import REGISTERS, TARGETS
 from minitri.passes.analysis.occupancy import RESERVED
 
 # The most (warps, blocks) on a multiprocessor, by compute capability.
 _PLACES = {80: (64, 32), 86: (48, 16), 87: (48, 16), 89: (48, 24), 90: (64, 32), 100: (64, 32), 120: (48, 24)}
-_QUARTERS, _REGISTERS_A_QUARTER = 4, 16384  # a warp's registers all lie in one quarter
+_QUARTERS, _REGISTERS_A_QUARTER = 4, REGISTERS // 4  # a warp's registers all lie in one quarter
 
 
 @attrs.frozen

@@ -5,6 +5,7 @@ from __future__ import annotations
 import attrs
 
 WARPGROUP = 128  # the threads that issue a wgmma together, and that make up a producer
+REGISTERS = 65536  # of a multiprocessor, in every generation here
 
 
 @attrs.frozen

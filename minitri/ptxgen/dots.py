@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from minitri.ir import Buffer, Op, Value
 from minitri.ir.fragments import depth_bits, operand_layout, projection, tile_registers, word_elements
 from minitri.ir.layout import apply, axis_bits, axis_stride, log2, span, swizzle_width
+from minitri.ir.targets import REGISTERS
 from minitri.ir.types import F16, F64, I32, DType
 from minitri.ptxgen.emitter import Emitter, Handler
 from minitri.ptxgen.packing import pack, unpack
@@ -134,7 +135,7 @@ def _widest_wgmma(emitter: Emitter, accumulator: DType) -> int:
     """In columns. ptxas fits each instruction into the registers that a thread starts with, whatever it gains later."""
     attrs, columns = emitter.kernel.attrs, _WIDEST_WGMMA
     threads = attrs.get("threads", 32 * attrs["num_warps"]) * attrs.get("blocks", 1)
-    while columns > 8 and columns * accumulator.bytes // 8 + 32 > (attrs["maxnreg"] or 65536 // threads // 8 * 8):
+    while columns > 8 and columns * accumulator.bytes // 8 + 32 > (attrs["maxnreg"] or REGISTERS // threads // 8 * 8):
         columns //= 2
     return columns
 

@@ -17,6 +17,7 @@ import attrs
 from minitri import ir, settings
 from minitri.driver import ptxas
 from minitri.errors import OutOfResources
+from minitri.ir.targets import REGISTERS
 from minitri.lang.arguments import Argument, Parameter
 from minitri.lang.source import SourceFunction
 from minitri.passes.inserted import table_with
@@ -27,7 +28,6 @@ from minitri.runtime.options import Options
 from minitri.runtime.specialise import family_key, least_divisor, parameters_of, with_parameters
 
 _HEAVY_SPILL = 512  # bytes for each thread
-_REGISTERS = 65536  # of a multiprocessor
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -127,6 +127,8 @@ def compile_request(request: Request, make: Callable[[Request], bytes] = lower_h
 
 def _second_try(first: ptxas.Assembly, ptx: str) -> str | None:
     """A directive with which ptxas may choose its number of registers better."""
+    if re.search("maxnreg|minncta|wgmma", ptx):
+        return None
     # A multiprocessor holds 2,048 threads of 32 registers, but only 1,536 of 33. ptxas sometimes stops just short.
     if 32 < first.registers <= 36 and first.local_bytes < _HEAVY_SPILL:
         return ".maxnreg 32"
@@ -135,7 +137,7 @@ def _second_try(first: ptxas.Assembly, ptx: str) -> str | None:
         return ".minnctapersm 1"
     # It delays loads to save registers. If no second block fits even so, that buys nothing, and all the warps wait.
     threads = re.search(r"\.reqntid (\d+)", ptx)
-    is_alone = threads and _REGISTERS // 2 < first.registers * int(threads[1]) <= _REGISTERS * 7 // 8
+    is_alone = threads and REGISTERS // 2 < first.registers * int(threads[1]) <= REGISTERS * 7 // 8
     return ".minnctapersm 1" if is_alone and "mma.sync" not in ptx else None
 
 
@@ -147,7 +149,7 @@ def assemble(ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly | N
 
     def make() -> bytes:
         assembly = assembler.assemble(ptx, gpu, options)
-        if (directive := _second_try(assembly, ptx)) and not (options or re.search("maxnreg|minncta|wgmma", ptx)):
+        if not options and (directive := _second_try(assembly, ptx)):
             second = assembler.assemble(ptx.replace("\n.reqntid", f"\n{directive}\n.reqntid", 1), gpu, options)
             assembly = assembly if second.local_bytes > assembly.local_bytes else second
         return store.encode(assembly.log) + b"\n" + assembly.cubin

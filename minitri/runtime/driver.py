@@ -8,6 +8,7 @@ from typing import Any
 
 from minitri import settings
 from minitri.driver.backend import current_device, current_stream, device_number
+from minitri.ir.targets import REGISTERS
 from minitri.runtime.options import find_target
 from minitri.runtime.source import GPUTarget
 from minitri.runtime.timing import do_bench
@@ -39,7 +40,7 @@ class Driver:
         properties = device_number(device).properties
         return {
             "max_shared_mem": properties.shared_limit,
-            "max_num_regs": 65536,
+            "max_num_regs": REGISTERS,
             "multiprocessor_count": properties.multiprocessors,
             "warpSize": 32,
             "sm_clock_rate": properties.clock_khz,

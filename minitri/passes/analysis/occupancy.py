@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from minitri.ir import Op, Value
 from minitri.ir.ops import Trait, traits
+from minitri.ir.targets import REGISTERS, WARPGROUP
 from minitri.passes.context import Context
 
-_REGISTERS_A_LANE = 512  # of a multiprocessor's 65,536, for each of a warpgroup's 128 threads
+_REGISTERS_A_LANE = REGISTERS // WARPGROUP
 MOST_REGISTERS = 248
 MOST_WITH_A_PRODUCER = 232  # for one warpgroup, if two blocks are to share a multiprocessor
 _BESIDES_DOTS = 40  # addresses, counters and the epilogue's temporaries
