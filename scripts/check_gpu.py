@@ -23,18 +23,20 @@ SUITE = [*PYTEST, "-n", JOBS, "--dist", "worksteal", "tests"]
 SANITISED = [
     f"tests/kernels/test_workloads.py::test_{name}" for name in ("matmul", "attention", "softmax", "layer_norm")
 ]
+# racecheck misreads these kernels' barriers (docs/architecture.md). The tests that hold a role back only add time.
+MEETINGS = ["tests/passes/test_meetings.py", "-k", "not slow and not summary"]
 
 
-def sanitizer(tool: str) -> list[str]:
+def sanitizer(tool: str, *more: str) -> list[str]:
     """In one process: with twelve workers under the sanitizer, some never finish."""
-    return ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *PYTEST, *SANITISED]
+    return ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *PYTEST, *SANITISED, *more]
 
 
 CHECKS: dict[str, tuple[list[str], dict[str, str]]] = {
     "tests": (SUITE, {}),
     "tests-sm_80": (SUITE, {"MINITRI_ARCH": "sm_80"}),
     "fuzz": ([sys.executable, "-m", "tests.fuzz", "--count", "1100", "--jobs", JOBS], {}),
-    "memcheck": (sanitizer("memcheck"), {}),
+    "memcheck": (sanitizer("memcheck", *MEETINGS), {}),
     "racecheck": (sanitizer("racecheck"), {}),
 }
 
