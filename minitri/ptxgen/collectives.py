@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minitri.ir import Op
-from minitri.ir.layout import axis_bits, axis_mask, span, spread
+from minitri.ir.layout import LANE_BITS, axis_bits, axis_mask, span, spread
 from minitri.ir.ops import COMMUTATIVE
 from minitri.ir.types import I32, U32
 from minitri.ptxgen.arithmetic import select
@@ -64,11 +64,10 @@ def _reduce(emitter: Emitter, op: Op) -> Elements:
         suffix = _REDUX[only.name] or ("s32" if work.types[0] is I32 else "u32")
         return [[emitter.writer.compute("r", f"redux.sync.{only.name}.{suffix}", each, -1) for each in values[0]]]
     for lane in reversed(lanes):
-        other = work.shuffle(values, "bfly", lane)
-        if not is_simple:  # both lanes must get the very same answer, even if ties are broken by order
-            is_first = emitter.thread_lacks(lane)
-            values, other = work.select(is_first, values, other), work.select(is_first, other, values)
-        values = work.combine(values, other)
+        values = work.combine(values, work.shuffle(values, "bfly", lane))
+    if lanes and not is_simple:  # all must have the very same answer, even if ties are broken by order: the first's
+        first = emitter.thread_term([~sum(lanes) & 1 << at for at in range(LANE_BITS)])
+        values = work.shuffle(values, "idx", first or 0)
     return values
 
 

@@ -1,5 +1,6 @@
 """Reductions with many results: however their elements are dealt out, NumPy agrees."""
 
+import numpy as np
 import pytest
 from fuzz.case import Array, compare
 from support.remarks import applied
@@ -30,6 +31,22 @@ def test_a_tile_is_reduced_along_either_axis(rows, columns, axis, warps, dtype, 
     arguments = Array(dtype, 0, 2), Array("int32"), rows, columns, axis, repr(kind)
     compiled = compare(reduce_tile, (1,), *arguments, num_warps=warps)
     assert applied(compiled, "scatter").count("share out") == 1
+
+
+@pytest.mark.parametrize("columns", [2, 32, 256])
+def test_all_threads_agree_on_a_result_that_depends_on_the_order(columns):
+    @minitri.jit
+    def first(a, b):
+        return a
+
+    @minitri.jit
+    def kernel(x, out, COLUMNS: tl.constexpr):
+        at = tl.arange(0, 256 // COLUMNS)[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+        tl.store(out + at, tl.reduce(tl.load(x + at), 1, first, keep_dims=True))
+
+    x, out = np.arange(256, dtype=np.int32).reshape(-1, columns), np.zeros((256 // columns, columns), np.int32)
+    kernel[(1,)](x, out, columns, num_warps=8)
+    np.testing.assert_array_equal(out, np.broadcast_to(x[:, :1], x.shape))
 
 
 def test_sharing_out_the_rows_saves_shuffles():
