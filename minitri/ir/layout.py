@@ -156,6 +156,12 @@ class Layout:
     def permuted(self, shape: Shape, order: Sequence[int]) -> Layout:
         return self.relabel(functools.partial(apply, permutation(shape, order)))
 
+    def stacked(self, shape: Shape, axis: int) -> Layout:
+        """The same share of an axis for each thread, but as neighbours."""
+        bits = axis_bits(shape, axis)
+        moved = dict(zip(sorted(bits, key=lambda bit: bit not in self.registers), bits, strict=True))
+        return self.relabel(lambda basis: moved.get(basis, basis))
+
     def run(self, shape: Shape, axis: int) -> int:
         """How many neighbours along an axis a thread holds."""
         length = 1

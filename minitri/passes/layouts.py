@@ -16,17 +16,18 @@ whichever layout is wanted. The same goes for a broadcast: only its small operan
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from minitri.ir import Buffer, Builder, Op, Region, Value
 from minitri.ir.core import broadcast_mask, flows
 from minitri.ir.fragments import operand_layout
-from minitri.ir.layout import LANE_BITS, Layout, axis_mask, axis_stride, bits_of, blocked, inverse_order, spread
+from minitri.ir.layout import LANE_BITS, Layout, Shape, axis_mask, axis_stride, bits_of, blocked, inverse_order, spread
 from minitri.ir.ops import CONTROL, is_formula
 from minitri.ir.targets import WARPGROUP
 from minitri.ir.transfers import ferry_layout
-from minitri.passes.analysis.access_cost import best_layout, suits, widest_vector
-from minitri.passes.coalesce import element_bytes
+from minitri.passes.analysis.access_cost import best_layout, cycles, suits, widest_vector
+from minitri.passes.analysis.structure import LOOPS
+from minitri.passes.coalesce import WIDEST, element_bytes
 from minitri.passes.context import Context
 
 _ACCESSES = ("load", "store", "atomic", "copy")
@@ -47,6 +48,9 @@ def infer_layouts(context: Context) -> None:
             wishes = min(
                 wishes, _Wishes(region, warps, favoured=misfits), key=lambda each: sum(each.misfits().values())
             )
+        # A loop that scales a tile's rows by a loaded vector can load it whole if each thread's rows are neighbours.
+        if wishes.narrows_a_loop():
+            wishes = min(wishes, _Wishes(region, warps, wishes.favoured, stacked=True), key=_Wishes.cost_in_loops)
         _Placement(context, wishes).place(region)
 
 
@@ -101,7 +105,7 @@ def _repeats_slow_work(value: Value, layout: Layout) -> bool:
 class _Wishes:
     """The first half: the layout that each block would best have."""
 
-    def __init__(self, region: Region, warps: int, favoured: Collection[Op] = ()) -> None:
+    def __init__(self, region: Region, warps: int, favoured: Collection[Op] = (), stacked: bool = False) -> None:
         self.warps, self.users, self.favoured = warps, region.users(), favoured
         self.home: dict[Value, Layout] = {}
         self.recomputable: set[Value] = set()
@@ -111,6 +115,13 @@ class _Wishes:
         for op in ops:
             self._classify(op)
         self.accesses = [op for op in ops if op.name in ("load", "store") and _is_block(op.operands[0])]
+        self.repeated = {op for loop in ops if loop.name in LOOPS for op in loop.walk()}.intersection(self.accesses)
+        # A thread that held more neighbours than one store takes would write parts of sectors, at half the speed.
+        self.widest: dict[Shape, int] = {}
+        for op in self.repeated or self.accesses:
+            if op.name == "store" and widest_vector(op) * element_bytes(op) == WIDEST:
+                shape = op.operands[0].type.shape
+                self.widest[shape] = min(self.widest.get(shape, WIDEST), widest_vector(op))
         self.home.update((op.result, Layout(*op.attrs["layout"])) for op in ops if op.name in _DOTS)
         # A running wgmma's registers cannot be touched, so any conversion must come after its wait.
         sums = {op.result: self.home[op.operands[0]] for op in ops if op.name == "wgmma_wait"}
@@ -120,17 +131,33 @@ class _Wishes:
         seeds = [seed for op in ops for seed in self._seeds(op)]
         for _, value, layout in sorted(seeds, key=lambda seed: seed[0], reverse=True):
             if value not in self.home and value not in self.dataless:
-                self.home[value] = layout or self.default(value)
+                layout = layout or self.default(value)
+                if stacked and len(shape := value.type.shape) == 2:
+                    layout = layout.stacked(shape, int(layout.lanes[0] >= shape[1]))
+                self.home[value] = layout
                 self._spread(value)
+
+    def _homes(self, accesses: Iterable[Op]) -> Iterator[tuple[Op, Value, Layout]]:
+        for op in accesses:
+            if (data := op.result if op.name == "load" else op.operands[2]) in self.home:
+                yield op, data, self.home[data]
 
     def misfits(self) -> dict[Op, int]:
         """The accesses whose data would have to be converted, each with its bytes."""
-        found = {}
-        for op in self.accesses:
-            data = op.result if op.name == "load" else op.operands[2]
-            if data in self.home and not suits(op, self.home[data], best_layout(op, self.warps)):
-                found[op] = data.type.size * data.type.element.bytes
-        return found
+        return {
+            op: data.type.size * data.type.element.bytes
+            for op, data, layout in self._homes(self.accesses)
+            if not suits(op, layout, best_layout(op, self.warps))
+        }
+
+    def narrows_a_loop(self) -> bool:
+        return any(
+            layout.run(data.type.shape, op.attrs.get("axis", 0)) < min(widest_vector(op), len(layout.held))
+            for op, data, layout in self._homes(self.repeated)
+        )
+
+    def cost_in_loops(self) -> int:
+        return sum(cycles(op, layout) for op, _, layout in self._homes(self.repeated))
 
     def default(self, value: Value) -> Layout:
         """For a block that nothing has a wish for: rows in vectors, along the axis of the buffer that it comes from."""
@@ -139,7 +166,8 @@ class _Wishes:
             axis = min(
                 range(axis + 1), key=lambda at: buffer.arrangement.offset(axis_stride(block.shape, at)) or 1 << 30
             )
-        vector = min(16 // block.element.bytes, max(block.size // (self.warps << LANE_BITS), 1))
+        vector = min(WIDEST // block.element.bytes, max(block.size // (self.warps << LANE_BITS), 1))
+        vector = min(vector, self.widest.get(block.shape, WIDEST))
         return blocked(block.shape, axis, vector, self.warps)
 
     def _classify(self, op: Op) -> None:
@@ -158,8 +186,9 @@ class _Wishes:
     def _seeds(self, op: Op) -> Iterator[tuple[tuple[int, int, int], Value, Layout | None]]:
         """(priority, block, layout wished for). Larger blocks go first, since their layouts settle smaller ones'."""
         if op.name in _ACCESSES and _is_block(op.operands[0]):
-            best, size = best_layout(op, self.warps), op.operands[0].type.size
-            priority = size, 1 + (op.attrs.get("run", 1) > 1) + (op in self.favoured), widest_vector(op)
+            block = op.operands[0].type
+            best = best_layout(op, self.warps, self.widest.get(block.shape, WIDEST))
+            priority = block.size, 1 + (op.attrs.get("run", 1) > 1) + (op in self.favoured), widest_vector(op)
             yield from ((priority, value, best) for value in (*op.results, *op.operands) if _is_block(value))
         for result in filter(_is_block, op.results):
             stores = [user for user in self.users[result] if user.name == "shared_store"]

@@ -19,7 +19,7 @@ And refilling the buffer just read takes a second barrier but saves a buffer, wh
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from minitri.ir import Builder, Op, Type, Value, rewrite
 from minitri.ir.core import carried
@@ -32,6 +32,7 @@ from minitri.passes.analysis.indices import counts_up
 from minitri.passes.analysis.occupancy import blocks_that_fit
 from minitri.passes.analysis.structure import Structure, is_innermost
 from minitri.passes.bunch import TRIPS, is_light
+from minitri.passes.coalesce import WIDEST
 from minitri.passes.context import Context
 from minitri.passes.loops import carry, constant_trips, counters_at, needed_for, replay, trip_count, types_of
 from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_early, check_stages, is_plain_load
@@ -40,6 +41,8 @@ from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_
 _BYTES_A_THREAD = 384
 _BLOCKS_ENOUGH = 5  # on a multiprocessor: past this, registers are what limits them
 _WORTH_STAGING = 256  # bytes: less than this is as well left to the cache
+_NARROWEST_GAIN = 8  # bytes in one copy: it takes a load's instruction and a read's, and gives up the L1 cache
+_FEWEST_TRIPS = 4  # with fewer, filling the pipeline is most of the work, and ptxas may start all the loads together
 
 
 def pipeline_loops(context: Context) -> None:
@@ -52,16 +55,16 @@ def pipeline_loops(context: Context) -> None:
     if not kernel.body.find("mma", "wgmma"):
         host = HostView(overtaking.structure)
         for loop, plan in plans.items():
-            if (plan.staged and "num_stages" not in loop.attrs) or "bunch" in loop.attrs:
-                _require_several_trips(context, host, loop)
+            if "bunch" in loop.attrs or (plan.staged and plan.is_optional):
+                _require_trips(context, host, loop, _FEWEST_TRIPS if plan.staged else 2)
     rewrite(kernel.body, lambda op, builder: plans[op].build(builder) if op in plans else None)
 
 
-def _require_several_trips(context: Context, host: HostView, loop: Op) -> None:
-    """A loop that covers a row in one trip has nothing to overlap, and would only crowd out other blocks."""
+def _require_trips(context: Context, host: HostView, loop: Op, fewest: int) -> None:
+    """A loop that covers a row in a few trips has little to overlap, and would only crowd out other blocks."""
     if counts_up(loop) and all(map(host.is_fixed, loop.operands[:3])):
         start, stop, step = map(host, loop.operands[:3])
-        context.require(context.running, ("sub", ("sub", stop, start), step), 1, 1 << 64)
+        context.require(context.running, ("sub", ("sub", stop, start), ("mul", step, fewest - 1)), 1, 1 << 64)
 
 
 class _Pipeline:
@@ -69,6 +72,7 @@ class _Pipeline:
         self.context, self.structure, self.loop = context, overtaking.structure, loop
         self.stages: int = loop.attrs.get("num_stages", context.kernel.attrs["num_stages"])
         self.slots, self.copies_last = self.stages, False
+        self.is_optional = "num_stages" not in loop.attrs and not loop.body.find("mma", "wgmma")
         self.staged: list[Staged] = []
         self.ahead: set[Op | Value] = set()  # the ops and variables that run ahead
         self.pairs: set[tuple[int, int]] = set()
@@ -85,7 +89,23 @@ class _Pipeline:
             context.declined(loop, "not pipelined: num_stages is 1")
         for load, why in refused.items():
             context.declined(load, f"the load is not pipelined: {why}")
+        if self.staged and self.is_optional and (futility := self._futility(trips, refused)):
+            self.staged = []
+            context.declined(loop, f"not pipelined: {futility}")
         self._fit()
+
+    def _futility(self, trips: int | None, refused: Iterable[Op]) -> str | None:
+        if trips is not None and trips < _FEWEST_TRIPS:
+            return f"it has no dot, and only {trips} trips"
+        left = sum(load.result.type.size * load.result.type.element.bytes for load in refused)
+        if left > sum(each.buffer.bytes for each in self.staged):
+            return "most of its loads would still be waited for"
+        # What a broadcast makes larger is shared by many threads, so the barrier has work to set against it.
+        largest = max((each.buffer for each in self.staged), key=lambda buffer: buffer.bytes)
+        is_shared = any(op.result.type.size > largest.size for op in self.loop.body.find("broadcast"))
+        if largest.bytes < WIDEST * 32 * self.context.warps and not is_shared:
+            return "a trip loads too little to repay a barrier"
+        return None
 
     def _take_loads(self, overtaking: Overtaking, users: dict[Value, list[Op]]) -> dict[Op, str]:
         """Gives those that cannot be staged, and why. From the end, so that indices are met after what they address."""
@@ -101,6 +121,8 @@ class _Pipeline:
             return "cp.async cannot move under 4 bytes at a time"
         if not staged.stores and staged.buffer.bytes < _WORTH_STAGING and not self.loop.body.find("mma", "wgmma"):
             return "it is too small to gain"
+        if self.is_optional and staged.load.attrs["vector"] * staged.buffer.element.bytes < _NARROWEST_GAIN:
+            return "its copies would be too narrow to gain"
         needed = needed_for(self.structure, self.loop, staged.load.operands[:2])
         if isinstance(outcome := self._obstacle(staged.load, needed, overtaking), str):
             return outcome
@@ -124,7 +146,7 @@ class _Pipeline:
         """Copies are no help if they leave a load to be waited for, or move under a vector for each thread."""
         context, loop, loads = self.context, self.loop, self.loop.body.find("load")
         staged = sum(each.buffer.bytes for each in self.staged)
-        if not leaves_some and staged >= 16 * 32 * context.warps:
+        if not leaves_some and staged >= WIDEST * 32 * context.warps:
             return False
         if "num_stages" in loop.attrs or not context.enabled("bunch") or not is_light(context, loop):
             return False
@@ -150,7 +172,7 @@ class _Pipeline:
             regions = [self.structure.region[op] for op in (loop, *self.structure.ancestors(loop))] + [loop.body]
             others = [op for region in regions for op in region.ops if op.name == "allocate" and op not in gone]
             room -= sum(footprint(op) for op in others if self.structure.may_precede(op, loop.body.ops[-1]))
-        elif "num_stages" not in loop.attrs:
+        elif self.is_optional:
             room = min(room // 2, _BYTES_A_THREAD * 32 * context.warps)
         stage_bytes = sum(staged.buffer.slot_bytes for staged in self.staged)
         fitting = room // stage_bytes

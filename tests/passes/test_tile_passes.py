@@ -39,18 +39,18 @@ def test_a_pass_applies_unless_switched_off(switch, trips):
 
 @pytest.mark.parametrize("switch", ["simplify", "cse", "dce"])
 def test_a_clean_up_shortens_the_ir(switch):
-    with_it, without = (compare(running_sum, (1,), *integers(2), 3, 400, 1, disable=off) for off in ((), [switch]))
+    with_it, without = (compare(running_sum, (1,), *integers(2), 4, 400, 1, disable=off) for off in ((), [switch]))
     assert with_it.asm["ttgir"].count("\n") < without.asm["ttgir"].count("\n")
 
 
 def test_a_step_that_varies_is_summed_as_a_scalar():
     @minitri.jit
     def kernel(x, out, trips):
-        at, total = x + tl.arange(0, 128), tl.zeros((128,), tl.int32)
+        at, total = x + tl.arange(0, 512), tl.zeros((512,), tl.int32)
         for i in range(trips):
             total = total * 2 + tl.load(at)
             at += i * 16
-        tl.store(out + tl.arange(0, 128), total)
+        tl.store(out + tl.arange(0, 512), total)
 
     compiled = compare(kernel, (1,), *integers(2), 5)
     assert "carried as one scalar" in applied(compiled, "induction")
@@ -116,6 +116,49 @@ def test_the_narrower_side_of_a_cast_changes_layout():
         tl.store(out + j * 128 + i, (tl.load(x + i * 128 + j) * 3).to(tl.int8))
 
     assert compare(kernel, (1,), Array("float32"), Array("int8")).metadata.shared == 128 * 128
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "loaded"), [("float16", "float32", 8), ("int8", "float16", 8), ("float32", "float16", 16)]
+)
+def test_neighbouring_threads_store_neighbouring_vectors(source, target, loaded):
+    @minitri.jit
+    def kernel(x, out):
+        tl.store(out + tl.arange(0, 2048), tl.load(x + tl.arange(0, 2048)))
+
+    compiled = compare(kernel, (1,), Array(source), Array(target))
+    assert compiled.metadata.shared == 0
+    assert {4 * int(words) for words in re.findall(r"ld.global\S*\.v(\d)", compiled.asm["ptx"])} == {loaded}
+
+
+def test_a_transpose_of_small_tiles_writes_whole_sectors():
+    @minitri.jit
+    def kernel(x, out):
+        i, j = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
+        tl.store(out + j * 64 + i, tl.load(x + i * 64 + j))
+
+    assert compare(kernel, (1,), Array("float16"), Array("float16")).asm["ptx"].count("st.global") == 1
+
+
+def test_a_thread_keeps_the_elements_that_one_word_holds():
+    @minitri.jit
+    def kernel(words, out):
+        k = tl.arange(0, 1024)
+        tl.store(out, tl.sum(tl.load(words + k // 8) >> k % 8 & 1))
+
+    assert compare(kernel, (1,), Array("int32", 0, 255), Array("int32")).asm["ptx"].count("ld.global") == 1
+
+
+def test_a_loop_that_scales_rows_loads_whole_vectors_of_scales():
+    @minitri.jit
+    def kernel(keys, values, out, trips):
+        k, v, state = tl.arange(0, 128), tl.arange(0, 8), tl.zeros((128, 8), tl.float32)
+        for i in range(trips):
+            state += tl.load(keys + i * 128 + k).to(tl.float32)[:, None] * tl.load(values + i * 8 + v)[None, :]
+        tl.store(out + k[:, None] * 8 + v[None, :], state)
+
+    compiled = compare(kernel, (1,), Array("float16"), Array("float16"), Array("float32"), 3, num_warps=1, num_stages=1)
+    assert compiled.asm["ptx"].count("ld.global") == 2
 
 
 def test_an_exponential_is_not_repeated_by_every_thread_that_needs_it():
@@ -254,6 +297,28 @@ def test_loads_pass_stores_only_if_the_arrays_are_apart(slow_warps):
     assert fell_back(compare(next_row, (1,), x, x, 5, False, False, slow_warps=slow_warps), "pipeline")
     in_place = compare(next_row, (1,), x, out, 5, False, True, slow_warps=slow_warps)
     assert "may change what it loads" in declined(in_place, "pipeline")
+
+
+@minitri.jit
+def row_total(x, out, trips, SIZE: tl.constexpr, STEP: tl.constexpr, TRIPS: tl.constexpr, STAGES: tl.constexpr):
+    r, total = tl.arange(0, SIZE), tl.zeros((SIZE,), tl.int32)
+    for i in tl.range(TRIPS or trips, num_stages=STAGES):
+        total += tl.load(x + (i * SIZE + r) * STEP)
+    tl.store(out + r, total)
+
+
+@pytest.mark.parametrize(
+    ("size", "step", "trips", "why"),
+    [(512, 1, 3, "only 3 trips"), (512, 2, 6, "too narrow"), (128, 1, 6, "too little")],
+)
+def test_a_loop_that_would_not_gain_is_pipelined_only_if_it_asks(size, step, trips, why):
+    assert why in declined(compare(row_total, (1,), *integers(2), 0, size, step, trips, None), "pipeline")
+    assert applied(compare(row_total, (1,), *integers(2), 0, size, step, trips, 2), "pipeline")
+
+
+@pytest.mark.parametrize("trips", [3, 4])
+def test_the_launcher_counts_the_trips_of_a_loop_with_no_dot(trips):
+    assert fell_back(compare(row_total, (1,), *integers(2), trips, 512, 1, 0, None), "pipeline") == (trips < 4)
 
 
 def test_no_load_passes_a_barrier():

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+
 from minitri.ir import Op
 from minitri.ir.layout import LANE_BITS, Layout, axis_bits, blocked, log2
-from minitri.passes.coalesce import element_bytes
+from minitri.passes.coalesce import WIDEST, element_bytes
 
 _LINE = 128  # bytes: the cache looks up one line in a cycle
+_SECTOR = 32  # bytes: the L1 cache gathers the parts of one for loads, but passes each store on by itself
+_PARTIAL_WRITE = 4
 _BARRIER = 32  # what a round trip through shared memory costs however little it moves, in those cycles
 
 
@@ -14,20 +18,28 @@ def widest_vector(access: Op) -> int:
     return int(access.attrs.get("ragged") or access.attrs.get("vector", 1))
 
 
-def best_layout(access: Op, warps: int) -> Layout:
-    """The widest vectors that leave no thread idle. A copy goes to no thread's registers, so there some may idle."""
-    block, vector = access.operands[0].type, widest_vector(access)
+def best_layout(access: Op, warps: int, most: int = WIDEST) -> Layout:
+    """The widest vectors, up to `most` elements, that leave no thread idle.
+
+    Neighbours that have one address count as a vector. A copy goes to no thread's registers, so there some may idle.
+    """
+    block = access.operands[0].type
+    axis, same = access.attrs.get("axis", len(block.shape) - 1), access.attrs.get("same", 0)
+    repeats = len(list(itertools.takewhile(same.__and__, axis_bits(block.shape, axis)))) if same else 0
+    vector = min(widest_vector(access) << repeats, most)
     if access.name != "copy":
         vector = min(vector, max(block.size // (warps << LANE_BITS), 1))
-    return blocked(block.shape, access.attrs.get("axis", len(block.shape) - 1), vector, warps)
+    return blocked(block.shape, axis, vector, warps)
 
 
 def cycles(access: Op, layout: Layout) -> int:
-    """The cache lines that a warp's instructions touch, summed."""
-    shape, axis = access.operands[0].type.shape, access.attrs.get("axis", 0)
+    """The cache lines that a warp's instructions touch, summed, with a charge for writing parts of sectors."""
+    shape, axis, size = access.operands[0].type.shape, access.attrs.get("axis", 0), element_bytes(access)
     vector = min(widest_vector(access), layout.run(shape, axis))
-    in_line = axis_bits(shape, axis)[: log2(min(access.attrs.get("run", 1), _LINE // element_bytes(access)))]
-    return len(layout.held) // vector << sum(1 for basis in layout.lanes if basis and basis not in in_line)
+    in_line = axis_bits(shape, axis)[: log2(min(access.attrs.get("run", 1), _LINE // size))]
+    lines = len(layout.held) // vector << sum(1 for basis in layout.lanes if basis and basis not in in_line)
+    fills_sectors = set(in_line[log2(vector) : log2(_SECTOR // size)]) <= set(layout.lanes)
+    return lines if fills_sectors or access.name != "store" else lines * _PARTIAL_WRITE
 
 
 def suits(access: Op, layout: Layout, best: Layout) -> bool:
