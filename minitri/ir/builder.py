@@ -67,6 +67,12 @@ class Builder:
             return value
         return self.value("reshape", value, type=Type(value.type.element, shape).laid_out(value.type.layout))
 
+    def transpose(self, matrix: Value) -> Value:
+        turned = Type(matrix.type.element, matrix.type.shape[::-1])
+        if matrix.constant is not None:
+            return self.constant(matrix.constant, turned)
+        return self.value("permute", matrix, type=turned, order=(1, 0))
+
     def clone(self, op: Op, mapping: dict[Value, Value]) -> Op:
         self.ops.append(op.clone(mapping))
         return self.ops[-1]

@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minitri.ir.core import Op
-from minitri.ir.layout import Layout, Shape, apply, axis_bits, bits_of, log2
+from minitri.ir.layout import Layout, apply, axis_bits, bits_of, log2
 
 
 def _bit(bits: Sequence[int], position: int) -> int:
@@ -27,9 +27,8 @@ def _completed(size: int, lanes: Sequence[int], warps: Sequence[int]) -> Layout:
     return Layout((bit for bit in bits_of(size - 1) if bit not in (*lanes, *warps)), tuple(lanes), tuple(warps))
 
 
-def accumulator_layout(shape: Shape, size: int, warps: Sequence[int], skip: int = 0) -> Layout:
-    """Any three column bits can serve as the instruction's eight columns: these are the three after `skip`."""
-    rows, columns = axis_bits(shape, len(shape) - 2), axis_bits(shape, len(shape) - 1)[skip:]
+def accumulator_layout(size: int, rows: Sequence[int], columns: Sequence[int], warps: Sequence[int]) -> Layout:
+    """Any bits can serve as the instruction's first eight rows and its eight columns: here the first three listed."""
     return _completed(size, [_bit(columns, 1), _bit(columns, 2), *(_bit(rows, at) for at in range(3))], warps)
 
 
@@ -38,7 +37,8 @@ def tile_registers(dot: Op, accumulator: Layout) -> tuple[int, int]:
     shape = dot.result.type.shape
     column = accumulator.lanes[0] >> 1 or int(shape[-1] > 1)
     has_sixteen_rows = dot.operands[0].type.element.bits != 64
-    return column, _bit(axis_bits(shape, len(shape) - 2), 3) if has_sixteen_rows else 0
+    rows = [bit for bit in axis_bits(shape, len(shape) - 2) if bit in accumulator.registers]
+    return column, _bit(rows, 0) if has_sixteen_rows else 0
 
 
 def projection(dot: Op, side: int) -> list[int]:

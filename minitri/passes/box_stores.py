@@ -16,7 +16,7 @@ from collections.abc import Collection, Sequence
 
 from minitri.ir import Builder, Op, Region, Type, Value, rewrite
 from minitri.ir.launch import TMA
-from minitri.ir.layout import axis_bits, log2
+from minitri.ir.layout import axis_bits, log2, shape_without
 from minitri.ir.ops import Trait, traits
 from minitri.passes.analysis.boxes import Box, BoxFinder, NotABox
 from minitri.passes.analysis.buffers import footprint
@@ -27,6 +27,7 @@ from minitri.passes.staging import buffer_for
 
 _ROOMS = 32 * 1024, 16 * 1024, 8 * 1024  # bytes for a whole tile, or for two parts of a larger one
 _NARROWEST = 64  # bytes in a part's row
+_FEWEST_ROWS = 16
 _WORTH_IT = 2048
 
 
@@ -47,7 +48,7 @@ def store_boxes(context: Context) -> None:
             except NotABox as reason:
                 context.declined(store, f"the store does not use TMA: {reason}")
     if boxes:
-        _Stores(context, consumers, boxes).run()
+        _Stores(context, structure, consumers, boxes).run()
 
 
 def _check_order(structure: Structure, store: Op, accesses: Sequence[Op], own: Collection[Op]) -> None:
@@ -76,9 +77,20 @@ def _room(context: Context) -> int:
     return next((room for room in _ROOMS if room < left or blocks == 1), _ROOMS[-1])
 
 
+def _axis_to_cut(structure: Structure, value: Value, box: Box) -> int:
+    """Every warp should hold some of each part. The warps share out a dot's rows, so the cut is between its columns."""
+    shape = value.type.shape
+    sources = structure.slice([value], until=lambda x: x.type.shape != shape or x.made_by("permute") is not None)
+    turned = (op.operands[0] for x in sources if (op := x.made_by("permute")) and x.type.shape == shape)
+    if len(shape) > 2 or len(box.axes) < 2:
+        return box.axes[0]
+    return 0 if any(x.made_by("wgmma_wait") for x in turned) else 1
+
+
 class _Stores:
-    def __init__(self, context: Context, region: Region, boxes: dict[Op, Box]) -> None:
+    def __init__(self, context: Context, structure: Structure, region: Region, boxes: dict[Op, Box]) -> None:
         self.context, self.region, self.boxes = context, region, boxes
+        self.cuts = {store: _axis_to_cut(structure, store.operands[2], box) for store, box in boxes.items()}
         self.top, self.room = Builder(), _room(context)
         self.allocations: dict[int, list[Value]] = {}  # by size: stores take turns with the same buffers
 
@@ -90,14 +102,14 @@ class _Stores:
 
     def _store(self, store: Op, builder: Builder) -> Sequence[Value]:
         box, value = self.boxes[store], store.operands[2]
-        block, inner = value.type, box.axes[0]
+        block, inner, cut = value.type, box.axes[0], self.cuts[store]
         size = block.size * block.element.bytes
-        most = max(block.shape[inner] * block.element.bytes // _NARROWEST, 1)
+        most = max(block.shape[cut] // (_NARROWEST // block.element.bytes if cut == inner else _FEWEST_ROWS), 1)
         count = 1 if size <= self.room else min(size // (self.room // 2), most)
-        width = block.shape[inner] // count
-        bits = sum(axis_bits(block.shape, inner)[log2(width) :])
-        part = Type(block.element, tuple(width if axis == inner else extent for axis, extent in enumerate(block.shape)))
-        first, *others = box.coordinates(builder)
+        width = block.shape[cut] // count
+        bits = sum(axis_bits(block.shape, cut)[log2(width) :])
+        part = Type(block.element, shape_without(block.shape, bits))
+        start, moving = box.coordinates(builder), box.axes.index(cut)
         for index in range(count):
             piece = builder.value("part", value, type=part, bits=bits, index=index) if bits else value
             buffer = self._buffer(builder, piece, inner, index % 2)
@@ -105,9 +117,11 @@ class _Stores:
             if index != 1:
                 builder.op("box_wait", [op.result for op in self.top.ops], pending=min(index, 1), written=index == 0)
             builder.op("shared_store", [buffer, piece])
-            corner = builder.binary("add", first, index * width)
+            corner = [
+                builder.binary("add", at, index * width) if side == moving else at for side, at in enumerate(start)
+            ]
             number = box.commit(self.context, buffer_for(piece, inner))
-            builder.op("box_store", [buffer, corner, *others], map=number, axes=box.axes)
+            builder.op("box_store", [buffer, *corner], map=number, axes=box.axes)
         self.context.did(store, "stored with TMA" + (f", in {count} parts" if count > 1 else ""), instruction="TMA")
         return []
 

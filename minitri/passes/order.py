@@ -25,6 +25,7 @@ from minitri.passes.defer import defer_reductions
 from minitri.passes.distinct import load_distinct
 from minitri.passes.exchange import exchange_through_shared
 from minitri.passes.fences import share_fences
+from minitri.passes.flip import flip_dots
 from minitri.passes.induction import close_inductions
 from minitri.passes.interface import describe_interface
 from minitri.passes.layouts import infer_layouts
@@ -33,6 +34,7 @@ from minitri.passes.lookups import expand_lookups
 from minitri.passes.masks import share_comparisons
 from minitri.passes.multicast import share_tiles
 from minitri.passes.overlap import overlap_dots
+from minitri.passes.pairs import pair_along_depth
 from minitri.passes.persist import make_persistent
 from minitri.passes.pipeline import pipeline_loops
 from minitri.passes.rotate import rotate_loops
@@ -80,6 +82,8 @@ PASSES = (
     Pass("coalesce", coalesce),
     Pass("lookups", expand_lookups, optional=False),
     Pass("widen", widen_blocks),
+    Pass("flip", flip_dots),
+    Pass("pairs", pair_along_depth),
     Pass("dots", select_tensor_cores, optional=False),
     # Loads are moved before layouts are inferred, so that a copy's addresses get a layout of their own.
     Pass("specialize", specialize_warps),
@@ -116,7 +120,7 @@ CHOICES = {
     "tma": "the copy engine; without it a producer uses cp.async, and results leave by ordinary stores",
     "wgmma": "Hopper's asynchronous dots; without them, mma.sync",
 }
-_SPEND_SHARED_MEMORY = ("box-stores", "specialize", "pipeline")
+_SPEND_SHARED_MEMORY = ("box-stores", "persist", "specialize", "pipeline")
 SWITCHES = frozenset(each.name for each in PASSES if each.optional) | frozenset(CHOICES)
 
 

@@ -130,7 +130,7 @@ class _Plan:
         is_lone = self.context.warps == 4 and any(len(loop.body.find("wgmma")) > 1 for loop in self.loops)
         least = needed(2) + _FOR_RESULTS if is_lone and blocks_that_fit(self.context, wanted) < 2 else wanted
         self.blocks, self.registers = choose_occupancy(self.context, self.loops, least, self.by_tma)
-        if not self.registers and blocks_that_fit(self.context, wanted) > 1:
+        if not self.registers and blocks_that_fit(self.context, wanted - _FOR_RESULTS) > 1:
             return "a producer's registers would cost the room for a second block"
         if self.context.warps > 8 and registers_needed(self.loops, self.context.warps) > self.registers[1]:
             return "so many warps have no registers to spare for a producer"

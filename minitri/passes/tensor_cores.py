@@ -18,22 +18,18 @@ from collections.abc import Sequence
 import attrs
 
 from minitri.ir import Buffer, Builder, Op, Type, Value, rewrite
-from minitri.ir.fragments import accumulator_layout
-from minitri.ir.layout import (
-    LANE_BITS,
-    Layout,
-    SharedLayout,
-    apply,
-    axis_bits,
-    axis_mask,
-    axis_stride,
-    bits_of,
-    log2,
-    permutation,
-    swizzled,
+from minitri.ir.layout import Layout, SharedLayout, axis_stride, swizzled
+from minitri.ir.types import F16, F32
+from minitri.passes.analysis import accumulators
+from minitri.passes.analysis.operands import (
+    computed_from,
+    contiguous_axis,
+    is_from_memory,
+    needs_registers,
+    obstacle_to_wgmma,
+    source_of,
+    why_no_tensor_cores,
 )
-from minitri.ir.ops import ELEMENTWISE, REARRANGING
-from minitri.ir.types import F16, F32, F64
 from minitri.passes.analysis.structure import Structure
 from minitri.passes.context import Context
 
@@ -45,27 +41,6 @@ def select_tensor_cores(context: Context) -> None:
         rewrite(context.kernel.body, selector.insert_stores)
 
 
-def _source(operand: Value) -> tuple[Value, list[int]]:
-    """The block that an operand is a rearrangement of, and the operand's index bit for each of that block's."""
-    bits = bits_of(operand.type.size - 1)
-    while op := operand.made_by("permute", "reshape"):
-        operand = op.operands[0]
-        if op.name == "permute":
-            bits = [apply(bits, bit) for bit in permutation(operand.type.shape, op.attrs["order"])]
-    return operand, bits
-
-
-def _computed_from(value: Value) -> list[Value]:
-    """The blocks that a value is made from, element by element."""
-    seen, pending = {value: None}, [value]
-    for each in pending:
-        if each.op is not None and (each.op.name in ELEMENTWISE or each.op.name in REARRANGING):
-            fresh = [operand for operand in each.op.operands if operand.type.shape and operand not in seen]
-            seen.update(dict.fromkeys(fresh))
-            pending += fresh
-    return list(seen)
-
-
 class _Selector:
     def __init__(self, context: Context) -> None:
         self.context, self.structure = context, Structure(context.kernel)
@@ -74,9 +49,11 @@ class _Selector:
         # A dot's result is the next one's A with no data moved, if each warp holds whole rows in both.
         # Dots of one shape are likely to meet, so they all agree.
         self.chained: set[tuple[int, ...]] = set()
+        self.fed: set[Op] = set()
         for dot in context.kernel.body.find("dot"):
-            if earlier := [value for value in _computed_from(dot.operands[0]) if value.made_by("dot")]:
+            if earlier := [value for value in computed_from(dot.operands[0]) if value.made_by("dot")]:
                 self.chained.update(value.type.shape for value in (dot.result, *earlier))
+                self.fed.add(dot)
 
     def rewrite(self, dot: Op, builder: Builder) -> Sequence[Value] | None:
         if dot.name != "dot":
@@ -90,8 +67,13 @@ class _Selector:
         elif is_fp8 and not self._takes_fp8(dot, unit):
             a, b, is_fp8 = builder.cast(a, F16), builder.cast(b, F16), False
             why += ", with fp8 widened to fp16"
-        layout = self._layout(dot, unit, b)
-        a, b = (self._place(builder, dot, unit, side, operand) for side, operand in enumerate((a, b)))
+        held = [x if self._stays_in_registers(dot, unit, side, x) else None for side, x in enumerate((a, b))]
+        layout, as_loaded = self._layout(c.type, unit, *held), b
+        if held[0] and self._may_reorder(dot, a, b):
+            a, b = (_in_accumulator_order(builder, x, len(x.type.shape) - 1 - side) for side, x in enumerate((a, b)))
+            why += ", with K in the order in which the threads hold it"
+        a = a if held[0] else self._place(builder, unit, 0, a, a)
+        b = b if held[1] else self._place(builder, unit, 1, b, b if unit == "wgmma" else as_loaded)
         report = self.context.declined if why.startswith(" because") else self.context.did
         instruction = {"wgmma": "wgmma", "mma": "mma.sync", "fma": "plain multiply-adds"}[unit]
         report(dot, f"the dot uses {instruction}{why}", instruction=instruction)
@@ -110,61 +92,49 @@ class _Selector:
         return self.context.target.has_fp8 and dot.result.type.element is F32
 
     def _unit(self, dot: Op) -> tuple[str, str]:
-        element, shape = dot.operands[0].type.element, dot.result.type.shape
-        if element is F32 and dot.attrs["precision"] == "ieee":
-            return "fma", ", as ieee precision asks"
-        if not self.context.enabled("tensor-cores"):
-            return "fma", " because tensor cores are switched off"
-        if dot.operands[0].type.shape[-1] * element.bytes < 32:
-            return "fma", " because K is under 32 bytes"
-        if not self.context.target.is_hopper or not self.context.enabled("wgmma") or element is F64:
-            return "mma", ""
-        obstacles = {
-            "it is batched": len(shape) > 2,
-            "it has under 64 rows": shape[-2] < 64,
-            "it has under 8 columns": shape[-1] < 8,
-            "there are under 4 warps": self.context.warps < 4,
-        }
-        return next((("mma", f" because {why}") for why, holds in obstacles.items() if holds), ("wgmma", ""))
+        if why := why_no_tensor_cores(self.context, dot):
+            return "fma", why
+        why = obstacle_to_wgmma(self.context, dot)
+        return ("wgmma", "") if why is None else ("mma", why)
 
-    def _layout(self, dot: Op, unit: str, b: Value) -> Layout:
-        block, count = dot.result.type, log2(self.context.warps)
-        rank = len(block.shape)
-        rows, columns = axis_bits(block.shape, rank - 2), axis_bits(block.shape, rank - 1)
-        batch = axis_bits(block.shape, 0) if rank == 3 else []
-        if unit == "fma":
-            # The squarer a thread's tile, the fewer operands it reads for each multiply-add.
-            run = min(2, max(log2(block.size) - LANE_BITS - count, 0))
-            lanes = _alternate(rows, columns[run:], LANE_BITS, run, rows_first=False)
-            rest = [[bit for bit in bits if bit not in lanes] for bits in (rows, columns[run:])]
-            threads = [bit for bit in (*lanes, *batch, *_alternate(rest[0], rest[1], count, run, False)) if bit]
-            threads = (threads + [0] * (LANE_BITS + count))[: LANE_BITS + count]
-            registers = [bit for bit in bits_of(block.size - 1) if bit not in threads]
-            return Layout(registers, tuple(threads[:LANE_BITS]), tuple(threads[LANE_BITS:]))
-        skip = (
-            0 if unit == "wgmma" else max(min(_packed_columns(b), len(columns) - 3 - max(count - len(rows[4:]), 0)), 0)
-        )
-        rows_first = unit == "wgmma" or block.shape in self.chained
-        warps = batch + _alternate(rows[4:], columns[3 + skip :][::-1], count, -1, rows_first)
-        return accumulator_layout(block.shape, block.size, warps[:count], skip)
+    def _layout(self, block: Type, unit: str, a: Value | None, b: Value | None) -> Layout:
+        """An operand is given if it is in registers."""
+        warps, is_chained = self.context.warps, block.shape in self.chained
+        if unit == "wgmma":
+            return accumulators.for_wgmma(block, warps, None if is_chained else a)
+        if unit == "mma":
+            return accumulators.for_mma(block, warps, b, rows_first=is_chained)
+        return accumulators.for_multiply_adds(block, warps)
 
-    def _place(self, builder: Builder, dot: Op, unit: str, side: int, operand: Value) -> Value:
-        """The operand as the instruction should take it: a block, or a view of a buffer."""
-        source, bits = _source(operand)
-        load = source.made_by("load")
-        if not (load or unit == "fma" or (unit == "wgmma" and (side or self._belongs_in_shared(dot, operand, source)))):
-            return operand
-        block = operand.type
+    def _may_reorder(self, dot: Op, a: Value, b: Value) -> bool:
+        """A sum over K may take any order, if A and B agree. B can follow at no cost if K is not along its rows."""
+        follows = source_of(b)[0].made_by("load") and contiguous_axis(b) == len(b.type.shape) - 1
+        return bool(follows) and a.type.element.bits in (8, 32) and dot in self.fed
+
+    def _stays_in_registers(self, dot: Op, unit: str, side: int, operand: Value) -> bool:
+        source = source_of(operand)[0]
+        if unit != "wgmma":
+            return unit == "mma" and not source.made_by("load")
+        if side or not needs_registers(operand, side):
+            return False
+        # An unchanging A would hog registers, and a transposed result is in other threads than those that need it.
+        loops = self.structure.loops(dot)
+        if loops and source in self.structure.region and not self.structure.is_inside(source, loops[0]):
+            return False
+        return source is operand or is_from_memory(source)
+
+    def _place(self, builder: Builder, unit: str, side: int, operand: Value, swizzled_as: Value) -> Value:
+        """A view of a buffer that holds the operand, arranged for `swizzled_as`: the same elements in some order."""
+        (source, bits), block = source_of(operand), operand.type
         axis = depth = len(block.shape) - 1 - side
         if unit != "wgmma" or block.element.bits == 16:  # wgmma can transpose nothing else
-            along = axis_stride(source.type.shape, load.attrs.get("axis", 0)) if load else 1
-            axis = next(
-                (at for at in range(len(block.shape)) if axis_mask(block.shape, at) & apply(bits, along)), depth
-            )
+            along = contiguous_axis(swizzled_as)
+            axis = depth if along is None else along
         if unit == "wgmma" and block.shape[axis] * block.element.bytes < 32:
             axis = depth
-        arrangement = swizzled(block.shape, axis, block.element.bytes)
-        stored = SharedLayout(tuple(map(arrangement.offset, bits)))
+        offset = swizzled(block.shape, axis, block.element.bytes).offset
+        stored = SharedLayout(tuple(map(offset, source_of(swizzled_as)[1])))
+        arrangement = SharedLayout(tuple(offset for _, offset in sorted(zip(bits, stored.offsets, strict=True))))
         if (source, stored) not in self.buffers:
             # Stored where it is made, so that what a loop does not change is stored once.
             store = Builder(self.stores.setdefault(source.op, []), source.op.location) if source.op else builder
@@ -178,12 +148,6 @@ class _Selector:
         view = Buffer(block.element, block.shape, arrangement=arrangement)
         return buffer if buffer.type == view else builder.value("view", buffer, type=view)
 
-    def _belongs_in_shared(self, dot: Op, operand: Value, source: Value) -> bool:
-        """A transposed A has to pass through shared memory anyway, and an unchanging one would hog registers."""
-        loops = self.structure.loops(dot)
-        known = source in self.structure.region
-        return source is not operand or bool(loops and known and not self.structure.is_inside(source, loops[0]))
-
     def insert_stores(self, op: Op, builder: Builder) -> Sequence[Value] | None:
         if op not in self.stores:
             return None
@@ -191,24 +155,14 @@ class _Selector:
         return op.results
 
 
-def _alternate(rows: list[int], columns: list[int], count: int, lead: int, rows_first: bool) -> list[int]:
-    """`count` bits, each from the axis that has more left. The columns are taken to have `lead` more than listed."""
-    rows, columns, chosen = list(rows), list(columns), []
-    for _ in range(count):
-        take_row = rows and (rows_first or not columns or len(rows) >= len(columns) + lead)
-        chosen.append((rows if take_row else columns or [0]).pop(0))
-    return chosen
+def _in_accumulator_order(builder: Builder, operand: Value, depth: int) -> Value:
+    """Reorder K so that the columns which a thread has of one dot's result are those that it needs as the next one's A.
 
-
-def _packed_columns(b: Value) -> int:
-    """How many column bits of a computed B lie within 16 bits of what was loaded, as with low-bit weights.
-
-    If a thread keeps those columns together, ldmatrix can hand out the packed data and each thread unpacks its own.
+    It has columns 2 * (lane % 4) and the next of every eight, and needs one 32-bit word of every four.
     """
-    block: Type = b.type
-    for value in _computed_from(b)[1:]:
-        if value.made_by("load") and value.type.shape[:-1] == block.shape[:-1] and value.type.size <= block.size:
-            along_columns = value.op is not None and value.op.attrs.get("axis") == len(block.shape) - 1
-            if along_columns and value.type.shape[-1] > 1:
-                return max(log2(2 * block.size // (value.type.size * value.type.element.bytes)), 0)
-    return 0
+    shape, element = operand.type.shape, operand.type.element
+    high, low, together = (2, 4, 2) if element.bits == 8 else (4, 2, 1)
+    after = together * axis_stride(shape, depth)
+    before = operand.type.size // (high * low * after)
+    split, swapped = builder.reshape(operand, (before, high, low, after)), Type(element, (before, low, high, after))
+    return builder.reshape(builder.value("permute", split, type=swapped, order=(0, 2, 1, 3)), shape)

@@ -8,7 +8,7 @@ producer beside a second block, nor for overlapping a dot with arithmetic. Eight
 
 from __future__ import annotations
 
-from minitri.passes.analysis.occupancy import MOST_WITH_A_PRODUCER, registers_needed, spins
+from minitri.passes.analysis.occupancy import MOST_WITH_A_PRODUCER, registers_for, registers_needed, spins
 from minitri.passes.analysis.structure import is_innermost
 from minitri.passes.context import Context
 
@@ -21,7 +21,9 @@ def widen_blocks(context: Context) -> None:
     if not loops or registers_needed(loops, context.warps) <= MOST_WITH_A_PRODUCER:
         return
     dots = [dot for loop in loops for dot in loop.body.find("dot")]
-    if any(len(dot.result.type.shape) > 2 or dot.result.type.shape[0] < 128 for dot in dots):
+    # Warpgroups that share rows repeat the arithmetic between dots, which only a spill is worse than.
+    spills = any(registers_for(dot.result, context.warps) > MOST_WITH_A_PRODUCER for dot in dots)
+    if any(len(dot.result.type.shape) > 2 or dot.result.type.shape[0] < (64 if spills else 128) for dot in dots):
         context.declined(loops[0], "the sums crowd the registers, but have too few rows for two warpgroups")
     elif spins(context):
         context.declined(loops[0], "the sums crowd the registers, but the programs may count on all running at once")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minitri.ir import Op, Value
+from minitri.ir import Buffer, Op, Value
 from minitri.ir.ops import Trait, traits
 from minitri.ir.targets import REGISTERS, WARPGROUP
 from minitri.passes.context import Context
@@ -13,6 +13,7 @@ _REGISTERS_A_LANE = REGISTERS // WARPGROUP
 MOST_REGISTERS = 248
 MOST_WITH_A_PRODUCER = 232  # for one warpgroup, if two blocks are to share a multiprocessor
 _BESIDES_DOTS = 40  # addresses, counters and the epilogue's temporaries
+_BESIDES_OPERAND = 16  # for an A in registers, which is gone by the epilogue
 _FOR_ADDRESSES = 72
 # A producer's registers, best first, each with what the consumers must then have to spare. With none to spare ptxas
 # waits for dots sooner, so the producer gets more than it must only after that.
@@ -39,9 +40,12 @@ def registers_needed(loops: Sequence[Op], warps: int) -> int:
     """An estimate, for a thread that runs these loops of dots."""
     needed = 0
     for loop in loops:
-        sums = [registers_for(dot.result, warps) for dot in loop.body.find("dot", "wgmma", "mma")]
+        dots = loop.body.find("dot", "wgmma", "mma")
+        sums = sum(registers_for(dot.result, warps) for dot in dots)
+        held = [a for dot in dots if dot.name == "wgmma" and not isinstance((a := dot.operands[0]).type, Buffer)]
         # Between two dots there is arithmetic, with temporaries and a narrowed copy of the first one's result.
-        needed = max(needed, _BESIDES_DOTS + sum(sums) * (3 if len(sums) > 1 else 2) // 2)
+        besides = _BESIDES_DOTS + (sums // 2 if len(dots) > 1 else 0)
+        needed = max(needed, sums + max(besides, _BESIDES_OPERAND + sum(registers_for(a, warps) for a in held)))
     return needed
 
 

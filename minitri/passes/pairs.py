@@ -1,0 +1,62 @@
+"""Do the arithmetic on a dot's operand in the pairs that the tensor cores take.
+
+Arithmetic on 16-bit numbers works on two neighbours in a row at once. Tensor cores want two neighbours along K in a
+register, and in B, or in a transposed A, those lie in a column. Every pair would be taken apart again after it was
+computed. With the transpose moved in front of the arithmetic, the results come out ready.
+
+    %w = mul (cast %x), %s : f16[K, N]              %t = mul (cast (permute %x)), (permute %s) : f16[N, K]
+    %c = dot %a, %w, %acc                 =>        %c = dot %a, (permute %t), %acc
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+from minitri.ir import Builder, Op, Type, Value, rewrite
+from minitri.ir.ops import ELEMENTWISE
+from minitri.passes.analysis.operands import is_from_memory, obstacle_to_wgmma, why_no_tensor_cores
+from minitri.passes.analysis.structure import is_innermost
+from minitri.passes.context import Context
+from minitri.passes.dce import sweep
+
+_PLAIN = ELEMENTWISE - {"asm", "map", "hint"}  # the others may depend on which elements are neighbours
+
+
+def pair_along_depth(context: Context) -> None:
+    body = context.kernel.body
+    loops = {dot: loop for loop in body.find("for") if is_innermost(loop) for dot in loop.body.find("dot")}
+    if not loops:
+        return
+    users, said = body.users(), len(context.remarks)
+    movable = {loop: _movable(loop, users) for loop in set(loops.values())}
+
+    def pair(dot: Op, builder: Builder) -> None:
+        if dot not in loops or why_no_tensor_cores(context, dot):
+            return
+        a, b, _ = dot.operands
+        if a.type.element.bits != 16 or len(a.type.shape) > 2:
+            return
+        own, turned = movable[loops[dot]], a.made_by("permute")
+        if turned and len(users[a]) == 1 and turned.operands[0] in own and is_from_memory(a):
+            dot.operands[0] = _transposed(builder, turned.operands[0], own)
+        if obstacle_to_wgmma(context, dot) is not None and b in own and is_from_memory(b):
+            dot.operands[1] = builder.transpose(_transposed(builder, b, own))
+        if dot.operands[:2] != [a, b]:
+            context.did(dot, "an operand is computed in pairs along K")
+
+    rewrite(body, pair)
+    if len(context.remarks) > said:
+        sweep(context.kernel)
+
+
+def _movable(loop: Op, users: Mapping[Value, list[Op]]) -> set[Value]:
+    """The arithmetic that would be neither repeated nor brought into the loop."""
+    return {op.result for op in loop.body.ops if op.name in _PLAIN and len(users[op.result]) == 1}
+
+
+def _transposed(builder: Builder, block: Value, movable: Collection[Value]) -> Value:
+    if block.op is None or block not in movable:
+        return builder.transpose(block)
+    copy = builder.clone(block.op, {each: _transposed(builder, each, movable) for each in block.op.operands}).result
+    copy.type = Type(block.type.element, block.type.shape[::-1])
+    return copy
