@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 from minitri.driver.device import Device, Grid, Start, TensorMapShape
 from minitri.driver.operands import extent_of
 from minitri.driver.program import Program
-from minitri.ir.launch import TMA, Expression, evaluate, parameters_in
+from minitri.ir.launch import GRID_LIMITS, TMA, Expression, evaluate, parameters_in
 
 Launcher = Callable[[Grid, int, Sequence[Any], Sequence[Any]], str | None]
 """Takes the grid, the stream, each parameter's value, and the array that each value came from. It launches and gives
 None, or it launches nothing and gives the name of the pass whose assumption fails."""
 
-GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _PADDING: tuple[tuple[int, ...], ...] = (1, 1, 1), (1, 1), (1,), ()
 _REMEMBERED = 256
 

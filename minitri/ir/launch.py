@@ -33,6 +33,7 @@ from typing import Any
 Expression = int | tuple[Any, ...]
 Interval = tuple[int, int]
 PROGRAMS: Expression = "mul", ("grid", 0), ("mul", ("grid", 1), ("grid", 2))
+GRID_LIMITS = 2**31 - 1, 65535, 65535
 TMA = "tma"  # the switch without which a kernel has no tensor maps
 _ANYTHING = -(1 << 64), 1 << 64
 

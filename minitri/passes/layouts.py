@@ -5,7 +5,8 @@ care how their blocks are laid out, so their wishes are spread through everythin
 largest blocks. Where two wishes meet, one value is converted, as far out of loops as its definition allows.
 
 Masks and addresses take no part in that. They are made from ranges and scalars, so they are computed afresh in
-whichever layout is wanted. The same goes for a broadcast: only its small operand is ever converted.
+whichever layout is wanted. The same goes for a broadcast: only its small operand is ever converted. But a hash is too
+long to compute twice, and a formula over many broadcasts would need too many conversions.
 
     %acc = wgmma_wait ... : f32[128, 64]                %acc = wgmma_wait ... : f32[128, 64] #accumulator
     %h = cast %acc : f16[128, 64]               =>      %h = cast %acc : f16[128, 64] #accumulator
@@ -33,6 +34,7 @@ from minitri.passes.context import Context
 _ACCESSES = ("load", "store", "atomic", "copy")
 _DOTS = ("mma", "wgmma")
 _MANY = 16
+_MOST_CONVERTED = 8  # small blocks, for the sake of computing one afresh
 
 
 def infer_layouts(context: Context) -> None:
@@ -44,7 +46,8 @@ def infer_layouts(context: Context) -> None:
         # Narrow accesses go first, since their vectors suit wide ones too. But if the two cannot agree, it is better
         # that the narrow data is what changes layout.
         misfits = wishes.misfits()
-        if misfits and max(map(element_bytes, misfits)) > min(map(element_bytes, wishes.accesses)):
+        is_wider = misfits and max(map(element_bytes, misfits)) > min(map(element_bytes, wishes.accesses))
+        if is_wider and not wishes.is_shuffling:
             wishes = min(
                 wishes, _Wishes(region, warps, favoured=misfits), key=lambda each: sum(each.misfits().values())
             )
@@ -102,26 +105,34 @@ def _repeats_slow_work(value: Value, layout: Layout) -> bool:
     return bool(value.made_by("instruction")) and len(layout.held) >= _MANY and layout.copies.bit_count() >= 3
 
 
+def _widest_writes(ops: Iterable[Op]) -> dict[Shape, int]:
+    """For each shape, the most neighbours for a thread to hold. More would write parts of sectors, at half speed."""
+    widest: dict[Shape, int] = {}
+    for op in ops:
+        if op.name == "atomic" or (op.name == "store" and widest_vector(op) * element_bytes(op) == WIDEST):
+            shape = op.operands[0].type.shape
+            widest[shape] = min(widest.get(shape, WIDEST), widest_vector(op))
+    return widest
+
+
 class _Wishes:
     """The first half: the layout that each block would best have."""
 
     def __init__(self, region: Region, warps: int, favoured: Collection[Op] = (), stacked: bool = False) -> None:
         self.warps, self.users, self.favoured = warps, region.users(), favoured
         self.home: dict[Value, Layout] = {}
-        self.recomputable: set[Value] = set()
+        self.recomputable: dict[Value, frozenset[Value]] = {}  # each with the data that is broadcast into it
         self.dataless: set[Value] = set()  # made from ranges and scalars alone
         self.variables: dict[Value, list[Value]] = {}  # the values that a loop or a branch ties to each
         ops = list(region.walk())
         for op in ops:
             self._classify(op)
         self.accesses = [op for op in ops if op.name in ("load", "store") and _is_block(op.operands[0])]
-        self.repeated = {op for loop in ops if loop.name in LOOPS for op in loop.walk()}.intersection(self.accesses)
-        # A thread that held more neighbours than one store takes would write parts of sectors, at half the speed.
-        self.widest: dict[Shape, int] = {}
-        for op in self.repeated or self.accesses:
-            if op.name == "store" and widest_vector(op) * element_bytes(op) == WIDEST:
-                shape = op.operands[0].type.shape
-                self.widest[shape] = min(self.widest.get(shape, WIDEST), widest_vector(op))
+        in_loops = {op for loop in ops if loop.name in LOOPS for op in loop.walk()}
+        self.repeated = in_loops.intersection(self.accesses)
+        # A sort's many shuffles cost more than one conversion, and there are fewer the more neighbours a thread holds.
+        self.is_shuffling = sum(op.name in ("reduce", "scan") for op in ops) > _MANY
+        self.widest = _widest_writes(() if self.is_shuffling else in_loops if self.repeated else ops)
         self.home.update((op.result, Layout(*op.attrs["layout"])) for op in ops if op.name in _DOTS)
         # A running wgmma's registers cannot be touched, so any conversion must come after its wait.
         sums = {op.result: self.home[op.operands[0]] for op in ops if op.name == "wgmma_wait"}
@@ -176,10 +187,12 @@ class _Wishes:
                 tied = [*readers, *(writer.operands[position] for writer, position in writers)]
                 for value in tied:
                     self.variables.setdefault(value, []).extend(tied)
-        elif len(op.results) == 1 and _is_block(op.result) and is_formula(op):
+        elif len(op.results) == 1 and _is_block(op.result) and is_formula(op) and op.name != "mulhi":  # as in a hash
             blocks = [operand for operand in op.operands if _is_block(operand)]
-            if op.name == "broadcast" or self.recomputable.issuperset(blocks):
-                self.recomputable.add(op.result)
+            if op.name == "broadcast" or all(block in self.recomputable for block in blocks):
+                data = frozenset().union(*(self.recomputable.get(block, [block]) for block in blocks))
+                if op.name == "broadcast" or len(data) <= _MOST_CONVERTED:
+                    self.recomputable[op.result] = data
             if self.dataless.issuperset(blocks):
                 self.dataless.add(op.result)
 

@@ -37,6 +37,7 @@ from minitri.passes.overlap import overlap_dots
 from minitri.passes.pairs import pair_along_depth
 from minitri.passes.persist import make_persistent
 from minitri.passes.pipeline import pipeline_loops
+from minitri.passes.ranges import use_ranges
 from minitri.passes.rotate import rotate_loops
 from minitri.passes.scatter import scatter_reductions
 from minitri.passes.signs import guard_signs
@@ -75,6 +76,7 @@ PASSES = (
     # A `%` that becomes a mask needs no check of its sign.
     Pass("unwrap", unwrap_indices, level="tile"),
     Pass("signs", guard_signs, level="tile"),
+    Pass("ranges", use_ranges, level="tile"),
     Pass("licm", hoist_invariants, level="tile"),
     # GPU IR. A dot's operand lies in shared memory as it does in global memory, so coalescing comes first.
     Pass("interface", describe_interface, optional=False),

@@ -51,6 +51,8 @@ def elementwise(writer: Writer, op: Op, operands: list[list[Register]]) -> list[
         return _each(writer, kind_of(result.element), op.attrs["ptx"], [v.type.element for v in op.operands], operands)
     if name not in _ON_FLOATS if result.dtype.is_float else name == "fma":
         raise CompilationError(f"`{name}` is not defined for {result.dtype}", op.location)
+    if op.attrs.get("unsigned"):
+        return integers.divide_naturals(writer, name, result.dtype, *operands)
     if op.attrs.get("propagate_nan") and result.dtype.is_float:
         name += ".NaN"
     return arithmetic(writer, name, result.dtype, operands)

@@ -52,12 +52,22 @@ class Emitter:
             if op.location is not None:
                 self._locate(op.location)
             results = self.handlers[op.name](self, op)
-            if results is not None and (same := op.attrs.get("same")):  # what computed the others is then dead
-                by_index = dict(zip(self.layout(op.result).held, results[0], strict=True))
-                results = [[by_index[index & ~same] for index in by_index]]
+            if results is not None and ("same" in op.attrs or "steps" in op.attrs):
+                results = [self._from_the_first(op, results[0])]
             if results is not None:
                 self.elements.update(zip(op.results, results, strict=True))
         self.region = outer
+
+    def _from_the_first(self, op: Op, elements: Sequence[Element]) -> list[Element]:
+        """Take elements from the one that they equal, or are a constant above. What computed them is then dead."""
+        by_index, steps = dict(zip(self.layout(op.result).held, elements, strict=True)), op.attrs.get("steps", ())
+        following, kind = op.attrs.get("same", 0) | sum(bit for bit, _ in steps), kind_of(op.result.type.element)
+        if not steps:
+            return [by_index[index & ~following] for index in by_index]
+        return [
+            Sum(self.added(by_index[index & ~following], kind), sum(step for bit, step in steps if index & bit))
+            for index in by_index
+        ]
 
     def _locate(self, location: Location) -> None:
         """Point at the user's line, not into the library function that it calls."""

@@ -44,6 +44,23 @@ def binary(
     ]
 
 
+def divide_naturals(
+    writer: Writer, name: str, dtype: DType, left: Sequence[Register], right: Sequence[Register]
+) -> list[Register]:
+    """`div` or `rem` of signed numbers that are not negative. The sign bit is to spare, so any multiplier fits."""
+    wide = U64 if dtype.bits == 64 else U32
+    size = integer_in(writer, wide, right[0])
+    if size is None or size.bit_count() <= 1 or len(set(right)) > 1:
+        return binary(writer, name, wide, left, right)
+
+    def do(name: str, a: Sequence[Register], b: int) -> list[Register]:
+        return binary(writer, name, wide, a, [constant(writer, wide, b)] * len(a))
+
+    shift = size.bit_length() - 1
+    quotients = do("shr", do("mulhi", left, (1 << wide.bits + shift) // size + 1), shift)
+    return quotients if name == "div" else binary(writer, "sub", wide, left, do("mul", quotients, size))
+
+
 def magnitude(writer: Writer, dtype: DType, register: Register) -> Register:
     if not dtype.is_signed:
         return register

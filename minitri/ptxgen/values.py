@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from minitri.ir import Op, Pointer, Region, Value
+from minitri.ir.layout import log2
 from minitri.ir.ops import ELEMENTWISE
 from minitri.ir.types import BOOL, I32, I64, U32
 from minitri.ptxgen import arithmetic, debugging
@@ -130,10 +131,9 @@ def _offset(emitter: Emitter, op: Op) -> Elements:
         if count.register is None:
             return Sum(base.register, I64.wrap(base.constant + count.constant * size))
         start = base.register or emitter.writer.constant("d", 0)
-        if element.bits == 64:
-            return Sum(
-                compute("d", "mad.lo.s64", count.register, size, start), I64.wrap(base.constant + count.constant * size)
-            )
+        if element.bits == 64:  # a shift and an addition become two instructions, and a multiply-add three
+            scaled = compute("d", "shl.b64", count.register, log2(size)) if size > 1 else count.register
+            return Sum(compute("d", "add.s64", start, scaled), I64.wrap(base.constant + count.constant * size))
         # Only whole offsets are sure not to overflow, so the first is widened and the others count from it.
         anchor = anchors.setdefault(count.register, count.constant)
         first = emitter.added(Sum(count.register, anchor), "r")

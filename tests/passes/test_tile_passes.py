@@ -161,6 +161,31 @@ def test_a_loop_that_scales_rows_loads_whole_vectors_of_scales():
     assert compiled.asm["ptx"].count("ld.global") == 2
 
 
+def test_neighbouring_lanes_take_neighbouring_atomics():
+    @minitri.jit
+    def kernel(x, places, out):
+        at = tl.arange(0, 1024)
+        tl.atomic_add(out + tl.load(places + at), tl.load(x + at).to(tl.int32), sem="relaxed")
+
+    compiled = compare(kernel, (1,), Array("int16"), Array("int32", 0, 99), Array("int32"))
+    assert not re.search(r"ld.global\S*\.v\d", compiled.asm["ptx"])
+
+
+def test_random_numbers_are_drawn_once_for_two_layouts():
+    @minitri.jit
+    def kernel(x, kept, seed):
+        at = tl.arange(0, 2048)
+        keep = tl.rand(seed, at) > 0.5
+        tl.store(kept + at, keep)
+        tl.store(x + at, tl.where(keep, tl.load(x + at), 0))
+
+    x, kept = np.ones(2048, np.float32), np.zeros(2048, bool)
+    ptx = kernel[(1,)](x, kept, 7).asm["ptx"]
+    np.testing.assert_array_equal(x, kept)
+    assert 900 < kept.sum() < 1150
+    assert ptx.count("mul.wide.u32") <= 16 * 20
+
+
 def test_an_exponential_is_not_repeated_by_every_thread_that_needs_it():
     @minitri.jit
     def kernel(x, v, out):

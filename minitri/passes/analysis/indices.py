@@ -165,7 +165,7 @@ def _divide(op: Op, a: Facts, b: Facts) -> Facts:
     if op.name == "div" and is_exact and op.result.type.element in (I32, I64):
         return Facts(tuple(step and step // by for step in a.steps), a.divisor // by, a.nonnegative)
     # Truncation splits the runs of a negative dividend differently: -8 / 8 is -1, but -7 / 8 is 0.
-    positive = a.nonnegative or bool(op.attrs.get("nonnegative"))
+    positive = a.nonnegative or bool(op.attrs.get("nonnegative") or op.attrs.get("unsigned"))
     group, low = low_part_for_division(op, a, b) if positive else (1, 0)
     if op.name == "div" and low and group == by and op.result.type.element in (I32, I64):
         steps = tuple(0 if low >> position & 1 else step and step // by for position, step in enumerate(a.steps))
@@ -173,7 +173,11 @@ def _divide(op: Op, a: Facts, b: Facts) -> Facts:
     if op.name == "div":
         return Facts(_flattened(a, b, low), 1, positive and b.nonnegative)
     if low:
-        return _wrapped(a, b, group, low, True)
+        facts = _wrapped(a, b, group, low, True)
+        whole_turns = (
+            0 if by and step and step % by == 0 else own for step, own in zip(a.steps, facts.steps, strict=True)
+        )
+        return attrs.evolve(facts, steps=tuple(whole_turns)) if op.attrs.get("unsigned") else facts
     return Facts(_equal_where_all_are((a, b)), min(a.divisor_without(), b.divisor_without()), positive)
 
 

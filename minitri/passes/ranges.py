@@ -1,0 +1,75 @@
+"""Use what is known of an integer's range.
+
+Generated kernels take a flat index apart with `//` and `%`, and test each piece against both its ends. A signed
+division must round a negative quotient up, which makes five instructions of a shift. And many of the tests can have
+only one answer.
+
+    %x = rem %i, 128                        %x = rem %i, 128 {unsigned=True}
+    %m = and (ge %x, 0), (lt %x, 64)   =>   %m = lt %x, 64
+                                            requires: %i does not overflow
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from minitri.ir import Builder, Op, Value, rewrite
+from minitri.passes.analysis.intervals import Bounds, IntervalAnalysis, is_number
+from minitri.passes.context import Context
+from minitri.passes.dce import sweep
+from minitri.passes.simplify import simplify
+
+
+def _less(a: Bounds, b: Bounds) -> bool | None:
+    return True if a.high < b.low else False if a.low >= b.high else None
+
+
+def _not(answer: bool | None) -> bool | None:
+    return None if answer is None else not answer
+
+
+def _differ(a: Bounds, b: Bounds) -> bool | None:
+    return _less(a, b) or _less(b, a) or None
+
+
+_ANSWERS: dict[str, Callable[[Bounds, Bounds], bool | None]] = {
+    "lt": _less,
+    "gt": lambda a, b: _less(b, a),
+    "ge": lambda a, b: _not(_less(a, b)),
+    "le": lambda a, b: _not(_less(b, a)),
+    "ne": _differ,
+    "eq": lambda a, b: _not(_differ(a, b)),
+}
+
+
+def use_ranges(context: Context) -> None:
+    kernel = context.kernel
+    # A scalar is worked out once, so it would not repay a check at every launch.
+    candidates = {
+        op for op in kernel.body.find("div", "rem", *_ANSWERS) if op.result.type.shape and is_number(op.operands[0])
+    }
+    if not candidates:
+        return
+    intervals, decided = IntervalAnalysis(kernel), dict[Op, bool]()
+    for op in filter(candidates.__contains__, kernel.body.walk()):
+        a, b = intervals.operands(op)
+        if op.name in _ANSWERS and (answer := _ANSWERS[op.name](a, b)) is not None:
+            decided[op] = answer
+            context.did(op, f"the comparison is always {str(answer).lower()}")
+        elif op.name not in _ANSWERS and op.result.type.element.is_signed and a.low >= 0 and b.low > 0:
+            op.attrs["unsigned"] = True
+            context.did(op, "the division needs no care for signs")
+        else:
+            continue
+        for value, low, high in sorted(a.hopes | b.hopes, key=lambda hope: (hope[0].serial, *hope[1:])):
+            expression = intervals.host(value)
+            assert expression is not None
+            context.require(context.running, expression, low, high)
+
+    def fold(op: Op, builder: Builder) -> Sequence[Value] | None:
+        return [builder.constant(decided[op], op.result.type)] if op in decided else None
+
+    if decided:
+        rewrite(kernel.body, fold)
+        simplify(context)
+        sweep(kernel)
