@@ -1,8 +1,8 @@
-"""Compare and divide once for all the elements whose answers follow from each other.
+"""Work out once what is the same for several of a thread's elements, or follows from it by a constant.
 
 `columns < width` is the same for each eight columns if `width` is a multiple of eight. A whole vector's load reads only
 the first of those mask bits, but a `where` reads them all, and would have each computed. Likewise, neighbouring indices
-have one quotient, and remainders that count up.
+have one quotient and remainders that count up, and the counts that a loop keeps under such a mask stay equal.
 
     %live = lt %columns, %width       =>      %live = lt %columns, %width {same=7}
     %column = rem %index, %width              %column = rem %index, %width {steps=((1, 1), (2, 2), (4, 4))}
@@ -12,39 +12,45 @@ have one quotient, and remainders that count up.
 
 from __future__ import annotations
 
-from minitri.ir.ops import COMPARISONS
+from minitri.ir import Op, Value
+from minitri.ir.ops import COMPARISONS, ELEMENTWISE, is_formula
 from minitri.passes.analysis.indices import IndexAnalysis
 from minitri.passes.analysis.structure import Ancestry, Structure
 from minitri.passes.coalesce import ACCESSES
 from minitri.passes.context import Context
 
 
-def share_comparisons(context: Context) -> None:
-    kernel = context.kernel
-    wanted = [op.operands[0] for op in kernel.body.find("select") if op.result.type.shape]
-    singly = (op for op in kernel.body.find(*ACCESSES) if op.attrs.get("vector") == 1)
-    if not (wanted := wanted + [operand for op in singly for operand in op.operands[:2]]):
+def share_results(context: Context) -> None:
+    kernel, body = context.kernel, context.kernel.body
+    read = [op.operands[0] for op in body.find("select") if op.result.type.shape]
+    read += [operand for op in body.find(*ACCESSES) if op.attrs.get("vector") == 1 for operand in op.operands[:2]]
+    if not read:
         return
     structure, facts = Structure(kernel), IndexAnalysis(kernel)
+    kinds = {op: kind for value in structure.slice(read) if (op := value.op) and (kind := _kind(op))}
+    variables = {x for loop in body.find("for") for x in loop.body.arguments if facts[x].equal_bits}
+    updates = (op for op in body.find(*ELEMENTWISE) if not variables.isdisjoint(op.operands))
+    kinds |= {op: "update" for op in updates if is_formula(op) and len(op.results) == 1 and op not in kinds}
     # What is known of a signed quotient rests on nothing overflowing, which only an address promises.
-    quotients = Ancestry(
-        structure.inputs,
-        lambda x: bool(x.type.shape and (op := x.made_by("div", "rem")) and not op.attrs.get("unsigned")),
-    )
-    for value in sorted(structure.slice(wanted), key=lambda value: value.serial):
-        op = value.op
-        if op is None or not (
-            op.attrs.get("unsigned") or (op.name in COMPARISONS and op.operands[0].type.element.is_integer)
-        ):
-            continue
-        steps = tuple(
-            (1 << at, step) for at, step in enumerate(facts[value].steps) if step and value.type.element.bits >= 32
-        )
-        shared = {name: found for name, found in (("same", facts[value].equal_bits), ("steps", steps)) if found}
-        if shared and not quotients(value):
+    quotients = Ancestry(structure.inputs, _is_signed_quotient)
+    for op in sorted(kinds, key=lambda op: op.result.serial):
+        known, counts_up = facts[op.result], kinds[op] == "division" and op.result.type.element.bits >= 32
+        steps = tuple((1 << position, step) for position, step in enumerate(known.steps) if step and counts_up)
+        shared = {name: found for name, found in (("same", known.equal_bits), ("steps", steps)) if found}
+        if shared and not quotients(op.result):
             op.attrs.update(shared)
             # The code now relies on these arguments' divisors, though they may reach no address.
-            relied_on = (structure.parameters[each] for each in structure.parameters_behind(value))
+            relied_on = (structure.parameters[each] for each in structure.parameters_behind(op.result))
             kernel.attrs["sensitive"] = tuple(sorted({*kernel.attrs.get("sensitive", ()), *relied_on}))
-            kind = "comparison" if op.name in COMPARISONS else "division"
-            context.did(op, f"one {kind} serves {1 << facts[value].equal_bits.bit_count() + len(steps)} elements")
+            context.did(op, f"one {kinds[op]} serves {1 << known.equal_bits.bit_count() + len(steps)} elements")
+
+
+def _kind(op: Op) -> str | None:
+    if op.name in COMPARISONS and op.operands[0].type.element.is_integer:
+        return "comparison"
+    return "division" if op.attrs.get("unsigned") else None
+
+
+def _is_signed_quotient(value: Value) -> bool:
+    op = value.made_by("div", "rem")
+    return bool(op and value.type.shape and value.type.element.is_integer and not op.attrs.get("unsigned"))

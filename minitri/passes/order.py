@@ -31,7 +31,7 @@ from minitri.passes.interface import describe_interface
 from minitri.passes.layouts import infer_layouts
 from minitri.passes.licm import hoist_invariants
 from minitri.passes.lookups import expand_lookups
-from minitri.passes.masks import share_comparisons
+from minitri.passes.masks import share_results
 from minitri.passes.multicast import share_tiles
 from minitri.passes.overlap import overlap_dots
 from minitri.passes.pairs import pair_along_depth
@@ -95,7 +95,7 @@ PASSES = (
     Pass("simplify", simplify),
     Pass("dce", remove_dead_code),
     Pass("multicast", share_tiles),
-    Pass("masks", share_comparisons),
+    Pass("masks", share_results),
     Pass("scatter", scatter_reductions),
     Pass("layouts", infer_layouts, optional=False),
     Pass("defer", defer_reductions),

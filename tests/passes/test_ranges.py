@@ -76,3 +76,22 @@ def test_neighbours_share_a_division(width):
     x, out, at = np.arange(2300, dtype=np.int16), np.zeros(2048, np.int16), np.arange(2048)
     assert "one division serves" in applied(kernel[(2,)](x, out, width), "masks")
     np.testing.assert_array_equal(out, np.where(at % width, at // width * width + width - 1 - at % width, -1))
+
+
+@pytest.mark.parametrize("n", [1600, 1601])
+def test_counts_that_stay_equal_are_kept_once(n):
+    @minitri.jit
+    def kernel(x, out, n):
+        r, mean, count = tl.arange(0, 512), tl.zeros((512,), tl.float32), tl.zeros((512,), tl.float32)
+        for start in range(0, n, 512):
+            live, more = start + r < n, count + 1
+            mean = tl.where(live, mean + (tl.load(x + start + r, live) - mean) / more, mean)
+            count = tl.where(live, more, count)
+        tl.store(out + r, mean)
+        tl.store(out + 512 + r, count)
+
+    x, out = np.full(2048, np.nan, np.float32), np.zeros((2, 512), np.float32)
+    x[:n] = np.arange(n)
+    assert ("one update" in applied(kernel[(1,)](x, out, n), "masks")) == (n == 1600)
+    np.testing.assert_allclose(out[0], np.nanmean(x.reshape(4, 512), 0), rtol=1e-6)
+    np.testing.assert_array_equal(out[1], np.isfinite(x).reshape(4, 512).sum(0))
