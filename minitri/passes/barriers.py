@@ -245,7 +245,7 @@ def _reach(form: Affine, pointer: Value) -> int | None:
     """The number of elements from a block's lowest address to its highest, if that is a constant."""
     reach = 1
     for stride, extent in zip(form.strides, pointer.type.shape, strict=True):
-        if stride.number is None:
+        if stride.number is None and extent > 1:
             return None
-        reach += abs(stride.number) * (extent - 1)
+        reach += abs(stride.number or 0) * (extent - 1)
     return reach

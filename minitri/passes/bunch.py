@@ -23,6 +23,7 @@ from minitri.passes.loops import needed_for, unroll
 
 TRIPS = 4
 _MOST_LOADED, _MOST_IN_FLIGHT = 8, 64  # registers: of one trip, and of all
+_MOST_WARPS = 4  # a larger block hides the wait by itself, and the registers would cost it its neighbours
 _MOST_WORK = 600  # elements that a thread computes in a trip: with more, the wait is not what takes the time
 
 
@@ -32,7 +33,8 @@ def is_light(context: Context, loop: Op) -> bool:
     loaded = sum(-(-block.size * block.element.bytes // (4 * threads)) for name, block in results if name == "load")
     work = sum(-(-block.size // threads) for name, block in results if name not in ("broadcast", "reshape", "constant"))
     has_dots, has_stores = loop.body.find("mma", "wgmma"), loop.body.find("store", "atomic")
-    return bool(has_stores and not has_dots and loaded <= _MOST_LOADED and work <= _MOST_WORK)
+    is_small = context.warps <= _MOST_WARPS and loaded <= _MOST_LOADED and work <= _MOST_WORK
+    return bool(has_stores and not has_dots and is_small)
 
 
 def bunch_loads(context: Context) -> None:

@@ -109,7 +109,10 @@ def _widest_writes(ops: Iterable[Op]) -> dict[Shape, int]:
     """For each shape, the most neighbours for a thread to hold. More would write parts of sectors, at half speed."""
     widest: dict[Shape, int] = {}
     for op in ops:
-        if op.name == "atomic" or (op.name == "store" and widest_vector(op) * element_bytes(op) == WIDEST):
+        if op.name not in ("store", "atomic"):
+            continue
+        # Addresses that are not known to be neighbours often are.
+        if op.name == "atomic" or op.attrs.get("run") == 1 or widest_vector(op) * element_bytes(op) == WIDEST:
             shape = op.operands[0].type.shape
             widest[shape] = min(widest.get(shape, WIDEST), widest_vector(op))
     return widest

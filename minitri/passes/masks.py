@@ -2,7 +2,8 @@
 
 `columns < width` is the same for each eight columns if `width` is a multiple of eight. A whole vector's load reads only
 the first of those mask bits, but a `where` reads them all, and would have each computed. Likewise, neighbouring indices
-have one quotient and remainders that count up, and the counts that a loop keeps under such a mask stay equal.
+have one quotient and remainders that count up, an offset needs widening once, and the counts that a loop keeps under
+such a mask stay equal.
 
     %live = lt %columns, %width       =>      %live = lt %columns, %width {same=7}
     %column = rem %index, %width              %column = rem %index, %width {steps=((1, 1), (2, 2), (4, 4))}
@@ -13,7 +14,8 @@ have one quotient and remainders that count up, and the counts that a loop keeps
 from __future__ import annotations
 
 from minitri.ir import Op, Value
-from minitri.ir.ops import COMPARISONS, ELEMENTWISE, is_formula
+from minitri.ir.ops import COMPARISONS, ELEMENTWISE, REARRANGING, is_formula
+from minitri.ir.types import I32, I64
 from minitri.passes.analysis.indices import IndexAnalysis
 from minitri.passes.analysis.structure import Ancestry, Structure
 from minitri.passes.coalesce import ACCESSES
@@ -22,19 +24,26 @@ from minitri.passes.context import Context
 
 def share_results(context: Context) -> None:
     kernel, body = context.kernel, context.kernel.body
-    read = [op.operands[0] for op in body.find("select") if op.result.type.shape]
-    read += [operand for op in body.find(*ACCESSES) if op.attrs.get("vector") == 1 for operand in op.operands[:2]]
-    if not read:
+    conditions = [op.operands[0] for op in body.find("select") if op.result.type.shape]
+    singly = [operand for op in body.find(*ACCESSES) if op.attrs.get("vector") == 1 for operand in op.operands[:2]]
+    if not conditions and not singly:
         return
     structure, facts = Structure(kernel), IndexAnalysis(kernel)
-    kinds = {op: kind for value in structure.slice(read) if (op := value.op) and (kind := _kind(op))}
+    kinds = {op: kind for value in structure.slice(conditions + singly) if (op := value.op) and (kind := _kind(op))}
+    # Widening keeps the steps only if nothing overflows, which an address promises.
+    offsets = structure.slice(singly[::2], until=lambda value: not _is_linear(value))
+    kinds |= {
+        op: "widening"
+        for value in offsets
+        if (op := value.made_by("cast")) and op.operands[0].type.element is I32 and value.type.element is I64
+    }
     variables = {x for loop in body.find("for") for x in loop.body.arguments if facts[x].equal_bits}
     updates = (op for op in body.find(*ELEMENTWISE) if not variables.isdisjoint(op.operands))
     kinds |= {op: "update" for op in updates if is_formula(op) and len(op.results) == 1 and op not in kinds}
     # What is known of a signed quotient rests on nothing overflowing, which only an address promises.
     quotients = Ancestry(structure.inputs, _is_signed_quotient)
     for op in sorted(kinds, key=lambda op: op.result.serial):
-        known, counts_up = facts[op.result], kinds[op] == "division" and op.result.type.element.bits >= 32
+        known, counts_up = facts[op.result], kinds[op] in ("division", "widening") and op.result.type.element.bits >= 32
         steps = tuple((1 << position, step) for position, step in enumerate(known.steps) if step and counts_up)
         shared = {name: found for name, found in (("same", known.equal_bits), ("steps", steps)) if found}
         if shared and not quotients(op.result):
@@ -49,6 +58,10 @@ def _kind(op: Op) -> str | None:
     if op.name in COMPARISONS and op.operands[0].type.element.is_integer:
         return "comparison"
     return "division" if op.attrs.get("unsigned") else None
+
+
+def _is_linear(value: Value) -> bool:
+    return value.made_by("offset", "add", "sub", "mul", *REARRANGING) is not None
 
 
 def _is_signed_quotient(value: Value) -> bool:

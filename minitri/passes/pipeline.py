@@ -56,15 +56,15 @@ def pipeline_loops(context: Context) -> None:
         host = HostView(overtaking.structure)
         for loop, plan in plans.items():
             if "bunch" in loop.attrs or (plan.staged and plan.is_optional):
-                _require_trips(context, host, loop, _FEWEST_TRIPS if plan.staged else 2)
+                _require_trips(context, host, loop)
     rewrite(kernel.body, lambda op, builder: plans[op].build(builder) if op in plans else None)
 
 
-def _require_trips(context: Context, host: HostView, loop: Op, fewest: int) -> None:
+def _require_trips(context: Context, host: HostView, loop: Op) -> None:
     """A loop that covers a row in a few trips has little to overlap, and would only crowd out other blocks."""
     if counts_up(loop) and all(map(host.is_fixed, loop.operands[:3])):
         start, stop, step = map(host, loop.operands[:3])
-        context.require(context.running, ("sub", ("sub", stop, start), ("mul", step, fewest - 1)), 1, 1 << 64)
+        context.require(context.running, ("sub", ("sub", stop, start), ("mul", step, _FEWEST_TRIPS - 1)), 1, 1 << 64)
 
 
 class _Pipeline:

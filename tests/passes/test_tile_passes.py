@@ -74,7 +74,7 @@ def test_small_loads_of_several_trips_start_together(twist, trips):
     x, gates, order = Array("int16", 0, 9), Array("int8", 0, 3), Array("int32", 0, 9)
     out = x if twist == "in place" else Array("int16")
     compiled = compare(recurrence, (1,), x, gates, order, out, trips, 16, repr(twist), num_warps=2, slow_warps=1)
-    assert bool(applied(compiled, "bunch")) == (trips > 1 and twist in ("", "speeds up"))
+    assert bool(applied(compiled, "bunch")) == (trips >= 4 and twist in ("", "speeds up"))
 
 
 @pytest.mark.parametrize("factor", [1, 2], ids=["bunched", "unrolled"])
@@ -161,14 +161,29 @@ def test_a_loop_that_scales_rows_loads_whole_vectors_of_scales():
     assert compiled.asm["ptx"].count("ld.global") == 2
 
 
-def test_neighbouring_lanes_take_neighbouring_atomics():
+@pytest.mark.parametrize("is_atomic", [False, True])
+def test_neighbouring_lanes_write_what_may_be_neighbours(is_atomic):
     @minitri.jit
-    def kernel(x, places, out):
+    def kernel(x, out, IS_ATOMIC: tl.constexpr):
         at = tl.arange(0, 1024)
-        tl.atomic_add(out + tl.load(places + at), tl.load(x + at).to(tl.int32), sem="relaxed")
+        write = tl.atomic_add if IS_ATOMIC else tl.store
+        write(out + at // 75 * 80 + at % 75, tl.load(x + at).to(tl.int32))
 
-    compiled = compare(kernel, (1,), Array("int16"), Array("int32", 0, 99), Array("int32"))
+    compiled = compare(kernel, (1,), Array("int16"), Array("int32"), is_atomic)
     assert not re.search(r"ld.global\S*\.v\d", compiled.asm["ptx"])
+
+
+def test_one_row_with_an_unknown_pitch_needs_no_barrier_and_one_address():
+    @minitri.jit
+    def kernel(x, out, pitch, n):
+        row = (tl.program_id(0) + tl.arange(0, 1)[:, None]).to(tl.int64)
+        for start in range(0, n, 512):
+            column = start + tl.arange(0, 512)[None, :]
+            tl.store(out + (column + row * pitch), tl.load(x + (column + row * pitch), column < n), column < n)
+
+    compiled = compare(kernel, (2,), *integers(2), 1501, 1499, num_stages=1)
+    assert not applied(compiled, "barriers")
+    assert "one widening serves" in applied(compiled, "masks")
 
 
 def test_random_numbers_are_drawn_once_for_two_layouts():
