@@ -64,7 +64,8 @@ _define("add mul", "a b", _EACH | Trait.COMMUTATIVE, rules.same, "On i1 these ar
 _define("and or xor mulhi", "a b", _EACH | Trait.COMMUTATIVE, rules.same, "`mulhi` is a product's upper half.")
 _define("min max", "a b", _EACH | Trait.COMMUTATIVE, rules.same, "A NaN is dropped, unless `propagate_nan`.")
 _define("sub shl shr", "a b", _EACH, rules.same, "`shr` keeps the sign of a signed type.")
-_define("div rem", "a b", _EACH, rules.same, "Integers truncate; `unsigned`: none is negative. f32 is approximate.")
+# With `unsigned`, no operand of a division is negative or has wrapped.
+_define("div rem", "a b", _EACH, rules.same, "Integers truncate. Floats are f32 (approximate) or f64.")
 _define("abs", "a", _EACH, rules.same, "Magnitude.")
 _define("fma", "a b c", _EACH, rules.same, "a * b + c on floats, rounded once.")
 _define("eq ne", "a b", _EACH | Trait.COMMUTATIVE, rules.comparison, "With a NaN only `ne` is true.")

@@ -80,10 +80,10 @@ def _room(context: Context) -> int:
 def _axis_to_cut(structure: Structure, value: Value, box: Box) -> int:
     """Every warp should hold some of each part. The warps share out a dot's rows, so the cut is between its columns."""
     shape = value.type.shape
-    sources = structure.slice([value], until=lambda x: x.type.shape != shape or x.made_by("permute") is not None)
-    turned = (op.operands[0] for x in sources if (op := x.made_by("permute")) and x.type.shape == shape)
     if len(shape) > 2 or len(box.axes) < 2:
         return box.axes[0]
+    sources = structure.slice([value], until=lambda x: x.type.shape != shape or x.made_by("permute") is not None)
+    turned = (op.operands[0] for x in sources if (op := x.made_by("permute")) and x.type.shape == shape)
     return 0 if any(x.made_by("wgmma_wait") for x in turned) else 1
 
 

@@ -17,14 +17,14 @@ from collections.abc import Sequence
 from minitri.ir import Builder, Op, Type, Value, rewrite
 from minitri.ir.layout import as_axes, shape_without
 from minitri.passes.analysis.indices import IndexAnalysis
-from minitri.passes.analysis.structure import is_innermost
+from minitri.passes.analysis.structure import loops_of_dots
 from minitri.passes.context import Context
 from minitri.passes.staging import is_plain_load
 
 
 def load_distinct(context: Context) -> None:
     body = context.kernel.body
-    loops = [loop for loop in body.find("for") if is_innermost(loop) and loop.body.find("dot")]
+    loops = loops_of_dots(body)
     tiles = [op for loop in loops for op in loop.body.walk() if is_plain_load(op) and len(op.result.type.shape) > 1]
     if not tiles:
         return

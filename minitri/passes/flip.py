@@ -20,14 +20,13 @@ from minitri.passes.analysis.operands import (
     obstacle_to_wgmma,
     source_of,
 )
-from minitri.passes.analysis.structure import is_innermost
+from minitri.passes.analysis.structure import loops_of_dots
 from minitri.passes.context import Context
 
 
 def flip_dots(context: Context) -> None:
     body, flipped = context.kernel.body, set[Op]()
-    loops = [loop for loop in body.find("for") if is_innermost(loop) and loop.body.find("dot")]
-    for loop in loops:
+    for loop in loops_of_dots(body):
         # The sums of one loop are likely to meet, so all its dots are turned or none.
         dots, inside = loop.body.find("dot"), loop.inner_values()
         feeding = {value.op for dot in dots for operand in dot.operands[:2] for value in computed_from(operand)}

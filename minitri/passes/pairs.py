@@ -15,7 +15,7 @@ from collections.abc import Collection, Mapping
 from minitri.ir import Builder, Op, Type, Value, rewrite
 from minitri.ir.ops import ELEMENTWISE
 from minitri.passes.analysis.operands import is_from_memory, obstacle_to_wgmma, why_no_tensor_cores
-from minitri.passes.analysis.structure import is_innermost
+from minitri.passes.analysis.structure import loops_of_dots
 from minitri.passes.context import Context
 from minitri.passes.dce import sweep
 
@@ -24,7 +24,7 @@ _PLAIN = ELEMENTWISE - {"asm", "map", "hint"}  # the others may depend on which 
 
 def pair_along_depth(context: Context) -> None:
     body = context.kernel.body
-    loops = {dot: loop for loop in body.find("for") if is_innermost(loop) for dot in loop.body.find("dot")}
+    loops = {dot: loop for loop in loops_of_dots(body) for dot in loop.body.find("dot")}
     if not loops:
         return
     users, said = body.users(), len(context.remarks)

@@ -19,6 +19,8 @@ from minitri.passes.context import Context
 from minitri.passes.dce import sweep
 from minitri.passes.simplify import simplify
 
+_MOST_CHECKS = 16
+
 
 def _less(a: Bounds, b: Bounds) -> bool | None:
     return True if a.high < b.low else False if a.low >= b.high else None
@@ -51,20 +53,28 @@ def use_ranges(context: Context) -> None:
     if not candidates:
         return
     intervals, decided = IntervalAnalysis(kernel), dict[Op, bool]()
+    checked: set[tuple[Value, int, int]] = set()
     for op in filter(candidates.__contains__, kernel.body.walk()):
         a, b = intervals.operands(op)
-        if op.name in _ANSWERS and (answer := _ANSWERS[op.name](a, b)) is not None:
-            decided[op] = answer
-            context.did(op, f"the comparison is always {str(answer).lower()}")
-        elif op.name not in _ANSWERS and op.result.type.element.is_signed and a.low >= 0 and b.low > 0:
+        answer = _ANSWERS[op.name](a, b) if op.name in _ANSWERS else None
+        if answer is None and not (
+            op.name not in _ANSWERS and op.result.type.element.is_signed and a.low >= 0 and b.low > 0
+        ):
+            continue
+        if len(checked | a.hopes | b.hopes) > _MOST_CHECKS:
+            context.declined(op, "its range is not used: the launcher has enough to check")
+            continue
+        checked |= a.hopes | b.hopes
+        if answer is None:
             op.attrs["unsigned"] = True
             context.did(op, "the division needs no care for signs")
         else:
-            continue
-        for value, low, high in sorted(a.hopes | b.hopes, key=lambda hope: (hope[0].serial, *hope[1:])):
-            expression = intervals.host(value)
-            assert expression is not None
-            context.require(context.running, expression, low, high)
+            decided[op] = answer
+            context.did(op, f"the comparison is always {str(answer).lower()}")
+    for value, low, high in sorted(checked, key=lambda hope: (hope[0].serial, *hope[1:])):
+        expression = intervals.host(value)
+        assert expression is not None
+        context.require(context.running, expression, low, high)
 
     def fold(op: Op, builder: Builder) -> Sequence[Value] | None:
         return [builder.constant(decided[op], op.result.type)] if op in decided else None

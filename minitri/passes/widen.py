@@ -9,7 +9,7 @@ producer beside a second block, nor for overlapping a dot with arithmetic. Eight
 from __future__ import annotations
 
 from minitri.passes.analysis.occupancy import MOST_WITH_A_PRODUCER, registers_for, registers_needed, spins
-from minitri.passes.analysis.structure import is_innermost
+from minitri.passes.analysis.structure import loops_of_dots
 from minitri.passes.context import Context
 
 
@@ -17,7 +17,7 @@ def widen_blocks(context: Context) -> None:
     kernel = context.kernel
     if not context.target.is_hopper or context.warps != 4 or not context.enabled("wgmma") or kernel.attrs["maxnreg"]:
         return
-    loops = [loop for loop in kernel.body.find("for") if is_innermost(loop) and loop.body.find("dot")]
+    loops = loops_of_dots(kernel.body)
     if not loops or registers_needed(loops, context.warps) <= MOST_WITH_A_PRODUCER:
         return
     dots = [dot for loop in loops for dot in loop.body.find("dot")]

@@ -47,18 +47,11 @@ def binary(
 def divide_naturals(
     writer: Writer, name: str, dtype: DType, left: Sequence[Register], right: Sequence[Register]
 ) -> list[Register]:
-    """`div` or `rem` of signed numbers that are not negative. The sign bit is to spare, so any multiplier fits."""
+    """`div` or `rem` of signed numbers that are not negative."""
     wide = U64 if dtype.bits == 64 else U32
-    size = integer_in(writer, wide, right[0])
-    if size is None or size.bit_count() <= 1 or len(set(right)) > 1:
+    if len(set(right)) > 1 or not (divisor := integer_in(writer, wide, right[0])):
         return binary(writer, name, wide, left, right)
-
-    def do(name: str, a: Sequence[Register], b: int) -> list[Register]:
-        return binary(writer, name, wide, a, [constant(writer, wide, b)] * len(a))
-
-    shift = size.bit_length() - 1
-    quotients = do("shr", do("mulhi", left, (1 << wide.bits + shift) // size + 1), shift)
-    return quotients if name == "div" else binary(writer, "sub", wide, left, do("mul", quotients, size))
+    return [_divide_by_constant(writer, name, wide, each, divisor, spare_bits=1) for each in left]
 
 
 def magnitude(writer: Writer, dtype: DType, register: Register) -> Register:
@@ -151,11 +144,13 @@ def _widening_product(writer: Writer, a: Register, b: Register) -> Register | No
     return None
 
 
-def _divide_by_constant(writer: Writer, name: str, dtype: DType, dividend: Register, divisor: int) -> Register:
+def _divide_by_constant(
+    writer: Writer, name: str, dtype: DType, dividend: Register, divisor: int, spare_bits: int = 0
+) -> Register:
     """ptxas would work out even a constant's reciprocal at run time, so multiply by it here.
 
     The multiplier is 2 ** (bits + shift) / divisor, rounded up. It can need one bit more than a register has,
-    and that bit is worth one more addition of the dividend.
+    and that bit is worth one more addition of the dividend. Not so if the dividend has a bit to spare.
     """
     wide = dtype if dtype.bits >= 32 else I32 if dtype.is_signed else U32
 
@@ -175,7 +170,7 @@ def _divide_by_constant(writer: Writer, name: str, dtype: DType, dividend: Regis
             quotient = do("shr", do("add", dividend, do("and", sign, size - 1)), shift + 1)
         else:
             quotient = do("sub", do("shr", do("add", do("mulhi", dividend, multiplier), dividend), shift), sign)
-    elif multiplier * size - (1 << bits + shift) <= 1 << shift:
+    elif multiplier * size - (1 << bits + shift) <= 1 << shift + spare_bits:
         quotient = do("shr", do("mulhi", dividend, multiplier), shift)
     else:
         upper = do("mulhi", dividend, (2 << bits + shift) // size + 1)

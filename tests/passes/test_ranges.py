@@ -95,3 +95,34 @@ def test_counts_that_stay_equal_are_kept_once(n):
     assert ("one update" in applied(kernel[(1,)](x, out, n), "masks")) == (n == 1600)
     np.testing.assert_allclose(out[0], np.nanmean(x.reshape(4, 512), 0), rtol=1e-6)
     np.testing.assert_array_equal(out[1], np.isfinite(x).reshape(4, 512).sum(0))
+
+
+@pytest.mark.parametrize("by", [4, 12])
+def test_an_index_that_wrapped_before_it_was_widened_has_no_steps(by):
+    @minitri.jit
+    def kernel(out, seed, BY: tl.constexpr):
+        at = tl.arange(0, 1024)
+        wide = (seed + at).to(tl.int64) + 2**31
+        tl.store(out + at, tl.where(wide // BY > 5, wide // BY, -1))
+        tl.store(out + 1024 + at, tl.where(wide % BY > 1, wide % BY, -1))
+
+    out, seed = np.zeros((2, 1024), np.int64), 2**31 - 512
+    kernel[(1,)](out, seed, by, num_warps=1)
+    quotient, remainder = divmod((seed + np.arange(1024) + 2**31) % 2**32, by)
+    np.testing.assert_array_equal(out, [np.where(quotient > 5, quotient, -1), np.where(remainder > 1, remainder, -1)])
+
+
+@pytest.mark.parametrize("is_chain", [True, False])
+def test_a_long_unrolled_loop_leaves_the_launcher_few_checks(is_chain):
+    @minitri.jit
+    def kernel(out, IS_CHAIN: tl.constexpr):
+        at = index = tl.program_id(0) * 128 + tl.arange(0, 128)
+        total = tl.zeros((128,), tl.int32)
+        for trip in tl.static_range(1, 301):
+            index = index + 128 if IS_CHAIN else at + 128 * trip
+            total += index % 7
+        tl.store(out + at, total)
+
+    out = np.zeros(256, np.int32)
+    assert 0 < len(kernel[(2,)](out, is_chain).program.requires) <= 16
+    np.testing.assert_array_equal(out, sum((np.arange(256) + 128 * trip) % 7 for trip in range(1, 301)))

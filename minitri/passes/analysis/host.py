@@ -29,15 +29,15 @@ def _sum(terms: list[Expression]) -> Expression:
 
 
 class HostView:
-    def __init__(self, structure: Structure) -> None:
-        self.structure = structure
+    def __init__(self, structure: Structure, largest: int = _LARGEST) -> None:
+        self.structure, self.largest = structure, largest
         self._known: dict[Value, Expression | None] = {}
 
     def __call__(self, value: Value) -> Expression | None:
         """An expression that covers every element of a value, or None if it depends on data."""
         if value not in self._known:
             found = self._translate(value) if value.type.element.is_integer else None
-            self._known[value] = found if found is not None and _size(found) <= _LARGEST else None
+            self._known[value] = found if found is not None and _size(found) <= self.largest else None
         return self._known[value]
 
     def is_fixed(self, value: Value) -> bool:

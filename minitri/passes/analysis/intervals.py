@@ -13,10 +13,12 @@ import attrs
 from minitri.ir import DType, Kernel, Op, Value
 from minitri.ir.launch import GRID_LIMITS, OPERATORS, Interval
 from minitri.ir.ops import REARRANGING
+from minitri.ir.types import I32
 from minitri.passes.analysis.host import HostView
 from minitri.passes.analysis.structure import Structure
 
 _MOST_HOPES = 8
+_LARGEST_HOPE = 100  # nodes: each link of a chain of sums repeats all those before it
 
 
 @attrs.frozen
@@ -65,7 +67,7 @@ def is_number(value: Value) -> bool:
 
 class IntervalAnalysis:
     def __init__(self, kernel: Kernel) -> None:
-        self.host, self._known = HostView(Structure(kernel)), dict[Value, Bounds]()
+        self.host, self._known = HostView(Structure(kernel), _LARGEST_HOPE), dict[Value, Bounds]()
         for op in kernel.body.walk():
             if op.name == "for":
                 self._counter(op)
@@ -104,6 +106,9 @@ class IntervalAnalysis:
         if op.name not in _RULES or not all(map(is_number, op.operands[op.name == "select" :])):
             return None
         operands = self.operands(op)
+        # The index analysis takes a widened i32 not to have wrapped. No bound may rest on one that could have.
+        if op.name == "cast" and (operands[0].low, operands[0].high) == I32.limits:
+            return None
         interval = _RULES[op.name](*((each.low, each.high) for each in operands))
         hopes, (least, most) = frozenset().union(*(each.hopes for each in operands)), op.result.type.dtype.limits
         if interval is None or interval[0] < least or len(hopes) > _MOST_HOPES:
@@ -111,6 +116,6 @@ class IntervalAnalysis:
         if interval[1] <= most:
             return Bounds(*interval, hopes)
         # It may overflow. An index that grows with the grid seldom does.
-        if interval[0] > most or not op.result.type.element.is_signed or self.host(op.result) is None:
+        if not least < interval[0] <= most or not op.result.type.element.is_signed or self.host(op.result) is None:
             return None
         return Bounds(interval[0], most, frozenset([(op.result, interval[0], most)]))

@@ -146,6 +146,10 @@ def is_innermost(loop: Op) -> bool:
     return not any(op.name in LOOPS for region in loop.regions for op in region.walk())
 
 
+def loops_of_dots(region: Region) -> list[Op]:
+    return [loop for loop in region.find("for") if is_innermost(loop) and loop.body.find("dot")]
+
+
 def describe(kernel: Kernel, origins: frozenset[int] | None) -> str:
     """A pointer's name, for remarks."""
     return " or ".join(f"`{kernel.parameters[at].name}`" for at in sorted(origins)) if origins else "a pointer"
