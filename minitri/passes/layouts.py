@@ -142,11 +142,12 @@ class _Wishes:
         self.home.update(sums)
         for value in [op.result for op in ops if op.name in (*_DOTS, "wgmma_wait")]:
             self._spread(value)
-        seeds = [seed for op in ops for seed in self._seeds(op)]
-        for _, value, layout in sorted(seeds, key=lambda seed: seed[0], reverse=True):
+        seeds = [(*seed, op) for op in ops for seed in self._seeds(op)]
+        for _, value, layout, op in sorted(seeds, key=lambda seed: seed[0], reverse=True):
             if value not in self.home and value not in self.dataless:
                 layout = layout or self.default(value)
-                if stacked and len(shape := value.type.shape) == 2:
+                # A copy keeps its own layout, and a buffer's swizzle is made for the usual one.
+                if stacked and op.name not in ("copy", "shared_load") and len(shape := value.type.shape) == 2:
                     layout = layout.stacked(shape, int(layout.lanes[0] >= shape[1]))
                 self.home[value] = layout
                 self._spread(value)

@@ -47,6 +47,20 @@ def test_a_pass_applies_unless_switched_off(switch):
     assert not applied(run(disable=[switch]), switch)
 
 
+def test_a_persistent_producer_loads_row_numbers_as_its_copies_need_them():
+    @minitri.jit
+    def kernel(a, b, rows, out, depth):
+        m, r = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 64)
+        starts, acc = a + tl.load(rows + m) * 256, tl.zeros((64, 64), tl.float32)
+        for k in range(0, depth, 64):
+            acc += tl.dot(tl.load(starts[:, None] + k + r[None, :]), tl.load(b + (k + r)[:, None] * 64 + r[None, :]))
+        tl.store(out + m[:, None] * 64 + r[None, :], acc)
+
+    compiled = compare(kernel, (3,), Array("float16"), Array("float16"), Array("int32", 0, 9), Array("float32"), 128)
+    assert applied(compiled, "persist")
+    assert not applied(compiled, "exchange")
+
+
 @pytest.mark.parametrize(
     ("switch", "instruction"),
     [("tma", "cp.async.bulk"), ("wgmma", "wgmma.mma_async"), ("tensor-cores", "mma")],
