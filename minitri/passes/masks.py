@@ -25,18 +25,16 @@ from minitri.passes.context import Context
 def share_results(context: Context) -> None:
     kernel, body = context.kernel, context.kernel.body
     conditions = [op.operands[0] for op in body.find("select") if op.result.type.shape]
-    singly = [operand for op in body.find(*ACCESSES) if op.attrs.get("vector") == 1 for operand in op.operands[:2]]
+    singly = [op for op in body.find(*ACCESSES) if op.attrs.get("vector") == 1]
     if not conditions and not singly:
         return
     structure, facts = Structure(kernel), IndexAnalysis(kernel)
-    kinds = {op: kind for value in structure.slice(conditions + singly) if (op := value.op) and (kind := _kind(op))}
+    pointers, masks = ([op.operands[position] for op in singly] for position in (0, 1))
+    read = structure.slice(conditions + pointers + masks)
+    kinds = {op: kind for value in read if (op := value.op) and (kind := _kind(op))}
     # Widening keeps the steps only if nothing overflows, which an address promises.
-    offsets = structure.slice(singly[::2], until=lambda value: not _is_linear(value))
-    kinds |= {
-        op: "widening"
-        for value in offsets
-        if (op := value.made_by("cast")) and op.operands[0].type.element is I32 and value.type.element is I64
-    }
+    terms = structure.slice(pointers, until=lambda value: not _is_linear(value))
+    kinds |= {op: "widening" for value in terms if (op := value.made_by("cast")) and _widens(op)}
     variables = {x for loop in body.find("for") for x in loop.body.arguments if facts[x].equal_bits}
     updates = (op for op in body.find(*ELEMENTWISE) if not variables.isdisjoint(op.operands))
     kinds |= {op: "update" for op in updates if is_formula(op) and len(op.results) == 1 and op not in kinds}
@@ -58,6 +56,10 @@ def _kind(op: Op) -> str | None:
     if op.name in COMPARISONS and op.operands[0].type.element.is_integer:
         return "comparison"
     return "division" if op.attrs.get("unsigned") else None
+
+
+def _widens(cast: Op) -> bool:
+    return (cast.operands[0].type.element, cast.result.type.element) == (I32, I64)
 
 
 def _is_linear(value: Value) -> bool:

@@ -55,8 +55,12 @@ def _movable(loop: Op, users: Mapping[Value, list[Op]]) -> set[Value]:
 
 
 def _transposed(builder: Builder, block: Value, movable: Collection[Value]) -> Value:
-    if block.op is None or block not in movable:
-        return builder.transpose(block)
-    copy = builder.clone(block.op, {each: _transposed(builder, each, movable) for each in block.op.operands}).result
-    copy.type = Type(block.type.element, block.type.shape[::-1])
-    return copy
+    needed, turned = [block], dict[Value, Value]()
+    for value in needed:
+        needed += value.op.operands if value.op and value in movable else []
+    for value in dict.fromkeys(reversed(needed)):
+        if value.op and value in movable:
+            builder.clone(value.op, turned).result.type = Type(value.type.element, value.type.shape[::-1])
+        else:
+            turned[value] = builder.transpose(value)
+    return turned[block]

@@ -55,7 +55,7 @@ def pipeline_loops(context: Context) -> None:
     if not kernel.body.find("mma", "wgmma"):
         host = HostView(overtaking.structure)
         for loop, plan in plans.items():
-            if "bunch" in loop.attrs or (plan.staged and plan.is_optional):
+            if plan.trips is None and ("bunch" in loop.attrs or (plan.staged and plan.is_optional)):
                 _require_trips(context, host, loop)
     rewrite(kernel.body, lambda op, builder: plans[op].build(builder) if op in plans else None)
 
@@ -76,7 +76,7 @@ class _Pipeline:
         self.staged: list[Staged] = []
         self.ahead: set[Op | Value] = set()  # the ops and variables that run ahead
         self.pairs: set[tuple[int, int]] = set()
-        trips = constant_trips(AffineAnalysis(self.structure), loop)
+        self.trips = trips = constant_trips(AffineAnalysis(self.structure), loop)
         if trips is not None and trips < 2:
             context.declined(loop, "not pipelined: it has one trip")
             return

@@ -77,6 +77,16 @@ def test_small_loads_of_several_trips_start_together(twist, trips):
     assert bool(applied(compiled, "bunch")) == (trips >= 4 and twist in ("", "speeds up"))
 
 
+def test_a_short_loop_of_constant_length_is_bunched_with_no_check():
+    @minitri.jit
+    def kernel(x, out):
+        for i in range(3):
+            tl.store(out + i, tl.load(x + i))
+
+    compiled = compare(kernel, (1,), *integers(2))
+    assert "3 trips start together" in applied(compiled, "bunch")
+
+
 @pytest.mark.parametrize("factor", [1, 2], ids=["bunched", "unrolled"])
 @pytest.mark.parametrize(
     "bounds",

@@ -50,7 +50,8 @@ def loaded_bits(operand: Value, side: int) -> int:
             if shape[along] == depth and shape[across] > 1 and op.attrs.get("axis") == len(shape) + across:
                 return value.type.size * value.type.element.bits // operand.type.size
         turns = op.name == "permute" and op.attrs["order"][-1] != len(shape) - 1
-        is_across = dict.fromkeys(op.operands, is_across[value] != turns) | is_across
+        for source in op.operands:
+            is_across.setdefault(source, is_across[value] != turns)
     return 0
 
 
