@@ -57,9 +57,8 @@ def use_ranges(context: Context) -> None:
     for op in filter(candidates.__contains__, kernel.body.walk()):
         a, b = intervals.operands(op)
         answer = _ANSWERS[op.name](a, b) if op.name in _ANSWERS else None
-        if answer is None and not (
-            op.name not in _ANSWERS and op.result.type.element.is_signed and a.low >= 0 and b.low > 0
-        ):
+        is_natural = op.name not in _ANSWERS and op.result.type.element.is_signed and a.low >= 0 and b.low > 0
+        if answer is None and not is_natural:
             continue
         if len(checked | a.hopes | b.hopes) > _MOST_CHECKS:
             context.declined(op, "its range is not used: the launcher has enough to check")

@@ -61,6 +61,7 @@ def from_small_integers(writer: Writer, dtype: DType, low: Field, high: Field) -
         pattern |= (encode(dtype, 2.0 ** (fraction_bits - shift)) | flip) << place
     if mask == 0x00FF00FF and low.word == high.word and low.signed == high.signed:
         word = writer.compute("r", "xor.b32", low.word, "0x80808080") if low.signed else low.word
+        # With the constant second, ptxas would put the selector in a register, afresh for every pair.
         biased = permute(writer, hex(pattern), word, [4 + low.offset // 8, 1, 4 + high.offset // 8, 1])
     else:
         biased = writer.compute("r", "lop3.b32", _spread(writer, low, high), hex(mask), hex(pattern), _AND_THEN_XOR)
