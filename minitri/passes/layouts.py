@@ -43,8 +43,8 @@ def infer_layouts(context: Context) -> None:
     for region in roles:
         warps = context.warps if region is roles[-1] else WARPGROUP // 32
         wishes = _Wishes(region, warps)
-        # Narrow accesses go first, since their vectors suit wide ones too. But if the two cannot agree, it is better
-        # that the narrow data is what changes layout.
+        # Narrow accesses go first, with vectors as long as the stores allow. But if narrow and wide cannot agree, it is
+        # better that the narrow data is what changes layout.
         misfits = wishes.misfits()
         is_wider = misfits and max(map(element_bytes, misfits)) > min(map(element_bytes, wishes.accesses))
         if is_wider and not wishes.is_shuffling:
