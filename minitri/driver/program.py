@@ -18,6 +18,8 @@ STRUCT_CODES = {"i1": "?", "f32": "f", "f64": "d", "f16": "H", "bf16": "H", "e4m
 }
 """How `struct` packs a parameter of each type. A narrow float goes as its bits, which `dtypes.float_bits` gives."""
 
+_POSITIONS = "read", "written", "sensitive"
+
 
 @attrs.frozen(eq=False)
 class Program:
@@ -39,12 +41,13 @@ class Program:
     cluster: int = 1
     cooperative: bool = False
     pdl: bool = False
+    read: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, kernel: Kernel, ptx: str) -> Program:
-        # Where the passes do not say, any parameter may be written through and every divisor may matter.
+        # Where the passes do not say, any parameter may be read and written through, and every divisor may matter.
         everything = tuple(range(len(kernel.parameters)))
-        defaults = {"threads": 32 * kernel.attrs["num_warps"], "written": everything, "sensitive": everything}
+        defaults = {"threads": 32 * kernel.attrs["num_warps"]} | dict.fromkeys(_POSITIONS, everything)
         stated = {name: value for name, value in kernel.attrs.items() if name in attrs.fields_dict(cls)}
         names = tuple(parameter.name for parameter in kernel.parameters)
         types = tuple(parameter.type.element.name for parameter in kernel.parameters)

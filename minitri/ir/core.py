@@ -156,7 +156,8 @@ class Kernel:
     The passes add what the launcher reads, all optional:
         threads     in a block, where that is not 32 * num_warps
         shared      bytes of dynamic shared memory
-        written     the positions of the pointer parameters that may be written through
+        read        the positions of the pointer parameters that may be read through
+        written     the positions of those that may be written through
         sensitive   the positions of the parameters whose divisors were of use
         requires, disjoint, tensor_maps, resident, cluster: see `launch.py`
     """

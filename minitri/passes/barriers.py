@@ -9,13 +9,13 @@ access that conflicts with any of them.
                                          %y = shared_load %s
 
 The same goes for global memory reached through one argument, unless each address stays with one thread: a kernel's
-meaning must not depend on which thread holds which element. And the tensor cores and the copy engine reach shared
-memory by a path of their own, the async proxy, so the writer needs a fence before they read.
+meaning must not depend on which thread holds which element. What passes between threads and the asynchronous units
+needs a fence as well (`proxies.py`).
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import attrs
 
@@ -25,6 +25,7 @@ from minitri.passes.analysis.affine import Affine, AffineAnalysis
 from minitri.passes.analysis.buffers import allocations_used, footprint
 from minitri.passes.analysis.structure import Structure, describe, may_alias
 from minitri.passes.context import Context
+from minitri.passes.proxies import insert_proxy_fences
 
 # For each op that touches shared memory: how it must be ordered after earlier accesses, and later ones after it.
 # A copy is a write from when it starts, but the readers that must follow it are those after its wait.
@@ -57,7 +58,7 @@ Pending = frozenset[_Access]
 
 
 def insert_barriers(context: Context) -> None:
-    _insert_fences(context)
+    insert_proxy_fences(context.kernel.body)
     finder = _Finder(context)
     finder.visit(context.kernel.body, frozenset())
 
@@ -67,32 +68,6 @@ def insert_barriers(context: Context) -> None:
             context.did(op, f"a barrier before `{op.name}`: {finder.reasons[op]}")
 
     rewrite(context.kernel.body, insert)
-
-
-def _insert_fences(context: Context) -> None:
-    body = context.kernel.body
-    by_proxy = {allocation for op in body.find("wgmma", "box_store") for allocation in allocations_used(op)}
-    copied = {allocation for op in body.find("copy") for allocation in allocations_used(op)}
-    rings = {allocation.attrs.get("ring") for allocation in by_proxy & copied}
-
-    def fence(op: Op, builder: Builder) -> Sequence[Value] | None:
-        if op.name == "wgmma_wait":  # ptxas 12.9 crashes on a wait that follows a fence with only arithmetic between
-            earlier = (each.name for each in reversed(builder.ops) if each.name.startswith(("wgmma", "proxy_fence")))
-            if next(earlier, None) == "proxy_fence":
-                builder.op("schedule_fence")
-            return None
-        if op.name in ("shared_store", "copy_wait"):
-            needed = not by_proxy.isdisjoint(allocations_used(op))
-        else:  # the producer does not wait for its copies, so the fence falls to the consumers
-            needed = op.name == "ring_take" and allocations_used(op)[0].attrs["number"] in rings
-        if not needed:
-            return None
-        builder.ops.append(op)
-        builder.op("proxy_fence")
-        return op.results
-
-    if by_proxy:
-        rewrite(body, fence)
 
 
 class _Finder:

@@ -16,16 +16,22 @@ def describe_interface(context: Context) -> None:
     kernel = context.kernel
     structure = Structure(kernel)
     pointers = frozenset(at for at, value in enumerate(kernel.parameters) if isinstance(value.type.element, Pointer))
+    read: set[int] = set()
     written: set[int] = set()
-    for op in kernel.body.find("store", "atomic", "asm"):
-        if op.name != "asm":
+    for op in kernel.body.find(*ACCESSES, "asm"):
+        if op.name == "asm":
+            reached = pointers & {structure.parameters.get(source) for source in structure.slice(op.operands)}
+        else:
             origins = structure.origins(op.operands[0])
-            written |= pointers if origins is None else origins
-        elif not op.attrs["pure"]:
-            written |= pointers & {structure.parameters.get(source) for source in structure.slice(op.operands)}
+            reached = pointers if origins is None else origins
+        if op.name != "store":
+            read |= reached
+        if op.name != "load" and not op.attrs.get("pure"):
+            written |= reached
     blocks = [op for op in kernel.body.find(*ACCESSES) if op.operands[0].type.shape]
     # Which elements of a load are known to be equal depends on its `other` too, unless that is one number.
     others = [op.operands[2] for op in blocks if op.name == "load" and not op.operands[2].repeated]
     addressing = structure.slice([*others, *(operand for op in blocks for operand in op.operands[:2])])
+    kernel.attrs["read"] = tuple(sorted(read))
     kernel.attrs["written"] = tuple(sorted(written))
     kernel.attrs["sensitive"] = tuple(sorted(structure.parameters[v] for v in addressing if v in structure.parameters))
