@@ -52,8 +52,20 @@ def _ptxas() -> Finding:
     assembler = ptxas.find()
     if assembler is None:
         return Finding("none", f"The simulator needs none, and a GPU's driver can do without. {ptxas.INSTALL}")
-    version = assembler.version()
-    return Finding(f"{assembler.path}, version {version}", f"It does not run. {ptxas.INSTALL}" * (version == "unknown"))
+    return Finding(f"{assembler.path}, version {assembler.version()}", _ptxas_advice(assembler))
+
+
+def _ptxas_advice(assembler: ptxas.Ptxas) -> str:
+    if not (release := assembler.release()):
+        return f"It does not run. {ptxas.INSTALL}"
+    if settings.backend() == "sim" or backend.why_no_gpu():
+        return ""
+    if release[0] > ptxas.driver_major():
+        return f"The driver is too old for its machine code, and assembles kernels itself. {ptxas.INSTALL}"
+    gpu = f"sm_{backend.current_device().properties.capability}"
+    if not assembler.knows(gpu):
+        return f"It does not know {gpu}, so the driver assembles kernels itself. {ptxas.INSTALL_NEWER}"
+    return ""
 
 
 def _cache() -> Finding:

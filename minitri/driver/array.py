@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from minitri.driver import dlpack
-from minitri.driver.backend import current_device, current_stream
+from minitri.driver.backend import current_device, current_stream, stream_of_pending_work
 from minitri.driver.device import Bytes, Device
-from minitri.driver.dtypes import element_type, numpy_type
+from minitri.driver.dtypes import element_type, numpy_type, typestr
 
 
 def _bytes_of(array: NDArray[Any]) -> Bytes:
@@ -102,10 +102,10 @@ class DeviceArray:
         return {
             "version": 3,
             "shape": self.shape,
-            "typestr": self.dtype.str,
+            "typestr": typestr(self.dtype),
             "data": (self.address if self.size else 0, False),
             "strides": None,
-            "stream": current_stream(self.device) or 1,  # both protocols call the default stream 1
+            "stream": stream_of_pending_work(self.device),
         }
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -118,8 +118,9 @@ class DeviceArray:
         if dl_device is not None and tuple(dl_device) != place:
             raise BufferError(f"this array is on {self.device}, and can be lent only there")
         array = self.clone() if copy else self
-        if stream != -1:  # which is how a borrower says that it needs no ordering
-            self.device.order(current_stream(self.device), stream or 0)
+        needs_order = stream != dlpack.NO_ORDER and not self.device.is_captured(stream or 0)
+        if needs_order and (pending := stream_of_pending_work(self.device)) is not None:
+            self.device.order(pending, stream or 0)
         address = self.device.exported(array.address, array.nbytes)
         return dlpack.lend(address, self.shape, self.element, place, array)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from minitri import settings
 from minitri.driver.cuda_errors import FORKED
-from minitri.driver.device import Device
+from minitri.driver.device import LEGACY_STREAM, Device
 from minitri.errors import DriverError
 
 Place = tuple[Device, int]
@@ -46,7 +46,7 @@ class _Gpus(dict[int, Device]):
         from minitri.driver.cuda import CudaDevice
 
         device = CudaDevice(ordinal)
-        device.is_capturing = lambda: device.stream_is_capturing(current_stream(device))
+        device.is_capturing = lambda: any(map(device.stream_is_capturing, library_streams(device)))
         return self.setdefault(ordinal, device)
 
 
@@ -67,6 +67,37 @@ def _torch_with_cuda() -> Any:
 def current_stream(device: Device) -> int:
     torch = None if device.is_simulated else _torch_with_cuda()
     return int(torch._cuda_getCurrentRawStream(device.ordinal)) if torch else 0
+
+
+def library_streams(device: Device) -> list[int]:
+    """The streams on which torch and CuPy now work. Unlike a handle from an earlier launch, these surely exist."""
+    streams = [current_stream(device)]
+    find_cupys = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
+    if find_cupys is not None and not device.is_simulated:
+        stream = find_cupys()
+        if stream.device_id in (device.ordinal, -1):  # the default streams belong to no one device
+            streams.append(int(stream.ptr))
+    return streams
+
+
+def captured_stream(device: Device) -> int | None:
+    """The stream on which torch or CuPy is now capturing a graph."""
+    return next(filter(device.is_captured, library_streams(device)), None)
+
+
+def stream_of_pending_work(device: Device) -> int | None:
+    """The stream that a borrower of an array must wait for, or None if it need not wait.
+
+    A warm launch has no time to note which arrays it touches, so this covers all the work that the device was given.
+    """
+    if captured_stream(device) is not None:  # the work is not running, and any wait would spoil the capture
+        return None
+    busy = {stream or LEGACY_STREAM for stream in list(device.busy_streams)}
+    for stream in library_streams(device):
+        if busy <= {stream or LEGACY_STREAM}:
+            return stream or LEGACY_STREAM
+    device.synchronize()  # a stream that may have been destroyed cannot be named
+    return None
 
 
 def stream_handle(stream: Any) -> int:

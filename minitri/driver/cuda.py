@@ -18,8 +18,20 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from minitri.driver.cuda_errors import FORKED, checked, failure
-from minitri.driver.device import Assembler, Bytes, Device, Grid, Loaded, Properties, Start, TensorMapShape
+from minitri.driver.device import (
+    LEGACY_STREAM,
+    Assembler,
+    Bytes,
+    Device,
+    Extent,
+    Grid,
+    Loaded,
+    Properties,
+    Start,
+    TensorMapShape,
+)
 from minitri.driver.program import TENSOR_MAP_BYTES, Program
+from minitri.driver.ptxas import UnknownGpu
 from minitri.errors import DriverError, OutOfResources
 from minitri.ir.targets import TARGETS
 
@@ -28,6 +40,13 @@ _PROPERTIES = (
     "GLOBAL_MEMORY_BUS_WIDTH",
 )  # fmt: skip
 _WRONG_CONTEXT = ("CUDA_ERROR_INVALID_CONTEXT", "CUDA_ERROR_INVALID_HANDLE")
+_PER_THREAD_STREAM = 2  # like the legacy stream's, this handle means a different stream in each context
+_UNKNOWN_ADDRESS = ("CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_NOT_FOUND")
+_NO_NEW_PEER = (
+    "CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED",
+    "CUDA_ERROR_PEER_ACCESS_UNSUPPORTED",
+    "CUDA_ERROR_TOO_MANY_PEERS",
+)
 _UNREADABLE_CUBIN = ("CUDA_ERROR_INVALID_IMAGE", "CUDA_ERROR_NO_BINARY_FOR_GPU", "CUDA_ERROR_UNSUPPORTED_PTX_VERSION")
 
 
@@ -83,6 +102,7 @@ class CudaDevice(Device):
         self._handle = checked(cu.cuDeviceGet(ordinal), f"opening GPU {ordinal}")
         self._context = checked(cu.cuDevicePrimaryCtxRetain(self._handle), f"opening GPU {ordinal}")
         self._streams = _Streams()
+        self.busy_streams: set[int] = set()
         self._dropped: list[int] = []
         name = checked(cu.cuDeviceGetName(128, self._handle), "asking the GPU's name").partition(b"\0")[0].decode()
         capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
@@ -106,7 +126,19 @@ class CudaDevice(Device):
             if int(before):  # a thread that had no context keeps ours, which makes its next launch quick
                 checked(cu.cuCtxSetCurrent(before), doing)
 
+    def _attempt(self, harmless: Sequence[str], doing: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """As `_call`, but these failures give None."""
+        try:
+            return self._call(doing, function, *arguments)
+        except DriverError as error:
+            if error.code not in harmless:
+                raise
+        return None
+
     # Memory
+
+    def free_bytes(self) -> float:
+        return int(self._call("asking how much memory is free", lambda: cu.cuMemGetInfo()[:2]))
 
     def allocate(self, nbytes: int) -> int:
         return int(self._call(f"allocating {nbytes:,} bytes", cu.cuMemAlloc, max(nbytes, 1)))
@@ -143,41 +175,92 @@ class CudaDevice(Device):
             self._call(doing, cu.cuStreamSynchronize, stream)
 
     def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
-        self._call("copying on the GPU", cu.cuMemcpyDtoDAsync, destination, source, nbytes, stream)
+        self._call("copying on the GPU", cu.cuMemcpyAsync, destination, source, nbytes, stream)
+        self.busy_streams.add(stream)
 
     def clear(self, address: int, nbytes: int, stream: int) -> None:
         self._call("clearing memory", cu.cuMemsetD8Async, address, 0, nbytes, stream)
+        self.busy_streams.add(stream)
+
+    # Pointers
+
+    def _pointer_attribute(self, name: str, address: int) -> int | None:
+        attribute = getattr(cu.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+        value = self._attempt(_UNKNOWN_ADDRESS, "checking a pointer", cu.cuPointerGetAttribute, attribute, address)
+        return None if value is None else int(value)
+
+    def device_address(self, address: int) -> int | None:
+        """Registered host memory may have another address here. Another GPU's memory has one once it is a peer."""
+        found = self._pointer_attribute("DEVICE_POINTER", address)
+        if found is None and (ordinal := self.ordinal_of(address)) != self.ordinal:
+            self._enable_peer_access(ordinal)
+            return self._pointer_attribute("DEVICE_POINTER", address)
+        return found
+
+    def _enable_peer_access(self, ordinal: int) -> None:
+        doing = f"giving GPU {self.ordinal} access to the memory of GPU {ordinal}"
+        peer = self._call(doing, cu.cuDeviceGet, ordinal)
+        if self._call(doing, cu.cuDeviceCanAccessPeer, self._handle, peer):
+            context = self._call(doing, cu.cuDevicePrimaryCtxRetain, peer)
+            self._attempt(_NO_NEW_PEER, doing, cu.cuCtxEnablePeerAccess, context, 0)
+
+    def ordinal_of(self, address: int) -> int:
+        ordinal = self._pointer_attribute("DEVICE_ORDINAL", address)
+        if ordinal is None or ordinal == self.ordinal:
+            return self.ordinal
+        is_on_a_gpu = self._pointer_attribute("MEMORY_TYPE", address) == int(cu.CUmemorytype.CU_MEMORYTYPE_DEVICE)
+        return ordinal if is_on_a_gpu and ordinal >= 0 else self.ordinal
 
     def unreachable(self, address: int) -> str | None:
-        def ask(name: str) -> Any:
-            attribute = getattr(cu.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
-            return self._call("checking a pointer", cu.cuPointerGetAttribute, attribute, address)
+        if self.device_address(address) is not None:
+            return None
+        ordinal = self.ordinal_of(address)
+        return "in host memory" if ordinal == self.ordinal else f"on cuda:{ordinal}, which offers no peer access to it"
 
-        try:
-            if int(ask("MEMORY_TYPE")) == int(cu.CUmemorytype.CU_MEMORYTYPE_HOST) or ask("IS_MANAGED"):
-                return None  # pinned and managed memory have one address for every device
-            ordinal = int(ask("DEVICE_ORDINAL"))
-        except DriverError as error:
-            if error.code == "CUDA_ERROR_INVALID_VALUE":  # the driver knows nothing of the address
-                return "in host memory"
-            raise
-        return None if ordinal == self.ordinal else f"on cuda:{ordinal}"
+    def allocation(self, address: int) -> Extent | None:
+        def address_range() -> tuple[Any, Extent | None]:
+            status, start, nbytes = cu.cuMemGetAddressRange(address)
+            return status, None if status else (int(start), int(start) + nbytes)
+
+        extent: Extent | None = self._attempt(_UNKNOWN_ADDRESS, "checking a pointer", address_range)
+        return extent
 
     # Streams
 
     def synchronize(self) -> None:
-        self._call("waiting for the GPU", cu.cuCtxSynchronize)
+        # The set is emptied first, so that a launch which another thread makes during the wait stays in it.
+        waited = self.busy_streams.copy()
+        self.busy_streams.difference_update(waited)
+        try:
+            self._call("waiting for the GPU", cu.cuCtxSynchronize)
+        except DriverError:
+            self.busy_streams.update(waited)
+            raise
+
+    def is_captured(self, stream: int) -> bool:
+        return stream > LEGACY_STREAM and self.stream_is_capturing(stream)
 
     def stream_is_capturing(self, stream: int) -> bool:
+        """For the legacy stream, this fails while a stream that synchronises with it is being captured."""
         status = self._call("asking about a stream", cu.cuStreamIsCapturing, stream)
         return bool(status != cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
 
+    def owns_stream(self, stream: int) -> bool:
+        """Whether a stream can only be this device's. Every device has the default streams."""
+        if stream <= _PER_THREAD_STREAM:
+            return False
+        return int(self._call("asking about a stream", cu.cuStreamGetCtx, stream)) == int(self._context)
+
     def order(self, first: int, then: int) -> None:
+        self.order_across(first, self, then)
+
+    def order_across(self, first: int, waiter: Device, then: int) -> None:
+        assert isinstance(waiter, CudaDevice)
         doing = "ordering two streams"
         event = self._call(doing, cu.cuEventCreate, int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
         try:
             self._call(doing, cu.cuEventRecord, event, first)
-            self._call(doing, cu.cuStreamWaitEvent, then, event, 0)
+            waiter._call(doing, cu.cuStreamWaitEvent, then, event, 0)
         finally:
             self._call(doing, cu.cuEventDestroy, event)
 
@@ -229,7 +312,10 @@ class CudaDevice(Device):
                 f"(compute capability {capability / 10}). Unset MINITRI_ARCH, or name an older target."
             )
         # PTX for an older target runs on a newer GPU, but machine code does not.
-        assembly = assemble(target.name if target.capability == capability else f"sm_{capability}")
+        try:
+            assembly = assemble(target.name if target.capability == capability else f"sm_{capability}")
+        except UnknownGpu:  # the driver knows every GPU that it runs, and has an assembler of its own
+            assembly = None
         if assembly is not None:
             try:
                 return self._call(doing, cu.cuModuleLoadData, assembly.cubin)
@@ -242,7 +328,10 @@ class CudaDevice(Device):
     def _starter(self, program: Program, function: Any) -> Start:
         block = _ParameterBlock(*program.parameter_block())
         launch = _launch_with_attributes(program) if program.cooperative or program.pdl else cu.cuLaunchKernel
-        threads, shared, streams = program.threads, program.shared, self._streams
+        threads = program.threads
+        shared = program.shared
+        streams = self._streams
+        mark_busy = self.busy_streams.add
 
         def start(grid: Grid, stream: int, values: Sequence[Any], _: object = None) -> None:
             x, y, z = grid
@@ -256,6 +345,7 @@ class CudaDevice(Device):
                 if status.name not in _WRONG_CONTEXT:  # asking first would slow every launch
                     raise failure(status, doing)
                 self._call(doing, launch, function, x, y, z, threads, 1, 1, shared, streams[stream], addresses, 0)
+            mark_busy(stream)
 
         return start
 

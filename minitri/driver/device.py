@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -15,12 +16,16 @@ from minitri.driver.program import Program
 from minitri.driver.ptxas import Assembly
 
 Bytes = NDArray[np.uint8]
+Extent = tuple[int, int]
+"""The address of a first byte, and that of the byte after the last."""
 Grid = tuple[int, int, int]
 Start = Callable[[Grid, int, Sequence[Any], object], None]
 """Starts a loaded kernel, given the grid in blocks, the stream, and a value for each parameter. An empty grid does
 nothing. The last argument is ignored, so that for a kernel with no assumptions this can be the whole `Launcher`."""
 Assembler = Callable[[str], Assembly | None]
 """Gives a program's machine code for the named GPU, or None if there is no ptxas."""
+LEGACY_STREAM = 1
+"""The default stream's other handle. The array protocols use it, since they do not allow 0."""
 
 
 @attrs.frozen
@@ -57,6 +62,8 @@ class Device(abc.ABC):
     ordinal: int
     properties: Properties
     is_simulated: bool
+    busy_streams: Set[int] = frozenset()
+    """The streams that were given work since the last `synchronize`. Their owners may have destroyed them since."""
 
     def __repr__(self) -> str:
         return "sim" if self.is_simulated else f"cuda:{self.ordinal}"
@@ -101,6 +108,32 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def tensor_map(self, address: int, shape: TensorMapShape) -> bytes: ...
+
+    def device_address(self, address: int) -> int | None:
+        """The address by which this device's kernels reach a byte, or None if they cannot."""
+        return None if self.unreachable(address) else address
+
+    def ordinal_of(self, address: int) -> int:
+        """The number of the device that holds a byte. Host memory counts as this device's."""
+        return self.ordinal
+
+    def allocation(self, address: int) -> Extent | None:
+        """The allocation that holds a byte, where the device can tell."""
+        return None
+
+    def free_bytes(self) -> float:
+        return math.inf
+
+    def is_captured(self, stream: int) -> bool:
+        """Whether work that is given to a stream goes into a CUDA graph, rather than running."""
+        return False
+
+    def owns_stream(self, stream: int) -> bool:
+        return True
+
+    def order_across(self, first: int, waiter: Device, then: int) -> None:
+        """As `order`, where `then` is a stream of the device `waiter`."""
+        self.order(first, then)
 
     def exported(self, address: int, nbytes: int) -> int:
         """The address at which other libraries find this memory."""

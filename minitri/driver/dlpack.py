@@ -10,12 +10,23 @@ import numpy as np
 
 from minitri.ir.types import DTYPES, DType
 
-CPU, CUDA = 1, 2
+CPU = 1
+CUDA = 2
+PINNED = 3
+NO_ORDER = -1
+"""Given in place of a stream by a borrower that needs no ordering."""
+_VERSION = 1, 0
+_VERSIONED = b"dltensor_versioned"
+_READ_ONLY = 1
+_IS_COPY = 2
 _CODES = {"i": 0, "u": 1, "f": 2, "bf16": 4, "i1": 6, "e4m3": 10, "e5m2": 12}
 _ENCODINGS = {dtype: (_CODES.get(name, _CODES.get(name[0])), 8 * dtype.bytes) for name, dtype in DTYPES.items()}
 _DTYPES = {encoding: dtype for dtype, encoding in _ENCODINGS.items()}
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_capsule_is = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
 )
 
 
@@ -34,20 +45,49 @@ class _Tensor(ctypes.Structure):
     )
 
 
+class _VersionedTensor(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
 class Description(NamedTuple):
     address: int
     dtype: DType | None
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None  # in bytes; None if the array is contiguous
+    writable: bool
+
+
+def borrow(array: Any, stream: int | None) -> Any:
+    """An array's capsule. A read-only array gives only a versioned one, since no other can say so."""
+    ordering = {} if stream is None else {"stream": stream}
+    try:
+        return array.__dlpack__(max_version=_VERSION, **ordering)
+    except TypeError:  # a library from before DLPack 1.0
+        return array.__dlpack__(**ordering)
 
 
 def read(capsule: Any) -> Description:
     """What a capsule holds. It is not consumed, so the memory is lent for as long as the caller keeps it."""
-    tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    if _capsule_is(capsule, _VERSIONED):
+        versioned = _VersionedTensor.from_address(_capsule_pointer(capsule, _VERSIONED))
+        if versioned.major != _VERSION[0]:
+            raise BufferError(f"an array was lent by DLPack {versioned.major}, but minitri asked for {_VERSION[0]}")
+        tensor = versioned.tensor
+        writable = not versioned.flags & (_READ_ONLY | _IS_COPY)  # what is written to a copy would be lost
+    else:
+        tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+        writable = True
     dtype = _DTYPES.get((tensor.code, tensor.bits)) if tensor.lanes == 1 else None
     strides = tuple(step * tensor.bits // 8 for step in tensor.strides[: tensor.rank]) if tensor.strides else None
     shape = tuple(tensor.shape[: tensor.rank]) if tensor.rank else ()
-    return Description((tensor.data or 0) + tensor.byte_offset, dtype, shape, strides)
+    return Description((tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, writable)
 
 
 def view_of(address: int, shape: tuple[int, ...], itemsize: int, owner: object, writable: bool = True) -> Any:

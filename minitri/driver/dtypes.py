@@ -55,6 +55,16 @@ def numpy_type(dtype: Any) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def typestr(dtype: np.dtype[Any]) -> str:
+    """A dtype in the array interfaces. They have no name for bfloat16 or fp8, which therefore go as raw bytes."""
+    return dtype.str if hasattr(np, dtype.name) else f"<V{dtype.itemsize}"
+
+
+def from_typestr(text: str) -> np.dtype[Any]:
+    """ml_dtypes calls e5m2, and no other type, a float of one byte. NumPy itself cannot read that."""
+    return numpy_type(DTYPES["e5m2"]) if text[1:] == "f1" else np.dtype(text)
+
+
 def float_bits(value: float, dtype: DType) -> int:
     with np.errstate(over="ignore"):
         return int(np.array(value).astype(numpy_type(dtype)).view(f"u{dtype.bytes}"))

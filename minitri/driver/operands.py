@@ -14,14 +14,14 @@ from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from minitri.driver import dlpack
 from minitri.driver.array import DeviceArray
-from minitri.driver.device import Device
-from minitri.driver.dtypes import element_type
+from minitri.driver.backend import Place, captured_stream, current_stream, device_number
+from minitri.driver.device import LEGACY_STREAM, Bytes, Device, Extent
+from minitri.driver.dtypes import element_type, from_typestr
 from minitri.ir.types import DType
-
-Extent = tuple[int, int]
 
 
 @attrs.define(eq=False)
@@ -34,13 +34,33 @@ class Operand:
     on_host: bool = False
     elements: tuple[Sequence[int], Sequence[int]] | None = None  # of a host array: its shape, and strides in bytes
     writable: bool = True
-    stream: int | None = None  # where its own library works on it
+    stream: Place | None = None  # where its own library works on it
     misplaced: str | None = None  # where it lies, if the device cannot use it
+    shift: int = 0  # how far the device's address is from the array's own
+
+    @property
+    def verbatim(self) -> bool:
+        """Whether a launch needs to do nothing but pass the array's own address."""
+        return not (self.on_host or self.misplaced or self.shift or self.stream)
 
     def shifted(self, by: int) -> Operand:
-        if not by or self.extent is None:
+        if not by:
             return self
-        return attrs.evolve(self, address=self.address + by, extent=(self.extent[0] + by, self.extent[1] + by))
+        extent = self.extent and (self.extent[0] + by, self.extent[1] + by)
+        return attrs.evolve(self, address=self.address + by, extent=extent, shift=self.shift + by)
+
+    def own_elements(self, span: Bytes | None = None) -> NDArray[Any]:
+        """A view of a host array's elements, and of nothing between them, which may belong to another thread.
+
+        With `span`, a copy of the bytes of the array's extent, it is the same view of that copy.
+        """
+        low, high = self.extent or (0, 0)
+        if span is None:
+            span = dlpack.view_of(low, (high - low,), 1, self.owner)
+        if self.elements is None:
+            return span
+        shape, strides = self.elements
+        return np.ndarray(shape, f"u{self.dtype.bytes}", span, self.address - low, strides)
 
 
 def is_torch_tensor(kind: type) -> bool:
@@ -74,9 +94,25 @@ def _element(name: str, dtype: Any) -> DType:
     return element
 
 
+def _located(operand: Operand, device: Device) -> Operand:
+    """An operand as the device's kernels reach it. It may lie on the device, on a peer, or in pinned host memory."""
+    if not operand.address:
+        return operand
+    address = device.device_address(operand.address)
+    if address is None:
+        return attrs.evolve(operand, misplaced=device.unreachable(operand.address))
+    return operand.shifted(address - operand.address)
+
+
 def _from_device_array(name: str, array: DeviceArray, device: Device, stream: int) -> Operand:
-    misplaced = None if array.device is device else f"on {array.device}"
-    return Operand(name, array.element, array.address, array.extent, array, misplaced=misplaced)
+    operand = Operand(name, array.element, array.address, array.extent, array)
+    if array.device is device:
+        return operand
+    if device.is_simulated or array.device.is_simulated:
+        return attrs.evolve(operand, misplaced=f"on {array.device}")
+    # The array's own methods wait only for its own device, which must therefore wait for this launch.
+    operand.stream = array.device, current_stream(array.device) or LEGACY_STREAM
+    return _located(operand, device)
 
 
 def _from_numpy(name: str, array: Any, device: Device, stream: int) -> Operand:
@@ -91,10 +127,10 @@ def _from_torch(name: str, tensor: Any, device: Device, stream: int) -> Operand:
     operand = Operand(name, _element(name, tensor.dtype), tensor.data_ptr(), extent_of(tensor), tensor)
     if device.is_simulated and tensor.is_cpu:
         operand.on_host = True
-    elif tensor.is_cpu:
-        operand.misplaced = device.unreachable(operand.address) if operand.address else None  # it may be pinned
-    elif device.is_simulated or not tensor.is_cuda or tensor.get_device() != device.ordinal:
+    elif device.is_simulated or not (tensor.is_cpu or tensor.is_cuda):
         operand.misplaced = f"on {tensor.device}"
+    elif tensor.get_device() != device.ordinal:
+        return _located(operand, device)
     return operand
 
 
@@ -102,26 +138,42 @@ def _from_cuda_interface(name: str, array: Any, device: Device, stream: int) -> 
     interface = array.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise TypeError(f"argument '{name}' is a masked array, which kernels cannot take")
-    # The interface has no name for bfloat16 or fp8, but the array's own dtype does.
+    # The interface has no name for bfloat16 or fp8, but the array's own dtype does, and so does DLPack.
     own = getattr(array, "dtype", None)
-    dtype = _element(name, own if isinstance(own, np.dtype) else np.dtype(interface["typestr"]))
+    stated = own if isinstance(own, np.dtype) else from_typestr(interface["typestr"])
+    if element_type(stated) is None and hasattr(array, "__dlpack__") and interface["typestr"][1] == "V":
+        return _from_dlpack(name, array, device, stream)
+    dtype = _element(name, stated)
     address, read_only = interface["data"]
     extent = _span(address, interface["shape"], interface.get("strides"), dtype.bytes)
-    operand = Operand(name, dtype, address, extent, array, writable=not read_only, stream=interface.get("stream"))
-    operand.misplaced = device.unreachable(address) if address else None
+    operand = _located(Operand(name, dtype, address, extent, array, writable=not read_only), device)
+    if (theirs := interface.get("stream")) and not operand.misplaced:
+        ordinal = device.ordinal_of(address) if address else device.ordinal
+        is_ours = ordinal == device.ordinal or device.owns_stream(theirs)
+        operand.stream = device if is_ours else device_number(ordinal), theirs
     return operand
 
 
 def _from_dlpack(name: str, array: Any, device: Device, stream: int) -> Operand:
-    on_host = array.__dlpack_device__()[0] == dlpack.CPU
-    capsule = array.__dlpack__() if on_host else array.__dlpack__(stream=stream or 1)
-    address, dtype, shape, strides = dlpack.read(capsule)
+    kind, ordinal = array.__dlpack_device__()
+    theirs: Place | None = None
+    if kind in (dlpack.CPU, dlpack.PINNED):
+        capsule = dlpack.borrow(array, None)
+    elif kind == dlpack.CUDA and ordinal != device.ordinal:  # the lender takes any stream to be of its own device
+        capsule = dlpack.borrow(array, LEGACY_STREAM)
+        theirs = device_number(ordinal), LEGACY_STREAM
+    elif captured := (stream if device.is_captured(stream) else captured_stream(device)):
+        capsule = dlpack.borrow(array, dlpack.NO_ORDER)  # a graph cannot wait for work outside it
+        theirs = device, captured
+    else:
+        capsule = dlpack.borrow(array, stream or LEGACY_STREAM)
+    address, dtype, shape, strides, writable = dlpack.read(capsule)
     if dtype is None:
         raise TypeError(f"argument '{name}' has elements of a type that kernels do not have")
-    operand = Operand(name, dtype, address, _span(address, shape, strides, dtype.bytes), capsule, on_host)
-    operand.elements = None if strides is None else (shape, strides)
-    operand.misplaced = device.unreachable(address) if address and not on_host else None
-    return operand
+    extent = _span(address, shape, strides, dtype.bytes)
+    elements = None if strides is None else (shape, strides)
+    operand = Operand(name, dtype, address, extent, capsule, kind == dlpack.CPU, elements, writable, theirs)
+    return operand if operand.on_host else _located(operand, device)
 
 
 def _from_pointer(name: str, array: Any, device: Device, stream: int) -> Operand:
@@ -131,10 +183,11 @@ def _from_pointer(name: str, array: Any, device: Device, stream: int) -> Operand
     if base is None and is_torch_tensor(type(data := getattr(array, "data", None))):
         base = data
     inner = None if base is None else describe(name, base, device, stream)
-    if inner is not None and inner.extent is not None and inner.extent[0] <= address <= inner.extent[1]:
+    if inner is not None and inner.extent is not None and inner.extent[0] <= address + inner.shift <= inner.extent[1]:
+        address += inner.shift
         is_alike = inner.address == address and inner.dtype.bytes == dtype.bytes
         return attrs.evolve(inner, dtype=dtype, address=address, elements=inner.elements if is_alike else None)
-    return Operand(name, dtype, address, None, array, misplaced=device.unreachable(address) if address else None)
+    return _located(Operand(name, dtype, address, None, array), device)
 
 
 # The first that fits. torch has both protocols too, but they cost more than a launch.
@@ -168,18 +221,33 @@ def _overlapping_groups(operands: Sequence[Operand]) -> Iterator[tuple[Extent, l
 
 
 def _copy_back(operand: Operand, shift: int, device: Device, stream: int) -> None:
-    """Write an array's own elements and no others: what lies between them may belong to another thread."""
     low, high = operand.extent or (0, 0)
-    host = dlpack.view_of(low, (high - low,), 1, operand.owner)
-    shape, strides = operand.elements or ((high - low,), (1,))
-    itemsize = operand.dtype.bytes if operand.elements else 1
-    if math.prod(shape) * itemsize == high - low:
-        device.download(low + shift, host, stream)
+    elements = operand.own_elements()
+    if elements.nbytes == high - low:
+        device.download(low + shift, dlpack.view_of(low, (high - low,), 1, operand.owner), stream)
         return
-    result = np.empty_like(host)
+    result = np.empty(high - low, np.uint8)
     device.download(low + shift, result, stream)
-    to, source = (np.ndarray(shape, f"u{itemsize}", data, operand.address - low, strides) for data in (host, result))
-    to[...] = source
+    elements[...] = operand.own_elements(result)
+
+
+def _streams_of(values: Sequence[Any]) -> list[Place]:
+    return list(dict.fromkeys(value.stream for value in values if isinstance(value, Operand) and value.stream))
+
+
+def launch_stream(values: Sequence[Any], device: Device, stream: int) -> int:
+    """The stream for a launch. The default stream cannot join a graph, so it gives way to an array's captured one."""
+    if stream > LEGACY_STREAM:
+        return stream
+    return next((other for home, other in _streams_of(values) if home is device and home.is_captured(other)), stream)
+
+
+def _streams_to_order(values: Sequence[Any], device: Device, stream: int) -> list[Place]:
+    """The arrays' streams, which the launch waits for and which then wait for it."""
+    others = [place for place in _streams_of(values) if place != (device, stream or LEGACY_STREAM)]
+    captured = [(home, other) for home, other in others if home.is_captured(other)]
+    # A graph can neither wait for a stream outside it, nor be waited for by one.
+    return captured if captured or (others and device.is_captured(stream)) else others
 
 
 @contextlib.contextmanager
@@ -194,8 +262,7 @@ def placed(
             raise ValueError(f"argument '{operand.name}' is {operand.misplaced}, but the kernel runs on {device}")
         if not operand.writable and operand in outputs:
             raise ValueError(f"argument '{operand.name}' is read-only, but the kernel writes to it")
-    # To the protocols, the default stream is 1.
-    foreign = {operand.stream for operand in operands if operand.stream and operand.stream != (stream or 1)}
+    foreign = _streams_to_order(operands, device, stream)
     shifts: dict[Operand, int] = {}
     with contextlib.ExitStack() as loans:
         for (low, high), group in _overlapping_groups([operand for operand in operands if operand.on_host]):
@@ -203,12 +270,12 @@ def placed(
             data = dlpack.view_of(low, (high - low,), 1, group, writable) if high > low else np.empty(0, np.uint8)
             shift = loans.enter_context(device.borrow(data, stream)) - low
             shifts |= dict.fromkeys(group, shift)
-        for other in foreign:
-            device.order(other, stream)
+        for home, other in foreign:
+            home.order_across(other, device, stream)
         moved = [value.shifted(shifts.get(value, 0)) if isinstance(value, Operand) else None for value in values]
         yield tuple(there.address if there else value for there, value in zip(moved, values, strict=True)), moved
-        for other in foreign:
-            device.order(stream, other)
+        for home, other in foreign:
+            device.order_across(stream, home, other)
         for operand in outputs:
             if operand.on_host and not device.is_simulated and operand.extent != (operand.address, operand.address):
                 _copy_back(operand, shifts[operand], device, stream)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 import re
 import shlex
@@ -20,7 +21,13 @@ from minitri import settings
 from minitri.errors import PTXASError
 
 INSTALL = "Install NVIDIA's wheel with `pip install -U nvidia-cuda-nvcc-cu12`, or name a ptxas in MINITRI_PTXAS."
-_TOO_OLD = re.compile(r"Unsupported \.version|not defined for option 'gpu-name'|Unsupported \.target")
+INSTALL_NEWER = "Install a later one with `pip install -U nvidia-cuda-nvcc`, or name one in MINITRI_PTXAS."
+_TOO_OLD = re.compile(r"Unsupported \.version|Unsupported \.target")
+_UNKNOWN_GPU = re.compile(r"'(\w+)' is not defined for option 'gpu-name'")
+
+
+class UnknownGpu(PTXASError):
+    """A GPU that came after this ptxas."""
 
 
 @attrs.frozen
@@ -51,13 +58,23 @@ class Ptxas:
         status = self.path.stat()
         return f"{self.path} {status.st_size} {status.st_mtime_ns}"
 
-    def version(self) -> str:
+    def _answer(self, option: str) -> str:
         try:
-            answer = subprocess.run([self.path, "--version"], capture_output=True, timeout=10, check=False).stdout
+            answer = subprocess.run([self.path, option], capture_output=True, timeout=10, check=False).stdout
         except (OSError, subprocess.TimeoutExpired):
-            return "unknown"
-        found = re.search(rb"\bV(\d[\d.]*)", answer)
-        return found[1].decode() if found else "unknown"
+            return ""
+        return answer.decode(errors="replace")
+
+    def knows(self, gpu: str) -> bool:
+        return f"'{gpu}'" in self._answer("--help")
+
+    def version(self) -> str:
+        found = re.search(r"\bV(\d[\d.]*)", self._answer("--version"))
+        return found[1] if found else "unknown"
+
+    def release(self) -> tuple[int, ...]:
+        """The version as numbers. There are none if the program does not run."""
+        return tuple(map(int, re.findall(r"\d+", self.version())))
 
     def assemble(self, ptx: str, gpu: str, options: Sequence[str] = ()) -> Assembly:
         try:
@@ -72,6 +89,9 @@ class Ptxas:
             log = self._run(command)
             if not binary.exists():
                 raise PTXASError(f"ptxas wrote no machine code. {INSTALL}")
+        except UnknownGpu:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
         except PTXASError as error:
             raise PTXASError(f"{error}\nThe PTX is kept in {source}. The command was:\n{shlex.join(command)}") from None
         assembly = Assembly(binary.read_bytes(), log)
@@ -91,6 +111,8 @@ class Ptxas:
         if done.returncode < 0:
             remedy = f"It may have run out of memory; if not, try another release. {INSTALL}"
             raise PTXASError(f"ptxas crashed with signal {-done.returncode}. {remedy}\n{log}")
+        if done.returncode and (unknown := _UNKNOWN_GPU.search(log)):
+            raise UnknownGpu(f"ptxas {self.version()} does not know {unknown[1]}. {INSTALL_NEWER}")
         if done.returncode and _TOO_OLD.search(log):
             raise PTXASError(f"ptxas {self.version()} is too old for this target. {INSTALL}\n{log}")
         if done.returncode:
@@ -100,7 +122,7 @@ class Ptxas:
 
 
 def find() -> Ptxas | None:
-    """The ptxas that the settings name, else the wheel's, the CUDA toolkit's, or the one on the PATH."""
+    """The ptxas that the settings name, else the newest of those in NVIDIA's wheels, the CUDA toolkit and the PATH."""
     named = settings.ptxas()
     if named == "none":
         return None
@@ -113,11 +135,30 @@ def find() -> Ptxas | None:
 
 @functools.cache
 def _search() -> Ptxas | None:
+    installed: dict[Path, Ptxas] = {}
     for folder in _folders():
         with contextlib.suppress(OSError):
             if path := shutil.which("ptxas", path=folder):
-                return Ptxas(Path(path).absolute())
-    return None
+                installed.setdefault(Path(path).resolve(), Ptxas(Path(path).absolute()))
+    if len(installed) < 2:
+        return next(iter(installed.values()), None)
+    newest_loadable = driver_major()
+
+    def merit(assembler: Ptxas) -> tuple[bool, tuple[int, ...]]:
+        release = assembler.release()
+        return bool(release) and release[0] <= newest_loadable, release
+
+    return max(installed.values(), key=merit)
+
+
+def driver_major() -> float:
+    """A driver loads no machine code from a later major release of CUDA than its own."""
+    if settings.backend() != "sim":
+        with contextlib.suppress(ImportError, OSError, RuntimeError):  # no bindings, or no driver
+            from minitri.driver.cuda import driver_version
+
+            return int(driver_version().partition(".")[0]) or math.inf
+    return math.inf
 
 
 def _folders() -> Iterator[str]:

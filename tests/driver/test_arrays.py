@@ -114,7 +114,9 @@ def test_offsets_past_two_to_the_31(tmp_path):
 def test_an_array_on_another_device_is_refused_by_name(mock_gpu):
     put[(1,)](minitri.zeros(1), 2.0)
     elsewhere = minitri.DeviceArray(1, device=backend.device_number(1))
-    with pytest.raises(ValueError, match="'out_ptr' is on cuda:1, but the kernel runs on cuda:0"):
+    with pytest.raises(
+        ValueError, match="'out_ptr' is on cuda:1, which offers no peer access to it, but the kernel runs on cuda:0"
+    ):
         put[(1,)](elsewhere, 2.0)
     host = np.zeros(1, np.float32)
     with pytest.raises(ValueError, match="'out_ptr' is in host memory"):
@@ -152,12 +154,46 @@ def test_dlpack_goes_in(each_device):
     assert on_host.T.tolist() == [[0] * 8, list(range(8))]
 
 
+def test_read_only_dlpack_may_be_read_and_not_written(each_device):
+    frozen = np.arange(8, dtype=np.float32)
+    frozen.flags.writeable = False
+    out = np.zeros(8, np.float32)
+    copy_strided[(1,)](OnlyDLPack(frozen), out, 1, 1, 8)
+    assert out.tolist() == list(range(8))
+    with pytest.raises(ValueError, match="'out_ptr' is read-only"):
+        put[(1,)](OnlyDLPack(frozen), 2.0)
+
+
+def test_a_lender_from_before_versioned_capsules_goes_in(each_device):
+    array = minitri.zeros(1)
+    lender = OnlyDLPack(array)
+    lender.__dlpack__ = lambda stream=None: array.__dlpack__(stream=stream)
+    put[(1,)](lender, 2.0)
+    assert array.numpy()[0] == 2
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fn, ml_dtypes.bfloat16, bool, np.int16])
+def test_every_type_crosses_the_cuda_array_interface(mock_gpu, dtype):
+    values = np.arange(8).astype(dtype)
+    array = minitri.to_device(values)
+    interface = array.__cuda_array_interface__
+    assert np.dtype(interface["typestr"]).itemsize == values.itemsize
+    lenders = [SimpleNamespace(dtype=array.dtype), OnlyDLPack(array)]
+    if values.dtype.kind != "V":
+        lenders.append(SimpleNamespace(__cuda_array_interface__=interface | {"typestr": values.dtype.str}))
+    for lender in lenders:
+        vars(lender).setdefault("__cuda_array_interface__", interface)
+        out = np.zeros(8, np.float32)
+        copy_strided[(1,)](lender, out, 1, 1, 8)
+        assert out.tolist() == values.astype(np.float32).tolist()
+
+
 def test_a_dlpack_capsule_keeps_its_array_alive(mock_gpu):
     array = minitri.zeros((2, 3), np.int16)
     address, capsule = array.data_ptr(), array.__dlpack__(stream=0x70)
     del array
     gc.collect()
-    assert dlpack.read(capsule)[::2] == (address, (2, 3)) and address in mock_gpu.allocations
+    assert dlpack.read(capsule)[:3:2] == (address, (2, 3)) and address in mock_gpu.allocations
     del capsule
     assert address not in mock_gpu.allocations
 

@@ -1,6 +1,7 @@
 """The CUDA device, through the real bindings and a mock of the driver."""
 
 import pickle
+import tempfile
 import threading
 
 import numpy as np
@@ -66,6 +67,16 @@ def test_a_driver_too_old_for_the_ptx_says_to_update(gpu, mock_gpu):
         gpu.load(mark(), no_ptxas)
 
 
+@pytest.mark.parametrize("capability", [110, 990])
+def test_a_gpu_that_ptxas_does_not_know_gets_the_ptx(gpu, mock_gpu, assemble, capability, tmp_path, monkeypatch):
+    from minitri.driver.cuda import CudaDevice
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    mock_gpu.capability = capability
+    assert run(CudaDevice(0).load(mark(), assemble), minitri.zeros(1, np.int32)) == 11
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_target_newer_than_the_gpu_is_refused(gpu):
     with pytest.raises(DriverError, match="sm_120, which does not run on Mock H100"):
         gpu.load(mark(target="sm_120"), no_ptxas)
@@ -108,7 +119,11 @@ def test_another_current_context_is_left_current(gpu, mock_gpu):
 def test_addresses_on_the_host_and_on_other_devices_are_told_apart(gpu, mock_gpu):
     here, there = minitri.zeros(1), minitri.DeviceArray(1, device=backend.device_number(1))
     addresses = here.data_ptr(), there.data_ptr(), np.zeros(1).ctypes.data
-    assert list(map(gpu.unreachable, addresses)) == [None, "on cuda:1", "in host memory"]
+    assert list(map(gpu.unreachable, addresses)) == [
+        None,
+        "on cuda:1, which offers no peer access to it",
+        "in host memory",
+    ]
 
 
 def test_running_out_of_memory_names_the_size_and_pickles(gpu):
@@ -131,13 +146,15 @@ def test_memory_is_freed_only_after_a_wait(gpu, mock_gpu):
     assert address not in mock_gpu.allocations and "cuCtxSynchronize" in names[: names.index("cuMemFree")]
 
 
-def test_freeing_waits_for_the_end_of_a_capture(gpu, mock_gpu):
+def test_freeing_waits_for_the_end_of_a_capture(gpu, mock_gpu, monkeypatch):
     array = minitri.zeros(1)
-    address, mock_gpu.capturing = array.data_ptr(), True
+    address = array.data_ptr()
+    mock_cuda.pretend_cupy_is_on(0x50, monkeypatch)
+    mock_gpu.capturing.add(0x50)
     mock_gpu.log.clear()
     del array
     assert address in mock_gpu.allocations and not mock_gpu.calls("cuCtxSynchronize")
-    mock_gpu.capturing = False
+    mock_gpu.capturing.clear()
     minitri.zeros(1)
     assert address not in mock_gpu.allocations
 

@@ -3,6 +3,7 @@
 import os
 import pickle
 import re
+import sys
 import tempfile
 from pathlib import Path
 
@@ -55,6 +56,24 @@ def test_a_failure_keeps_the_ptx_and_gives_the_command(fake, script, words):
 def test_a_setting_that_names_no_program_is_an_error(tmp_path):
     with settings.override(ptxas=tmp_path / "nothing"), pytest.raises(PTXASError, match="MINITRI_PTXAS names"):
         ptxas.find()
+
+
+def test_an_unknown_gpu_is_named(fake):
+    assembler = fake("""echo "fatal: Value 'sm_110' is not defined for option 'gpu-name'" >&2; exit 255""")
+    with pytest.raises(PTXASError, match="11.0.1 does not know sm_110.*pip install"):
+        assembler.assemble(mark().ptx, "sm_110")
+
+
+@pytest.mark.parametrize(("backend", "chosen"), [("sim", "98.1.0"), ("cuda", "12.100.3")])
+def test_the_newest_whose_code_the_driver_loads_is_found(mock_gpu, tmp_path, monkeypatch, backend, chosen):
+    for at, version in enumerate(["12.9.86", "98.1.0", "broken", "12.100.3", "11.8.0"]):
+        path = tmp_path / str(at) / "nvidia" / "cu13" / "bin" / "ptxas"
+        path.parent.mkdir(parents=True)
+        path.write_text(f"#!/bin/sh\necho V{version}\n")
+        path.chmod(0o700)
+        monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / str(at))])
+    with settings.override(ptxas="", backend=backend):
+        assert ptxas.find().version() == chosen
 
 
 def test_without_ptxas_kernels_run_and_only_the_cubin_is_missing(each_device):

@@ -10,10 +10,12 @@ import itertools
 import re
 import shutil
 import subprocess
+import sys
 import threading
 import time
 import traceback
 from ctypes import c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,7 +32,8 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned
 }
 """
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_IMAGE, INVALID_CONTEXT, INVALID_HANDLE, ILLEGAL_ADDRESS = 1, 2, 200, 201, 400, 700
-ATTRIBUTES = {75: 9, 76: 0, 16: 3, 97: 227 * 1024, 13: 1_980_000, 36: 2_619_000, 37: 5120}
+NOT_FOUND, ALREADY_ENABLED, NO_PEER_ACCESS, CAPTURE_UNSUPPORTED, CAPTURE_ISOLATION = 500, 704, 217, 900, 905
+ATTRIBUTES = {16: 3, 97: 227 * 1024, 13: 1_980_000, 36: 2_619_000, 37: 5120}
 CONTEXTS = 0x1000, 0x2000
 CAPACITY = 64 << 20
 PARAMETER = re.compile(r"\.param\s+(?:\.align\s+(\d+)\s+)?\.[a-z]+(\d+)[^,)\[]*(?:\[(\d+)\])?")
@@ -73,12 +76,24 @@ class MockDriver:
         self.failures = {}  # function -> the status that it is to give
         self.cubins = {}  # machine code -> its PTX; any other is too new for this driver
         self.attributes = []
-        self.capturing = False
+        self.capturing = set()  # streams
+        self.captured_events = set()
+        self.event_contexts = {}
+        self.stream_contexts = {}  # a stream that is not here belongs to every context
+        self.capability = 90
+        self.free_bytes = CAPACITY
+        self.can_access_peer = False
+        self.peers = set()  # (context, the context whose memory it may use)
+        self.registered = []  # (host address, bytes, device address)
         self.runs_kernels = True
         self.context = None
 
     def calls(self, name):
         return [arguments for function, arguments in self.log if function == name]
+
+    def register(self, data):
+        """As cuMemHostRegister does on a system where the device has its own address for the bytes."""
+        self.registered.append((data.ctypes.data, data.nbytes, self.memory.map(data.reshape(-1).view(np.uint8))))
 
     @property
     def context(self):
@@ -138,7 +153,19 @@ class MockDriver:
 
     @api("pii", False)
     def cuDeviceGetAttribute(self, out, attribute, device):
-        put(out, ATTRIBUTES[attribute], c_int)
+        put(out, (ATTRIBUTES | {75: self.capability // 10, 76: self.capability % 10})[attribute], c_int)
+
+    @api("pii", False)
+    def cuDeviceCanAccessPeer(self, out, device, peer):
+        put(out, self.can_access_peer and device != peer, c_int)
+
+    @api("pu")
+    def cuCtxEnablePeerAccess(self, peer, flags):
+        if flags or peer == self.context or peer not in CONTEXTS:
+            return INVALID_VALUE
+        if not self.can_access_peer or (self.context, peer) in self.peers:
+            return ALREADY_ENABLED if self.can_access_peer else NO_PEER_ACCESS
+        self.peers.add((self.context, peer))
 
     @api("pi", False)
     def cuDevicePrimaryCtxRetain(self, out, device):
@@ -158,17 +185,30 @@ class MockDriver:
 
     @api("")
     def cuCtxSynchronize(self):
-        return 900 if self.capturing else 0
+        return CAPTURE_UNSUPPORTED if self.capturing else 0
 
     # Memory
 
     @api("pn")
     def cuMemAlloc(self, out, nbytes):
-        if not 0 < nbytes <= CAPACITY:
+        if not 0 < nbytes <= self.free_bytes:
             return OUT_OF_MEMORY if nbytes else INVALID_VALUE
         address = self.memory.allocate(nbytes)
         self.allocations[address] = CONTEXTS.index(self.context)
         put(out, address)
+
+    @api("pp")
+    def cuMemGetInfo(self, free, total):
+        put(free, self.free_bytes)
+        put(total, CAPACITY)
+
+    @api("ppp")
+    def cuMemGetAddressRange(self, start, nbytes, address):
+        allocation = self.memory.near(address)
+        if allocation is None or not allocation.address <= address < allocation.end:
+            return NOT_FOUND
+        put(start, allocation.address)
+        put(nbytes, allocation.end - allocation.address)
 
     @api("p")
     def cuMemFree(self, address):
@@ -184,7 +224,7 @@ class MockDriver:
         host(to, nbytes)[:] = self.memory.view(source, nbytes)
 
     @api("ppnp")
-    def cuMemcpyDtoDAsync(self, to, source, nbytes, stream):
+    def cuMemcpyAsync(self, to, source, nbytes, stream):
         self.memory.view(to, nbytes)[:] = self.memory.view(source, nbytes)
 
     @api("punp")
@@ -193,37 +233,60 @@ class MockDriver:
 
     @api("pip", False)
     def cuPointerGetAttribute(self, out, attribute, address):
+        mapped = [there + address - start for start, size, there in self.registered if 0 <= address - start < size]
         allocation = self.memory.near(address)
-        if allocation is None:
+        if mapped:
+            kind, ordinal, there = 1, 0, mapped[0]
+        elif allocation is not None and allocation.address in self.allocations:
+            kind, ordinal, there = 2, self.allocations[allocation.address], address
+        else:
             return INVALID_VALUE
-        put(
-            out,
-            {2: 2, 8: 0, 9: self.allocations[allocation.address]}[attribute],
-            ctypes.c_bool if attribute == 8 else c_int,
-        )
+        if attribute != 3:  # which is DEVICE_POINTER
+            put(out, {2: kind, 9: ordinal}[attribute], c_int)
+        elif not self.context:
+            return INVALID_CONTEXT
+        elif mapped or self.context == CONTEXTS[ordinal] or (self.context, CONTEXTS[ordinal]) in self.peers:
+            put(out, there)
+        else:
+            return INVALID_VALUE
 
     # Streams and events
 
     @api("p")
     def cuStreamSynchronize(self, stream):
-        return 900 if self.capturing else 0
+        return CAPTURE_UNSUPPORTED if stream in self.capturing else 0
 
     @api("pp")
     def cuStreamIsCapturing(self, stream, out):
-        put(out, self.capturing, c_int)
+        put(out, stream in self.capturing, c_int)
+
+    @api("pp")
+    def cuStreamGetCtx(self, stream, out):
+        put(out, self.stream_contexts.get(stream, self.context))
 
     @api("ppu")
     def cuStreamWaitEvent(self, stream, event, flags):
+        if event in self.captured_events:
+            if stream in (0, 1):
+                return CAPTURE_UNSUPPORTED
+            self.capturing.add(stream)
+        elif stream in self.capturing:
+            return CAPTURE_ISOLATION
         return 0 if self.events[event] else INVALID_HANDLE
 
     @api("pu")
     def cuEventCreate(self, out, flags):
         event = next(self.handles)
         self.events[event] = None
+        self.event_contexts[event] = self.context
         put(out, event)
 
     @api("pp")
     def cuEventRecord(self, event, stream):
+        if self.event_contexts[event] != self.stream_contexts.get(stream, self.context):
+            return INVALID_HANDLE
+        if stream in self.capturing:
+            self.captured_events.add(event)
         self.events[event] = time.perf_counter()
 
     @api("ppp")
@@ -292,6 +355,11 @@ class MockDriver:
         element, span = {0: 1, 1: 2, 2: 4, 4: 8}[kind], (0, 32, 64, 128)[swizzle]
         axes = array(shape, rank), array(strides, rank - 1), array(box, rank, c_uint)
         ctypes.memmove(out, sim.encode_tensor_map(base, element, *axes, span), 128)
+
+
+def pretend_cupy_is_on(stream, monkeypatch):
+    module = SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=stream, device_id=0))
+    monkeypatch.setitem(sys.modules, "cupy.cuda", module)
 
 
 def install(folder):
