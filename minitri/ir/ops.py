@@ -94,6 +94,7 @@ _define("histogram", "values mask", _PURE, rules.histogram, "i32 counts of 0, 1,
 _define("dot", "a b c | precision", _PURE, rules.dot, "a @ b + c, of rank 2 or 3; precision is 'tf32' or 'ieee'.")
 
 # Global memory. Optional attributes: cache ('ca', 'cg', 'cs', 'cv', 'wb', 'wt'), evict ('first', 'last'), volatile.
+# A load that is `changing` may race with other programs, so only the first of an element's holders makes it.
 _define("load", "pointer mask other", Trait.READS, rules.load, "`other` where the mask is false. Never of i1.")
 _define("store", "pointer mask value", Trait.WRITES, rules.store, "Stores where the mask is true.")
 _define(
@@ -156,10 +157,15 @@ _define("ring_release", "ring slot", _PINNED, rules.takes_buffer, "Hands a slot 
 _define("turn", "| action", _PINNED, rules.no_results, "Two warpgroups 'take' and 'give' a token, after a 'start'.")
 
 
+def is_volatile(op: Op) -> bool:
+    """Whether an access must be made each time, where it stands. The modifier `.cv` asks for that too."""
+    return bool(op.attrs.get("volatile")) or op.attrs.get("cache") == "cv"
+
+
 def traits(op: Op) -> Trait:
     """What the op itself does, apart from the ops in its regions."""
     found = DEFINITIONS[op.name].traits
-    if op.attrs and (op.attrs.get("volatile") or op.attrs.get("pure") is False):
+    if op.attrs and (is_volatile(op) or op.attrs.get("pure") is False):
         return found | Trait.ORDERS | Trait.PINNED
     return found
 

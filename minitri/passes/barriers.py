@@ -8,7 +8,7 @@ access that conflicts with any of them.
     %y = shared_load %s          =>      barrier
                                          %y = shared_load %s
 
-The same goes for global memory reached through one argument, unless each address stays with one thread: a kernel's
+The same goes for global memory that two accesses may both reach, unless each address stays with one thread: a kernel's
 meaning must not depend on which thread holds which element. What passes between threads and the asynchronous units
 needs a fence as well (`proxies.py`).
 """
@@ -21,9 +21,12 @@ import attrs
 
 from minitri.ir import Builder, Op, Region, Value, rewrite
 from minitri.ir.layout import replicated
+from minitri.passes.analysis import inline
 from minitri.passes.analysis.affine import Affine, AffineAnalysis
+from minitri.passes.analysis.aliasing import may_alias, writes_memory
 from minitri.passes.analysis.buffers import allocations_used, footprint
-from minitri.passes.analysis.structure import Structure, describe, may_alias
+from minitri.passes.analysis.ordering import Ordering, releases
+from minitri.passes.analysis.structure import Structure, describe
 from minitri.passes.context import Context
 from minitri.passes.proxies import insert_proxy_fences
 
@@ -75,12 +78,17 @@ class _Finder:
         self.context, self.structure = context, Structure(context.kernel)
         self.affine = AffineAnalysis(self.structure)
         self.users = context.kernel.body.users()
-        self.origins = {op: self.structure.accessed(op) for op in context.kernel.body.find(*_GLOBAL)}
+        accesses = (op for op in context.kernel.body.walk() if op.name in _GLOBAL or inline.accesses_memory(op))
+        self.origins = {op: self.structure.accessed(op) for op in accesses}
+        self.ordering = Ordering(self.structure)
+        self.unordered: set[Op] = set()  # the accesses in the divergent op that is being visited
         self.reasons: dict[Op, str] = {}
 
     def visit(self, region: Region, pending: Pending) -> Pending:
         for op in region.ops:
-            if op.name in ("for", "while"):
+            if "divergent" in op.attrs:
+                pending = self._divergent(op, pending)
+            elif op.name in ("for", "while"):
                 # An operand that was stored before the loop needs one barrier, not one on each trip.
                 pending = self._loop(op, self._clear_for(op, op.body.find("wgmma", "mma"), pending))
             elif op.name in ("if", "specialize"):
@@ -89,9 +97,22 @@ class _Finder:
                 pending = self.visit(op.regions[0], pending) | self.visit(op.regions[1], pending)
             elif op.name == "barrier":
                 pending = frozenset()
-            elif op.name in _SHARED or op.name in _GLOBAL:
+            elif op.name in _SHARED or op in self.origins:
                 pending = self._clear_for(op, [op], pending).union(self._accesses(op, 1))
         return pending
+
+    def _divergent(self, op: Op, pending: Pending) -> Pending:
+        """Not all threads enter a loop or a branch that depends on their number, so they meet before it and after."""
+        accesses = [inner for inner in op.walk() if inner in self.origins and inner not in self.unordered]
+        pending = self._clear_for(op, accesses, pending)
+        self.unordered.update(accesses)
+        shared = frozenset(each for each in pending if each.allocation)
+        if op.name == "if":
+            shared = self.visit(op.regions[0], shared) | self.visit(op.regions[1], shared)
+        else:
+            shared = self._loop(op, shared)
+        self.unordered.difference_update(accesses)
+        return shared.union(pending, *(self._accesses(access, 1) for access in accesses))
 
     def _clear_for(self, place: Op, ops: list[Op], pending: Pending) -> Pending:
         """Put a barrier before `place` if any of these ops needs one. Gives what is then pending."""
@@ -117,8 +138,8 @@ class _Finder:
             start = widened
 
     def _accesses(self, op: Op, when: int) -> Iterator[_Access]:
-        if op.name in _GLOBAL:
-            yield _Access(op, op.name not in ("load", "copy"))
+        if op in self.origins and op not in self.unordered:
+            yield _Access(op, writes_memory(op))
         if kind := _SHARED.get(op.name, (None, None))[when]:
             for allocation in allocations_used(op):
                 if not (op.name == "copy" and "ring" in allocation.attrs):  # a ring has barriers of its own
@@ -138,27 +159,37 @@ class _Finder:
         first = old.op
         if first.name == new.name == "box_store":  # one thread starts them, and waits in between
             return None
-        if new.name == "atomic":
-            is_block = new.operands[0].type.size > 1
-            commute = first.attrs.get("kind") == new.attrs["kind"] not in ("exch", "cas")
-            if commute and is_block and not self.users[first.result] and not self.users[new.result]:
-                return None
-            if new.attrs["sem"] in ("release", "acq_rel") and (old.writes or not is_block):
-                return "a release speaks for all that the program has done, in any thread"
+        if self._are_in_no_order(first, new):
+            return None
+        # One thread makes all of a program's scalar atomics, and orders them by itself.
+        is_one_thread = all(op.name == "atomic" and op.result.type.size == 1 for op in (first, new))
+        if releases(new) and not is_one_thread:
+            return "a release speaks for all that the program has done, in any thread"
+        if self.ordering.acquires(first) and not is_one_thread:
+            return "an acquire speaks for all that the program goes on to do, in any thread"
         if not may_alias(self.origins[first], self.origins[new]) or self._stay_with_their_threads(old, new):
             return None
         return (
             f"other threads' `{first.name}` through {describe(self.context.kernel, self.origins[first])} must be over"
         )
 
+    def _are_in_no_order(self, first: Op, second: Op) -> bool:
+        """Whether two blocks of atomics only add to the same totals, so that nobody could tell which came first."""
+        if first.name != "atomic" or second.name != "atomic" or second.result.type.size == 1:
+            return False
+        commute = first.attrs["kind"] == second.attrs["kind"] not in ("exch", "cas")
+        could_be_a_flag = second.result.type.element.is_integer and first is not second and releases(second)
+        is_heeded = self.users[first.result] or self.users[second.result] or self.ordering.acquires(first)
+        return commute and not could_be_a_flag and not is_heeded
+
     def _stay_with_their_threads(self, old: _Access, new: Op) -> bool:
         """Whether each address that both accesses touch is touched by the same one thread."""
-        if "box_store" in (old.op.name, new.name):
+        if not {"box_store", "asm"}.isdisjoint((old.op.name, new.name)):
             return False
         before, after = old.op.operands[0], new.operands[0]
         layout = before.type.layout or replicated(self.context.warps)
-        # All the copies of an element load it, but only the first stores it.
-        one_thread = not layout.copies or (old.writes and new.name in ("store", "atomic"))
+        # Only the first holder of an element writes it, or loads it where it may be changing.
+        one_thread = not layout.copies or all(op.name != "load" or "changing" in op.attrs for op in (old.op, new))
         if before.type.size == after.type.size == 1:
             return one_thread
         loop = old.earlier_trip_of

@@ -18,10 +18,11 @@ from minitri.ir import Builder, Op, Region, Type, Value, rewrite
 from minitri.ir.launch import TMA
 from minitri.ir.layout import axis_bits, log2, shape_without
 from minitri.ir.ops import Trait, traits
+from minitri.passes.analysis.aliasing import may_alias
 from minitri.passes.analysis.boxes import Box, BoxFinder, NotABox
 from minitri.passes.analysis.buffers import footprint
 from minitri.passes.analysis.occupancy import shared_budget
-from minitri.passes.analysis.structure import Structure, may_alias
+from minitri.passes.analysis.structure import Structure
 from minitri.passes.context import Context
 from minitri.passes.staging import buffer_for
 

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 from minitri.ir import Kernel, Op, Pointer, Value
 from minitri.ir.layout import axis_stride
+from minitri.ir.ops import is_volatile
 from minitri.passes.analysis.indices import IndexAnalysis
 from minitri.passes.analysis.structure import Structure, describe
 from minitri.passes.context import Context
@@ -45,7 +46,7 @@ def coalesce(context: Context) -> None:
             aligned //= 2
         vector = min(aligned, facts[mask].run(shape, axis, 0))
         op.attrs.update(axis=axis, run=run, vector=vector)
-        if op.name == "load" and not op.attrs.get("volatile") and (same := facts[op.result].equal_bits):
+        if op.name == "load" and not is_volatile(op) and (same := facts[op.result].equal_bits):
             op.attrs["same"] = same
         reason = ""
         if vector < aligned and op.name != "atomic" and vector * size < WIDEST // 2 and context.enabled("ragged"):

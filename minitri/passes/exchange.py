@@ -5,17 +5,21 @@
                                                         %y = shared_load %s : f16[64, 64] #columns
 
 The swizzle is derived from the two layouts, so that neither side has bank conflicts. A large block goes in parts.
-The old value of an atomic comes the same way to the threads that hold copies, since only one of them performed it.
+Of the threads that hold copies of an element, only the first performs an atomic, or a load of memory that may be
+changing. Its value comes the same way to the others, if they need it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from minitri.ir import Buffer, Builder, Op, Type, Value, rewrite
 from minitri.ir.layout import Layout, log2, replicated
+from minitri.ir.ops import ELEMENTWISE
 from minitri.ir.transfers import exchange_arrangement
 from minitri.passes.context import Context
+
+Users = Mapping[Value, list[Op]]
 
 _LARGEST = 32 * 1024  # bytes in one part
 _FEW_SHUFFLES = 8
@@ -25,10 +29,9 @@ def exchange_through_shared(context: Context) -> None:
     users = context.kernel.body.users()
 
     def exchange(op: Op, builder: Builder) -> Sequence[Value] | None:
-        if op.name == "atomic" and users[op.result]:
-            if (op.result.type.layout or replicated(context.warps)).copies:
-                return [_round_trip(context, builder, builder.clone(op, {}).result, op.result.type)]
-        elif op.name == "convert":
+        if op.name == "atomic" or "changing" in op.attrs:
+            return _hand_round(context, builder, op, users)
+        if op.name == "convert":
             source, target = op.operands[0].type.layout, op.result.type.layout
             assert source is not None and target is not None
             name = f"`{op.result.name}`" if op.result.name else "a block"
@@ -39,6 +42,34 @@ def exchange_through_shared(context: Context) -> None:
         return None
 
     rewrite(context.kernel.body, exchange)
+
+
+def _hand_round(context: Context, builder: Builder, op: Op, users: Users) -> Sequence[Value] | None:
+    """Give the threads that hold copies of an op's results the values of the first."""
+    has_copies = (op.results[0].type.layout or replicated(context.warps)).copies
+    wanted = [result for result in op.results if has_copies and _is_needed_by_copies(result, users)]
+    if not wanted:
+        return None
+    if op.name != "atomic":
+        context.did(op, f"one thread's `{op.name}` serves all, since threads could get different values")
+    pairs = zip(op.results, builder.clone(op, {}).results, strict=True)
+    return [_round_trip(context, builder, new, new.type) if old in wanted else new for old, new in pairs]
+
+
+def _is_needed_by_copies(start: Value, users: Users) -> bool:
+    """It is not, if each element only goes through arithmetic to a store, which the first holder makes too."""
+    seen = {start}
+    pending = [start]
+    while pending:
+        for op in users[pending.pop()]:
+            if op.name in ("store", "shared_store", "atomic"):
+                continue
+            if op.name not in ELEMENTWISE or op.name in ("asm", "map"):
+                return True
+            if op.result not in seen:
+                seen.add(op.result)
+                pending.append(op.result)
+    return False
 
 
 def stays_in_warp(source: Layout, target: Layout) -> bool:

@@ -6,7 +6,7 @@ it is enough to fence before the first and after the last. Relaxed atomics whose
 
     atomic %p, %mask, %x {sem='acq_rel'}       =>      fence
                                                        atomic %p, %mask, %x {sem='relaxed'}
-                                                       fence                 if the old values are used
+                                                       fence                 if the program may rely on the acquire
 """
 
 from __future__ import annotations
@@ -14,11 +14,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minitri.ir import Builder, Op, Value, rewrite
+from minitri.passes.analysis.ordering import Ordering
+from minitri.passes.analysis.structure import Structure
 from minitri.passes.context import Context
 
 
 def share_fences(context: Context) -> None:
-    users = context.kernel.body.users()
+    ordering = Ordering(Structure(context.kernel))
+    acquiring = set(filter(ordering.acquires, context.kernel.body.find("atomic")))
 
     def share(op: Op, builder: Builder) -> Sequence[Value] | None:
         layout = op.result.type.layout if op.name == "atomic" else None
@@ -28,7 +31,7 @@ def share_fences(context: Context) -> None:
         if sem != "acquire":
             builder.op("fence", scope=op.attrs["scope"])
         builder.ops.append(op)
-        if sem != "release" and users[op.result]:
+        if op in acquiring:
             builder.op("fence", scope=op.attrs["scope"])
         context.did(op, "the block's atomics share their fences")
         return op.results

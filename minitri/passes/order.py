@@ -37,6 +37,7 @@ from minitri.passes.overlap import overlap_dots
 from minitri.passes.pairs import pair_along_depth
 from minitri.passes.persist import make_persistent
 from minitri.passes.pipeline import pipeline_loops
+from minitri.passes.polling import mark_polls
 from minitri.passes.ranges import use_ranges
 from minitri.passes.rotate import rotate_loops
 from minitri.passes.scatter import scatter_reductions
@@ -45,6 +46,7 @@ from minitri.passes.simplify import simplify
 from minitri.passes.specialize import specialize_warps
 from minitri.passes.tensor_cores import select_tensor_cores
 from minitri.passes.turns import take_turns
+from minitri.passes.uniformity import mark_uniformity
 from minitri.passes.unroll import unroll_loops
 from minitri.passes.unwrap import unwrap_indices
 from minitri.passes.widen import widen_blocks
@@ -68,6 +70,7 @@ PASSES = (
     Pass("simplify", simplify, level="tile"),
     Pass("licm", hoist_invariants, level="tile"),
     Pass("cse", merge_common_values, level="tile"),
+    Pass("polling", mark_polls, optional=False, level="tile"),
     Pass("induction", close_inductions, level="tile"),
     Pass("unroll", unroll_loops, level="tile"),
     Pass("simplify", simplify, level="tile"),
@@ -80,6 +83,7 @@ PASSES = (
     Pass("licm", hoist_invariants, level="tile"),
     # GPU IR. A dot's operand lies in shared memory as it does in global memory, so coalescing comes first.
     Pass("interface", describe_interface, optional=False),
+    Pass("uniformity", mark_uniformity, optional=False),
     Pass("distinct", load_distinct),
     Pass("coalesce", coalesce),
     Pass("lookups", expand_lookups, optional=False),

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 
 from minitri.ir import Builder, Op, Region, Type, Value, rewrite
 from minitri.ir.launch import PROGRAMS
-from minitri.ir.ops import CONTROL
+from minitri.ir.ops import CONTROL, is_volatile
 from minitri.ir.types import I32, U32
 from minitri.passes.analysis.affine import AffineAnalysis
 from minitri.passes.analysis.host import HostView
@@ -44,7 +44,7 @@ def _obstacle(context: Context, roles: Op) -> str | None:
     if context.kernel.attrs["pdl"]:
         return "it is launched with PDL"
     for op in roles.body.walk():
-        if op.name == "while" or op.attrs.get("volatile") or op.attrs.get("pure") is False:
+        if op.name == "while" or is_volatile(op) or op.attrs.get("pure") is False:
             return f"its programs may wait for each other in a `{op.name}`"
         if op.name == "atomic" and users[op.result]:
             return "it uses the result of an atomic"

@@ -118,7 +118,7 @@ class _Pipeline:
 
     def _take(self, staged: Staged, overtaking: Overtaking) -> str | None:
         if not staged.can_copy:
-            return "cp.async cannot move under 4 bytes at a time"
+            return staged.why_no_copy
         if not staged.stores and staged.buffer.bytes < _WORTH_STAGING and not self.loop.body.find("mma", "wgmma"):
             return "it is too small to gain"
         if self.is_optional and staged.load.attrs["vector"] * staged.buffer.element.bytes < _NARROWEST_GAIN:

@@ -165,7 +165,7 @@ class _Plan:
             elif any(other.load in needs.ops for other in found):
                 why = "it depends on another staged load"
             elif not self._find_box(finder, staged) and not staged.can_copy:
-                why = "cp.async cannot move under 4 bytes at a time"
+                why = staged.why_no_copy
             else:
                 found.append(staged)
                 meetings.accept(staged.load, needs)

@@ -12,13 +12,16 @@ import attrs
 
 from minitri.ir import Buffer, Builder, Kernel, Op, Value
 from minitri.ir.layout import axis_bits, bits_in_memory_order, log2, swizzled
-from minitri.ir.ops import Trait, is_formula, traits
+from minitri.ir.ops import Trait, is_formula, is_volatile, traits
 from minitri.ir.transfers import in_order
 from minitri.passes.allocate import out_of_shared_memory
-from minitri.passes.analysis.structure import Structure, describe, may_alias
+from minitri.passes.analysis.aliasing import may_alias
+from minitri.passes.analysis.ordering import Ordering, releases
+from minitri.passes.analysis.structure import Origins, Structure, describe
 from minitri.passes.context import Context
 
-SMALLEST_COPY = 4  # bytes that one cp.async can move
+_SMALLEST_COPY = 4  # bytes that one cp.async can move
+_UNCACHED_COPY = 16  # any smaller one goes through the L1 cache
 
 
 def buffer_for(block: Value, axis: int) -> Buffer:
@@ -52,7 +55,14 @@ class Staged:
 
     @property
     def can_copy(self) -> bool:
-        return bool(self.load.attrs["vector"] * self.buffer.element.bytes >= SMALLEST_COPY)
+        size = self.load.attrs["vector"] * self.buffer.element.bytes
+        return bool(size >= (_UNCACHED_COPY if self.load.attrs.get("cache") == "cg" else _SMALLEST_COPY))
+
+    @property
+    def why_no_copy(self) -> str:
+        if self.load.attrs.get("cache") == "cg":
+            return f"cp.async cannot pass the L1 cache by, as `.cg` asks, with under {_UNCACHED_COPY} bytes at a time"
+        return f"cp.async cannot move under {_SMALLEST_COPY} bytes at a time"
 
     @property
     def replaced(self) -> list[Op | None]:
@@ -87,12 +97,12 @@ def pads_with_zero(load: Op) -> bool:
 
 
 def is_plain_load(op: Op) -> bool:
-    return op.name == "load" and not op.attrs.get("volatile")
+    return op.name == "load" and not is_volatile(op)
 
 
 def can_run_early(op: Op) -> bool:
-    """Whether an op is the kind that addresses are computed with."""
-    return is_plain_load(op) or is_formula(op)
+    """Whether an op of an address's computation may be made a second time, ahead, and would give the same."""
+    return (is_plain_load(op) or is_formula(op)) and "changing" not in op.attrs
 
 
 class Overtaking:
@@ -101,14 +111,11 @@ class Overtaking:
     def __init__(self, kernel: Kernel, structure: Structure) -> None:
         self.kernel, self.structure = kernel, structure
         self.ordering = [op for op in structure.position if Trait.ORDERS in traits(op)]
-        self.writing: dict[frozenset[int] | None, list[Op]] = {}  # by the arguments that they may go through
+        self.writing: dict[Origins, list[Op]] = {}  # by the arguments that they may go through
         for op in structure.position:
             if Trait.WRITES in traits(op):
                 self.writing.setdefault(structure.origins(op.operands[0]), []).append(op)
-        used = {operand for op in structure.position for operand in op.operands}
-        # A program that looks at no answer cannot know what other programs have done, so its atomics acquire nothing
-        # that it could rely on. They only add to memory, as those of a split-K matmul do.
-        self.listens = any(not used.isdisjoint(op.results) for op in self.ordering)
+        self.listens = Ordering(structure).listens
 
     def check(
         self, loads: Mapping[Op, Op], excused: Callable[[Op], bool]
@@ -134,11 +141,12 @@ class Overtaking:
 
     def _orders(self, effect: Op, load: Op, over: Op) -> bool:
         structure, is_atomic = self.structure, effect.name == "atomic"
-        if structure.may_precede(effect, load) and (self.listens or not is_atomic):
+        # Kernels also wait on relaxed atomics, and count on what follows the wait coming after it.
+        holds_back = not is_atomic or self.listens or effect.attrs["sem"] == "acquire"
+        if holds_back and structure.may_precede(effect, load):
             return True
-        # A flag may tell another program that it can overwrite what was loaded. A block of atomics is no flag: each
-        # of its elements speaks for one thread only.
-        signals = not is_atomic or (effect.attrs["sem"] in ("release", "acq_rel") and effect.result.type.size == 1)
+        # A flag may tell another program that it can overwrite what was loaded.
+        signals = not is_atomic or releases(effect)
         is_late = over is not load and structure.position[effect] < structure.position[over]
         return signals and is_late and structure.may_precede(load, effect)
 

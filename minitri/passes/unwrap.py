@@ -23,7 +23,7 @@ from typing import NamedTuple
 from minitri.ir import Builder, Op, Type, Value, rewrite
 from minitri.ir.core import flows
 from minitri.ir.layout import axis_mask
-from minitri.ir.ops import ELEMENTWISE, is_pure
+from minitri.ir.ops import ELEMENTWISE, is_pure, is_volatile
 from minitri.passes.analysis.affine import ONE, ZERO, Affine, AffineAnalysis
 from minitri.passes.analysis.host import HostView
 from minitri.passes.analysis.structure import Structure
@@ -126,7 +126,7 @@ class _Trail:
         shape = op.operands[position].type.shape
         if op.name == "hint" and op.attrs.get("constancy"):
             raise _Escapes("a hint describes the wrapped values")
-        if op.name == "load" and not op.attrs.get("volatile"):
+        if op.name == "load" and not is_volatile(op):
             self.loads[op] = axis
             yield op.result, axis
         elif op.name in ("store", "atomic") and position != 1 and not any(self.users[old] for old in op.results):

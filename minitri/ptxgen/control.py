@@ -48,8 +48,12 @@ def _assign(emitter: Emitter, variables: Sequence[Variable], values: Sequence[Va
         emitter.writer.move(target, saved.get(source, source))
 
 
-def _jump(emitter: Emitter, label: str, when: Register | None = None) -> None:
-    emitter.writer.do(f"{'bra.uni' if emitter.is_uniform else 'bra'} {label}", when)
+def _branch(emitter: Emitter, op: Op) -> str:
+    return "bra.uni" if emitter.is_uniform and "divergent" not in op.attrs else "bra"
+
+
+def _jump(emitter: Emitter, op: Op, label: str, when: Register | None = None) -> None:
+    emitter.writer.do(f"{_branch(emitter, op)} {label}", when)
 
 
 def _for(emitter: Emitter, op: Op) -> None:
@@ -73,7 +77,7 @@ def _for(emitter: Emitter, op: Op) -> None:
     variables = _declare(emitter, op.operands[3:])
     top, done, again = writer.label("loop"), writer.label("done"), writer.fresh("p")
     with writer.scope(is_inner_loop=not op.body.find("for", "while")):
-        _jump(emitter, done, "!" + writer.compute("p", f"setp.{before}.{suffix}", start, stop))
+        _jump(emitter, op, done, "!" + writer.compute("p", f"setp.{before}.{suffix}", start, stop))
         writer.raw(f"{top}:")
         _read(emitter, op.body.arguments, [[index], [trips], *variables])
         emitter.emit(op.body)
@@ -83,7 +87,7 @@ def _for(emitter: Emitter, op: Op) -> None:
         test, tested = ("ne", trips) if is_counted else (before, index)
         writer.do(f"setp.{test}.{suffix} {again}, {tested}, {last}")
         writer.do(f"add.{suffix} {index}, {index}, {step}")
-        writer.do(f"{'bra.uni' if emitter.is_uniform and not is_counted else 'bra'} {top}", again)
+        writer.do(f"{'bra' if is_counted else _branch(emitter, op)} {top}", again)
     writer.raw(f"{done}:")
     _read(emitter, op.results, variables)
 
@@ -96,7 +100,7 @@ def _while(emitter: Emitter, op: Op) -> None:
         writer.raw(f"{top}:")
         _read(emitter, test.arguments, variables)
         emitter.emit(test)
-        writer.do(f"bra {done}", "!" + emitter.scalar(test.yielded[0]))  # lanes that spin may see a change apart
+        writer.do(f"bra {done}", "!" + emitter.scalar(test.yielded[0]))
         _read(emitter, body.arguments, variables)
         emitter.emit(body)
         _assign(emitter, variables, body.yielded)
@@ -112,13 +116,13 @@ def _if(emitter: Emitter, op: Op) -> None:
         kind, count = ("r", count * element.bytes // 4) if _is_packed(emitter, result) else (kind_of(element), count)
         variables.append([writer.fresh(kind) for _ in range(count)])
     otherwise, done = writer.label("else"), writer.label("done")
-    _jump(emitter, otherwise, "!" + emitter.scalar(op.operands[0]))
+    _jump(emitter, op, otherwise, "!" + emitter.scalar(op.operands[0]))
     for region, following in zip(op.regions, (otherwise, done), strict=True):
         with writer.scope():
             emitter.emit(region)
             _assign(emitter, variables, region.yielded)
         if following is otherwise and (variables or len(op.regions[1].ops) > 1):
-            _jump(emitter, done)
+            _jump(emitter, op, done)
         writer.raw(f"{following}:")
     _read(emitter, op.results, variables)
 

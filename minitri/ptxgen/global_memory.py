@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from minitri.ir import Op
 from minitri.ir.layout import axis_bits, log2, span
+from minitri.ir.ops import is_volatile
 from minitri.ptxgen.atomics import atomic, atomic_width
 from minitri.ptxgen.emitter import Element, Emitter, Handler
 from minitri.ptxgen.packing import pack, unpack
@@ -18,13 +19,13 @@ from minitri.ptxgen.writer import Register
 class _Access:
     """An access's elements, cut into vectors. A vector is a list of positions among the thread's elements."""
 
-    def __init__(self, emitter: Emitter, op: Op, writes: bool) -> None:
+    def __init__(self, emitter: Emitter, op: Op, by_first_holder: bool) -> None:
         self.emitter, self.op, self.writer = emitter, op, emitter.writer
         pointer, mask = op.operands[:2]
         self.layout = emitter.layout(pointer)
         self.pointers: Sequence[Element] = emitter.elements[pointer]
         self.masks = emitter.registers(mask)
-        self.owner = emitter.owner(pointer) if writes and emitter.is_uniform else None
+        self.owner = emitter.owner(pointer) if by_first_holder and emitter.is_uniform else None
         self.element = op.operands[2].type.element
         self.width: int = op.attrs.get("vector", 1)
 
@@ -73,7 +74,7 @@ class _Access:
 
 
 def _load(emitter: Emitter, op: Op) -> Elements:
-    access, writer = _Access(emitter, op, writes=False), emitter.writer
+    access, writer = _Access(emitter, op, by_first_holder="changing" in op.attrs), emitter.writer
     element, others = access.element, emitter.registers(op.operands[2])
 
     def read(vector: list[int]) -> list[Register]:
@@ -81,7 +82,7 @@ def _load(emitter: Emitter, op: Op) -> Elements:
         words = [writer.variable(word) if when else writer.fresh("r") for word in fill]
         opcode, policy = access.instruction("ld", vector)
         text = f"{f'@{when} ' if when else ''}{opcode} {word_list(words)}, {access.address(vector)}{policy}"
-        if op.attrs.get("volatile"):
+        if is_volatile(op):
             writer.do(text)
         else:
             writer.define(words, text)
@@ -104,7 +105,7 @@ def _load(emitter: Emitter, op: Op) -> Elements:
 
 
 def _store(emitter: Emitter, op: Op) -> None:
-    access, writer = _Access(emitter, op, writes=True), emitter.writer
+    access, writer = _Access(emitter, op, by_first_holder=True), emitter.writer
     values = emitter.registers(op.operands[2])
 
     def write(vector: list[int]) -> None:
@@ -123,7 +124,7 @@ def _store(emitter: Emitter, op: Op) -> None:
 
 
 def _atomic(emitter: Emitter, op: Op) -> Elements:
-    access, wanted = _Access(emitter, op, writes=True), bool(emitter.users[op.result])
+    access, wanted = _Access(emitter, op, by_first_holder=True), bool(emitter.users[op.result])
     operands = [emitter.registers(operand) for operand in op.operands[2:]]
     found: dict[int, Register] = {}
     for vector in access.vectors(
@@ -136,7 +137,7 @@ def _atomic(emitter: Emitter, op: Op) -> Elements:
 
 
 def _copy(emitter: Emitter, op: Op) -> None:
-    access, writer = _Access(emitter, op, writes=True), emitter.writer
+    access, writer = _Access(emitter, op, by_first_holder=True), emitter.writer
     block, size = SharedBlock(emitter, op.operands[2]), access.width * access.element.bytes
     for vector in access.vectors(access.width):
         target = block.address(access.layout.threads, access.layout.held[vector[0]])

@@ -9,6 +9,8 @@ from minitri.ir.core import flows
 from minitri.ir.ops import CONTROL, REARRANGING
 
 LOOPS = ("for", "while")
+Origins = frozenset[int] | None
+"""The positions of some pointer parameters. None stands for a pointer that could point anywhere."""
 
 
 class Ancestry:
@@ -111,17 +113,25 @@ class Structure:
                 pending += fresh
         return list(found)
 
-    def accessed(self, access: Op) -> frozenset[int] | None:
-        """The origins of what an op reads or writes in global memory."""
-        if "map" not in access.attrs:
-            return self.origins(access.operands[0])
-        tensor = self.kernel.attrs["tensor_maps"][access.attrs["map"]]
-        return None if tensor.get("foreign") else frozenset([tensor["base"]])
+    def accessed(self, access: Op) -> Origins:
+        """The arguments whose memory an op may read or write: those that it goes through, and all that overlap them."""
+        if "map" in access.attrs:
+            tensor = self.kernel.attrs["tensor_maps"][access.attrs["map"]]
+            direct = None if tensor.get("foreign") else frozenset([tensor["base"]])
+        else:
+            operands = access.operands if access.name == "asm" else access.operands[:1]
+            # Asm may be handed an address as a number.
+            each = [self.origins(x) for x in operands if x.type.element.bits == 64 and not x.type.element.is_float]
+            direct = frozenset[int]().union(*filter(None, each)) if each and None not in each else None
+        if direct is None:
+            return None
+        return direct.union(*(group for group in self.kernel.attrs.get("overlapping", ()) if direct & set(group)))
 
-    def origins(self, pointer: Value) -> frozenset[int] | None:
-        """The positions of the parameters that a pointer may be derived from. None if it could point anywhere."""
+    def origins(self, pointer: Value) -> Origins:
+        """The parameters that a pointer may be derived from."""
         roots = self._roots(pointer)
-        return frozenset(map(self.parameters.__getitem__, roots)) if roots <= self.parameters.keys() else None
+        is_known = all(root in self.parameters and isinstance(root.type.element, Pointer) for root in roots)
+        return frozenset(map(self.parameters.__getitem__, roots)) if is_known else None
 
     def _pointer_sources(self, pointer: Value) -> list[Value]:
         op = pointer.op
@@ -137,11 +147,6 @@ def controls(op: Op) -> list[Value]:
     return op.operands[:3] if op.name in CONTROL else []
 
 
-def may_alias(first: frozenset[int] | None, second: frozenset[int] | None) -> bool:
-    """Whether two pointers, by their origins, may come from the same argument."""
-    return first is None or second is None or not first.isdisjoint(second)
-
-
 def is_innermost(loop: Op) -> bool:
     return not any(op.name in LOOPS for region in loop.regions for op in region.walk())
 
@@ -150,6 +155,6 @@ def loops_of_dots(region: Region) -> list[Op]:
     return [loop for loop in region.find("for") if is_innermost(loop) and loop.body.find("dot")]
 
 
-def describe(kernel: Kernel, origins: frozenset[int] | None) -> str:
+def describe(kernel: Kernel, origins: Origins) -> str:
     """A pointer's name, for remarks."""
     return " or ".join(f"`{kernel.parameters[at].name}`" for at in sorted(origins)) if origins else "a pointer"

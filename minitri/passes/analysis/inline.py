@@ -1,0 +1,50 @@
+"""What the user's inline PTX does, as far as the passes must know, read from its text."""
+
+from __future__ import annotations
+
+import re
+
+from minitri.ir import Kernel, Op
+
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_THREAD = r"%(tid|laneid|warpid|lanemask_\w+)\b|\belect\."
+_BLOCK = r"%(ntid|n?ctaid|n?cluster\w*|is_explicit_cluster|\w*smem\w*)\b|\.shared\b"
+_COLLECTIVE = r"\b(bar|barrier|mbarrier|shfl|vote|match|redux|activemask|wgmma|setmaxnreg)\.|\b(exit|ret|call)\b"
+_WRITE = r"\b(st|atom|red|cp|discard)\."
+_ORDER = r"\b(membar|fence)\b|\.(acquire|release|acq_rel)\b"
+
+
+def _has(op: Op, pattern: str) -> bool:
+    return op.name == "asm" and re.search(pattern, _COMMENT.sub(" ", op.attrs["text"])) is not None
+
+
+def names_its_thread(op: Op) -> bool:
+    """Whether the author means the result to differ from thread to thread."""
+    return _has(op, _THREAD)
+
+
+def reads_the_clock(op: Op) -> bool:
+    return _has(op, r"%(clock|globaltimer)")
+
+
+def accesses_memory(op: Op) -> bool:
+    """Pure asm is promised to depend on its operands alone, whatever it loads."""
+    return op.attrs.get("pure") is False and (_has(op, r"\[") or orders_memory(op))
+
+
+def writes_memory(op: Op) -> bool:
+    return _has(op, _WRITE) or orders_memory(op)
+
+
+def orders_memory(op: Op) -> bool:
+    return _has(op, _ORDER)
+
+
+def spins(op: Op) -> bool:
+    """Whether the text has a loop of its own round an access to memory."""
+    return _has(op, r"\bbra\b") and _has(op, r"\[")
+
+
+def sees_the_launch(kernel: Kernel) -> bool:
+    """Whether some asm could tell how many threads or blocks there are, or which of them runs it."""
+    return any(_has(op, f"{_THREAD}|{_BLOCK}|{_COLLECTIVE}") for op in kernel.body.find("asm"))

@@ -1,0 +1,39 @@
+"""Which ops order a program's accesses against those of other programs."""
+
+from __future__ import annotations
+
+import functools
+
+from minitri.ir import Op
+from minitri.ir.ops import CONTROL, Trait, traits
+from minitri.passes.analysis import inline
+from minitri.passes.analysis.structure import Structure, controls
+
+
+def releases(op: Op) -> bool:
+    """Whether an op may tell another program that this one's earlier accesses are over."""
+    return op.attrs.get("sem") in ("release", "acq_rel") or inline.orders_memory(op)
+
+
+class Ordering:
+    def __init__(self, structure: Structure) -> None:
+        self._structure = structure
+
+    @functools.cached_property
+    def listens(self) -> bool:
+        """Whether the program can learn what another has done: from an atomic, a poll, or a branch on a flag."""
+        ops = self._structure.position
+        used = {operand for op in ops for operand in op.operands}
+        if any(Trait.ORDERS in traits(op) and not used.isdisjoint(op.results) for op in ops):
+            return True
+        deciding = self._structure.slice(value for op in ops if op.name in CONTROL for value in controls(op))
+        return any(value.op and "changing" in value.op.attrs for value in deciding)
+
+    def acquires(self, op: Op) -> bool:
+        """Whether the program's later accesses must follow this op.
+
+        `acq_rel` is the default, and is given to every atomic that only adds to a total, as a split-K matmul's do. A
+        program that never listens cannot know whose release such an atomic has read, so it can rely on none.
+        """
+        sem = op.attrs.get("sem")
+        return sem == "acquire" or (sem == "acq_rel" and self.listens) or inline.orders_memory(op)

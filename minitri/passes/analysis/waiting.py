@@ -1,0 +1,74 @@
+"""Whether a program may wait for another.
+
+If so, the grid may count on a number of its programs running at once, as a barrier of the whole grid does. The compiler
+must then leave room on each multiprocessor for as many as the kernel had as written.
+"""
+
+from __future__ import annotations
+
+from minitri.ir import Kernel, Op, Value
+from minitri.ir.ops import CONTROL, is_volatile
+from minitri.passes.analysis import inline
+from minitri.passes.analysis.structure import LOOPS, Structure, controls
+
+
+class LoopTest:
+    """The values inside a loop that decide whether it goes on."""
+
+    def __init__(self, structure: Structure, loop: Op) -> None:
+        self.structure = structure
+        self.loop = loop
+        self.values = self._behind(controls(loop))
+
+    def _behind(self, values: list[Value]) -> list[Value]:
+        inside = self.loop.inner_values()
+        return [value for value in self.structure.slice(values, until=lambda x: x not in inside) if value in inside]
+
+    def is_fixed(self, pointer: Value) -> bool:
+        """Whether an address is the same on every trip."""
+        return all(value.op and not value.made_by("load", "atomic", "asm") for value in self._behind([pointer]))
+
+    def rereads(self) -> list[Op]:
+        return [op for value in self.values if (op := value.made_by("load")) and self.is_fixed(op.operands[0])]
+
+    def counts(self) -> bool:
+        """Whether the test depends on a variable whose next value is computed from its last."""
+        for variable in (value for value in self.values if value.op is None):
+            pending = list(self.structure.assigned.get(variable, ()))
+            seen = set(pending)
+            for value in pending:
+                if value is variable:
+                    return True
+                sources = value.op.operands if value.op and value.op.name not in CONTROL else []
+                fresh = set(self.structure.assigned.get(value, sources)) - seen
+                seen |= fresh
+                pending += fresh
+        return False
+
+
+def may_wait(kernel: Kernel) -> bool:
+    if kernel.attrs["cooperative"] or any(map(inline.spins, kernel.body.find("asm"))):
+        return True
+    polls = [op for op in kernel.body.walk() if _may_see_others(op)]
+    if not polls:
+        return False
+    structure = Structure(kernel)
+    users = kernel.body.users()
+    for loop in kernel.body.find(*LOOPS):
+        inside = [op for op in polls if loop in structure.ancestors(op) and any(users[x] for x in op.results)]
+        if not inside:
+            continue
+        test = LoopTest(structure, loop)
+        if any(value.op in inside for value in test.values):
+            return True
+        # A wait with a bounded number of tries may be a `for` loop that looks at one address on each trip.
+        strong = (op for op in inside if op.name != "load" or is_volatile(op))
+        if any(all(map(test.is_fixed, op.operands[:1])) for op in strong):
+            return True
+    return False
+
+
+def _may_see_others(op: Op) -> bool:
+    if op.name == "atomic":  # an addition that is never zero draws a ticket, and needs no other program to run
+        return not (op.attrs["kind"] == "add" and op.operands[2].constant)
+    return inline.accesses_memory(op) or (op.name == "load" and bool(is_volatile(op) or op.attrs.get("changing")))
