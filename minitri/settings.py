@@ -55,6 +55,15 @@ def _one_of(*choices: str) -> Callable[[str], str]:
     return parse
 
 
+def _at_least(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if int(text) < least:
+            raise ValueError(f"the least is {least}")
+        return int(text)
+
+    return parse
+
+
 def _flag(text: str) -> bool:
     return _one_of("0", "1", "false", "true", "off", "on")(text.lower()) in ("1", "true", "on")
 
@@ -79,7 +88,11 @@ debug = _setting("debug", _flag, "0", "compile every kernel with its assertions"
 ptxas = _setting("ptxas", str, "", "the path of ptxas, or `none` to let the driver assemble")
 ptxas_timeout = _setting("ptxas_timeout", float, "600", "seconds to wait for ptxas")
 assemble = _setting("assemble", _flag, "0", "run ptxas on each kernel that the simulator runs, as a check")
-sim_checks = _setting("sim_checks", _names, "all", "the simulator's checks: `all`, `none` or a list of names")
+sim_checks = _setting("sim_checks", _names, "usual", "the simulator's checks: `usual`, `all`, `none` or their names")
+sim_seed = _setting("sim_seed", _at_least(0), "0", "how the simulator varies the order of warps; 0 keeps them in step")
+sim_multiprocessors = _setting(
+    "sim_multiprocessors", _at_least(1), "132", "the multiprocessors on which the simulator finds room for programs"
+)
 cache_dir = _setting("cache_dir", _cache_folder, "", "the folder for compiled kernels and tuning choices")
 cache_megabytes = _setting("cache_megabytes", float, "1024", "the size of the disk cache; 0 turns it off")
 compile_jobs = _setting("compile_jobs", int, "0", "configurations that the autotuner compiles at once; 0 is every core")

@@ -22,6 +22,7 @@ def pytest_configure(config):
         os.environ["MINITRI_BACKEND"] = "sim" if backend.why_no_gpu() else "cuda"
     os.environ.setdefault("MINITRI_VERIFY", "1")
     os.environ.setdefault("MINITRI_SIM_CHECKS", "all")
+    os.environ.setdefault("MINITRI_SIM_SEED", "1")
     os.environ.setdefault("MINITRI_ASSEMBLE", "1")
 
 

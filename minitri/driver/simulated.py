@@ -21,9 +21,10 @@ from minitri.sim import Checks, Kernel, Memory, Observer, encode_tensor_map
 
 def chosen_checks() -> Checks:
     names, known = settings.sim_checks(), attrs.fields_dict(Checks)
-    if unknown := names - {"all", "none", *known}:
+    if unknown := names - {"usual", "all", "none", *known}:
         raise ValueError(f"MINITRI_SIM_CHECKS names {min(unknown)!r}; the checks are {', '.join(known)}")
-    return Checks(**{name: "all" in names or name in names for name in known})
+    base = Checks.all() if "all" in names else Checks() if "usual" in names else Checks.none()
+    return attrs.evolve(base, **dict.fromkeys(names & known.keys(), True))
 
 
 class SimulatedDevice(Device):
@@ -118,7 +119,17 @@ class SimulatedDevice(Device):
                     if kind.startswith("*") and self.memory.near(value):
                         self.memory.rename(value, name)  # so that a fault names the argument
                 parameters, observer = block.pack(*values), observe(grid, arrays) if observe else None
-                kernel.launch(self.memory, grid, program.threads, program.shared, parameters, chosen_checks(), observer)
+                kernel.launch(
+                    self.memory,
+                    grid,
+                    program.threads,
+                    program.shared,
+                    parameters,
+                    chosen_checks(),
+                    observer,
+                    0 if observer else settings.sim_seed(),
+                    settings.sim_multiprocessors(),
+                )
 
         return start
 

@@ -1,6 +1,9 @@
 """The state of named barriers, cluster barriers and mbarriers."""
 
+import functools
+import operator
 from collections.abc import Callable
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -8,49 +11,92 @@ import numpy as np
 from minitri.sim.clocks import ORDERED, Clocks
 from minitri.sim.errors import Fault
 from minitri.sim.hazards import Access
-from minitri.sim.lanes import WARP
+from minitri.sim.lanes import WARP, Lanes, lowest
+from minitri.sim.program import Instruction
+from minitri.sim.roles import Roles
 from minitri.sim.types import Array
 
 _WHOLE_WARP = (1 << WARP) - 1
+
+
+class Arrival(NamedTuple):
+    warp: int
+    instruction: Instruction
+    expected: int | None = None
+    """The number of threads that the barrier waits for; None for all that have not exited."""
+    waits: bool = True
+    is_aligned: bool = False
+    voters: int = 0
+    """How many of the warp's threads vote in a `bar.red`."""
+    ayes: int = 0
 
 
 @attrs.define
 class _Meeting:
     members: int
     """The lanes that the barrier belongs to."""
-    expected: int | None
-    """A number of threads; None for all that have not exited."""
     message: Array
-    arrived: list[int] = attrs.Factory(list)
-    waiting: list[int] = attrs.Factory(list)
+    arrivals: list[Arrival] = attrs.Factory(list)
 
 
 class Barriers:
-    """Barriers count whole warps. A warp arrives once, and then retries until it is among the `released`."""
+    """Barriers count whole warps. A warp arrives once, and then retries until it is among the `released`.
 
-    def __init__(self, clocks: Clocks) -> None:
+    If `roles` is given, the warps that wait at a barrier are checked for having come to the same instruction.
+    """
+
+    def __init__(self, clocks: Clocks, roles: Roles | None = None) -> None:
         self._clocks = clocks
+        self._roles = roles
         self._meetings: dict[tuple[int, int], _Meeting] = {}
         self.waiting = 0
         self.released = 0
+        self.exits: dict[Instruction, int] = {}
+        """Some lanes of each warp that has ended, by where it did."""
+        self.tallies = np.zeros((len(clocks.table), 2), np.int32)
+        """For each warp, the ayes and the voters at the last barrier that released it."""
 
-    def idle(self) -> bool:
-        return not (self._meetings or self.waiting)
+    def engaged(self) -> int:
+        """Some lanes of each block in which a barrier is under way."""
+        return functools.reduce(operator.or_, (each.members for each in self._meetings.values()), self.waiting)
 
-    def arrive(self, warp: int, name: int, span: int, expected: int | None, waits: bool, live: int) -> None:
+    def arrive(self, arrival: Arrival, name: int, span: int, live: int) -> None:
         """A warp arrives at barrier `name`, which belongs to the `span` lanes around it."""
-        key = warp * WARP // span, name
+        first = arrival.warp * WARP
+        key = first // span, name
         if key not in self._meetings:
-            self._meetings[key] = _Meeting((1 << span) - 1 << key[0] * span, expected, self._clocks.blank())
+            self._meetings[key] = _Meeting((1 << span) - 1 << key[0] * span, self._clocks.blank())
         meeting = self._meetings[key]
-        if (expected or span) != (meeting.expected or span):
-            raise Fault("barrier", f"warps disagree on the thread count of barrier {name}", warp * WARP)
-        self._clocks.release(meeting.message, np.arange(warp * WARP, (warp + 1) * WARP))
-        meeting.arrived.append(warp)
-        if waits:
-            meeting.waiting.append(warp)
-            self.waiting |= (_WHOLE_WARP << warp * WARP) & live
+        for other in meeting.arrivals:
+            if (arrival.expected or span) != (other.expected or span):
+                reason = f"warps disagree on the thread count of barrier {name}"
+                raise Fault("barrier", reason, first, other=other.instruction.place)
+            if other.instruction is not arrival.instruction and self._have_lost_step(arrival, other):
+                reason = f"warp {other.warp % (span // WARP)} has come to barrier {name} at a different place"
+                raise Fault("barrier", reason, first, other=other.instruction.place)
+        self._clocks.release(meeting.message, np.arange(first, first + WARP))
+        meeting.arrivals.append(arrival)
+        if arrival.waits:
+            self.waiting |= (_WHOLE_WARP << first) & live
         self._settle(key, live)
+
+    def note_exit(self, instruction: Instruction, lanes: Lanes, live: int, span: int) -> None:
+        if self._roles and live and (ended := lanes.bits & ~lanes.beside(live, WARP)):
+            self.exits[instruction] = self.exits.get(instruction, 0) | ended
+            for meeting in self._meetings.values():
+                first = meeting.arrivals[0]
+                if meeting.members & ended and first.is_aligned and first.expected is None:
+                    self.require_nobody_left(
+                        first.instruction, Lanes(1 << first.warp * WARP, lanes.width), span, instruction
+                    )
+
+    def require_nobody_left(self, barrier: Instruction, lanes: Lanes, span: int, current: Instruction) -> None:
+        """A barrier of the whole block does not wait for warps that have exited, which hides that they missed it."""
+        for leaving, ended in self.exits.items():
+            if self._roles and (stranded := lanes.beside(ended, span)) and not self._roles.separate(barrier, leaving):
+                reason = "a warp exits without coming to a barrier at which others that run the same code wait"
+                other = leaving if current is barrier else barrier
+                raise Fault("barrier", reason, lowest(stranded), other=other.place)
 
     def threads_exited(self, live: int) -> None:
         for key in list(self._meetings):
@@ -64,16 +110,27 @@ class Barriers:
             self.released &= ~leaving
         return bits & ~leaving
 
+    def _have_lost_step(self, one: Arrival, other: Arrival) -> bool:
+        """Whether it is a fault that these two come from different instructions."""
+        if self._roles is None or not (one.waits and other.waits) or not (one.is_aligned or other.is_aligned):
+            return False
+        is_whole_block = any(each.is_aligned and each.expected is None for each in (one, other))
+        return is_whole_block or not self._roles.separate(one.instruction, other.instruction)
+
     def _settle(self, key: tuple[int, int], live: int) -> None:
         meeting = self._meetings[key]
-        if meeting.expected is None:
-            if meeting.members & live & ~_lanes_of(meeting.arrived):
+        arrivals = meeting.arrivals
+        if arrivals[0].expected is None:
+            if meeting.members & live & ~_lanes_of([each.warp for each in arrivals]):
                 return
-        elif len(meeting.arrived) * WARP < meeting.expected:
+        elif len(arrivals) * WARP < arrivals[0].expected:
             return
         del self._meetings[key]
-        self._clocks.acquire(meeting.message, meeting.waiting)
-        self.released |= _lanes_of(meeting.waiting) & live
+        waiting = [each.warp for each in arrivals if each.waits]
+        self._clocks.acquire(meeting.message, waiting)
+        self.released |= _lanes_of(waiting) & live
+        if voters := sum(each.voters for each in arrivals):
+            self.tallies[waiting] = sum(each.ayes for each in arrivals), voters
 
 
 def _lanes_of(warps: list[int]) -> int:

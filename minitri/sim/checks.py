@@ -5,7 +5,10 @@ import attrs
 
 @attrs.frozen
 class Checks:
-    """Which faults a launch looks for. Misalignment, deadlock and traps are always reported."""
+    """Which faults a launch looks for. Misalignment, deadlock and traps are always reported.
+
+    Those that are off by default also stop some kernels that work, such as one with a harmless race.
+    """
 
     poison: bool = True
     """A value that nothing defined reaches a global store, an address or a branch."""
@@ -16,8 +19,20 @@ class Checks:
     async_ownership: bool = True
     """A source or destination of an asynchronous copy or a wgmma is touched before the wait."""
     proxy_fences: bool = True
-    """A wgmma or bulk copy reads ordinary or cp.async writes with no `fence.proxy.async` between."""
+    """A wgmma or bulk copy follows ordinary accesses to its shared memory with no `fence.proxy.async` between."""
+    barriers: bool = True
+    """Warps that run the same code meet at barriers of different places, or some exit while the others wait."""
+    block_races: bool = False
+    """Two threads of a block touch the same global memory, one of them writing, with no barrier between."""
+    grid_races: bool = False
+    """Two blocks touch the same global memory, one of them writing, with no release and acquire between."""
+    residency: bool = False
+    """A kernel uses every register that its bounds allow, and a long wait for blocks that cannot start is a fault."""
+
+    @classmethod
+    def all(cls) -> "Checks":
+        return cls(**dict.fromkeys(attrs.fields_dict(cls), True))
 
     @classmethod
     def none(cls) -> "Checks":
-        return cls(poison=False, bounds=False, races=False, async_ownership=False, proxy_fences=False)
+        return cls(**dict.fromkeys(attrs.fields_dict(cls), False))

@@ -8,7 +8,7 @@ Further columns are *channels*, through which hardware announces finished work: 
 the wgmmas of each warpgroup.
 
 A second plane holds the part of each row that has also passed a `fence.proxy.async`. It travels through barriers
-with the first, so the fence may stand anywhere on the path from the writer to the asynchronous reader.
+with the first, so the fence may stand anywhere on the path from the ordinary access to the asynchronous one.
 """
 
 from collections.abc import Hashable
@@ -55,9 +55,10 @@ class Clocks:
     def acquire(self, message: Array, warps: Array | list[int]) -> None:
         self.table[warps] = np.maximum(self.table[warps], message)
 
-    def synchronise_teams(self) -> None:
-        self.by_team[:] = self.by_team.max(axis=1, keepdims=True)
-        self.table[:, ORDERED, : self.team] = self.now
+    def synchronise_teams(self, teams: Array | slice = slice(None)) -> None:
+        known = self.by_team[teams].max(axis=1, keepdims=True)
+        known[:, :, ORDERED, : self.team] = self.now
+        self.by_team[teams] = known
 
     def synchronise_warps(self, lanes: Lanes) -> None:
         self.table[lanes.index // WARP, ORDERED, lanes.index % self.team] = self.now

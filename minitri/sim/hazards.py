@@ -8,7 +8,8 @@ was last written and read. Usually both lie before the last barrier of the whole
 Otherwise the earlier instruction is looked up and compared, thread by thread, through the vector clocks.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Reversible
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from minitri.sim.checks import Checks
 from minitri.sim.clocks import FENCED, ORDERED, Clocks
 from minitri.sim.errors import Fault, Place
 from minitri.sim.lanes import WARP, pack
+from minitri.sim.program import Program
 from minitri.sim.types import Array
 
 NEVER = np.iinfo(np.int32).max
@@ -88,15 +90,17 @@ class Access:
 
 
 class Hazards:
-    def __init__(self, clocks: Clocks, checks: Checks, granule: int, size: int, stride: int, start: int) -> None:
+    def __init__(self, clocks: Clocks, checks: Checks, program: Program, size: int, stride: int, start: int) -> None:
         self.clocks = clocks
         self.checks = checks
-        self.granule = granule
+        self.granule = granule = program.granule
         self._stride, self._start = stride, start
         self._written_at = np.zeros(size // granule, np.int32)
         self._read_at = np.zeros(size // granule, np.int32)
         self._writes: dict[int, Access] = {}
         self._open: list[Access] = []  # those not known to be ordered before every thread, oldest first
+        # A barrier does not order an ordinary read before a bulk copy's write, so such reads outlast those above.
+        self._ordinary_reads: deque[Access] = deque(maxlen=_HISTORY if program.has_bulk_loads else 0)
         self._floor = 0  # all accesses up to this time are ordered before every thread
         self._limit = _HISTORY
 
@@ -110,7 +114,7 @@ class Hazards:
         granules = granules.reshape(len(threads), -1)
         new = Access(mode, place, self.clocks.tick(), granules, threads, bits, self._stride // self.granule)
         written = self._written_at.take(granules)
-        needs_fence = mode.async_proxy and not mode.writes and self.checks.proxy_fences
+        needs_fence = mode.async_proxy and self.checks.proxy_fences
         for old in self._writers(written, 0 if needs_fence else self._floor):
             if not self._precedes(old, new, ORDERED):
                 suspects = written == old.time
@@ -118,11 +122,15 @@ class Hazards:
             if needs_fence and not old.mode.async_proxy and not self._precedes(old, new, FENCED):
                 self._compare(old, new, written == old.time, FENCED)
         if mode.writes:
-            self._check_readers(new, written)
+            self._check_readers(new, np.maximum(written, self._floor), self._open, ORDERED)
+            if needs_fence and self._ordinary_reads:
+                self._check_readers(new, written, self._ordinary_reads, FENCED)
             self._written_at[granules] = new.time
             self._writes[new.time] = new
         else:
             self._read_at[granules] = new.time
+            if not mode.async_proxy:
+                self._ordinary_reads.append(new)
         self._open.append(new)
         if len(self._open) + len(self._writes) > 2 * self._limit:
             self._forget()
@@ -149,18 +157,18 @@ class Hazards:
             times = [latest] if written.min() == latest else np.unique(written).tolist()
             yield from (self._writes[time] for time in times if time > floor)
 
-    def _check_readers(self, new: Access, written: Array) -> None:
-        # A read before the previous write was compared with that write.
-        suspects = self._read_at.take(new.granules) > np.maximum(written, self._floor)
+    def _check_readers(self, new: Access, settled: Array, earlier: Reversible[Access], plane: int) -> None:
+        """Reads up to the time `settled` of each granule need no look: they were compared with an earlier write."""
+        suspects = self._read_at.take(new.granules) > settled
         if suspects.any():
-            since = written[suspects].min()
+            since = settled[suspects].min()
             low, high = new.extent
-            for old in reversed(self._open):
+            for old in reversed(earlier):
                 if old.time < since:
                     break
                 overlaps = not old.mode.writes and old.extent[0] <= high and low <= old.extent[1]
-                if overlaps and not self._precedes(old, new, ORDERED):
-                    self._compare(old, new, suspects, ORDERED)
+                if overlaps and not self._precedes(old, new, plane):
+                    self._compare(old, new, suspects, plane)
 
     def _precedes(self, old: Access, new: Access, plane: int) -> bool:
         """The quick test, which ignores addresses: is all of `old` ordered before all of `new`?"""

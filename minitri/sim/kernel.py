@@ -2,32 +2,29 @@
 
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from minitri.sim.checks import Checks
 from minitri.sim.decoder import literal
+from minitri.sim.dispatcher import Dispatcher
 from minitri.sim.errors import Point, SimulationError
 from minitri.sim.instructions import decode
 from minitri.sim.machine import Launch, Machine
 from minitri.sim.memory import Memory
 from minitri.sim.observer import Observer
 from minitri.sim.parser import Variable, parse
+from minitri.sim.residency import MULTIPROCESSORS, Residency, register_bound
+from minitri.sim.roles import Roles
 from minitri.sim.scheduler import Scheduler
 from minitri.sim.shared import SHARED_START
-from minitri.sim.specials import MULTIPROCESSORS, Geometry
-from minitri.sim.spins import Watch
+from minitri.sim.specials import Geometry
 from minitri.sim.types import U8, UNSIGNED
 
-_BATCH_LANES = 16384
-"""Enough lanes to hide the cost of calling NumPy, and few enough for operands to stay in the cache."""
-_BATCH_BYTES = 96 << 20
-_RESIDENT_BLOCKS = 32 * MULTIPROCESSORS
-"""A block may spin on one that starts this much later, as it could on the largest GPU."""
 _MOST_SHARED = 227 * 1024
 """No GPU gives a block more. A matrix descriptor's address would wrap round not far above it."""
-_ALL_CHECKS = Checks()
+_USUAL_CHECKS = Checks()
 
 
 class Kernel:
@@ -42,6 +39,7 @@ class Kernel:
         self.name = name
         self._directives = entries[name].directives
         self._program = program = decode(entries[name])
+        self._roles = Roles(program)
         self._parameter_bytes = max((offset + given.size for given, offset in program.parameters.items()), default=0)
 
         self._addresses = dict(program.parameters)
@@ -63,22 +61,43 @@ class Kernel:
         threads: int | Sequence[int] = 128,
         shared_bytes: int = 0,
         params: bytes | bytearray | memoryview = b"",
-        checks: Checks = _ALL_CHECKS,
+        checks: Checks = _USUAL_CHECKS,
         observer: Observer | None = None,
+        seed: int = 0,
+        multiprocessors: int = MULTIPROCESSORS,
     ) -> None:
-        """Run the kernel to its end. `params` is the packed parameter buffer, as `cuLaunchKernel` takes it."""
+        """Run the kernel to its end. `params` is the packed parameter buffer, as `cuLaunchKernel` takes it.
+
+        A `seed` other than 0 makes warps run at different speeds, and resident blocks in a different order.
+        """
         block = _point([threads] if isinstance(threads, int) else threads)
         geometry = Geometry(_point(grid), block, _point(self._directives.get("reqnctapercluster", [])), shared_bytes)
-        self._validate(geometry, len(params))
+        self._validate(geometry, len(params), seed, multiprocessors)
         params = bytes(params)
         address = memory.allocate(len(params), "the kernel's parameters")
         memory.view(address, len(params))[:] = np.frombuffer(params, U8)
-        addresses = self._addresses | self._load_globals(memory)
         shared_bytes += self._static_shared - SHARED_START
+        registers = register_bound(self._directives, geometry.block_threads) if checks.residency else 0
+        # Mixing in the launch keeps one seed from making the same first choices for every kernel.
+        entropy = seed, len(self._program.instructions), *geometry.grid
+        launch = Launch(
+            program=self._program,
+            memory=memory,
+            geometry=geometry,
+            checks=checks,
+            params=params,
+            params_address=address,
+            addresses=self._addresses | self._load_globals(memory),
+            shared_bytes=shared_bytes,
+            local_bytes=self._local_bytes,
+            roles=self._roles,
+            residency=Residency.of(multiprocessors, geometry.block_threads, shared_bytes, registers),
+            generator=np.random.default_rng(entropy) if seed else None,
+            observer=observer,
+        )
         try:
             with np.errstate(all="ignore"):  # overflow and NaN are results like any other
-                sizes = shared_bytes, self._local_bytes
-                _run(Launch(self._program, memory, geometry, checks, params, address, addresses, *sizes, observer))
+                Dispatcher(launch, lambda blocks: Scheduler(Machine(launch, blocks.start, len(blocks)))).run()
         finally:
             memory.free(address)
 
@@ -99,11 +118,13 @@ class Kernel:
                 memory.view(address, variable.size)[:] = values.view(U8)
         return self._loaded[memory]
 
-    def _validate(self, geometry: Geometry, parameter_bytes: int) -> None:
+    def _validate(self, geometry: Geometry, parameter_bytes: int, seed: int, multiprocessors: int) -> None:
         required = _point(self._directives.get("reqntid", geometry.block))
         most = math.prod(self._directives.get("maxntid", [1024]))
         shared = geometry.dynamic_shared_bytes + self._static_shared - SHARED_START
         rules = {
+            f"the seed cannot be negative, as {seed} is": seed >= 0,
+            f"there must be a multiprocessor, not {multiprocessors}": multiprocessors > 0,
             f"a block may have {_MOST_SHARED} bytes of shared memory, not {shared}": shared <= _MOST_SHARED,
             f"the kernel requires blocks of {required} threads": geometry.block == required,
             f"a block must have 1 to {most} threads": 1 <= geometry.block_threads <= most,
@@ -119,50 +140,6 @@ class Kernel:
                 raise SimulationError(
                     "launch", f"cannot launch {self.name} on {geometry.grid} x {geometry.block}: {rule}"
                 )
-
-
-def _run(launch: Launch) -> None:
-    """Run one batch of blocks after another. More than one is under way only while some wait for later ones."""
-    geometry = launch.geometry
-    block_bytes = geometry.block_lanes * (4 * len(launch.program.types) + launch.local_bytes) + 8 * launch.shared_bytes
-    batch = min(_BATCH_LANES // geometry.block_lanes, _BATCH_BYTES // max(block_bytes, 1))
-    batch = max(batch // geometry.cluster_size, 1) * geometry.cluster_size
-    started, blocks = 0, math.prod(geometry.grid)
-    running: dict[Scheduler, Iterator[None]] = {}
-    stalls = 0  # turns since a batch last started or ended
-    while started < blocks or running:
-        if started < blocks and len(running) * batch < _RESIDENT_BLOCKS:
-            scheduler = Scheduler(Machine(launch, started, min(batch, blocks - started)))
-            running[scheduler] = scheduler.run()
-            started, stalls = started + batch, 0
-        elif stalls.bit_count() == 1:  # ever more seldom, and for ever longer, since a cycle may have any length
-            _look_for_cycle(launch.memory, running, turns=1 + stalls // 8)
-        stalls = stalls + 1 if _take_turns(running) else 0
-
-
-def _take_turns(running: dict[Scheduler, Iterator[None]]) -> bool:
-    """Run each batch until it waits, and drop those that end. Gives whether all are still there."""
-    ended = [scheduler for scheduler, turns in running.items() if next(turns, "ended")]
-    for scheduler in ended:
-        del running[scheduler]
-    return not ended
-
-
-def _look_for_cycle(memory: Memory, running: dict[Scheduler, Iterator[None]], turns: int) -> None:
-    watch = Watch(memory, [scheduler.state() for scheduler in running])
-    memory.on_access = watch.touch
-    for scheduler in running:
-        scheduler.watch = watch
-    try:
-        for _ in range(turns):
-            if not _take_turns(running):
-                return
-            if watch.repeats([scheduler.state() for scheduler in running]):
-                raise next(iter(running)).deadlock()
-    finally:
-        memory.on_access = None
-        for scheduler in running:
-            scheduler.watch = None
 
 
 def _point(extents: Sequence[int]) -> Point:

@@ -46,7 +46,11 @@ class Lanes:
     @cached_property
     def warps(self) -> Array:
         """The warps that have a lane in the set."""
-        return np.flatnonzero(self.flags.reshape(-1, WARP).any(axis=1))
+        return self.units(WARP)
+
+    def units(self, size: int) -> Array:
+        """The blocks, or other units of `size` lanes, that have a lane in the set."""
+        return np.flatnonzero(self.flags.reshape(-1, size).any(axis=1))
 
     def beside(self, others: int, size: int) -> int:
         """The members that share a warp, or other unit of `size` lanes, with one of `others`."""

@@ -13,10 +13,13 @@ from minitri.sim.hazards import Access
 from minitri.sim.lanes import WARP, Lanes, pack
 from minitri.sim.memory import Memory
 from minitri.sim.observer import Action, Observer, Request
+from minitri.sim.pace import Pace
 from minitri.sim.parser import Variable
 from minitri.sim.pending import Pending
 from minitri.sim.program import Program
 from minitri.sim.registers import Registers
+from minitri.sim.residency import Residency
+from minitri.sim.roles import Roles
 from minitri.sim.shared import SharedMemory
 from minitri.sim.specials import Geometry, special_register
 from minitri.sim.types import PRED, U8, Array, DType
@@ -40,7 +43,11 @@ class Launch:
     addresses: dict[Variable, int]
     shared_bytes: int
     local_bytes: int
-    observer: Observer | None = None
+    roles: Roles
+    residency: Residency
+    generator: np.random.Generator | None
+    """Makes the choices that PTX leaves open. With none, threads run in step and blocks in order."""
+    observer: Observer | None
     constants: dict[tuple[int, DType, int], Array] = attrs.Factory(dict)
 
     def constant(self, bits: int, dtype: DType, width: int) -> Array:
@@ -91,11 +98,11 @@ class Machine:
         channels = _CHANNELS * self.cluster if program.uses_channels else 0
         self.clocks = Clocks(self.width, self.block_lanes * self.cluster, channels)
         self.shared = SharedMemory(
-            blocks, self.block_lanes, self.cluster, launch.shared_bytes, program.granule, self.checks, self.clocks
+            blocks, self.block_lanes, self.cluster, launch.shared_bytes, program, self.checks, self.clocks
         )
         self.local = np.full(self.width * launch.local_bytes, 0xFF, U8)
         self.local_shadow = np.full(len(self.local), 0xFF if self.checks.poison else 0, U8)
-        self.barriers = Barriers(self.clocks)
+        self.barriers = Barriers(self.clocks, launch.roles if self.checks.barriers else None)
         self.cluster_barriers = Barriers(self.clocks)
         self.mbarriers: dict[int, MBarrier] = {}
         self.copies: Pending[Copy] = Pending()
@@ -108,6 +115,9 @@ class Machine:
         self.wgmma_fenced = 0
         self.polled = False
         """Something was read that another thread may be about to change, so the next loop is perhaps a spin."""
+        self.pace = Pace(launch.generator, blocks, self.block_lanes // WARP) if launch.generator else None
+        self.late = 0
+        """The lanes that the pace is holding up."""
         self.ticks = 0
         self._lanes: dict[int, Lanes] = {}
 
@@ -118,6 +128,10 @@ class Machine:
                 self._lanes.clear()
             lanes = self._lanes[bits] = Lanes(bits, self.width)
         return lanes
+
+    def resident_blocks(self) -> int:
+        """A cluster keeps its room until its last thread ends."""
+        return len(self.lanes(self.registers.live).units(self.clocks.team)) * self.cluster
 
     def request(
         self, place: Place, action: Action, lanes: Array, addresses: Array, size: int, values: Array | None = None

@@ -34,6 +34,9 @@ class Instruction:
     members: int | None = None
     """The register with the mask of lanes that must reach it together, if that is not the whole warp."""
     is_wgmma: bool = False
+    accesses_memory: bool = False
+    is_strong: bool = False
+    """It is an atomic, a volatile access or the like, by which threads may talk with no barrier between."""
 
 
 @attrs.define(eq=False)
@@ -54,6 +57,7 @@ class Program:
     """It has mbarriers or wgmmas, which need columns in the vector clocks."""
     announces_copies: bool = False
     """It has a `cp.async.mbarrier.arrive`."""
+    has_bulk_loads: bool = False
 
     def add_register(self, name: str, dtype: DType) -> int:
         self.names.append(name)

@@ -4,22 +4,30 @@ The group at the lowest address goes first, so the two sides of a branch meet ag
 to wait is set aside, and so is one that goes round a loop after polling memory. When nothing else can run, a new
 *round* lets them all try again. A round in which nobody moves is a deadlock. `spins.py` finds the other
 kind, in which threads move and get nowhere.
+
+Under a seed, `pace.py` makes some warps *late*: they stand before an access until their delay is over, or until nobody
+else can move.
 """
 
+import heapq
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from minitri.sim.errors import Fault, SimulationError
+from minitri.sim.errors import Fault, Kind, SimulationError
 from minitri.sim.instructions.wgmma import check_ownership
 from minitri.sim.lanes import WARP, Lanes, lowest, pack
 from minitri.sim.machine import Machine
+from minitri.sim.pace import Pace
 from minitri.sim.program import Instruction
 from minitri.sim.spins import State, Watch
 from minitri.sim.types import U32, Array
 
 _IDLE_ROUNDS, _BUSY_ROUNDS = 32, 256
 """Let other batches run after this many rounds of polling in which memory has not changed, or no thread has ended."""
+_LONGEST_RUN = 128
+"""A group stops after this many instructions, to see whether a delay is over."""
 _TRIPS = 128
 """One in this many trips round a loop counts as a poll, since a loop may spin on an ordinary load, or on nothing."""
 
@@ -32,6 +40,8 @@ class Scheduler:
         self._ready = {0: machine.registers.live}
         self._blocked: dict[int, int] = {}
         self._polling: dict[int, int] = {}
+        self._late: list[tuple[int, int, int]] = []  # a heap of the time to wake, the index and the lanes
+        self._executed = 0
         self._moved = False
         self._trips = 0
         self._guards: dict[int, tuple[Array, int]] = {}
@@ -44,13 +54,11 @@ class Scheduler:
         while True:
             self._moved = False
             while self._ready:
-                start = min(self._ready)
-                bits, stop = self._ready.pop(start), min(self._ready, default=len(self._instructions))
-                if self.watch and not self.watch.has_given_up:
-                    self.watch.enter(machine, self._instructions[start], bits)
-                    stop = start + 1
-                self._run_group(start, bits, stop)
-            if not self._blocked and not self._polling:
+                self._run_first_group()
+            if self._late and not self._moved:
+                self._wake(self._late[0][0])
+                continue
+            if not (self._blocked or self._polling or self._late):
                 self._finish()
                 return
             if not self._moved:
@@ -62,13 +70,14 @@ class Scheduler:
             busy_rounds = busy_rounds + bool(polling) if live == machine.registers.live else 0
             if idle_rounds == _IDLE_ROUNDS or busy_rounds == _BUSY_ROUNDS:
                 idle_rounds = busy_rounds = 0
+                self._wake(math.inf)
                 yield
             version, live = machine.memory.version, machine.registers.live
 
     def state(self) -> State:
         return State.of(self.machine, self._ready)
 
-    def deadlock(self) -> SimulationError:
+    def deadlock(self, kind: Kind = "deadlock", reason: str = "no thread can go on") -> SimulationError:
         standing = [(self._instructions[index], bits) for index, bits in {**self._ready, **self._blocked}.items()]
         polls = self.watch.polls(self.machine) if self.watch and not self._blocked else []
         groups = sorted(polls or standing, key=lambda group: lowest(group[1]))
@@ -78,18 +87,61 @@ class Scheduler:
             who = f"{bits.bit_count()} threads, from thread {thread} of block {self.machine.block_id(block)}"
             waits.append(f"\n    {who}, wait at {instruction.place}")
         instruction, bits = groups[0]
-        fault = Fault("deadlock", "no thread can go on:" + "".join(waits))
+        other = next((each.place for each, _ in groups if each is not instruction), None)
+        fault = Fault(kind, reason + ":" + "".join(waits), other=other)
         return self.machine.error(fault, instruction.place, lowest(bits))
+
+    def _run_first_group(self) -> None:
+        start = min(self._ready)
+        bits = self._ready.pop(start)
+        stop = min(self._ready, default=len(self._instructions))
+        if self._blocked:
+            stop = min([stop, *(index for index in self._blocked if index > start)])
+        if self.watch and not self.watch.has_given_up:
+            self.watch.enter(self.machine, self._instructions[start], bits)
+            stop = start + 1
+        self._run_group(start, bits, min(stop, start + _LONGEST_RUN))
+        self._wake(self._executed)
+
+    def _wake(self, time: float) -> None:
+        """End the delays that last no longer than this."""
+        while self._late and self._late[0][0] <= time:
+            _, index, bits = heapq.heappop(self._late)
+            self.machine.late &= ~bits
+            _join(self._ready, index, bits)
+
+    def _hold_up(self, pace: Pace, index: int, bits: int) -> int:
+        """Make some of these lanes late, and give them."""
+        machine = self.machine
+        late = bits & pace.laggards(self._instructions[index], self._executed)
+        if not late or late == machine.registers.live & ~machine.late:
+            return 0
+        heapq.heappush(self._late, (self._executed + pace.delay(self._executed), index, late))
+        machine.late |= late
+        return late
+
+    def _come_to(self, index: int, bits: int) -> None:
+        """Those who wait at an instruction try again with each newcomer, and so fall back into step with it."""
+        if bits:
+            _join(self._ready, index, bits | self._blocked.pop(index, 0))
 
     def _run_group(self, index: int, bits: int, stop: int) -> None:
         """Run these lanes until they branch, wait, or come to `stop`, where they catch up with another group."""
         machine, instructions = self.machine, self._instructions
         registers, owned = machine.registers, machine.owned
         group = machine.lanes(bits)
+        pace = None if self.watch else machine.pace  # a cycle shows only if the same state has the same sequel
         start = index
         try:
             while index < stop:
                 instruction = instructions[index]
+                self._executed += 1
+                if pace and instruction.accesses_memory and (late := self._hold_up(pace, index, bits)):
+                    bits &= ~late
+                    if not bits:
+                        self._moved |= index != start
+                        return
+                    group = machine.lanes(bits)
                 if instruction.together and bits != registers.live and (early := self._early(instruction, group)):
                     self._hold(index, early, bits, index, start)
                     return
@@ -107,7 +159,7 @@ class Scheduler:
         except Fault as fault:
             raise machine.error(fault, instructions[index].place, lowest(bits)) from None
         self._moved = True
-        _join(self._ready, index, bits)
+        self._come_to(index, bits)
 
     def _hold(self, index: int, waiting: int, bits: int, onward: int, start: int) -> None:
         _join(self._blocked, index, waiting)
@@ -117,9 +169,10 @@ class Scheduler:
     def _transfer(self, instruction: Instruction, index: int, taken: int, bits: int) -> None:
         machine = self.machine
         self._moved = True
-        _join(self._ready, index + 1, bits & ~taken)
+        self._come_to(index + 1, bits & ~taken)
         if instruction.target is None:
             machine.registers.live &= ~taken
+            machine.barriers.note_exit(instruction, machine.lanes(taken), machine.registers.live, machine.block_lanes)
             machine.barriers.threads_exited(machine.registers.live)
             machine.cluster_barriers.threads_exited(machine.registers.live)
         elif instruction.target <= index and (machine.polled or self._trips == _TRIPS):
@@ -127,7 +180,7 @@ class Scheduler:
             _join(self._polling, instruction.target, taken)
         else:
             self._trips += instruction.target <= index
-            _join(self._ready, instruction.target, taken)
+            self._come_to(instruction.target, taken)
 
     def _guarded(self, instruction: Instruction, guard: int, group: Lanes) -> Lanes:
         registers = self.machine.registers

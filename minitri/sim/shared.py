@@ -7,6 +7,7 @@ from minitri.sim.clocks import Clocks
 from minitri.sim.errors import Fault, Place
 from minitri.sim.hazards import Access, Hazards, Mode
 from minitri.sim.memory import check_alignment
+from minitri.sim.program import Program
 from minitri.sim.types import U8, U64, UNITS, Array
 
 SHARED_START = 1024
@@ -17,7 +18,7 @@ RANK_SHIFT = 24
 
 class SharedMemory:
     def __init__(
-        self, blocks: int, block_lanes: int, cluster: int, size: int, granule: int, checks: Checks, clocks: Clocks
+        self, blocks: int, block_lanes: int, cluster: int, size: int, program: Program, checks: Checks, clocks: Clocks
     ) -> None:
         self.size = size
         self.stride = SHARED_START + -(-size // 1024) * 1024
@@ -26,7 +27,7 @@ class SharedMemory:
         self._shadow = np.full(blocks * self.stride, 0xFF if checks.poison else 0, U8)
         self.hazards: Hazards | None = None
         if size and (checks.races or checks.async_ownership or checks.proxy_fences):
-            self.hazards = Hazards(clocks, checks, granule, len(self.data), self.stride, SHARED_START)
+            self.hazards = Hazards(clocks, checks, program, len(self.data), self.stride, SHARED_START)
 
     def locate(self, addresses: Array, size: int, threads: Array) -> Array:
         """Positions in `data`. `addresses` has one address, or one row of them, for each of `threads`."""

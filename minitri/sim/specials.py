@@ -8,9 +8,8 @@ import attrs
 
 from minitri.sim.errors import Point
 from minitri.sim.lanes import WARP
+from minitri.sim.residency import MULTIPROCESSORS
 from minitri.sim.types import Array
-
-MULTIPROCESSORS = 132
 
 
 def _unravel(index: Array, shape: Point) -> tuple[Array, Array, Array]:

@@ -75,6 +75,18 @@ class Watch:
         steering, lanes = self._steering()[0], self._lanes[machine]
         return [(each, lanes[each]) for each in lanes if each in steering and each.writes and self._touched[each]]
 
+    def only_waits(self, machines: Sequence[Machine]) -> bool:
+        """Whether every block has been polling memory that did not change, though perhaps counting its tries."""
+        if self.has_given_up or any(self._originals[address] != self._byte(address) for address in self._steering()[2]):
+            return False
+        for machine in machines:
+            polling = 0
+            for instruction, bits in self.polls(machine):
+                polling |= bits if instruction.is_strong else 0
+            if machine.lanes(machine.registers.live).beside(polling, machine.block_lanes) != machine.registers.live:
+                return False
+        return True
+
     def _steering(self) -> tuple[set[Instruction], set[int], set[int]]:
         """The instructions, the registers and the bytes that decide what runs next."""
         instructions, slots, addresses = set[Instruction](), set[int](), set[int]()

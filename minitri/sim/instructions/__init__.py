@@ -1,12 +1,14 @@
 """The instruction set. Each module registers a family of instructions; `decode` turns statements into closures."""
 
 import functools
+import re
 
 from minitri.sim.decoder import HANDLERS, Decoder, Handler, Opcode
 from minitri.sim.errors import Fault, Place
 from minitri.sim.instructions import (  # noqa: F401
     access,
     atomics,
+    barrier,
     bulk,
     control,
     convert,
@@ -23,6 +25,8 @@ from minitri.sim.parser import Entry
 from minitri.sim.program import Instruction, Program
 from minitri.sim.types import TYPES
 
+_ACCESS = re.compile(r"ldu?|st|atom|red|(ld|st)matrix.*|mbarrier.*|cp(\.reduce)?\.async(\.bulk)?(\.tensor)?")
+
 
 def decode(entry: Entry) -> Program:
     program = Program()
@@ -36,6 +40,9 @@ def decode(entry: Entry) -> Program:
             opcode, handler = _look_up(statement.opcode)
             instruction = decoder.begin(statement, opcode)
             instruction.step = handler(decoder)
+            instruction.accesses_memory = bool(_ACCESS.fullmatch(opcode.name)) and not any(
+                modifier.startswith("param") for modifier in opcode.modifiers
+            )
         except Fault as fault:
             raise fault.at(statement.place) from None
         except (KeyError, IndexError, ValueError) as error:  # a table has no row for it, or an operand is missing

@@ -26,7 +26,7 @@ SPACES = {
     "param::func": "param",
 }
 ORDERINGS = "relaxed acquire release acq_rel cta cluster gpu sys"
-_MODIFIERS = " ".join([*SPACES, ORDERINGS, r"v[248] weak volatile nc ca cg cs lu cv wb wt L[12]::\w+"])
+_MODIFIERS = " ".join([*SPACES, ORDERINGS, r"v[248] weak volatile mmio nc ca cg cs lu cv wb wt L[12]::\w+"])
 
 
 def space_of(opcode: Opcode) -> str:
@@ -104,6 +104,7 @@ def _load(decoder: Decoder) -> Step:
     element = dtype if dtype.kind == "i" else storage(dtype)
     register_type = max((decoder.program.types[slot] for slot in slots), key=lambda kind: kind.itemsize)
     mode = hazards.ATOMIC_LOAD if polls else hazards.LOAD
+    decoder.instruction.is_strong = polls
 
     def rows(units: Array) -> Array:
         result = to_rows(units, element)
@@ -154,6 +155,7 @@ def _store(decoder: Decoder) -> Step:
     dtype, place = decoder.opcode.dtype, decoder.statement.place
     address, slots = decoder.address(pointer), [decoder.source(name, dtype, wider=True) for name in names]
     mode, element = hazards.ATOMIC if _is_synchronising(decoder.opcode) else hazards.STORE, storage(dtype)
+    decoder.instruction.is_strong = mode.atomic or "cg" in decoder.opcode
 
     def step(machine: Machine, active: Lanes) -> None:
         for space, lanes, addresses in resolve(machine, active, declared_space, address):

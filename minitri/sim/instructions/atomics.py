@@ -1,4 +1,4 @@
-"""`atom` and `red`. Threads that meet at an address take their turns in order of lane."""
+"""`atom` and `red`. Threads that meet at an address take their turns in order of lane, or as the seed has it."""
 
 from collections.abc import Iterator
 
@@ -78,6 +78,7 @@ def _atomic(decoder: Decoder) -> Step:
     element, size = PAIRS.get(opcode.types[-1], dtype), dtype.itemsize * len(sources[0])
     if declared_space != "global":
         decoder.accesses_shared(size)
+    decoder.instruction.is_strong = True
 
     def in_global(machine: Machine, lanes: Lanes, addresses: Array, operands: list[Array]) -> tuple[Array, None]:
         for slots in sources:
@@ -85,7 +86,10 @@ def _atomic(decoder: Decoder) -> Step:
         if machine.observer:
             machine.observer.global_access(machine.request(place, "atomic", lanes.index, addresses, size))
         found, function = np.zeros(len(addresses), UNITS[size]), updater(name, element, "global")
-        for units, index, rows in machine.memory.locate(addresses, size, lanes.index, machine.checks.bounds, True):
+        order = machine.pace.order(lanes.index) if machine.pace else np.arange(len(addresses))
+        threads = lanes.index[order]
+        for units, index, part in machine.memory.locate(addresses[order], size, threads, machine.checks.bounds, True):
+            rows = order[part]
             before = units[index].tobytes()
             found[rows] = _update(units, index, function, element, [operand[rows] for operand in operands])
             machine.memory.version += before != units[index].tobytes()

@@ -118,6 +118,7 @@ def _for_each_lane(copy: Callable[[Machine, Lanes], None]) -> Step:
 def _load(decoder: Decoder, find: BoxFinder, rest: list[str]) -> Step:
     target, locate, place = decoder.address(decoder.operands[0]), locator(decoder, rest[0]), decoder.statement.place
     mask = decoder.source(rest[1], U16) if "multicast::cluster" in decoder.opcode else None
+    decoder.program.has_bulk_loads = True
 
     def copy(machine: Machine, lane: Lanes) -> None:
         shared, box, thread = machine.shared, find(machine, lane), int(lane.index[0])

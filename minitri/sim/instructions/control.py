@@ -9,7 +9,7 @@ import numpy as np
 from minitri.sim.decoder import Decoder, elements, instruction, integer
 from minitri.sim.errors import Fault
 from minitri.sim.instructions.access import ORDERINGS
-from minitri.sim.lanes import WARP, WARPGROUP, Lanes
+from minitri.sim.lanes import WARPGROUP, Lanes
 from minitri.sim.machine import Machine
 from minitri.sim.memory import LOCAL_WINDOW
 from minitri.sim.program import Step
@@ -33,50 +33,6 @@ def _trap(decoder: Decoder) -> Step:
         raise Fault("trap", "the kernel executed a trap", int(lanes.index[0]))
 
     return step
-
-
-@instruction("bar barrier", "cta sync arrive aligned")
-def _barrier(decoder: Decoder) -> Step:
-    waits = decoder.opcode.choice(("sync", "arrive")) == "sync"
-    name, *counted = (decoder.source(text, U32) for text in (decoder.expect(1, 2) if waits else decoder.expect(2)))
-    fixed = all(text[0].isdigit() for text in decoder.operands)
-    decoder.together()
-
-    def step(machine: Machine, lanes: Lanes) -> int:
-        registers, barriers, span = machine.registers, machine.barriers, machine.block_lanes
-        if machine.observer:
-            machine.observer.barrier(machine.first_thread + lanes.index)
-        names, counts = registers.read(name, U32), registers.read(counted[0], U32) if counted else None
-        everyone = fixed and lanes.bits == registers.live and (counts is None or (counts[0] == span and lanes.everyone))
-        if everyone and waits and machine.cluster == 1 and names[0] < 16 and barriers.idle():
-            if machine.shared.hazards:
-                machine.shared.hazards.everyone_synchronised(lanes.bits)
-            return 0
-        if arriving := lanes.bits & ~barriers.waiting:
-            for slot in (name, *counted):
-                registers.require_defined(slot, lanes, "the operand of a barrier")
-            threads = machine.lanes(arriving).index
-            for lane in threads[np.unique(threads // WARP, return_index=True)[1]].tolist():
-                count = None if counts is None else int(counts[lane])
-                if names[lane] >= 16 or (count is not None and (count % WARP or not 0 < count <= span)):
-                    raise Fault("barrier", f"there is no barrier {names[lane]} for {count or span} threads", lane)
-                barriers.arrive(lane // WARP, int(names[lane]), span, count, waits, registers.live)
-        return barriers.leave(lanes.bits) if waits else 0
-
-    return step
-
-
-@instruction("barrier.cluster", "arrive wait aligned release acquire relaxed")
-def _cluster_barrier(decoder: Decoder) -> Step:
-    decoder.together()
-
-    def arrive(machine: Machine, lanes: Lanes) -> None:
-        for warp in lanes.warps.tolist():
-            machine.cluster_barriers.arrive(warp, 0, machine.clocks.team, None, True, machine.registers.live)
-
-    if decoder.opcode.choice(("arrive", "wait")) == "arrive":
-        return arrive
-    return lambda machine, lanes: machine.cluster_barriers.leave(lanes.bits)
 
 
 @instruction("fence.proxy.async", "global shared::cta shared::cluster")
