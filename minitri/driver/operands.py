@@ -206,8 +206,8 @@ def describe(name: str, value: Any, device: Device, stream: int) -> Operand | No
     return next((read(name, value, device, stream) for fits, read in _READERS if fits(value)), None)
 
 
-def _overlapping_groups(operands: Sequence[Operand]) -> Iterator[tuple[Extent, list[Operand]]]:
-    """Arrays that overlap are borrowed as one piece, so that a write through one shows through the others."""
+def overlapping_groups(operands: Sequence[Operand]) -> Iterator[tuple[Extent, list[Operand]]]:
+    """Arrays that overlap are copied as one piece, so that a write through one shows through the others."""
     group: list[Operand] = []
     low = high = 0
     for extent, operand in sorted(((each.extent or (0, 0), each) for each in operands), key=lambda pair: pair[0]):
@@ -265,7 +265,7 @@ def placed(
     foreign = _streams_to_order(operands, device, stream)
     shifts: dict[Operand, int] = {}
     with contextlib.ExitStack() as loans:
-        for (low, high), group in _overlapping_groups([operand for operand in operands if operand.on_host]):
+        for (low, high), group in overlapping_groups([operand for operand in operands if operand.on_host]):
             writable = any(operand.writable for operand in group)
             data = dlpack.view_of(low, (high - low,), 1, group, writable) if high > low else np.empty(0, np.uint8)
             shift = loans.enter_context(device.borrow(data, stream)) - low

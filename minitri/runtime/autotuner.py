@@ -1,4 +1,4 @@
-"""`autotune` and `heuristics`: decorators that choose some of a launch's keywords.
+"""`autotune`: times a kernel's configurations, and launches the fastest.
 
 Libraries subclass `Autotuner` and Dynamo reads its attributes, so these have Triton's names.
 """
@@ -6,82 +6,40 @@ Libraries subclass `Autotuner` and Dynamo reads its attributes, so these have Tr
 from __future__ import annotations
 
 import contextvars
-import dataclasses
 import functools
 import math
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import MethodType
 from typing import Any
 
 from minitri import knobs, settings
 from minitri.driver.backend import current_device
-from minitri.errors import AutotunerError, CompileTimeAssertionFailure, OutOfResources, PTXASError
-from minitri.lang.source import fingerprint
-from minitri.runtime import parallel, store, timing
-from minitri.runtime.jit import KernelInterface, innermost
+from minitri.driver.backup import NoBackup
+from minitri.errors import AutotunerError, CompilationError, CompileTimeAssertionFailure, OutOfResources, PTXASError
+from minitri.runtime import choices, parallel, timing, trials
+from minitri.runtime.choosers import OWN_RUNS, Chooser, Heuristics, heuristics
+from minitri.runtime.config import Config
+from minitri.runtime.jit import innermost
 from minitri.runtime.opaque import opaque
-from minitri.runtime.readers import key_reader, namer
+from minitri.runtime.readers import key_reader
+from minitri.tools.tensor_descriptor import TensorDescriptor
 
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]
 
 DOES_NOT_FIT = OutOfResources, CompileTimeAssertionFailure, PTXASError
+_CANNOT_START = (*DOES_NOT_FIT, CompilationError)
+"""A launch that raises one of these has run nothing, so another configuration may take its place."""
 trying = contextvars.ContextVar("trying", default=False)
 """Whether launches are now the autotuner's trials, which a tool that watches launches will want to pass over."""
-_OPTIONS = "num_warps", "num_ctas", "num_stages", "maxnreg", "ir_override"
 _QUANTILES = 0.5, 0.2, 0.8
-_WARMUP_MS, _MEASURE_MS = 5, 25
+_WARMUP_MS = 5
+_MEASURE_MS = 25
 
 
-@dataclasses.dataclass(repr=False)
-class Config:
-    """Values for some of a kernel's parameters and options. `pre_hook` is given all arguments before each launch."""
-
-    kwargs: dict[str, Any]
-    num_warps: int | None = 4
-    num_stages: int | None = 3
-    num_ctas: int | None = 1
-    maxnreg: int | None = None
-    pre_hook: Callable[[dict[str, Any]], object] | None = None
-    ir_override: str | None = None
-
-    def all_kwargs(self) -> dict[str, Any]:
-        keywords = {
-            **self.kwargs,
-            "num_warps": self.num_warps,
-            "num_ctas": self.num_ctas,
-            "num_stages": self.num_stages,
-        }
-        if self.maxnreg is None is self.ir_override and self.num_warps and self.num_ctas and self.num_stages:
-            return keywords  # the usual case, in the fewest steps
-        return self.kwargs | {name: value for name in _OPTIONS if (value := getattr(self, name)) is not None}
-
-    def __hash__(self) -> int:
-        return hash((frozenset(self.kwargs.items()), self.num_warps, self.num_stages))
-
-    def __str__(self) -> str:
-        return ", ".join(f"{name}: {value}" for name, value in self.all_kwargs().items())
-
-    def __repr__(self) -> str:
-        return f"Config({self})"
-
-
-class _Chooser(KernelInterface[Any]):
-    """`run` passes the grid down as a keyword, and each level repacks them all. A warm launch goes a shorter way."""
-
-    @opaque
-    def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        if _OWN_RUNS.get(type(self)) is type(self).run and "run" not in self.__dict__:
-            return MethodType(self._launch_on, grid)
-        return super().__getitem__(grid)
-
-    def _launch_on(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self.run(*args, grid=grid, warmup=False, **kwargs)
-
-
-class Autotuner(_Chooser):
+class Autotuner(Chooser):
     """Launches a kernel with the configuration that is fastest for the values of `key` and the arrays' dtypes."""
 
     def __init__(
@@ -101,39 +59,59 @@ class Autotuner(_Chooser):
         do_bench: Callable[..., Any] | None = None,
         cache_results: bool | None = None,
     ) -> None:
-        self.fn, self.arg_names, self.configs, self.keys = fn, arg_names, configs or [Config({})], key
+        self.fn = fn
+        self.arg_names = arg_names
+        self.configs = configs or [Config({})]
+        self.keys = key
         self._key_readers: dict[Any, Callable[..., Any]] = {}  # for each form of call, the one that last served
         self.base_fn = innermost(fn).fn
-        self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
-        self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
+        self.reset_to_zero = list(reset_to_zero or ())
+        self.restore_value = list(restore_value or ())
+        self.user_defined_pre_hook = bool(pre_hook)
+        self.user_defined_post_hook = bool(post_hook)
         self.pre_hook: Callable[..., object] = pre_hook or self._reset_and_save
         self.post_hook: Callable[..., object] = post_hook or self._restore
         pruning = prune_configs_by or {}
-        self.early_config_prune, self.perf_model = pruning.get("early_config_prune"), pruning.get("perf_model")
+        self.early_config_prune = pruning.get("early_config_prune")
+        self.perf_model = pruning.get("perf_model")
         self.configs_top_k = pruning.get("top_k", 1.0)
-        self.num_warmups, self.num_reps, self.use_cuda_graph, self._do_bench = warmup, rep, use_cuda_graph, do_bench
+        self.num_warmups = warmup
+        self.num_reps = rep
+        self.use_cuda_graph = use_cuda_graph
+        self._do_bench = do_bench
         self.cache_results = cache_results is not False
         self.cache: dict[tuple[Any, ...], Config] = {}
+        self._replaced: dict[tuple[Any, ...], list[Config]] = {}  # choices that some other arguments did not fit
         self.nargs: dict[str, Any] | None = None  # while tuning, the positional arguments by name
         self.restore_copies: dict[str, Any] = {}
         self._tuning = threading.RLock()
 
     @opaque
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        config = self.configs[0]
-        if len(self.configs) > 1:
-            key = self._key(args, kwargs)
-            config = self.cache.get(key) or self._tune(key, args, kwargs)
-        self.best_config = config
-        return self._launch(config, args, kwargs)
+        if len(self.configs) == 1:
+            return self._launch(self.configs[0], args, kwargs)
+        key = self._key(args, kwargs)
+        unfit: list[Config] = []
+        config = self.cache.get(key) or self._tune(key, unfit, args, kwargs)
+        while config is not None:
+            try:
+                return self._launch(config, args, kwargs)
+            except _CANNOT_START:  # the choice was made for arguments that differ in something outside the key
+                unfit.append(config)
+                if (config := self._tune(key, unfit, args, kwargs)) is None:
+                    raise
+        raise AutotunerError(f"pruning left no configuration of {self.base_fn.__name__}")
 
     @opaque
     def _launch_on(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
         config = self.cache.get(self._key(args, kwargs)) if len(self.configs) > 1 else self.configs[0]
-        if config is None or config.pre_hook is not None:
-            return super()._launch_on(grid, *args, **kwargs)
-        self.best_config = config
-        return self.fn[grid](*args, **kwargs, **config.all_kwargs())
+        if config is not None and config.pre_hook is None:
+            self.best_config = config
+            try:
+                return self.fn[grid](*args, **kwargs, **config.all_kwargs())
+            except _CANNOT_START:
+                pass  # `run` meets the failure again, and deals with it
+        return super()._launch_on(grid, *args, **kwargs)
 
     def _key(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """The values named in `keys`, and then the name of each array's dtype."""
@@ -154,6 +132,7 @@ class Autotuner(_Chooser):
         return {**dict(zip(self.arg_names, args, strict=False)), **kwargs, **config.all_kwargs()}
 
     def _launch(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self.best_config = config
         if config.pre_hook is not None:
             config.pre_hook(self._named(config, args, kwargs))
         return self.fn.run(*args, **kwargs, **config.all_kwargs())
@@ -163,11 +142,13 @@ class Autotuner(_Chooser):
         """Compile every configuration that pruning leaves."""
         with self._tuning:
             self.nargs = dict(zip(self.arg_names, args, strict=False))
-            configs, self.nargs = self.prune_configs(kwargs), None
+            configs = self.prune_configs(kwargs)
+            self.nargs = None
         return [self.fn.warmup(*args, **kwargs, **config.all_kwargs()) for config in configs]
 
     def prune_configs(self, kwargs: Mapping[str, Any]) -> list[Config]:
-        configs, named = self.configs, self.nargs or {}
+        configs = self.configs
+        named = self.nargs or {}
         if self.early_config_prune:
             configs = list(self.early_config_prune(configs, named, **kwargs))
             if not configs:
@@ -184,9 +165,10 @@ class Autotuner(_Chooser):
 
     # Tuning
 
-    def _tune(self, key: tuple[Any, ...], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
+    def _tune(self, key: Any, unfit: list[Config], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config | None:
+        """The configuration for a key, other than those that this launch has found unfit. None if there is none."""
         with self._tuning:
-            if key in self.cache:  # another thread has just done it
+            if key in self.cache and self.cache[key] not in unfit:  # another thread has just done it
                 return self.cache[key]
             for config in self.configs:
                 if both := kwargs.keys() & config.kwargs.keys():
@@ -194,33 +176,49 @@ class Autotuner(_Chooser):
             self.nargs = dict(zip(self.arg_names, args, strict=False))
             token = trying.set(True)
             try:
-                if kwargs.get("warmup"):  # nothing may run, so nothing can be learnt
-                    return self._first_that_fits(self.prune_configs(kwargs), args, kwargs)
-                config = self._choose(key, self.prune_configs(kwargs), args, kwargs)
+                chosen = self._choose(key, unfit, args, kwargs)
             finally:
                 trying.reset(token)
                 self.nargs = None
                 _show_progress("")
-            self.pre_hook(self._named(config, args, kwargs), reset_only=True)
-            self.cache[key] = config
-            return config
+            if chosen is None or kwargs.get("warmup"):
+                return chosen
+            self.pre_hook(self._named(chosen, args, kwargs), reset_only=True)
+            if self.reset_to_zero and kwargs.get("stream") is not None:  # the arrays were cleared on another stream
+                current_device().synchronize()
+            if unfit and key in self.cache and self.cache[key] not in self._replaced.setdefault(key, []):
+                self._replaced[key].append(self.cache[key])
+            self.cache[key] = chosen
+            return chosen
 
-    def _choose(self, key: Any, configs: list[Config], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
+    def _choose(self, key: Any, unfit: list[Config], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config | None:
+        configs = self.prune_configs(kwargs)
+        candidates = [config for config in configs if config not in unfit]
+        if not candidates:
+            return None
         device = current_device()
-        if device.is_simulated and self._do_bench is None:
-            return self._first_that_fits(configs, args, kwargs)
-
-        def measure() -> bytes:
-            return store.encode(configs.index(self._fastest(key, configs, args, kwargs)))
-
+        if kwargs.get("warmup") or (device.is_simulated and self._do_bench is None):  # nothing can be learnt
+            return self._first_that_fits(candidates, args, kwargs)
+        # Launches that take turns with two kinds of arguments must not tune each time.
+        if unfit and (earlier := [config for config in self._replaced.get(key, ()) if config in candidates]):
+            return earlier[0]
+        measure = functools.partial(self._fastest, key, candidates, args, kwargs)
         if device.is_simulated or not (self.cache_results and knobs.autotuning.cache):
-            return configs[int(measure())]
-        kernel = store.code_version(), innermost(self.fn).cache_key, settings.arch(), sorted(settings.disable())
-        choices = fingerprint((key, [config.all_kwargs() for config in configs]))
-        return configs[int(store.fetch("tuning", store.key_of(device.properties, kernel, choices), measure))]
+            best = measure()
+        else:
+            entry = choices.entry_for(device, innermost(self.fn), key, configs)
+            best = choices.recall_or_measure(entry, configs, unfit, measure)
+        return best or self._first_that_fits(candidates, args, kwargs)
+
+    def _keywords(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The keywords with which to compile a configuration."""
+        # A hook may change arrays, of which there is no copy yet. But a descriptor gets its block shape from it.
+        if config.pre_hook is not None and _holds_descriptor((*args, *kwargs.values())):
+            config.pre_hook(self._named(config, args, kwargs))
+        return {**kwargs, **config.all_kwargs()}
 
     def _compile(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return self._launch(config, args, {**kwargs, "warmup": True})
+        return self.fn.run(*args, **self._keywords(config, args, kwargs) | {"warmup": True})
 
     def _first_that_fits(self, configs: list[Config], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
         for config in configs[:-1]:
@@ -232,8 +230,12 @@ class Autotuner(_Chooser):
         self._compile(configs[-1], args, kwargs)  # if none fits, this says why
         return configs[-1]
 
-    def _fastest(self, key: Any, configs: list[Config], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
-        name, start = self.base_fn.__name__, time.perf_counter()
+    def _fastest(
+        self, key: Any, configs: list[Config], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Config | None:
+        """None if no configuration can be timed."""
+        name = self.base_fn.__name__
+        start = time.perf_counter()
         requests = parallel.collect(functools.partial(self._compile, config, args, kwargs) for config in configs)
         parallel.compile_all(requests, current_device(), lambda *done: _show_progress(f"compiling {name}", *done))
         self.configs_timings = {}
@@ -243,9 +245,10 @@ class Autotuner(_Chooser):
         medians = {
             each: times[0] if isinstance(times, Sequence) else times for each, times in self.configs_timings.items()
         }
-        best, self.bench_time = min(configs, key=medians.__getitem__), time.perf_counter() - start
+        best = min(configs, key=medians.__getitem__)
+        self.bench_time = time.perf_counter() - start
         if medians[best] == math.inf:
-            return self._first_that_fits(configs, args, kwargs)
+            return None
         if settings.print_autotuning() or knobs.autotuning.print:
             _show_progress("")
             print(f"minitri tuned {name} for {key} in {self.bench_time:.2f} s, and chose {best}")
@@ -260,13 +263,21 @@ class Autotuner(_Chooser):
 
     @opaque
     def _bench(self, *args: Any, config: Config, **kwargs: Any) -> Any:
-        """The median time, and the 20th and 80th percentiles."""
-        named, keywords = self._named(config, args, kwargs), {**kwargs, **config.all_kwargs()}
+        """The median time, and the 20th and 80th percentiles. Libraries' own tuners call this too."""
+        named = self._named(config, args, kwargs)
+        keywords = self._keywords(config, args, kwargs)
+        if "stream" not in self.arg_names:  # the timer and the hooks work on the current stream
+            keywords.pop("stream", None)
+        # The backup does the work of the default hooks, and is not timed.
+        has_hooks = (self.pre_hook, self.post_hook) != (self._reset_and_save, self._restore)
+        if not has_hooks:
+            self._reset_and_save(named, reset_only=True)
 
         def call() -> None:
             if config.pre_hook is not None:
                 config.pre_hook(named)
-            self.pre_hook(named)
+            if has_hooks:
+                self.pre_hook(named)
             failure = None
             try:
                 self.fn.run(*args, **keywords)
@@ -274,12 +285,18 @@ class Autotuner(_Chooser):
                 failure = error
                 raise
             finally:
-                self.post_hook(named, exception=failure)
+                if has_hooks:
+                    self.post_hook(named, exception=failure)
 
         try:
-            return self.do_bench(call, quantiles=_QUANTILES)
+            also = {} if has_hooks else _arrays(named, self.restore_value)
+            with trials.undoing(self.fn, args, keywords, also) as restores:
+                return self.do_bench(timing.Trial(call, restores) if restores else call, quantiles=_QUANTILES)
+        except NoBackup as error:
+            warnings.warn(f"{self.base_fn.__name__} is not tuned, since {error}", RuntimeWarning, stacklevel=1)
         except DOES_NOT_FIT:
-            return [math.inf] * len(_QUANTILES)
+            pass
+        return [math.inf] * len(_QUANTILES)
 
     # The default hooks. Arrays have either torch's methods or NumPy's.
 
@@ -294,6 +311,13 @@ class Autotuner(_Chooser):
         for name, saved in self.restore_copies.items():
             named[name].copy_(saved) if hasattr(saved, "copy_") else named[name].__setitem__(..., saved)
         self.restore_copies = {}
+
+
+OWN_RUNS[Autotuner] = Autotuner.run
+
+
+def _holds_descriptor(value: Any) -> bool:
+    return any(map(_holds_descriptor, value)) if isinstance(value, tuple) else isinstance(value, TensorDescriptor)
 
 
 def _arrays(named: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -322,43 +346,12 @@ def autotune(
 ) -> Callable[[Any], Autotuner]:
     """Time each configuration whenever the parameters named in `key` have new values, and keep the fastest.
 
-    Timing runs the kernel many times. The arrays named in `reset_to_zero` are cleared before each run, and those in
-    `restore_value` put back after it; `pre_hook` and `post_hook` replace these two steps. `prune_configs_by` may hold
+    Timing runs the kernel many times, and then puts back the arrays that it wrote. The arrays named in `reset_to_zero`
+    are cleared for each run and for the launch itself, and those in `restore_value` are put back after each run;
+    `pre_hook` and `post_hook` replace these two steps. `prune_configs_by` may hold
     `early_config_prune(configs, named_args, **kwargs)`, and `perf_model(**arguments)` with `top_k`.
     """
     return lambda fn: Autotuner(
         fn, fn.arg_names, configs, key, reset_to_zero, restore_value, pre_hook, post_hook, prune_configs_by, warmup,
         rep, use_cuda_graph, do_bench, cache_results,
     )  # fmt: skip
-
-
-class Heuristics(_Chooser):
-    def __init__(self, fn: Any, arg_names: Sequence[str], values: Mapping[str, Callable[[Any], Any]]) -> None:
-        self.fn, self.arg_names, self.values = fn, arg_names, values
-        self._namers: dict[int, Callable[..., dict[str, Any]]] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_namers": {}}
-
-    def run(self, *args: Any, **kwargs: Any) -> Any:
-        self._choose(dict(zip(self.arg_names, args), **kwargs), kwargs)  # noqa: B905 (`strict` would double the cost)
-        return self.fn.run(*args, **kwargs)
-
-    def _launch_on(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (count := len(args)) not in self._namers:
-            self._namers[count] = namer(self.arg_names, count)
-        self._choose(self._namers[count](grid, args, kwargs), kwargs)
-        return self.fn[grid](*args, **kwargs)
-
-    def _choose(self, named: dict[str, Any], kwargs: dict[str, Any]) -> None:
-        for name, rule in self.values.items():
-            named[name] = kwargs[name] = rule(named)
-
-
-# A subclass, or a tool that replaces `run`, expects every launch to go through it.
-_OWN_RUNS: dict[type, object] = {each: each.run for each in (Autotuner, Heuristics)}
-
-
-def heuristics(values: Mapping[str, Callable[[Any], Any]]) -> Callable[[Any], Heuristics]:
-    """Compute some parameters from the others: `heuristics({"EVEN": lambda args: args["n"] % 2 == 0})`."""
-    return lambda fn: Heuristics(fn, fn.arg_names, values)

@@ -15,6 +15,7 @@ from minitri.errors import OutOfDeviceMemory
 
 _EVICTION_BYTES = 256 << 20  # several times any GPU's L2 cache
 _MOST_RUNS = 2000
+_FEWEST_TRIALS = 5  # restoring large arrays may use up the time that was meant for many runs
 _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
     "min": min,
     "max": max,
@@ -22,6 +23,26 @@ _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
     "median": statistics.median,
     "all": list,
 }
+
+
+class Trial:
+    """A function whose inputs must be restored before each call. `do_bench` does that outside the time it measures."""
+
+    def __init__(self, run: Callable[[], object], restores: Sequence[Callable[[], object]]) -> None:
+        self._run = run
+        self._restores = restores
+        self._is_ready = True
+
+    def prepare(self) -> None:
+        if not self._is_ready:
+            for restore in self._restores:
+                restore()
+            self._is_ready = True
+
+    def __call__(self) -> None:
+        self.prepare()
+        self._is_ready = False
+        self._run()
 
 
 def _summary(quantiles: Sequence[float] | None, return_mode: str) -> Callable[[list[float]], Any]:
@@ -52,16 +73,19 @@ def do_bench(
     summarise = _summary(quantiles, return_mode)
     fn()
     device, stream = current_place()  # only now: `fn` may be what starts torch's use of the GPU
-    if device.is_simulated:
-        return summarise(device.time([fn], lambda: _drop_gradients(grad_to_none), stream))
     eviction = None
-    with contextlib.suppress(OutOfDeviceMemory):  # on a full GPU, a warm cache is better than no figure
-        eviction = DeviceArray(_EVICTION_BYTES, np.uint8)
 
     def prepare() -> None:
         _drop_gradients(grad_to_none)
+        if isinstance(fn, Trial):
+            fn.prepare()
         if eviction is not None:
             eviction.zero_()
+
+    if device.is_simulated:
+        return summarise(device.time([fn], prepare, stream))
+    with contextlib.suppress(OutOfDeviceMemory):  # on a full GPU, a warm cache is better than no figure
+        eviction = DeviceArray(_EVICTION_BYTES, np.uint8)
 
     def whole_run() -> None:
         prepare()
@@ -69,6 +93,8 @@ def do_bench(
 
     estimate = max(min(device.time([whole_run] * 3, lambda: None, stream)), 1e-3)
     unmeasured, measured = (min(max(round(budget / estimate), 1), _MOST_RUNS) for budget in (warmup, rep))
+    if isinstance(fn, Trial):
+        measured = max(measured, _FEWEST_TRIALS)
     return summarise(device.time([fn] * (unmeasured + measured), prepare, stream)[unmeasured:])
 
 
@@ -81,8 +107,8 @@ def do_bench_cudagraph(
 ) -> Any:
     """Like `do_bench`, but replays a CUDA graph of `rep` ms of calls, so that no launch is timed. It needs torch."""
     summarise = _summary(quantiles, return_mode)
-    if current_place()[0].is_simulated:
-        return do_bench(fn, grad_to_none=grad_to_none, quantiles=quantiles, return_mode=return_mode)
+    if current_place()[0].is_simulated or isinstance(fn, Trial):  # a graph's time would include the restoring
+        return do_bench(fn, rep / 4, rep, grad_to_none, quantiles, return_mode)
     import torch
 
     torch.cuda.synchronize()

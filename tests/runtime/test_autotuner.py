@@ -90,7 +90,7 @@ def test_hooks_are_called_around_each_run():
         post_hook=lambda named, exception: log.append(exception),
     )
     kernel[(1,)](np.zeros(1, np.int32), 8)
-    assert log[2:] == [2, "before", None] * 2 + [3, "before", None] * 2 + ["reset", 3]
+    assert log == [2, "before", None] * 2 + [3, "before", None] * 2 + ["reset", 3]
 
 
 def test_pruning():
@@ -126,6 +126,69 @@ def test_on_a_gpu_a_second_process_tunes_nothing(mock_gpu, fresh_cache, monkeypa
         return total.numpy()[0]
 
     assert [chosen(8), chosen(8), chosen(24), chosen(24), chosen(8)] == [3, 3, 2, 2, 3]
+
+
+@minitri.jit
+def limited(total_ptr, n, MOST: tl.constexpr, STEP: tl.constexpr):
+    tl.static_assert(STEP <= MOST)
+    tl.store(total_ptr, tl.load(total_ptr) + STEP)
+
+
+def added(kernel, *arguments):
+    total = minitri.zeros(1, np.int32)
+    kernel[(1,)](total, 8, *arguments)
+    return total.numpy()[0]
+
+
+@pytest.mark.parametrize("hook", [None, lambda named: None])
+def test_a_choice_that_other_arguments_do_not_fit_is_tuned_again_once(hook):
+    kernel = minitri.autotune(
+        steps(2, 3, 9, pre_hook=hook), ["n"], do_bench=scripted(3, 2, 1, 2, 1), cache_results=False
+    )
+    kernel = kernel(afresh(limited))
+    assert [added(kernel, most) for most in (9, 9, 4, 4, 9)] == [9, 9, 3, 3, 3]
+    with pytest.raises(CompileTimeAssertionFailure):
+        added(kernel, 1)
+    assert added(kernel, 4) == 3
+
+
+def test_launches_that_take_turns_between_two_choices_tune_each_once():
+    @minitri.jit
+    def exact(total_ptr, n, ONLY: tl.constexpr, STEP: tl.constexpr):
+        tl.static_assert(STEP == ONLY)
+        tl.store(total_ptr, STEP)
+
+    kernel = minitri.autotune(steps(2, 3), ["n"], do_bench=scripted(1, 1), cache_results=False)(exact)
+    assert [added(kernel, only) for only in (2, 3, 2, 3, 2)] == [2, 3, 2, 3, 2]
+
+
+def test_a_choice_that_pruning_would_now_remove_may_fail_in_any_way():
+    @minitri.jit
+    def halves(total_ptr, n, SIDE: tl.constexpr, STEP: tl.constexpr):
+        tl.store(total_ptr, STEP + tl.sum(tl.zeros((SIDE // STEP,), tl.int32)))
+
+    pruning = {
+        "early_config_prune": lambda configs, named, **_: [c for c in configs if c.kwargs["STEP"] < named["SIDE"]]
+    }
+    kernel = minitri.autotune(steps(2, 8), ["n"], pruning, do_bench=scripted(2, 1, 1), cache_results=False)(halves)
+    assert [added(kernel, side) for side in (16, 4)] == [8, 2]
+
+
+def test_a_stored_choice_that_does_not_fit_is_tuned_again_and_both_are_kept(mock_gpu, fresh_cache, monkeypatch):
+    monkeypatch.setattr(timing, "do_bench", scripted(3, 2, 1, 2, 1))
+
+    def in_a_new_process(most):
+        return added(minitri.autotune(steps(2, 3, 9), ["n"])(afresh(limited)), most)
+
+    assert list(map(in_a_new_process, (9, 4, 4, 9))) == [9, 3, 3, 9]
+
+
+def test_a_stored_choice_that_the_gpu_cannot_load_is_tuned_again(mock_gpu, fresh_cache, monkeypatch):
+    monkeypatch.setattr(timing, "do_bench", scripted(2, 1, 1))
+    configs = [Config({"STEP": 2}, num_warps=1), Config({"STEP": 3}, num_warps=8)]
+    assert added(minitri.autotune(configs, ["n"])(afresh(accumulate))) == 3
+    mock_gpu.most_threads = 128  # as for a variant that needs more registers
+    assert added(minitri.autotune(configs, ["n"])(afresh(accumulate))) == 2
 
 
 def test_the_default_timer_chooses_among_the_configurations(each_device):

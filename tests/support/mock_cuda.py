@@ -81,6 +81,7 @@ class MockDriver:
         self.event_contexts = {}
         self.stream_contexts = {}  # a stream that is not here belongs to every context
         self.capability = 90
+        self.most_threads = 1024
         self.free_bytes = CAPACITY
         self.can_access_peer = False
         self.peers = set()  # (context, the context whose memory it may use)
@@ -322,7 +323,7 @@ class MockDriver:
 
     @api("pip")
     def cuFuncGetAttribute(self, out, attribute, function):
-        put(out, {0: 1024, 3: 8, 4: 37}[attribute], c_int)
+        put(out, {0: self.most_threads, 3: 8, 4: 37}[attribute], c_int)
 
     @api("pii")
     def cuFuncSetAttribute(self, function, attribute, value):
