@@ -18,6 +18,7 @@ class Parameter:
 
     type: dtype
     divisor: int = 1
+    is_inferred: bool = False  # whether the type was taken from a value, and not stated by a signature or an annotation
 
 
 @attrs.frozen
@@ -25,6 +26,7 @@ class Constant:
     """A value that is compiled in: a number, a string, None, a dtype, a function or a tuple of them."""
 
     value: Any
+    is_inferred: bool = attrs.field(default=False, eq=False)  # whether only its value made it a constant
 
 
 @attrs.frozen

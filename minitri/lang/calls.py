@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -53,14 +54,17 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
     if isinstance(function, SourceFunction) and not isinstance(function, ConstexprFunction):
         return inline(function, arguments, keywords)
     if is_builtin(function):
-        return unwrap(_call_foreign(function, arguments, keywords))
+        run = functools.partial(_call_foreign, function, arguments, keywords)
+        return unwrap(current().reads.call_builtin(function, (*arguments, *keywords.values()), run))
     if isinstance(function, type) and issubclass(function, list | tuple):
         if hasattr(function, "_fields"):
             return unwrap(function(*arguments, **keywords))
         return tuple(items_of(arguments[0])) if arguments else ()
-    if function not in HOLDERS and not isinstance(function, ConstexprFunction):
+    if function in HOLDERS:
+        return unwrap(function(*arguments, **keywords))
+    if not isinstance(function, ConstexprFunction):
         _require_constants(function, (*arguments, *keywords.values()))
-    return unwrap(function(*arguments, **keywords))
+    return unwrap(current().reads.call(function, arguments, keywords))
 
 
 def _require_constants(function: Any, values: Sequence[Any]) -> None:

@@ -10,12 +10,15 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from minitri.errors import CompilationError
 from minitri.ir import Builder, Region
 from minitri.lang.arguments import BuildOptions
 from minitri.lang.constants import unwrap
+
+if TYPE_CHECKING:
+    from minitri.lang.reads import Reads
 
 # The limits lie far above what real kernels use. They turn a runaway into an error.
 MAX_OPS = 100_000
@@ -31,14 +34,19 @@ Caller = Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
 class Context(Builder):
     """A builder that also knows the options, and how to call any function of the language."""
 
-    def __init__(self, options: BuildOptions, call: Caller, may_skip: bool) -> None:
+    def __init__(self, options: BuildOptions, call: Caller, reads: Reads, may_skip: bool) -> None:
         super().__init__()
+        self.reads = reads
         self.options, self.call = options, call
         self.op_count = self.expansions = self.decisions = self.nesting = 0
         self.in_library = False
         self.calls: list[Any] = []  # the functions being inlined, outermost first
         self.may_skip, self.has_skipped = may_skip, False
         self._recursions: dict[tuple[Any, str], tuple[int, int, Any]] = {}  # the ops, expansions and result of each
+
+    def without_ops(self) -> Context:
+        """A context with the same options, in which Python functions can be run again once the kernel is built."""
+        return Context(self.options, self.call, type(self.reads)(), may_skip=False)
 
     @property
     def checks_overflow(self) -> bool:
@@ -60,7 +68,7 @@ class Context(Builder):
     def decide(self, test: Any) -> bool:
         """The truth of a constant that chooses which code is built."""
         self.decisions += not self.in_library  # the library's choices go by type, and so repeat
-        return bool(test)
+        return test if type(test) is bool else bool(self.reads.apply(bool, test))
 
     def unrolled(self, items: Sequence[Any]) -> Iterator[Any]:
         """The items, counted as iterations. Where each costs the same, an excess is refused before it is built."""

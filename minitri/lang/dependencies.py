@@ -1,4 +1,4 @@
-"""Finds everything outside a kernel that its compiled code depends on: helpers, globals and closures.
+"""Hashes a function with all that it names: helpers, globals and closures. The hash is the same in every process.
 
 The search is by syntax, so it includes branches that will not be taken. Those may be broken, and so nothing here
 is an error: a name that is missing is left for the front end to report, if it is ever reached.
@@ -7,16 +7,19 @@ is an error: a name that is missing is left for the front end to report, if it i
 from __future__ import annotations
 
 import ast
+import contextlib
 import enum
 import functools
 import hashlib
 import inspect
 import math
+import re
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from minitri.errors import CompilationError
 from minitri.lang.constants import constexpr
 
 UsedGlobals = dict[tuple[str, int], tuple[Any, Mapping[str, Any]]]
@@ -151,7 +154,9 @@ class Dependencies:
             self._add_source_function(value)
         elif _is_table(value):  # an array's repr rounds its elements, and leaves most out
             self._words.append(repr((value.dtype, value.tolist())))
-        elif " at 0x" in repr(value):  # an address differs between processes
+        # A user's own `repr` may leave fields out, and an address differs between processes.
+        elif not _is_installed(type(value).__module__) or " at 0x" in repr(value):
+            self._words.append(re.sub(r" at 0x\w+", "", repr(value)))  # for state that is kept in C
             slots = [name for name in dir(type(value)) if inspect.ismemberdescriptor(getattr(type(value), name, None))]
             self.add((type(value), getattr(value, "__dict__", None)))
             self._add_all(getattr(value, name, None) for name in slots if not name.startswith("__"))
@@ -177,9 +182,10 @@ class Dependencies:
     def _add_source_function(self, function: Any) -> None:
         if type(function).__name__ == "ConstexprFunction":  # Python runs it, so it needs no source
             self.add(function.fn)
+            with contextlib.suppress(CompilationError):
+                self.add(function.src)
             return
-        # The place is part of the code, through `.loc` lines and the messages of asserts.
-        self.add((function.src, function.file, function.starting_line_number))
+        self.add(function.src)
         self.add((function.fn.__defaults__, function.fn.__kwdefaults__))
         namespaces = function.namespaces()
         assigned = functools.cache(lambda: local_names(function.tree))
@@ -195,6 +201,7 @@ class Dependencies:
             value, "_written"
         )  # whose methods reach each other by `self`
         if isinstance(value, types.ModuleType | type) and attributes and not is_aggregate:
+            self.used_globals[name, id(namespace)] = value, namespace
             if _is_ours(value.__name__ if isinstance(value, types.ModuleType) else value.__module__):
                 self._words += [name, value.__name__]
             elif attributes[0] in vars(value):

@@ -30,12 +30,6 @@ _OPERATOR_NAMES: dict[type, str] = {
     ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
 }  # fmt: skip
 _NOT_ON_TENSORS = {"pow": "`**` on tensors: multiply, or use `libdevice.pow`", "matmul": "`@`: use `tl.dot`"}
-_IDENTITY_AND_MEMBERSHIP: dict[type, Callable[[Any, Any], bool]] = {
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
-    ast.In: lambda item, items: item in items,
-    ast.NotIn: lambda item, items: item not in items,
-}
 _MAX_CONSTANT_BITS = 1 << 16
 
 
@@ -75,7 +69,7 @@ def apply_operator(frame: Frame, node: ast.expr | ast.stmt, kind: ast.AST, a: An
     if isinstance(a, Aggregate) or isinstance(b, Aggregate):
         frame.at(node)
     try:
-        return getattr(operator, f"__{name}__")(a, b)
+        return frame.context.reads.apply(getattr(operator, f"__{name}__"), a, b)
     except TypeError:
         raise CompilationError(f"this operator does not apply to {describe(a)} and {describe(b)}") from None
 
@@ -89,8 +83,8 @@ def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
     if isinstance(value, tensor):
         frame.at(node)
     if isinstance(node.op, ast.Not):
-        return logical_not(value) if isinstance(value, tensor) else not value
-    return getattr(operator, _OPERATOR_NAMES[type(node.op)])(value)
+        return logical_not(value) if isinstance(value, tensor) else frame.context.reads.apply(operator.not_, value)
+    return frame.context.reads.apply(getattr(operator, _OPERATOR_NAMES[type(node.op)]), value)
 
 
 def _short_circuit(frame: Frame, node: ast.expr, values: Iterator[Any], is_and: bool) -> Any:
@@ -120,8 +114,12 @@ def _compare(frame: Frame, node: ast.Compare) -> Any:
         a = evaluate(frame, node.left)
         for kind, right in zip(node.ops, node.comparators, strict=True):
             b = evaluate(frame, right)
-            plain = _IDENTITY_AND_MEMBERSHIP.get(type(kind))
-            yield plain(a, b) if plain else apply_operator(frame, node, kind, a, b)
+            if isinstance(kind, ast.Is | ast.IsNot):
+                yield (a is b) == isinstance(kind, ast.Is)
+            elif isinstance(kind, ast.In | ast.NotIn):
+                yield frame.context.reads.apply(operator.contains, b, a) == isinstance(kind, ast.In)
+            else:
+                yield apply_operator(frame, node, kind, a, b)
             a = b
 
     return next(links()) if len(node.ops) == 1 else _short_circuit(frame, node, links(), is_and=True)
@@ -150,7 +148,9 @@ def _subscript(frame: Frame, node: ast.Subscript) -> Any:
         raise CompilationError(f"{describe(owner)} must be indexed by a constexpr, not by {describe(index)}")
     elif not hasattr(owner, "__getitem__") and not isinstance(owner, type):
         raise CompilationError(f"{describe(owner)} cannot be indexed")
-    return unwrap(owner[index])
+    if isinstance(owner, tensor | tuple):
+        return unwrap(owner[index])
+    return unwrap(frame.context.reads.apply(operator.getitem, owner, index))
 
 
 def _slice(frame: Frame, node: ast.Slice) -> slice:
@@ -171,7 +171,7 @@ def call_with(frame: Frame, node: ast.Call, function: Any) -> Any:
     arguments, keywords = _items(frame, node.args), dict[str, Any]()
     for keyword in node.keywords:
         value = evaluate(frame, keyword.value)
-        keywords.update({keyword.arg: value} if keyword.arg else value)
+        keywords.update({keyword.arg: value} if keyword.arg else frame.context.reads.apply(dict, value))
     frame.at(node)
     return frame.context.call(function, arguments, keywords)
 
@@ -210,12 +210,12 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> tuple
     return items
 
 
-def _formatted(frame: Frame, node: ast.FormattedValue) -> str:
+def _formatted(frame: Frame, node: ast.FormattedValue) -> Any:
     value = evaluate(frame, node.value)
     if node.conversion >= 0:
-        value = {"s": str, "r": repr, "a": ascii}[chr(node.conversion)](value)
+        value = frame.context.reads.apply({"s": str, "r": repr, "a": ascii}[chr(node.conversion)], value)
     checks.require(is_constant(value), f"an f-string is filled in while compiling, so it cannot show {describe(value)}")
-    return format(value, evaluate(frame, node.format_spec) if node.format_spec else "")
+    return frame.context.reads.apply(format, value, evaluate(frame, node.format_spec) if node.format_spec else "")
 
 
 _EVALUATORS: dict[type, Callable[[Frame, Any], Any]] = {

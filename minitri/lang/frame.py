@@ -10,7 +10,7 @@ import ast
 import enum
 import re
 import types
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any
 
 from minitri.errors import CompilationError, Location
@@ -19,6 +19,7 @@ from minitri.lang.context import Context, is_builtin
 from minitri.lang.dependencies import local_names
 from minitri.lang.dtypes import dtype
 from minitri.lang.python_builtins import BUILTINS
+from minitri.lang.reads import MISSING
 from minitri.lang.source import SourceFunction
 from minitri.lang.tensor import map_tensors, tensor
 
@@ -41,6 +42,10 @@ def _is_readable(value: Any) -> bool:
     if value is None or isinstance(value, constexpr | types.ModuleType | SourceFunction | dtype | enum.Enum | type):
         return True
     return is_builtin(value) or str(getattr(value, "__module__", "")).startswith(("minitri", "triton."))
+
+
+def _hides_builtin(namespace: Mapping[str, Any], name: str) -> bool:
+    return _is_readable(namespace[name])
 
 
 class Frame:
@@ -97,16 +102,26 @@ class Frame:
     def look_up(self, name: str) -> Any:
         if name in self.scope:
             return self.scope[name]
-        for namespace in self._namespaces:
-            if name in namespace:
-                value = namespace[name]
-                if self.function.is_library or _is_readable(value):
-                    return unwrap(value)
-                if name not in BUILTINS and name not in self.lost:
-                    return self._plain_global(name, value)
+        value = self._outer(name)
+        if value is not MISSING:
+            if self.function.is_library or _is_readable(value):
+                return unwrap(value)
+            if name not in self.lost:
+                return self._plain_global(name, value)
         if name in BUILTINS:
             return BUILTINS[name]
         raise CompilationError(f"`{name}` is not defined" + (f" here: {self.lost[name]}" if name in self.lost else ""))
+
+    def _outer(self, name: str) -> Any:
+        """A free variable or a global, or MISSING."""
+        namespace = next((each for each in self._namespaces if name in each), None)
+        if self.function.is_library:
+            return MISSING if namespace is None else namespace[name]
+        if name in BUILTINS and namespace is not None and not _is_readable(namespace[name]):
+            # A script's own `min` or `max` may change all the time, and is nothing to the kernel.
+            self.context.reads.note(False, _hides_builtin, namespace, name)
+            return MISSING
+        return self.context.reads.find(self._namespaces, name)
 
     def _plain_global(self, name: str, value: Any) -> Any:
         if self.context.options.allow_plain_globals and name not in local_names(self.function.tree):

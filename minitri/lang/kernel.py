@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from minitri import ir
@@ -14,11 +14,12 @@ from minitri.lang.constants import like, unwrap
 from minitri.lang.context import Context, active
 from minitri.lang.descriptors import make_tensor_descriptor
 from minitri.lang.frame import ascii_name
+from minitri.lang.reads import Reads
 from minitri.lang.source import SourceFunction
 from minitri.lang.statements import inline
 from minitri.lang.tensor import tensor
 
-__all__ = ["Argument", "BuildOptions", "Constant", "Descriptor", "Parameter", "build_kernel"]
+__all__ = ["Argument", "BuildOptions", "Constant", "Descriptor", "Parameter", "build_guarded", "build_kernel"]
 
 # What ptxas does not take as a kernel's name, and the functions that a kernel may have to declare.
 _RESERVED = frozenset(("_", "WARP_SZ", "function_name", "inlined_at", "vprintf", "__assertfail"))
@@ -68,8 +69,19 @@ def build_kernel(function: SourceFunction, arguments: Mapping[str, Argument], op
 
     A parameter with a default may be left out. Names that the function does not declare go to its `**META`.
     """
-    kernel = _build(function, arguments, context := Context(options, call, may_skip=True))
-    return _build(function, arguments, Context(options, call, may_skip=False)) if context.has_skipped else kernel
+    return build_guarded(function, arguments, options)[0]
+
+
+def build_guarded(
+    function: SourceFunction, arguments: Mapping[str, Argument], options: BuildOptions
+) -> tuple[ir.Kernel, Callable[[], bool]]:
+    """The kernel, and a function that tells whether all that was read in building it is still as it was."""
+    context = Context(options, call, Reads(), may_skip=True)
+    kernel = _build(function, arguments, context)
+    if context.has_skipped:
+        context = Context(options, call, Reads(), may_skip=False)
+        kernel = _build(function, arguments, context)
+    return kernel, context.reads.guard(function.__name__, context.without_ops())
 
 
 def _build(function: SourceFunction, arguments: Mapping[str, Argument], context: Context) -> ir.Kernel:

@@ -10,12 +10,11 @@ from typing import Any
 from minitri.errors import CompilationError
 from minitri.lang import arithmetic, checks, ranges
 from minitri.lang.constants import constexpr, unwrap
-from minitri.lang.context import MAX_EXPANSIONS, builtin
+from minitri.lang.context import MAX_EXPANSIONS, builtin, current
 from minitri.lang.conversions import as_tensor
 from minitri.lang.debugging import device_print
+from minitri.lang.reads import MISSING
 from minitri.lang.tensor import describe, is_constant, tensor, type_of
-
-_MISSING = object()
 
 
 def items_of(value: Any) -> Any:
@@ -28,12 +27,12 @@ def items_of(value: Any) -> Any:
         return items
     if not isinstance(value, tuple | str | dict):
         raise CompilationError(f"{describe(value)} cannot be iterated over or unpacked: that takes a tuple or a range")
-    return tuple(value)
+    return current().reads.apply(tuple, value) if isinstance(value, dict) else tuple(value)
 
 
 def attribute(owner: Any, name: str) -> Any:
     """`owner.name`. Constants also have what Triton's wrappers of them have, and numbers what tensors have."""
-    if (found := getattr(owner, name, _MISSING)) is not _MISSING:
+    if (found := current().reads.attribute(owner, name)) is not MISSING:
         return unwrap(found)
     if name == "type":
         return type_of(owner)
@@ -53,7 +52,7 @@ def _extreme(name: str, of_tensors: Callable[..., tensor]) -> Callable[..., Any]
     def function(*values: Any, **keywords: Any) -> Any:
         values = tuple(items_of(values[0])) if len(values) == 1 else values
         if is_constant(values):
-            return getattr(builtins, name)(values, **keywords)
+            return current().reads.call(getattr(builtins, name), (values,), keywords)
         return functools.reduce(functools.partial(of_tensors, **keywords), values)
 
     return _named(name, function)
@@ -68,12 +67,12 @@ def _over_items(name: str) -> Callable[..., Any]:
 
 
 def _abs(value: Any) -> Any:
-    return abs(value) if is_constant(value) else arithmetic.abs(value)
+    return current().reads.apply(abs, value) if is_constant(value) else arithmetic.abs(value)
 
 
-def _len(value: Any) -> int:
+def _len(value: Any) -> Any:
     checks.require(not isinstance(value, tensor), "a tensor has no `len`: use its `shape` or `numel`")
-    return len(value)
+    return len(value) if isinstance(value, tuple) else current().reads.apply(len, value)
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
@@ -82,11 +81,15 @@ def _isinstance(value: Any, kinds: Any) -> bool:
 
 
 def _getattr(owner: Any, name: Any, *default: Any) -> Any:
-    return unwrap(getattr(owner, name, *default)) if default else attribute(owner, name)
+    if not default:
+        return attribute(owner, name)
+    (fallback,) = default
+    found = current().reads.attribute(owner, name)
+    return fallback if found is MISSING else unwrap(found)
 
 
 def _hasattr(owner: Any, name: Any) -> bool:
-    return hasattr(owner, name)
+    return current().reads.attribute(owner, name) is not MISSING
 
 
 BUILTINS: dict[str, Any] = {

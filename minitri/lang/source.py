@@ -42,6 +42,11 @@ class _Closure(Mapping[str, Any]):
         return len(self._cells)
 
 
+def namespaces_of(function: Callable[..., Any]) -> tuple[Mapping[str, Any], ...]:
+    """Where a Python function looks up the names that are not its own, in order."""
+    return (_Closure(function), function.__globals__) if function.__closure__ else (function.__globals__,)
+
+
 def marks_constexpr(annotation: Any) -> bool:
     """Whether an annotation is `tl.constexpr`, which `from __future__ import annotations` leaves as a string."""
     return annotation is constexpr or "constexpr" in str(annotation)
@@ -156,16 +161,22 @@ class SourceFunction:
 
     def namespaces(self) -> tuple[Mapping[str, Any], ...]:
         """Where names that are not local are looked up, in order."""
-        written = inspect.unwrap(self.fn)
-        return (_Closure(written), self.__globals__) if written.__closure__ else (self.__globals__,)
+        return self._namespaces
+
+    @functools.cached_property
+    def _namespaces(self) -> tuple[Mapping[str, Any], ...]:
+        return namespaces_of(inspect.unwrap(self.fn))
 
     def get_capture_scope(self) -> dict[str, Any]:
         return {name: space[name] for space in reversed(self.namespaces()) for name in space if name in space}
 
     @property
     def cache_key(self) -> str:
-        """A hash of the source, and of every helper and global that it reaches."""
-        if self._dependencies is None or self._dependencies[0] != SourceFunction.edits:
+        """A hash of the source, and of every helper and global that it names. It stays the same if the function moves.
+
+        It is for tuning choices and libraries. It cannot cover all that Python may read, so no code is kept under it.
+        """
+        if self._dependencies is None or self._dependencies[0] != SourceFunction.edits or self.changed_globals():
             edits, found = SourceFunction.edits, Dependencies()
             found.add(self)
             self._used_globals, self._dependencies = found.used_globals, (edits, found.digest())
@@ -185,7 +196,7 @@ class SourceFunction:
         """The names of the globals and helpers that no longer are what `cache_key` took them to be."""
         return [
             name
-            for (name, _), (then, namespace) in self._used_globals.items()
+            for (name, _), (then, namespace) in (self._used_globals or {}).items()  # Inductor sets it to None
             if (now := namespace.get(name)) is not then and fingerprint(now) != fingerprint(then)
         ]
 

@@ -136,7 +136,7 @@ def _augmented_assign(frame: Frame, node: ast.AugAssign) -> None:
 def _assert(frame: Frame, node: ast.Assert) -> None:
     test, message = evaluate(frame, node.test), "" if node.msg is None else evaluate(frame, node.msg)
     frame.at(node)
-    device_assert(test if isinstance(test, tensor) else bool(test), message)
+    device_assert(test if isinstance(test, tensor) else frame.context.reads.apply(bool, test), message)
 
 
 def _raise(frame: Frame, node: ast.Raise) -> None:
@@ -263,6 +263,8 @@ def inline(function: SourceFunction, arguments: Sequence[Any], keywords: Mapping
 
 def _run_call(context: Context, function: SourceFunction, variables: dict[str, Any]) -> Any:
     frame = Frame(function, context, variables)
+    if not function.is_library:
+        context.reads.note(function.src, getattr, function, "_src")
     if meta := function.tree.args.kwarg:
         frame.meta_names.add(meta.arg)
     outer, context.in_library = context.in_library, function.is_library

@@ -14,7 +14,6 @@ from minitri.runtime.kernel import CompiledKernel, find_kernel
 from minitri.runtime.opaque import opaque
 from minitri.runtime.options import find_target
 from minitri.runtime.source import ASTSource, GPUTarget
-from minitri.runtime.specialise import refresh
 from minitri.runtime.stages import compile_file
 
 
@@ -39,7 +38,6 @@ def compile(
         return compile_file(Path(src), keywords)
     if not isinstance(src, ASTSource) or not isinstance(src.fn, JITFunction):
         raise TypeError("`compile` takes an ASTSource of a `jit` function, or the path of a file of IR or PTX")
-    refresh(src.fn)
     capability = None if keywords.get("arch") else current_device().properties.capability
     kernel = find_kernel(src.fn.request(src.arguments(), keywords, capability))
     if isinstance(target, GPUTarget) and settings.backend() != "sim":

@@ -5,10 +5,8 @@ from __future__ import annotations
 import contextvars
 import copy
 import functools
-import os
 import re
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,16 +14,18 @@ import attrs
 
 from minitri import ir, settings
 from minitri.driver import ptxas
-from minitri.errors import OutOfResources
+from minitri.errors import CompilationError, OutOfResources
 from minitri.ir.targets import REGISTERS
-from minitri.lang.arguments import Argument, Parameter
+from minitri.lang.arguments import Argument, BuildOptions, Parameter
 from minitri.lang.source import SourceFunction
 from minitri.passes.inserted import table_with
 from minitri.passes.order import Pass
 from minitri.runtime import store
 from minitri.runtime.lowering import Lowered, lower
 from minitri.runtime.options import Options
-from minitri.runtime.specialise import family_key, least_divisor, parameters_of, with_parameters
+from minitri.runtime.specialise import family_key, least_divisor, parameters_of, portable_key, with_parameters
+from minitri.runtime.translation import Translation, translate
+from minitri.runtime.translation import python_lock as python_lock
 
 _HEAVY_SPILL = 512  # bytes for each thread
 
@@ -37,11 +37,26 @@ class Request:
     function: SourceFunction
     arguments: dict[str, Argument]
     options: Options
+    # A variant that is made from this request shares these, and so is the same kernel whatever has changed since.
+    translations: dict[BuildOptions, Translation] = attrs.field(factory=dict, kw_only=True)
+
+    @property
+    def translation(self) -> Translation:
+        build = self.options.build
+        if build not in self.translations:
+            self.translations[build] = translate(self.function, self.arguments, build)
+        return self.translations[build]
+
+    @property
+    def digest(self) -> str:
+        """A hash of the IR that the passes start from. A file of IR stands in for a function, and has its own."""
+        return self.translation.digest if isinstance(self.function, SourceFunction) else self.function.cache_key
 
     @functools.cached_property
     def family(self) -> tuple[Any, ...]:
-        """Requests of one family differ only in their divisors."""
-        return self.function.cache_key, self.options, *((name, family_key(x)) for name, x in self.arguments.items())
+        """Requests of one family differ only in their divisors. It means the same in every process."""
+        arguments = ((name, family_key(x, portable_key)) for name, x in self.arguments.items())
+        return self.digest, self.options, *arguments
 
     @functools.cached_property
     def divisors(self) -> tuple[int, ...]:
@@ -49,23 +64,26 @@ class Request:
 
     @functools.cached_property
     def key(self) -> str:
-        return store.key_of(store.code_version(), self.family, self.divisors)
+        """Names the compiled kernel, or the error that prevents there being one."""
+        try:
+            return store.key_of(store.code_version(), self.family, self.divisors)
+        except CompilationError as error:
+            return store.key_of(str(error))
 
     def assuming_only(self, positions: tuple[int, ...]) -> Request:
         """This request, with no divisor known of the other parameters beyond a pointer's own alignment."""
         counter = iter(range(len(self.divisors)))
 
         def weaken(parameter: Parameter) -> Parameter:
-            return parameter if next(counter) in positions else Parameter(parameter.type, least_divisor(parameter.type))
+            is_kept = next(counter) in positions
+            return parameter if is_kept else attrs.evolve(parameter, divisor=least_divisor(parameter.type))
 
         return attrs.evolve(self, arguments={name: with_parameters(x, weaken) for name, x in self.arguments.items()})
 
     def build(self) -> ir.Kernel:
-        from minitri.lang.kernel import build_kernel
-
-        function = getattr(self.function, "whole", self.function)  # see `detached.py`
-        with _python_lock:
-            return build_kernel(function, self.arguments, self.options.build)
+        """A copy of the front end's IR, for passes to change."""
+        kernel = self.translation.kernel
+        return ir.Kernel(kernel.name, kernel.body.clone({}), kernel.attrs | {"divisors": self.divisors})
 
     @property
     def passes(self) -> tuple[Pass, ...]:
@@ -75,25 +93,8 @@ class Request:
         return lower(self.build(), self.options.disabled, self.passes)
 
 
-# Threads gain nothing by running the compiler together, so it need not be safe for them to.
-_python_lock = threading.RLock()
-
-
-def python_lock() -> threading.RLock:
-    return _python_lock
-
-
-def _renew_lock() -> None:
-    global _python_lock
-    _python_lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
-
-
 def lower_here(request: Request) -> bytes:
-    with _python_lock:
+    with python_lock():
         return request.lower().to_bytes()
 
 

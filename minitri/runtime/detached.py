@@ -1,8 +1,8 @@
 """A kernel's function as it comes back from one of Inductor's worker processes.
 
 Inductor compiles in a worker, strips the function of its code and globals, and pickles the result. The function's
-module exists only in the worker, so it cannot go by name. What arrives is enough to launch with. A launch that breaks
-one of the kernel's assumptions has to compile again, and only then is the module's text run.
+module exists only in the worker, so it cannot go by name. What arrives is enough to launch with. The module's text is
+run only if a launch needs the front end again, as when an argument that was 1 has another value.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import functools
 import linecache
 from typing import Any
 
+from minitri.runtime import store
 from minitri.runtime.jit import JITFunction, innermost
 
 _KEPT = (
@@ -28,11 +29,11 @@ class DetachedFunction(JITFunction[Any]):
     def state_of(cls, function: JITFunction[Any]) -> dict[str, Any]:
         state = {name: getattr(function, name) for name in _KEPT}
         text = "".join(linecache.getlines(function.file))  # Inductor's cache folder may be gone when it is needed
-        return state | {"_src": function.src, "_key": function.last_cache_key, "_module_text": text}
+        return state | {"_src": function.src, "_module_text": text}
 
     @property
     def cache_key(self) -> str:
-        return str(self._state["_key"])
+        return store.key_of(self.__name__, self._state["_module_text"])
 
     @functools.cached_property
     def whole(self) -> JITFunction[Any]:

@@ -4,9 +4,9 @@ Under Triton Inductor launches from C++, so this has to be quicker than a warm l
 already, and the caller names the stream and, by the function's handle, the device. For `add(x, n, BLOCK)`:
 
     def run(x, y, z, stream, function, packed, metadata, enter_hook, exit_hook, a0, a1, a2=None):
-        device, ordinal, launcher = ready[function]
+        device, ordinal, launcher, dtypes = ready[function]
         v0 = a0.data_ptr()
-        if a0.get_device() == ordinal and not (v0 & 15 or a1 & 15):
+        if a0.get_device() == ordinal and a0.dtype is dtypes[0] and not (v0 & 15 or a1 & 15):
             launcher((x, y, z), stream, (v0, a1), (a0, None))
 
 Whatever does not fit that goes the way of `kernel[grid](...)`, which gives the result or the error.
@@ -15,7 +15,7 @@ Whatever does not fit that goes the way of `kernel[grid](...)`, which gives the 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from minitri.lang.arguments import Argument, Constant, Parameter
@@ -25,7 +25,7 @@ from minitri.runtime.warm import listed
 _TEXT = """
 def run(x, y, z, stream, function, packed, metadata, enter_hook, exit_hook, {declared}):
     try:
-        device, ordinal, launcher = ready[function]
+        device, ordinal, launcher, dtypes = ready[function]
         {addresses}
         fits = {fits}
     except (KeyError, AttributeError, TypeError):
@@ -49,13 +49,28 @@ def _goes_as_it_is(argument: Argument) -> bool:
     return not argument.type.is_floating() or argument.type.primitive_bitwidth >= 32
 
 
+def _constant_test(text: str, constant: Constant) -> str:
+    """Whether an argument that was specialised is the same again, or a placeholder."""
+    if type(constant.value) is int:
+        return f"({text} is None or isinstance({text}, int) and {text} == {constant.value})"
+    return f"{text} is None"
+
+
 def write_run(
-    name: str, arguments: Sequence[Argument], sensitive: Collection[int], **exits: Any
+    name: str, named: Mapping[str, Argument], ignored: Collection[str], sensitive: Collection[int], **exits: Any
 ) -> Callable[..., None]:
     """`exits` are the names that the text leaves open: `ready`, `without` and `slowly`."""
+    arguments = list(named.values())
     texts = [f"a{at}" for at in range(len(arguments))]
     needed = max((at + 1 for at, argument in enumerate(arguments) if not isinstance(argument, Constant)), default=0)
     addresses, tests, values, arrays = [], [str(all(map(_goes_as_it_is, arguments)))], [], []
+    for at, (parameter_name, argument) in enumerate(named.items()):
+        if isinstance(argument, Constant) and parameter_name not in ignored:
+            tests.append(_constant_test(texts[at], argument))
+        elif isinstance(argument, Parameter) and argument.type.is_ptr():
+            tests.append(f"{texts[at]}.dtype is dtypes[{at}]")
+        elif isinstance(argument, Parameter) and argument.type.is_bool():  # which packing would make of anything
+            tests.append(f"{texts[at]} in (False, True)")
     parameters = [(text, each) for text, each in zip(texts, arguments, strict=True) if isinstance(each, Parameter)]
     for position, (text, parameter) in enumerate(parameters):
         is_array = parameter.type.is_ptr()

@@ -14,11 +14,10 @@ from typing import TYPE_CHECKING, Any
 from minitri import knobs, settings
 from minitri.driver.backend import current_place, stream_handle
 from minitri.driver.launcher import picker, three_axes
-from minitri.driver.operands import placed
-from minitri.lang.source import SourceFunction
+from minitri.driver.operands import launch_stream, placed
 from minitri.runtime import warm
 from minitri.runtime.options import NAMES
-from minitri.runtime.specialise import Binding, refresh
+from minitri.runtime.specialise import Binding
 
 if TYPE_CHECKING:
     from minitri.runtime.kernel import CompiledKernel
@@ -41,10 +40,9 @@ class Dispatcher:
         parameters: Sequence[inspect.Parameter],
         constants: Collection[str],
         choose: Choose,
-        watched: SourceFunction | None = None,
     ) -> None:
         self.name, self.parameters, self.constants = name, parameters, constants
-        self.choose, self.watched = choose, watched
+        self.choose = choose
         self.by_class: dict[tuple[Any, ...], Callable[..., CompiledKernel] | None] = {}
         self.by_handle: dict[int, tuple[Any, ...]] = {}  # what `direct.py` needs to launch on each device
         arguments = warm.listed([f"a{at}" for at in range(len(parameters))])
@@ -65,7 +63,6 @@ class Dispatcher:
 
     def prepare(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> tuple[CompiledKernel, Binding]:
         """The kernel for these arguments, compiled if need be."""
-        self._refresh()
         binding = Binding(*current_place())
         if options.get("stream") is not None:
             binding.stream = stream_handle(options["stream"])
@@ -77,7 +74,8 @@ class Dispatcher:
     ) -> CompiledKernel:
         """Launch, and if a warm launch could do the same, note how under `key`."""
         kernel, binding = self.prepare(arguments, options)
-        device, stream = binding.device, binding.stream
+        device = binding.device
+        stream = launch_stream(binding.values, device, binding.stream)
         meta = {name: x for name, x in options.items() if name.removeprefix(ALSO_OPTION) not in (*NAMES, "stream")}
         if callable(grid):
             grid = grid({each.name: value for each, value in zip(self.parameters, arguments, strict=True)} | meta)
@@ -90,25 +88,19 @@ class Dispatcher:
         if key is not None and binding.verbatim and metadata is None and not meta:
             if len(known) >= _REMEMBERED:
                 known.clear()
-            everything = len(binding.positions) == binding.leaves
-            known[key] = kernel, kernel.launcher(device), tuple if everything else picker(binding.positions)
+            pick = tuple if len(binding.positions) == binding.leaves else picker(binding.positions)
+            launcher = kernel.launcher(device)
+            if binding.pinned:
+                launcher = warm.checking_pinned(launcher, device, binding.pinned)
+            known[key] = kernel, launcher, pick, binding.holds
         return ran
-
-    def _refresh(self) -> None:
-        if self.watched is not None and refresh(self.watched):
-            self.forget()
-
-    def _start_again(self, grid: Any, options: dict[str, Any], arguments: Sequence[Any]) -> CompiledKernel:
-        self.forget()
-        return self.launch(grid, options, arguments)
 
     def _enter_by_class(self, grid: Any, options: dict[str, Any], arguments: Sequence[Any]) -> CompiledKernel:
         classes = tuple(map(warm.structure, arguments))
         launch = self.by_class.get(classes, self._cold)
         if launch is self._cold:
-            self._refresh()
-            exits = {"by_class": self._enter_by_class, "start_again": self._start_again, "launch_slowly": self.launch}
-            launch = warm.write_launch(self.name, self.parameters, self.constants, arguments, self.watched, exits)
+            exits = {"by_class": self._enter_by_class, "launch_slowly": self.launch}
+            launch = warm.write_launch(self.name, self.parameters, self.constants, arguments, exits)
             self.by_class[classes] = launch
         if launch is None:
             return self.launch(grid, options, arguments)

@@ -21,7 +21,7 @@ from minitri.runtime.kernel import CompiledKernel, find_kernel
 from minitri.runtime.opaque import opaque, tell_torch
 from minitri.runtime.options import NAMES, parse_options
 from minitri.runtime.source import ASTSource
-from minitri.runtime.specialise import Binding, KernelParam, refresh
+from minitri.runtime.specialise import Binding, KernelParam
 from minitri.runtime.tensors import MockTensor, TensorWrapper, reinterpret
 
 if TYPE_CHECKING:
@@ -96,11 +96,6 @@ class JITFunction(SourceFunction, KernelInterface[T]):
     def constexprs(self) -> list[int]:
         return [param.num for param in self.params if param.is_constexpr]
 
-    @property
-    def last_cache_key(self) -> str:
-        """`cache_key` as it last was, which needs no globals."""
-        return self._dependencies[1] if self._dependencies else self.cache_key
-
     def repr(self, specialisation: Any) -> str:
         """The compiled kernel's name."""
         return self._repr(specialisation) if self._repr else self.__name__
@@ -119,7 +114,7 @@ class JITFunction(SourceFunction, KernelInterface[T]):
             declared = [inspect.Parameter(each.name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in declared]
         self._option_parameters = sorted(NAMES.intersection(self.arg_names))
         self._unusual_signature = bool(self._option_parameters) or not self._plain_kinds
-        self._dispatcher = Dispatcher(self.__name__, declared, self.constexpr_names, self._choose, self)
+        self._dispatcher = Dispatcher(self.__name__, declared, self.constexpr_names, self._choose)
         return self._dispatcher
 
     @opaque
@@ -151,7 +146,9 @@ class JITFunction(SourceFunction, KernelInterface[T]):
         return tuple(bound.arguments[name] for name in names), kwargs | options
 
     def _choose(self, binding: Binding, values: Sequence[Any], keywords: Mapping[str, Any]) -> CompiledKernel:
-        return find_kernel(self._bind(binding, values, keywords))
+        request = self._bind(binding, values, keywords)
+        binding.holds = request.translation.holds
+        return find_kernel(request)
 
     def specialise(self, /, *args: Any, **kwargs: Any) -> tuple[Request, Binding, dict[str, Any]]:
         """Compiling nothing: what a launch would compile, what it would pass, and its arguments by name."""
@@ -160,8 +157,6 @@ class JITFunction(SourceFunction, KernelInterface[T]):
             args, kwargs = self._in_order(args, kwargs)
         values, given = dispatcher.bind(None, *args, **kwargs)
         keywords = {name.removeprefix(ALSO_OPTION): value for name, value in given.items() if name != "stream"}
-        if refresh(self):
-            dispatcher.forget()
         binding, named = Binding(*current_place()), {each.name: x for each, x in zip(self.params, values, strict=True)}
         return self._bind(binding, values, keywords), binding, keywords | named
 

@@ -25,8 +25,9 @@ from minitri.runtime.direct import write_run
 from minitri.runtime.dispatch import Dispatcher
 from minitri.runtime.lowering import Lowered, launch_comment
 from minitri.runtime.opaque import opaque
+from minitri.runtime.relaunch import is_ignored, rebind
 from minitri.runtime.source import ASTSource, GPUTarget
-from minitri.runtime.specialise import Binding, KernelParam
+from minitri.runtime.specialise import Binding, KernelParam, family_key
 
 if TYPE_CHECKING:
     from minitri.explain import Explanation
@@ -195,7 +196,7 @@ class CompiledKernel:
 
     @opaque
     def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
-        """`kernel[grid](*arguments, stream=None)`. Constants are passed too, and ignored."""
+        """`kernel[grid](*arguments, stream=None)`. The `constexpr` arguments are passed too, and ignored."""
         return MethodType(self._dispatcher.enter, grid)
 
     @functools.cached_property
@@ -206,16 +207,31 @@ class CompiledKernel:
         needed = max((at + 1 for at, name in enumerate(compiled) if name not in constants), default=0)
         defaults = [inspect.Parameter.empty if at < needed else None for at in range(len(compiled))]
         parameters = [inspect.Parameter(name, plain, default=x) for name, x in zip(compiled, defaults, strict=True)]
-        return Dispatcher(self.name, parameters, constants, self._refit)
+        return Dispatcher(self.name, parameters, self._ignored, self._refit)
+
+    @functools.cached_property
+    def _params(self) -> list[KernelParam]:
+        """How each argument is declared. A name that the function lacks went to its `**META`, and so is a constant."""
+        declared = {param.name: param for param in getattr(self.request.function, "params", ())}
+        return [
+            declared.get(name) or KernelParam(at, name, is_constexpr=isinstance(argument, Constant))
+            for at, (name, argument) in enumerate(self.request.arguments.items())
+        ]
+
+    @property
+    def _ignored(self) -> set[str]:
+        return {param.name for param in self._params if is_ignored(param, self.request.arguments[param.name])}
 
     def _refit(self, binding: Binding, values: Sequence[Any], options: Mapping[str, Any]) -> CompiledKernel:
         if options:
             raise TypeError(f"{self.name} is already compiled, and cannot take the option {min(options)!r}")
-        for at, ((name, compiled), value) in enumerate(zip(self.request.arguments.items(), values, strict=True)):
-            binding.arguments[name] = binding.refit(KernelParam(at, name), compiled, value)
+        for param, value in zip(self._params, values, strict=True):
+            binding.arguments[param.name] = rebind(binding, param, self.request.arguments[param.name], value)
         request = attrs.evolve(self.request, arguments=binding.arguments)
-        same_family = request.family[1:] == self.request.family[1:]  # whatever has become of the source since
-        return self if same_family and self.serves(request) else find_kernel(request)
+        pairs = zip(binding.arguments.values(), self.request.arguments.values(), strict=True)
+        if any(now is not then and family_key(now) != family_key(then) for now, then in pairs):
+            return find_kernel(attrs.evolve(request, translations={}))
+        return self if self.serves(request) else find_kernel(request)
 
     @property
     def function(self) -> int:
@@ -233,14 +249,16 @@ class CompiledKernel:
     @functools.cached_property
     def _run(self) -> Callable[..., None]:
         exits = {"ready": self._dispatcher.by_handle, "without": self.without, "slowly": self._run_slowly}
-        return write_run(self.name, list(self.request.arguments.values()), self.program.sensitive, **exits)
+        return write_run(self.name, self.request.arguments, self._ignored, self.program.sensitive, **exits)
 
     def _run_slowly(self, grid: Any, stream: int, function: int, arguments: Sequence[Any]) -> None:
-        self._dispatcher.enter(grid, *arguments, stream=stream)
+        ran = self._dispatcher.enter(grid, *arguments, stream=stream)
         device = current_device()
-        if not device.is_simulated and device in self._loaded and self.launch_metadata(grid, stream) is None:
+        is_mine = ran.request.family[2:] == self.request.family[2:]  # no argument was of another type
+        if is_mine and not device.is_simulated and device in self._loaded and not self.launch_metadata(grid, stream):
             loaded, launcher = self._loaded[device]
-            self._dispatcher.by_handle[loaded.handle] = device, device.ordinal, launcher
+            dtypes = tuple(getattr(argument, "dtype", None) for argument in arguments)
+            self._dispatcher.by_handle[loaded.handle] = device, device.ordinal, launcher, dtypes
 
 
 def find_kernel(request: Request, make: Callable[[Request], bytes] = compiler.lower_here) -> CompiledKernel:

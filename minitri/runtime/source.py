@@ -10,7 +10,7 @@ from minitri.driver.dtypes import TRITON_NAMES
 from minitri.lang import dtypes
 from minitri.lang.arguments import Argument, Constant, Descriptor, Parameter
 from minitri.lang.constants import like, unwrap
-from minitri.lang.source import SourceFunction
+from minitri.lang.source import SourceFunction, fingerprint
 from minitri.runtime import store
 from minitri.runtime.specialise import family_key, least_divisor
 
@@ -39,6 +39,7 @@ class ASTSource:
         attrs: Mapping[Path, Any] | None = None,
     ) -> None:
         self.fn, self.name, self.signature, self.attrs = fn, fn.__name__, signature, attrs or {}
+        self._inferred: set[Path] = set()  # the types that a launch took from its arguments
         named = [*signature, *(key for key in constexprs or () if not isinstance(key, tuple))]
         if unknown := [name for name in named if name not in fn.arg_names]:
             raise TypeError(f"{self.name} has no parameter named {unknown[0]!r}")
@@ -60,6 +61,8 @@ class ASTSource:
             return f"tensordesc<{type_string(argument.base.type.element_ty)}{list(argument.block_shape)}>"
         if isinstance(argument, tuple):
             return like(argument, [self._spell(item, (*path, at)) for at, item in enumerate(argument)])
+        if argument.is_inferred:
+            self._inferred.add(path)
         if argument.divisor > 1:
             self.attrs = {**self.attrs, path: [["tt.divisibility", argument.divisor]]}
         return type_string(argument.type)
@@ -88,10 +91,12 @@ class ASTSource:
             base = Parameter(dtypes.pointer_type(element), 16)
             return Descriptor(base, (Parameter(dtypes.int32),) * len(block), strides, block)
         stated = [value & -value for attribute, value in self.attrs.get(path, ()) if attribute == "tt.divisibility"]
-        return Parameter(kind, min(max([least_divisor(kind), *stated]), 16))
+        return Parameter(kind, min(max([least_divisor(kind), *stated]), 16), path in self._inferred)
 
     def hash(self) -> str:
-        return store.key_of(self.fn.cache_key, [family_key(x) for x in self.arguments().values()], self.attrs)
+        return store.key_of(
+            self.fn.cache_key, [family_key(x, fingerprint) for x in self.arguments().values()], self.attrs
+        )
 
 
 def type_string(kind: dtypes.dtype) -> str:

@@ -22,7 +22,8 @@ from minitri.ir.types import DType
 from minitri.lang import dtypes
 from minitri.lang.arguments import Argument, Constant, Descriptor, Parameter
 from minitri.lang.constants import const, constexpr, like, unwrap
-from minitri.lang.source import SourceFunction, fingerprint, marks_constexpr
+from minitri.lang.snapshots import snapshot
+from minitri.lang.source import SourceFunction, marks_constexpr
 from minitri.tools.tensor_descriptor import TensorDescriptor
 
 DIVISORS = tuple((low | 16) & -(low | 16) for low in range(16))
@@ -82,23 +83,12 @@ def least_divisor(kind: dtypes.dtype) -> int:
     return max(kind.element_ty.primitive_bitwidth // 8, 1) if kind.is_ptr() else 1
 
 
-def constant_key(value: Any) -> Any:
-    """Equal for constants that compile alike. 1, 1.0 and True are equal to Python, and 0.0 to -0.0."""
-    if type(value) in (int, str, bool, type(None), dtypes.dtype):
-        return type(value), value
-    if isinstance(value, SourceFunction):
-        refresh(value)
-        return value.cache_key
-    return value.hex() if type(value) is float else fingerprint(value)
-
-
-def refresh(function: SourceFunction) -> bool:
-    """Have a function's `cache_key` cover its globals as they are now. Gives whether any was bound anew."""
-    used = function.used_global_vals.items()
-    changed = any(namespace.get(name) is not then for (name, _), (then, namespace) in used)
-    if changed:
-        function.forget_globals()
-    return changed
+def portable_key(value: Any) -> Any:
+    """A literal's text, and only the class of any other constant. What a kernel takes from that shows in its IR."""
+    if isinstance(value, tuple):
+        return tuple(map(portable_key, value))
+    is_literal = type(value) in (int, float, bool, str, type(None)) or isinstance(value, dtypes.dtype)
+    return type(value).__name__, repr(value) if is_literal else ""
 
 
 def parameters_of(argument: Argument) -> Iterator[Parameter]:
@@ -122,15 +112,21 @@ def with_parameters(argument: Any, change: Callable[[Parameter], Parameter]) -> 
     )
 
 
-def family_key(argument: Argument) -> Any:
-    """All of an argument but its divisors, as plain data."""
+def family_key(argument: Argument, constant_key: Callable[[Any], Any] = snapshot) -> Any:
+    """All of an argument but its divisors."""
     if isinstance(argument, Parameter):
-        return argument.type.name
+        return argument.type.name, argument.is_inferred
     if isinstance(argument, Constant):
         return "constant", constant_key(argument.value)
     if isinstance(argument, Descriptor):
         return family_key((argument.base, argument.shape, argument.strides)), argument.block_shape, argument.padding
-    return "tuple", getattr(argument, "_fields", ()), *map(family_key, argument)
+    # A named tuple's class counts as a constant, because a kernel can call its methods.
+    return constant_key(type(argument)), *(family_key(item, constant_key) for item in argument)
+
+
+def _is_cpu_tensor(array: Any) -> bool:
+    """Whether it is a torch tensor on the CPU, or a stand-in for one."""
+    return hasattr(array, "data_ptr") and str(getattr(array, "device", None)) == "cpu"
 
 
 @attrs.define
@@ -146,8 +142,10 @@ class Binding:
     arguments: dict[str, Argument] = attrs.Factory(dict)
     values: list[Any] = attrs.Factory(list)  # for each parameter, a number or an `Operand`
     positions: list[int] = attrs.Factory(list)  # for each parameter, which leaf it is
+    pinned: list[int] = attrs.Factory(list)  # the parameters that are tensors in the host's memory
     leaves: int = 0
     verbatim: bool = True  # whether each value is its leaf's number or address, with no conversion
+    holds: Callable[[], bool] = lambda: True  # whether the kernel that was chosen is still the one to choose
 
     def add(self, param: KernelParam, value: Any) -> None:
         self.arguments[param.name] = Constant(unwrap(value)) if param.is_constexpr else self.specialise(param, value)
@@ -156,7 +154,7 @@ class Binding:
         if isinstance(value, numbers.Number | np.generic) and not isinstance(value, str):
             return self.number(param, value.item() if isinstance(value, np.generic) else value)
         if value is None or isinstance(value, str | dtypes.dtype | SourceFunction | constexpr):
-            return Constant(unwrap(value))
+            return Constant(unwrap(value), is_inferred=True)
         if isinstance(value, tuple):
             # As in Triton, a tuple's items are specialised whatever the parameter says.
             items = [self.specialise(KernelParam(param.num, f"{param.name}[{at}]"), x) for at, x in enumerate(value)]
@@ -173,8 +171,8 @@ class Binding:
         if number is not None and number % least:
             raise ValueError(f"argument '{param.name}' is not aligned to the {least} bytes of its elements")
         if number is None or param.do_not_specialize or param.do_not_specialize_on_alignment:
-            return Parameter(kind, least)
-        return Parameter(kind, DIVISORS[number & 15])
+            return Parameter(kind, least, param.type is None)
+        return Parameter(kind, DIVISORS[number & 15], param.type is None)
 
     def number(self, param: KernelParam, value: Any, width: dtypes.dtype | None = None) -> Parameter | Constant:
         if not isinstance(value, int | float):
@@ -208,12 +206,14 @@ class Binding:
             raise TypeError(f"argument '{param.name}' is a {type(value).__name__}, which kernels cannot take.{hint}")
         if param.type is not None and not param.type.is_ptr():
             raise TypeError(f"argument '{param.name}' is an array, but its type is {param.type}")
-        own = value.dtype if isinstance(getattr(value, "dtype", None), dtypes.dtype) else None
+        own = value.dtype if isinstance(getattr(value, "dtype", None), dtypes.dtype) else None  # as from `reinterpret`
         pointee = own or dtypes.SHORT_NAMES[TRITON_NAMES[operand.dtype.name]]
-        self.verbatim &= not (operand.on_host or operand.misplaced)
-        return self.leaf(
-            param, param.type or dtypes.pointer_type(pointee, const=param.is_const), operand, operand.address
-        )
+        self.verbatim &= operand.verbatim
+        if _is_cpu_tensor(value):
+            self.pinned.append(len(self.values))
+        kind = param.type or dtypes.pointer_type(pointee, const=param.is_const)
+        parameter = self.leaf(param, kind, operand, operand.address)
+        return attrs.evolve(parameter, is_inferred=False) if own else parameter
 
     def descriptor(self, param: KernelParam, value: TensorDescriptor) -> Descriptor:
         base = self.pointer(KernelParam(param.num, param.name), value.base)
@@ -225,25 +225,3 @@ class Binding:
             for field, kind in (("shape", dtypes.int32), ("strides", dtypes.int64))
         )
         return Descriptor(base, shape, strides, tuple(map(int, value.block_shape)), value.padding)
-
-    def refit(self, param: KernelParam, compiled: Argument, value: Any) -> Argument:
-        """Bind a value to an argument that a kernel was compiled for, keeping only the divisors that it has too.
-
-        Callers who keep compiled kernels tell them apart by Triton's rule, to which 8 and 6 are alike.
-        """
-        if isinstance(compiled, Constant):
-            return compiled
-        if isinstance(compiled, Descriptor):
-            if not isinstance(value, TensorDescriptor):
-                raise TypeError(f"argument '{param.name}' must be a TensorDescriptor, not a {type(value).__name__}")
-            return self.descriptor(param, value)
-        if isinstance(compiled, tuple):
-            if not isinstance(value, tuple) or len(value) != len(compiled):
-                raise TypeError(f"argument '{param.name}' must be a tuple of {len(compiled)} items")
-            self.verbatim &= not any(isinstance(item, Constant) for item in compiled)
-            return like(compiled, [self.refit(param, *pair) for pair in zip(compiled, value, strict=True)])
-        given = 0 if value is None and compiled.type.is_ptr() else value
-        actual = self.specialise(KernelParam(param.num, param.name, type=compiled.type), given)
-        if not isinstance(actual, Parameter):
-            raise TypeError(f"argument '{param.name}' must be of type {compiled.type}, not {value!r}")
-        return compiled if actual.divisor >= compiled.divisor else actual

@@ -8,10 +8,11 @@ given a torch tensor and two integers, it comes to this:
         if type(x) is not Tensor or type(n) is not int or type(BLOCK) is not int: ...
         device, stream = find_place()
         address = x.data_ptr()
-        kernel, start = known[device, x.dtype, x.get_device(), DIVISORS[address & 15], DIVISORS[n & 15], BLOCK]
-        start(three_axes(grid), stream, (address, n))
+        kernel, start, holds = known[device, x.dtype, x.get_device(), DIVISORS[address & 15], DIVISORS[n & 15], BLOCK]
+        if holds(): start(three_axes(grid), stream, (address, n))
 
-It decides nothing. `known` holds only what `Dispatcher.launch` has done before for the same key.
+It decides nothing. `known` holds only what `Dispatcher.launch` has done before for the same key, and
+`holds` is the guard on all else that the kernel was built from (see `lang/reads.py`).
 """
 
 from __future__ import annotations
@@ -25,19 +26,19 @@ import attrs
 
 from minitri.driver.array import DeviceArray
 from minitri.driver.backend import place_finder, stream_handle
-from minitri.driver.launcher import three_axes
-from minitri.driver.operands import is_torch_tensor
+from minitri.driver.device import Device, Grid
+from minitri.driver.launcher import Launcher, three_axes
+from minitri.driver.operands import describe, is_torch_tensor
 from minitri.lang import dtypes
+from minitri.lang.snapshots import snapshot
 from minitri.lang.source import SourceFunction
 from minitri.runtime.opaque import opaque
-from minitri.runtime.specialise import DIVISORS, constant_key, integer_type
+from minitri.runtime.specialise import DIVISORS, integer_type
 from minitri.tools.tensor_descriptor import TensorDescriptor
 
 _BODY = """
     if {other_classes}:
         return by_class(grid, options, ({arguments}))
-    if {stale}:
-        return start_again(grid, options, ({arguments}))
     device, stream = find_place()
     {statements}
     key = device, {key}
@@ -48,12 +49,14 @@ _BODY = """
             stream = stream if options["stream"] is None else stream_handle(options["stream"])
         key = key, *keyed, *keyed.values()
     try:
-        kernel, launcher, pick = known[key]
+        kernel, launcher, pick, holds = known[key]
     except KeyError:
         pass
     except TypeError:  # an option that cannot be hashed
         key = None
     else:
+        if not holds():
+            return launch_slowly(grid, options, ({arguments}), known, key)
         if type(grid) is tuple and len(grid) == 1 and type(count := grid[0]) is int and 0 <= count < 1 << 29:
             blocks = count, 1, 1
         else:
@@ -61,7 +64,7 @@ _BODY = """
         values = pick(({values}))
         try:
             broken = launcher(blocks, stream, values, arrays := pick(({arrays})))
-        except PackingError:  # a number that does not fit its annotation; the slow way names it
+        except (PackingError, Unreachable):  # the slow way names the argument
             key = None
         else:
             return kernel.without(broken).launch(device, blocks, stream, values, arrays) if broken else kernel
@@ -69,6 +72,23 @@ _BODY = """
 """
 _SELF_KEYING = int, bool, str, type(None)  # given its class, such a constant is its own key
 _SMALL = 2**30 - 1  # Python compares integers up to this in one step
+
+
+class Unreachable(Exception):
+    """A tensor on the CPU is not pinned, as the one before it was."""
+
+
+def checking_pinned(launcher: Launcher, device: Device, positions: Sequence[int]) -> Launcher:
+    """Nothing in a launch's key tells a pinned tensor from an ordinary one, so the driver is asked each time."""
+
+    def launch(grid: Grid, stream: int, values: Sequence[Any], arrays: Sequence[Any]) -> str | None:
+        for position in positions:
+            operand = describe("", arrays[position], device, stream)
+            if operand is None or operand.misplaced or operand.address != values[position]:
+                raise Unreachable
+        return launcher(grid, stream, values, arrays)
+
+    return launch
 
 
 def define(name: str, parameters: Sequence[inspect.Parameter], body: str, namespace: dict[str, Any]) -> Any:
@@ -116,7 +136,8 @@ class _Reading:
     arrays: list[str] = attrs.Factory(list)
 
     def constant(self, text: str, sample: Any) -> bool:
-        self.key.append(text if type(sample) in _SELF_KEYING else f"constant_key({text})")
+        is_own_key = type(sample) in _SELF_KEYING or isinstance(sample, SourceFunction)
+        self.key.append(text if is_own_key else f"snapshot({text})")
         return True
 
     def argument(self, text: str, sample: Any) -> bool:
@@ -152,16 +173,15 @@ def write_launch(
     parameters: Sequence[inspect.Parameter],
     constants: Collection[str],
     samples: Sequence[Any],
-    watched: SourceFunction | None,
     exits: Mapping[str, Callable[..., Any]],
 ) -> Callable[..., Any] | None:
     """The function for arguments of the same classes as the samples, or None if they cannot be read quickly.
 
-    `exits` are the three ways out that the body names: `by_class`, `start_again` and `launch_slowly`.
+    `exits` are the two ways out that the body names: `by_class` and `launch_slowly`.
     """
     namespace = {
-        "DIVISORS": DIVISORS, "PackingError": struct.error, "SourceFunction": SourceFunction, "known": {},
-        "constant_key": constant_key, "find_place": place_finder(), "no_stream": {"stream": None},
+        "DIVISORS": DIVISORS, "PackingError": struct.error, "Unreachable": Unreachable, "known": {},
+        "snapshot": snapshot, "find_place": place_finder(), "no_stream": {"stream": None},
         "stream_handle": stream_handle, "structure": structure, "three_axes": three_axes,
         "unusual_integer": _unusual_integer, **exits,
     }  # fmt: skip
@@ -172,15 +192,8 @@ def write_launch(
         expected = namespace[f"{text}_class"] = structure(sample)
         differs = f"type({text}) is not" if expected is type(sample) else f"structure({text}) !="
         other_classes.append(f"{differs} {text}_class")
-    stale = []
-    if watched is not None:
-        stale.append(f"SourceFunction.edits != {SourceFunction.edits}")
-        for at, ((global_name, _), (value, space)) in enumerate(watched.used_global_vals.items()):
-            namespace |= {f"space{at}": space, f"global{at}": value}
-            stale.append(f"space{at}.get({global_name!r}) is not global{at}")
     body = _BODY.format(
         other_classes=" or ".join(other_classes) or "False",
-        stale=" or ".join(stale) or "False",
         statements="; ".join(reading.statements),
         named=", ".join(f"{parameter.name!r}: {text}" for parameter, text in zip(parameters, texts, strict=True)),
         arguments=listed(texts),
