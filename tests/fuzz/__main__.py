@@ -2,47 +2,91 @@
 
 import argparse
 import collections
+import functools
+import itertools
 import os
+import statistics
 import sys
+import time
 
-from .campaign import REMARKING, run_mutants, run_seed, run_seeds, runnable_targets
-from .generate import generate, shrink
+from minitri.driver import backend
+
+from .campaign import REMARKING, as_soak, run_mutants, run_seed, run_seeds, runnable_targets
+from .generate import KINDS, generate, kind_of, seeds_of, shrink
+
+_NAMES = [kind.name for kind in KINDS]
+_VERDICTS = "right", "too big", "failed"
+
+
+def parse_options():
+    parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="the first kernel's seed")
+    parser.add_argument("--count", type=int, default=1500)
+    parser.add_argument("--kinds", nargs="+", choices=_NAMES, default=_NAMES, metavar="KIND", help=", ".join(_NAMES))
+    parser.add_argument("--jobs", type=int, default=1, help="worker processes")
+    parser.add_argument("--timeout", type=float, help="seconds for each kernel: 120, or 30 for a soak on a GPU")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no more kernels after this long")
+    parser.add_argument("--show", action="store_true", help="only print the first kernel")
+    parser.add_argument("--verbose", action="store_true", help="print each failing kernel, with its traceback")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--soak", action="store_true", help="fill the device with each kernel, and run it many times")
+    mode.add_argument("--shrink", action="store_true", help="cut the first kernel down, and run it in this process")
+    mode.add_argument("--mutants", action="store_true", help="compile spoilt copies of each kernel instead")
+    parser.add_argument("--launches", type=int, help="of each kernel in a soak: 20, or 2 on the simulator")
+    parser.add_argument("--warps", type=int, help="for each multiprocessor in a soak's launch: 256, or 12")
+    return parser.parse_args()
+
+
+def print_table(outcomes):
+    print(f"{'kind':<10}", *(f"{heading:>8}" for heading in (*_VERDICTS, "programs")), " failed seeds")
+    for name in [*_NAMES, "all"]:
+        if own := [each for each in outcomes if name in (kind_of(each.seed).name, "all")]:
+            verdicts = collections.Counter(each.verdict for each in own)
+            programs = statistics.median_low([each.programs for each in own if each.programs] or [0])
+            failed = sorted(each.seed for each in own if each.verdict == "failed" and name != "all")
+            numbers = *(verdicts[verdict] for verdict in _VERDICTS), programs
+            print(f"{name:<10}", *(f"{number:>8}" for number in numbers), "", *failed[:8], "..." * (len(failed) > 8))
+
+
+def print_passes(outcomes):
+    reached = collections.Counter(name for outcome in outcomes for name in outcome.reached)
+    counts = (f"{name} {reached[name]}" for name in dict.fromkeys([*REMARKING, *sorted(reached)]))
+    print("Right kernels in which each pass or choice was applied:", ", ".join(counts))
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
-    parser.add_argument("--seed", type=int, default=0, help="the first kernel's seed")
-    parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--jobs", type=int, default=1, help="worker processes")
-    parser.add_argument("--timeout", type=float, default=120, help="seconds for each kernel")
-    parser.add_argument("--show", action="store_true", help="only print the first kernel")
-    parser.add_argument("--shrink", action="store_true", help="cut the first kernel down, and run it in this process")
-    parser.add_argument("--mutants", action="store_true", help="compile spoilt copies of each kernel instead")
-    options = parser.parse_args()
+    options = parse_options()
     os.environ.setdefault("MINITRI_VERIFY", str(int(options.shrink)))  # it would take a third of a long run's time
     os.environ.setdefault("MINITRI_CACHE_MEGABYTES", "0")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each worker has one core
+    seeds = seeds_of(options.kinds, options.seed)
+    prepare = functools.partial(as_soak, launches=options.launches, warps=options.warps)
     if options.show or options.shrink:
-        case, _ = generate(options.seed, runnable_targets())
+        case, _ = prepare(next(seeds)) if options.soak else generate(next(seeds), runnable_targets())
         case = shrink(case) if options.shrink else case
         print(case, flush=True)
         return options.shrink and not case.check()
 
-    verdicts, reached, failed = collections.Counter(), collections.Counter(), []
-    seeds = range(options.seed, options.seed + options.count)
-    for outcome in run_seeds(seeds, options.jobs, options.timeout, run_mutants if options.mutants else run_seed):
-        verdicts[outcome.verdict] += 1
-        reached.update(outcome.reached)
+    task = (
+        functools.partial(run_seed, prepare=prepare) if options.soak else run_mutants if options.mutants else run_seed
+    )
+    timeout = options.timeout or (30 if options.soak and not backend.uses_simulator() else 120)
+    start = time.monotonic()
+    seeds = itertools.takewhile(lambda _: time.monotonic() - start < options.seconds, seeds)
+    outcomes = []
+    for outcome in run_seeds(itertools.islice(seeds, options.count), options.jobs, timeout, task):
+        outcomes.append(outcome)
         if outcome.verdict == "failed":
-            failed.append(outcome.seed)
-            print(f"==== seed {outcome.seed} failed\n{outcome.report}", flush=True)
-        if verdicts.total() % 100 == 0:
-            print(f"---- {dict(verdicts)}", flush=True)
+            print(f"seed {outcome.seed} ({kind_of(outcome.seed).name}): {outcome.summary}", flush=True)
+            if options.verbose:
+                print(outcome.report, flush=True)
+        if len(outcomes) % 250 == 0:
+            print(f"---- {len(outcomes)} kernels in {time.monotonic() - start:.0f} s", flush=True)
     if not options.mutants:
-        print("Kernels in which each pass or choice was applied:")
-        for name in dict.fromkeys([*REMARKING, *sorted(reached)]):
-            print(f"  {name:<20} {reached[name]:>6}")
-    print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()), *sorted(failed))
-    return bool(failed)
+        print_passes(outcomes)
+    print_table(outcomes)
+    print(f"{len(outcomes)} kernels in {time.monotonic() - start:.0f} s")
+    return any(outcome.verdict == "failed" for outcome in outcomes)
 
 
 sys.exit(main())

@@ -7,6 +7,8 @@ from .tiles import Tiles, spread
 class Atomics(Tiles):
     """Its kernel also defines the sums `acc`."""
 
+    aliasing = 0.3  # how often an array is written through another argument than it is read through
+
     def start_atomics(self, m, n):
         self.meddling, self.result_shape = self.pick(0, 0, 0, 0.2, 0.5) * 2 * self.twistiness, (m.size, n.size)
         self.tickets = self.meddling and self.let("tickets", "tile * 0")
@@ -55,10 +57,7 @@ class Atomics(Tiles):
         name, pitch = self.array("scratch", dtype, -2, 2), columns * 9 + self.padding(dtype)
         lines = [spread(f"tl.arange(0, {size})", at) for at, size in enumerate((rows, columns))]
         offsets = f"tile * {rows * pitch} + {lines[0]} * {self.number(pitch, 'pitch')} + {lines[1]} + {columns}"
-        alias = None
-        if self.chance(0.3):
-            alias = self.name("alias")
-            self.arguments[alias] = self.arguments[name]
+        target = self.alias(name) if self.chance(self.aliasing) else name
 
         def load():
             text = f"tl.load({name} + {offsets} + {index})"
@@ -66,13 +65,10 @@ class Atomics(Tiles):
 
         def change():
             ahead = self.pick(-columns, 0, columns, columns, 2 * columns, columns // 2)
-            address = f"{alias or name} + {offsets} + {index} + {ahead}"
+            address = f"{target} + {offsets} + {index} + {ahead}"
             value = f"(({lines[0]} + {lines[1]} + {index}) % 3 - 1).to(tl.float32).to(tl.{dtype})"
             ways = ["store", *["atomic_add"] * 3 * (DTYPES[dtype].itemsize > 1), *["atomic_xchg"] * ("32" in dtype)]
             way = self.choice(ways)
-            # Only a barrier orders the accesses through two arguments.
-            fence = ["tl.debug_barrier()"] * bool(alias)
-            for line in *fence, f"tl.{way}({address}, {value}{self.ordering() * (way != 'store')})", *fence:
-                self.write(line)
+            self.write(f"tl.{way}({address}, {value}{self.ordering() * (way != 'store')})")
 
         return load, change

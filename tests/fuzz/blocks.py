@@ -4,7 +4,7 @@ import math
 
 import attrs
 
-from .case import Draft
+from .case import Draft, along
 
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "int32", "int32", "uint32", "int64", "uint64")
 FLOATS = ("float16", "float16", "bfloat16", "float32", "float32", "float32", "float64")
@@ -31,11 +31,9 @@ class Place:
     shape: tuple[int, ...]
 
 
-def along(text, axis, rank):
-    return text if rank == 1 else f"({text})[{', '.join(':' if at == axis else 'None' for at in range(rank))}]"
-
-
 class Blocks(Draft):
+    room = 65536  # elements of an array that each program has to itself
+
     def __init__(self, seed):
         super().__init__(seed)
         self.warps = self.pick(1, 2, 4, 4, 4, 4, 8, 8, 16)
@@ -182,7 +180,7 @@ class Blocks(Draft):
         return self.pick(text, f"({text})"), stride
 
     def private(self, dtype):
-        return self.let("p", f"{self.array('out', dtype)} + (pid * 65536 + {_MIDDLE})")
+        return self.let("p", f"{self.array('out', dtype)} + (pid * {self.room} + {_MIDDLE})")
 
     # Statements
 
@@ -243,7 +241,7 @@ class Blocks(Draft):
         source, target, (offsets, size) = self.array("in", dtype), self.name("out"), self.offsets(shape, True)
         self.arguments[target], index = self.arguments[source], self.name("i")
         with self.under(f"for {index} in range({self.number(self.randrange(4))}):"):
-            place = f"pid * 65536 + {index} * {size} + {offsets}"
+            place = f"pid * {self.room} + {index} * {size} + {offsets}"
             old = self.let("x", f"tl.load({source} + {place})")
             self.write(f"tl.store({target} + {place}, tl.where({old} > 1, 0, {old} + 1))")
 

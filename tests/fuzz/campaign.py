@@ -1,8 +1,11 @@
 """Runs many seeds in worker processes, and outlives those that crash or hang."""
 
-import collections
+import functools
+import itertools
+import math
 import multiprocessing
 import multiprocessing.connection
+import random
 import time
 import traceback
 import warnings
@@ -17,6 +20,7 @@ from minitri.passes import PASSES
 
 from .generate import TARGETS, generate
 from .mutants import check_mutant, mutants
+from .soak import Effort, Soak
 
 _MUTANTS = 10  # of each kernel
 # What shows that a pass or a choice was applied, where it is not a remark under its own name.
@@ -38,7 +42,9 @@ class Outcome:
     seed: int
     verdict: str  # 'right', 'too big' or 'failed'
     reached: frozenset[str] = frozenset()
-    report: str = ""
+    summary: str = ""  # one line on what went wrong
+    report: str = ""  # the kernel and the traceback
+    programs: int = 0  # in one launch
     is_fatal: bool = False  # a GPU's context does not survive a fault
 
 
@@ -56,16 +62,33 @@ def reached(case, compiled):
     return frozenset(found | ({"fallback"} if compiled.request.options.disabled != case.options["disable"] else set()))
 
 
-def run_seed(seed):
+def _failure(seed, case, error):
+    summary = " ".join(f"{type(error).__name__}: {error}".removeprefix("AssertionError: ").split())[:240]
+    report = f"{case}\n{traceback.format_exc(limit=-4)}"
+    return Outcome(seed, "failed", summary=summary, report=report, is_fatal=isinstance(error, DriverError))
+
+
+def _as_generated(seed):
+    case, memories = generate(seed, runnable_targets())
+    return case, functools.partial(case.check, memories)
+
+
+def as_soak(seed, launches=None, warps=None):
+    """Gives the case that fills the device, and what runs it."""
+    case, memories = generate(seed, runnable_targets())
+    soak = Soak(case, memories, Effort.for_device(launches, warps), varies=random.Random(f"{seed}").random() < 0.5)
+    return soak.case, soak.run
+
+
+def run_seed(seed, prepare=_as_generated):
     case = None
     try:
-        case, memories = generate(seed, runnable_targets())
-        return Outcome(seed, "right", reached(case, case.check(memories)))
+        case, run = prepare(seed)
+        return Outcome(seed, "right", reached(case, run()), programs=math.prod(case.grid))
     except OutOfResources:
         return Outcome(seed, "too big")
     except Exception as error:
-        report = f"{case}\n{traceback.format_exc(limit=-4)}"
-        return Outcome(seed, "failed", report=report, is_fatal=isinstance(error, DriverError))
+        return _failure(seed, case, error)
 
 
 def run_mutants(seed):
@@ -74,8 +97,8 @@ def run_mutants(seed):
     try:
         for mutant, arguments in mutants(seed, _MUTANTS):
             check_mutant(mutant, arguments)
-    except Exception:
-        return Outcome(seed, "failed", report=f"{mutant}\n{traceback.format_exc(limit=-4)}")
+    except Exception as error:
+        return _failure(seed, mutant, error)
     return Outcome(seed, "right")
 
 
@@ -104,9 +127,7 @@ class _Worker:
             why = "it ran out of time" if time.monotonic() > self.deadline else None
         except (EOFError, OSError):
             why = "its process died"
-        return why and Outcome(
-            self.seed, "failed", report=f"{why}; `--seed {self.seed} --show` prints it", is_fatal=True
-        )
+        return why and Outcome(self.seed, "failed", summary=why, is_fatal=True)
 
     def stop(self):
         self.process.kill()
@@ -115,12 +136,16 @@ class _Worker:
 
 def run_seeds(seeds, jobs, timeout, task=run_seed):
     """Yields each seed's outcome, as they come."""
-    waiting, idle, busy = collections.deque(seeds), [], []
+    waiting = iter(seeds)
+    idle = []
+    busy = []
     try:
-        while waiting or busy:
-            while waiting and len(busy) < jobs:
+        while True:
+            for seed in itertools.islice(waiting, jobs - len(busy)):
                 busy.append(idle.pop() if idle else _Worker(task))
-                busy[-1].start(waiting.popleft(), timeout)
+                busy[-1].start(seed, timeout)
+            if not busy:
+                return
             multiprocessing.connection.wait([worker.connection for worker in busy], min(timeout, 1))
             for worker in list(busy):
                 if outcome := worker.outcome():

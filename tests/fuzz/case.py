@@ -2,9 +2,12 @@
 
 import ast
 import contextlib
+import enum
 import itertools
 import linecache
+import math
 import random
+import re
 import types
 
 import attrs
@@ -26,7 +29,16 @@ HELPERS = {
     "compose": """(a, b, c, d):
     return a * c, b * c + d""",
 }
-_MARGIN = 40  # elements after a written array, where a GPU would not notice a stray store
+MARGIN = 40  # elements after a written array, where a GPU would not notice a stray store
+
+
+class Sharing(enum.IntEnum):
+    """How programs share an array. Each way allows all that the ones before it do."""
+
+    ORDERLY = 0  # the reference sees to it that they do not race
+    CONTENDED = 1  # they synchronise, so that it ends the same in any order
+    UNDETERMINED = 2  # it may end with any values
+    COMMON = 3  # all the replicas of a soak use the one array
 
 
 @attrs.frozen
@@ -38,6 +50,28 @@ class Array:
     high: int = 3
     skew: int = 0
     seed: int = attrs.Factory(itertools.count().__next__)
+    sharing: Sharing = attrs.field(default=Sharing.ORDERLY, repr=lambda sharing: sharing.name)
+
+    def in_numpy(self, language, memory):
+        return Pointer(memory)
+
+    def over(self, values):
+        return values
+
+
+@attrs.frozen
+class View:
+    """A pointer argument, `offset` elements into an array."""
+
+    array: Array
+    offset: int
+
+    def in_numpy(self, language, memory):
+        memory.reserve(self.offset + 1)
+        return Pointer(memory, self.offset)
+
+    def over(self, values):
+        return values[self.offset :]
 
 
 @attrs.frozen
@@ -60,16 +94,17 @@ class Descriptor:
 
 
 def array_of(argument):
-    return argument.array if isinstance(argument, Descriptor) else argument if isinstance(argument, Array) else None
+    return argument if isinstance(argument, Array) else getattr(argument, "array", None)
 
 
 @attrs.frozen
 class Case:
     lines: tuple[str, ...]
-    arguments: dict[str, Array | Descriptor | int]
+    arguments: dict[str, Array | View | Descriptor | int]
     grid: tuple[int, ...]
     options: dict[str, object] = attrs.Factory(dict)
     slow_warps: int = 0  # a bit mask, for the simulator
+    resident: int = 0  # if all programs must run at once, how many of them a multiprocessor has room for
 
     @staticmethod
     def of(kernel, grid, *arguments, slow_warps=0, **options):
@@ -91,25 +126,38 @@ class Case:
             f"{self.source}\n{arguments}  grid = {self.grid}, options = {self.options}, slow_warps = {self.slow_warps}"
         )
 
-    def reference(self):
-        """Each array's memory after NumPy has run the kernel. May raise `Undefined`."""
-        arrays = set(filter(None, map(array_of, self.arguments.values())))
-        memories = {each: Memory(DTYPES[each.dtype], each.low, each.high, each.seed) for each in arrays}
-        language = Language(self.grid)
+    @property
+    def arrays(self):
+        """Each array, with the name of the first argument that points into it."""
+        names = {}
+        for name, argument in self.arguments.items():
+            if array := array_of(argument):
+                names.setdefault(array, name)
+        return names
+
+    @property
+    def is_contended(self):
+        return any(array.sharing >= Sharing.CONTENDED for array in self.arrays)
+
+    def reference(self, varied=()):
+        """Each array's memory after NumPy has run the kernel. `varied` arrays get other data. May raise `Undefined`."""
+        memories = {}
+        for array in self.arrays:
+            seed = array.seed + (array in varied)
+            memories[array] = Memory(DTYPES[array.dtype], array.low, array.high, seed, array.sharing > Sharing.ORDERLY)
+        language = Language(self.grid, self.options.get("num_warps", 4))
         names = {"tl": language, "range": language.range, "minitri": types.SimpleNamespace(jit=lambda plain: plain)}
-        exec(self.source, names)
-        given = {array: Pointer(memory) for array, memory in memories.items()}
-        given |= {x: x.in_numpy(language, memories[x.array]) for x in self._descriptors()}
-        language.run(names["kernel"], [given.get(x, x) for x in self.arguments.values()])
+        exec(re.sub(r"(?m)^( *while) (.*):$", r"\1 tl.goes_on(\2):", self.source), names)
+        given = [x.in_numpy(language, memories[array_of(x)]) if array_of(x) else x for x in self.arguments.values()]
+        language.run(names["kernel"], given, self.is_contended)
         return memories
 
-    def _descriptors(self):
-        return [each for each in self.arguments.values() if isinstance(each, Descriptor)]
-
     def inputs(self, memories):
-        """What to pass for each array and each descriptor."""
-        arrays = {array: _placed(memory, array.skew) for array, memory in memories.items()}
-        return arrays | {each: each.over(arrays[each.array]) for each in self._descriptors()}
+        """What to pass for each array, view and descriptor."""
+        return self.pointing_into({array: _placed(memory, array.skew) for array, memory in memories.items()})
+
+    def pointing_into(self, arrays):
+        return arrays | {x: x.over(arrays[array_of(x)]) for x in self.arguments.values() if array_of(x)}
 
     def check(self, memories=None):
         """Compile, run and compare. Gives the compiled kernel."""
@@ -119,7 +167,7 @@ class Case:
             program = compiled.program
             free = [name for at, name in enumerate(program.parameter_names) if at not in program.sensitive]
             nudged = {name: x + 1 for name in free if type(x := self.arguments.get(name)) is int and x and x % 2 == 0}
-            if nudged:
+            if nudged and not self.is_contended:  # other numbers might break the programs' protocol
                 with contextlib.suppress(Undefined):
                     other = attrs.evolve(self, arguments=self.arguments | nudged)
                     other._launch(kernel, other.reference())
@@ -128,15 +176,19 @@ class Case:
     def _launch(self, kernel, memories):
         arrays = self.inputs(memories)
         compiled = kernel[self.grid](*(arrays.get(x, x) for x in self.arguments.values()), **self.options)
-        for name, argument in self.arguments.items():
-            if array := array_of(argument):
-                actual, expected = arrays[array], memories[array].values[: len(arrays[array])]
-                wrong = np.flatnonzero(actual != expected)
-                assert not len(wrong), (
-                    f"`{name}` is wrong in {len(wrong)} places: at {wrong[:8]} it holds {actual[wrong[:8]]}, "
-                    f"not {expected[wrong[:8]]}"
-                )
+        for array, name in self.arrays.items():
+            if array.sharing < Sharing.UNDETERMINED:
+                assert_right(name, arrays[array], memories[array])
         return compiled
+
+
+def assert_right(name, actual, memory):
+    expected = memory.values[: len(actual)]
+    wrong = np.flatnonzero(actual != expected)
+    assert not len(wrong), (
+        f"`{name}` is wrong in {len(wrong)} places: at {wrong[:4]} it holds {actual[wrong[:4]]}, "
+        f"not {expected[wrong[:4]]}"
+    )
 
 
 def compare(kernel, grid, *arguments, **options):
@@ -145,7 +197,7 @@ def compare(kernel, grid, *arguments, **options):
 
 
 def _placed(memory, skew):
-    values = memory.before[: memory.used + _MARGIN * memory.written.any()]
+    values = memory.before[: memory.used + MARGIN * memory.written.any()]
     room = np.empty((skew + len(values)) * values.itemsize + 256, np.uint8)
     array = room[-room.ctypes.data % 256 + skew * values.itemsize :][: values.nbytes].view(values.dtype)
     array[:] = values
@@ -167,8 +219,24 @@ def defined(source):
         linecache.cache.pop(FILE, None)
 
 
+def along(text, axis, rank):
+    return text if rank == 1 else f"({text})[{', '.join(':' if at == axis else 'None' for at in range(rank))}]"
+
+
+def packed(shape, first_line=None, by_columns=False):
+    """The offsets of a block that has no gaps."""
+    terms = []
+    for axis, extent in enumerate(shape):
+        line = first_line if first_line and axis == 0 else f"tl.arange(0, {extent})"
+        stride = math.prod(shape[:axis] if by_columns else shape[axis + 1 :])
+        terms.append(along(line, axis, len(shape)) + f" * {stride}" * (stride > 1))
+    return f"({' + '.join(terms)})"
+
+
 class Draft(random.Random):
     """A kernel being written."""
+
+    resident = 0
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -202,11 +270,16 @@ class Draft(random.Random):
         yield
         self.depth -= 1
 
-    def array(self, stem, dtype, low=-3, high=3):
+    def array(self, stem, dtype, low=-3, high=3, sharing=Sharing.ORDERLY):
         name, skew = self.name(stem), 0 if self.is_tidy() else self.pick(1, 2, 3, 4, 8)
         low = max(low, 0) if dtype.startswith("u") or dtype == "int1" else low
-        self.arguments[name] = Array(dtype, low, 1 if dtype == "int1" else high, skew, self.getrandbits(32))
+        self.arguments[name] = Array(dtype, low, 1 if dtype == "int1" else high, skew, self.getrandbits(32), sharing)
         return name
+
+    def alias(self, name, offset=0):
+        """Another argument for an array, or for the part of it from `offset`."""
+        array = self.arguments[name]
+        return self.argument(View(array, offset) if offset else array, "alias")
 
     def argument(self, number, stem="n"):
         name = self.name(stem)
@@ -217,10 +290,17 @@ class Draft(random.Random):
         """A literal, or an argument."""
         return self.argument(number, stem) if self.chance(0.6) else f"({number})" if number < 0 else str(number)
 
-    def ordering(self):
+    def scrambled(self, shape):
+        """The offsets of `packed`, probably in an order that gives each element to another thread."""
+        line = f"tl.arange(0, {shape[0]})"
+        first_line = self.pick(line, f"({shape[0] - 1} - {line})", f"({line} ^ {shape[0] // 2})")
+        return packed(shape, first_line, by_columns=self.chance(0.4))
+
+    def ordering(self, least="relaxed"):
         """An atomic's last arguments."""
-        sem = self.pick(None, "relaxed", "relaxed", "acquire", "release", "acq_rel")
+        weak = ("relaxed", "relaxed", "acquire", "release") if least == "relaxed" else (least, least)
+        sem = self.pick(None, *weak, "acq_rel")
         return f", sem='{sem}'" * bool(sem) + self.pick("", "", "", "", ", scope='gpu'", ", scope='sys'")
 
     def finish(self, grid, **options):
-        return Case(tuple(self.lines), self.arguments, grid, options)
+        return Case(tuple(self.lines), self.arguments, grid, options, resident=self.resident)

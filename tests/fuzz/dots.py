@@ -22,6 +22,8 @@ OPERANDS = ("float16",) * 6 + (
 
 
 class Dots(Atomics):
+    skipping = 0.5  # how often a ragged kernel leaves out some of its tiles
+
     def __init__(self, seed):
         super().__init__(seed)
         self.dtype, self.warps = self.choice(OPERANDS), self.pick(1, 2, 4, 4, 4, 8, 16)
@@ -48,6 +50,9 @@ class Dots(Atomics):
     def tile_counts(self):
         return self.pick((1, 1), (1, 1), (2, 1), (1, 2), (3, 1), (2, 2))
 
+    def batch_count(self, counts):
+        return 2 if counts != (2, 2) and self.chance(0.2) else 1
+
     def loops(self):
         rarer = [self.recurrence, self.backward, self.by_hand, self.chunks, self.quantised, self.grouped]
         return self.choices(
@@ -63,12 +68,11 @@ class Dots(Atomics):
             self.dot_options = f", input_precision='{self.pick('ieee', 'tf32x3')}'"
         elif "float8" in self.dtype and self.is_odd():
             self.dot_options = f", max_num_imprecise_acc={self.pick(0, 32)}"
-        batches = 2 if counts != (2, 2) and self.chance(0.2) else 1
-        with self.programs(counts, batches) as grid:
+        with self.programs(counts, self.batch_count(counts)) as grid:
             m, n = (self.axis(f"{at} * {size}", size, count) for at, size, count in zip("mn", (rows, columns), counts))
             if self.chance(0.1):
                 self.write("tl.assume(m >= 0)")
-            if self.chance(self.raggedness / 2):
+            if self.chance(self.raggedness * self.skipping):
                 with self.under(f"if {m.start} + {self.loaded('skips', -1, 1)} * {rows} >= {m.limit}:"):
                     self.write("continue" if self.depth > 1 else "return")
             self.write(f"acc = tl.zeros(({rows}, {columns}), tl.{self.sums})")
@@ -108,10 +112,13 @@ class Dots(Atomics):
                     stack.enter_context(self.under(loop))
                 else:
                     self.write("tile = tl.program_id(0)")
-                down, across = map(self.number, counts)
-                row = self.pick(f"tile % {down}", f"tile % {down}", f"tile - tile // {down} * {down}")
-                self.write(f"m, n, batch = {row}, tile // {down} % {across}, tile // ({down} * {across})")
+                self.place_tile(counts)
             yield grid
+
+    def place_tile(self, counts):
+        down, across = map(self.number, counts)
+        row = self.pick(f"tile % {down}", f"tile % {down}", f"tile - tile // {down} * {down}")
+        self.write(f"m, n, batch = {row}, tile // {down} % {across}, tile // ({down} * {across})")
 
     def inner_size(self, most=128):
         least = 32 if DTYPES[self.dtype].itemsize == 1 else 16
@@ -308,6 +315,8 @@ class Dots(Atomics):
         self.write(f"tl.store({rows} + {spread(f'tl.arange(0, {n.size})', 1)}, {self.narrowed('acc')})")
         if self.chance(0.3):
             self.write("tl.debug_barrier()")
+        if self.chance(self.aliasing):
+            rows = rows.replace(name, self.alias(name), 1)
         k = Axis(index, max(size, self.inner_size(16)), self.number(n.size), n.size, "0", size)
         b = self.tile(k, n)
         with self.under(f"for {index} in range(0, {k.limit}, {size}):"):

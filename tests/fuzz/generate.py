@@ -9,21 +9,68 @@ import attrs
 from minitri.errors import OutOfResources
 from minitri.passes import SWITCHES
 
+from .aliases import Aliases, TileAliases
+from .barriers import Barriers, TileBarriers
 from .blocks import Blocks
 from .dots import Dots
+from .integers import DisguisedBlocks, DisguisedDots, DisguisedRows, Integers
 from .large import LargeTiles
+from .launches import LargeLaunches, MatmulLaunches, StreamLaunches, TileStreamLaunches
+from .locks import Locks, SplitK
+from .operands import Operands
 from .phases import Phases
+from .queues import Queues, TileQueues
 from .reference import Undefined
 from .rows import Rows
+from .scalars import Scalars, TileScalars
+from .scans import Scans
+from .streams import Streams, TileStreams
 
-FAMILIES = Blocks, Dots, Blocks, Dots, Blocks, LargeTiles, Rows, Phases
-_FOR_NEWEST = {Blocks: 0.2, Dots: 0.7, LargeTiles: 0.95, Rows: 0.2, Phases: 0.9}
 TARGETS = "sm_80", "sm_89", "sm_90a"
+
+
+@attrs.frozen
+class Kind:
+    name: str
+    families: tuple[type, ...]  # which take turns
+    share: int = 1  # its seeds in each round
+    for_newest: float = 0.8  # how often it is compiled for the newest target, rather than for any
+
+
+KINDS = (
+    Kind("blocks", (Blocks,), 3, 0.2),
+    Kind("dots", (Dots,), 2, 0.7),
+    Kind("large", (LargeTiles,), 1, 0.95),
+    Kind("rows", (Rows,), 1, 0.2),
+    Kind("phases", (Phases,), 1, 0.9),
+    Kind("operands", (Operands,), 2, 0.9),
+    Kind("streams", (Streams, TileStreams)),
+    Kind("scans", (Scans,)),
+    Kind("locks", (Locks, SplitK)),
+    Kind("queues", (Queues, TileQueues)),
+    Kind("barriers", (Barriers, TileBarriers, Barriers)),
+    Kind("scalars", (Scalars, TileScalars, Scalars)),
+    Kind("aliases", (Aliases, TileAliases, Aliases)),
+    Kind("launches", (MatmulLaunches, StreamLaunches, MatmulLaunches, LargeLaunches, TileStreamLaunches)),
+    Kind("integers", (Integers, DisguisedDots, Integers, DisguisedBlocks, DisguisedDots, DisguisedRows), 2),
+)
+ROUND = tuple(kind for kind in KINDS for _ in range(kind.share))
+
+
+def kind_of(seed):
+    return ROUND[seed % len(ROUND)]
+
+
+def seeds_of(names, first=0):
+    """The seeds of these kinds. A seed means the same kernel whichever kinds are asked for."""
+    return (seed for seed in itertools.count(first) if kind_of(seed).name in names)
 
 
 def generate(seed, targets=TARGETS):
     """Gives a case, and the memory that it should leave."""
-    family = FAMILIES[seed % len(FAMILIES)]
+    kind = kind_of(seed)
+    rounds, place = divmod(seed, len(ROUND))
+    family = kind.families[(rounds * kind.share + place) % len(kind.families)]
     for attempt in itertools.count():
         case = family(f"{seed} {attempt}").kernel()
         try:
@@ -31,7 +78,7 @@ def generate(seed, targets=TARGETS):
         except Undefined:
             continue
         choices = random.Random(seed)
-        arch = targets[-1] if choices.random() < _FOR_NEWEST[family] else choices.choice(targets)
+        arch = targets[-1] if choices.random() < kind.for_newest else choices.choice(targets)
         disable = tuple(sorted(choices.sample(sorted(SWITCHES), choices.choice([0, 0, 0, 0, 1, 1, 2, 5]))))
         options = {**case.options, "arch": arch, "disable": disable}
         slow_warps = choices.choice([0, 0, 0b1, ~0b1, 0b1010_1010, 0b1111, 0b1111_0000, ~0b1111])

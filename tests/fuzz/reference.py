@@ -1,14 +1,21 @@
 """The language in NumPy, one program after another. It shares no code with the compiler.
 
 It also decides what is well defined. A kernel whose answer could depend on the order of programs, of a sum's terms or
-on fusing a multiply with an add raises `Undefined`, so generators may be careless and results compare exactly.
+on fusing a multiply with an add raises `Undefined`, so generators may be careless and results compare exactly. The
+exception is contended memory, for which the generator's own locks and flags must make the order of programs immaterial.
+
+Integers wrap, in offsets too: no array here has the 2^31 elements from which offsets are exact.
 """
 
 import builtins
+import collections
 import operator
 
 import ml_dtypes
 import numpy as np
+
+from . import assembly
+from .turns import Turns
 
 DTYPES = {
     name: np.dtype(kind)
@@ -23,6 +30,7 @@ DTYPES = {
 }
 NOBODY, SEVERAL = -1, -2
 _LONGEST = 1 << 21
+_MOST_TRIPS = 4000  # of one program's `while` loops
 
 
 class Undefined(Exception):
@@ -61,7 +69,7 @@ def plain(value, like=None):
 
 
 def _remainder(a, b):
-    require(b > 0, "a divisor is not positive")
+    require((b != 0) & (b != -1), "a quotient may not exist")
     return np.fmod(a, b)
 
 
@@ -134,7 +142,8 @@ class OldValues(Block):
 class Memory:
     """An array of random whole numbers, as long as the kernel needs, that knows which programs touch each element."""
 
-    def __init__(self, dtype, low, high, seed):
+    def __init__(self, dtype, low, high, seed, is_contended=False):
+        self.is_contended = is_contended
         self.dtype, self.limits, self.random = dtype, (low, high + 1), np.random.default_rng(seed)
         self.before = self.values = np.empty(0, dtype)
         self.users, self.ways, self.written, self.used = (
@@ -164,7 +173,8 @@ class Memory:
         for known, new in (self.users, user), (self.ways, way):
             known[at] = np.where((known[at] == NOBODY) | (known[at] == new), new, SEVERAL)
         self.written[at] |= writes
-        require(~self.written[at] | (self.users[at] != SEVERAL) | (self.ways[at] != SEVERAL), "two programs race")
+        if not self.is_contended:
+            require(~self.written[at] | (self.users[at] != SEVERAL) | (self.ways[at] != SEVERAL), "two programs race")
 
 
 class Pointer:
@@ -287,24 +297,54 @@ class Language:
 
     constexpr = None
 
-    def __init__(self, grid):
-        self.grid, self.program, self.number = (*grid, 1, 1)[:3], (0, 0, 0), 0
+    def __init__(self, grid, warps=4):
+        self.grid = (*grid, 1, 1)[:3]
+        self.threads = 32 * warps
+        self.turns = Turns()
+        self.trips = collections.Counter()
         vars(self).update(DTYPES)
 
-    def run(self, kernel, arguments):
-        with np.errstate(all="ignore"):
-            for self.number, self.program in enumerate(np.ndindex(self.grid)):  # noqa: B020
+    @property
+    def number(self):
+        """Of the program that is running."""
+        return self.turns.current
+
+    def run(self, kernel, arguments, may_wait=False):
+        """Programs that may wait for each other take turns, and change at each trip of a loop."""
+
+        def program():
+            with np.errstate(all="ignore"):
                 kernel(*(Block(np.int32(x)) if isinstance(x, int) else x for x in arguments))
 
+        run = self.turns.interleave if may_wait else self.turns.run_in_order
+        run(program, int(np.prod(self.grid)))
+
+    def goes_on(self, condition):
+        """Stands round the condition of every `while`."""
+        self.trips[self.number] += 1
+        require(self.trips[self.number] < _MOST_TRIPS, "a loop does not end")
+        self.turns.pause()
+        return bool(condition)
+
     def program_id(self, axis):
-        return Block(np.int32(self.program[axis]))
+        return Block(np.int32(np.unravel_index(self.number, self.grid, order="F")[axis]))
 
     def num_programs(self, axis):
         return Block(np.int32(self.grid[axis]))
 
     def range(self, *bounds, **hints):
         dtype = np.result_type(*map(plain, bounds))
-        return (Block(dtype.type(index)) for index in builtins.range(*bounds))
+        require(len(bounds) < 3 or int(bounds[2]), "a loop does not end")
+        for index in builtins.range(*bounds):
+            self.turns.pause()
+            yield Block(dtype.type(index))
+
+    def inline_asm_elementwise(self, text, constraints, arguments, dtype, is_pure, pack):
+        return assembly.evaluate(self, text, arguments)
+
+    def umulhi(self, a, b):
+        wide = [plain(x, a).astype(np.uint32).astype(np.uint64) for x in (a, b)]
+        return Block((wide[0] * wide[1] >> np.uint64(32)).astype(a.dtype))
 
     def load(self, pointer, mask=True, other=0, boundary_check=(), **hints):
         if isinstance(pointer, Window):
@@ -396,7 +436,7 @@ class Language:
         return builtins.range(*bounds)
 
     def debug_barrier(self):
-        """Programs run alone here."""
+        """A program is one thread here."""
 
     arange = staticmethod(lambda start, stop: Block(np.arange(start, stop, dtype=np.int32)))
     full = staticmethod(lambda shape, value, dtype: Block(np.full(shape, value).astype(dtype)))

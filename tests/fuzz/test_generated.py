@@ -1,6 +1,7 @@
 """A short run of the random kernels. `python -m tests.fuzz` is the long one."""
 
 import contextlib
+import itertools
 
 import attrs
 import pytest
@@ -9,8 +10,7 @@ from minitri.errors import OutOfResources
 
 from .campaign import REMARKING, reached, run_seeds, runnable_targets
 from .case import Array, Case, defined
-from .generate import FAMILIES, generate
-from .large import LargeTiles
+from .generate import generate, seeds_of
 from .mutants import check_mutant, mutants
 from .reference import Undefined
 
@@ -32,7 +32,7 @@ def test_a_mutant_compiles_or_is_refused_with_its_place(seed):
 
 def test_large_tiles_reach_the_passes_that_they_are_for():
     missing = {"turns", "multicast", "widen"}
-    for seed in range(FAMILIES.index(LargeTiles), 30 * len(FAMILIES), len(FAMILIES)):
+    for seed in itertools.islice(seeds_of({"large"}), 30):
         case, memories = generate(seed)
         inputs = case.inputs(memories)
         with defined(case.source) as kernel, contextlib.suppress(OutOfResources):

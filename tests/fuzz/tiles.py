@@ -57,9 +57,15 @@ class Tiles(Draft):
             limit = self.let("size", f"{limit} - {cut} * {self.pick(16, 16, 8, 3, size)}")
         return Axis(self.let("start", start), size, limit, length)
 
+    def trip_count(self):
+        return self.pick(0, 1, 2, 3, 3, 4, 5, 6)
+
+    def step_text(self, step):
+        return str(step)
+
     def walk(self, size):
         """An axis that a loop walks along, and the loop's header."""
-        trips, index = self.pick(0, 1, 2, 3, 3, 4, 5, 6), self.name("k")
+        trips, index = self.trip_count(), self.name("k")
         axis = self.axis("0", size, trips)
         first, stop, step = "0", axis.limit, size
         if self.is_odd() or self.chance(self.raggedness):
@@ -74,7 +80,7 @@ class Tiles(Draft):
                 ("0", stop, size // 2),
             )
         hint = self.pick(", num_stages=1", ", num_stages=3", ", loop_unroll_factor=2") if self.is_odd() else ""
-        header = f"for {index} in tl.range({first}, {stop}, {step}{hint}):"
+        header = f"for {index} in tl.range({first}, {stop}, {self.step_text(step)}{hint}):"
         if self.chance(0.25):
             header = f"for trip_{index} in tl.range(tl.cdiv({stop}, {size}){hint}):"
             return attrs.evolve(axis, start=f"trip_{index} * {size}", first="0", step=size), header
