@@ -35,6 +35,7 @@ class Kind:
     families: tuple[type, ...]  # which take turns
     share: int = 1  # its seeds in each round
     for_newest: float = 0.8  # how often it is compiled for the newest target, rather than for any
+    needs: frozenset[str] = frozenset()  # switches that change its answers, and so stay on
 
 
 KINDS = (
@@ -52,7 +53,12 @@ KINDS = (
     Kind("scalars", (Scalars, TileScalars, Scalars)),
     Kind("aliases", (Aliases, TileAliases, Aliases)),
     Kind("launches", (MatmulLaunches, StreamLaunches, MatmulLaunches, LargeLaunches, TileStreamLaunches)),
-    Kind("integers", (Integers, DisguisedDots, Integers, DisguisedBlocks, DisguisedDots, DisguisedRows), 2),
+    Kind(
+        "integers",
+        (Integers, DisguisedDots, Integers, DisguisedBlocks, DisguisedDots, DisguisedRows),
+        2,
+        needs=frozenset({"int32-offsets"}),
+    ),
 )
 ROUND = tuple(kind for kind in KINDS for _ in range(kind.share))
 
@@ -79,7 +85,7 @@ def generate(seed, targets=TARGETS):
             continue
         choices = random.Random(seed)
         arch = targets[-1] if choices.random() < kind.for_newest else choices.choice(targets)
-        disable = tuple(sorted(choices.sample(sorted(SWITCHES), choices.choice([0, 0, 0, 0, 1, 1, 2, 5]))))
+        disable = tuple(sorted(choices.sample(sorted(SWITCHES - kind.needs), choices.choice([0, 0, 0, 0, 1, 1, 2, 5]))))
         options = {**case.options, "arch": arch, "disable": disable}
         slow_warps = choices.choice([0, 0, 0b1, ~0b1, 0b1010_1010, 0b1111, 0b1111_0000, ~0b1111])
         return attrs.evolve(case, options=options, slow_warps=slow_warps), memories
