@@ -5,6 +5,7 @@ Libraries subclass `Autotuner` and Dynamo reads its attributes, so these have Tr
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import math
@@ -12,7 +13,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from minitri import knobs, settings
@@ -272,31 +273,39 @@ class Autotuner(Chooser):
         has_hooks = (self.pre_hook, self.post_hook) != (self._reset_and_save, self._restore)
         if not has_hooks:
             self._reset_and_save(named, reset_only=True)
+        hooks = functools.partial(self._between_hooks, named) if has_hooks else contextlib.nullcontext
 
         def call() -> None:
             if config.pre_hook is not None:
                 config.pre_hook(named)
-            if has_hooks:
-                self.pre_hook(named)
-            failure = None
-            try:
+            with hooks():
                 self.fn.run(*args, **keywords)
-            except Exception as error:
-                failure = error
-                raise
-            finally:
-                if has_hooks:
-                    self.post_hook(named, exception=failure)
 
         try:
-            also = {} if has_hooks else _arrays(named, self.restore_value)
-            with trials.undoing(self.fn, args, keywords, also) as restores:
+            try:
+                program, binding = trials.compile_launch(self.fn, args, keywords)
+            except Exception:
+                with hooks():  # to `post_hook`, a failure to compile is a failed run
+                    raise
+            with trials.undoing(program, binding, {} if has_hooks else _arrays(named, self.restore_value)) as restores:
                 return self.do_bench(timing.Trial(call, restores) if restores else call, quantiles=_QUANTILES)
         except NoBackup as error:
             warnings.warn(f"{self.base_fn.__name__} is not tuned, since {error}", RuntimeWarning, stacklevel=1)
         except DOES_NOT_FIT:
             pass
         return [math.inf] * len(_QUANTILES)
+
+    @contextlib.contextmanager
+    def _between_hooks(self, named: Mapping[str, Any]) -> Iterator[None]:
+        self.pre_hook(named)
+        failure = None
+        try:
+            yield
+        except Exception as error:
+            failure = error
+            raise
+        finally:
+            self.post_hook(named, exception=failure)
 
     # The default hooks. Arrays have either torch's methods or NumPy's.
 

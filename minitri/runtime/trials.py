@@ -29,14 +29,11 @@ _LONGEST_TABLE = 1 << 16  # of addresses
 
 
 @contextlib.contextmanager
-def undoing(
-    kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], also: Mapping[str, Any]
-) -> Iterator[list[Callable[[], None]]]:
-    """Undoes the launches of `kernel` with these arguments that the block makes, and any change to the arrays `also`.
+def undoing(program: Program, binding: Binding, also: Mapping[str, Any]) -> Iterator[list[Callable[[], None]]]:
+    """Undoes the block's launches of a program with these arguments, and any change to the arrays `also`.
 
     It gives the functions to call between one launch and the next.
     """
-    program, binding = _compile(kernel, args, kwargs)
     device = binding.device
     read = _arrays_at(program.read, program, binding)
     written = _arrays_at(program.written, program, binding)
@@ -48,7 +45,7 @@ def undoing(
         yield [copy.restore for copy in copies if any(_overlaps(operand, inputs) for operand in copy.operands)]
 
 
-def _compile(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Program, Binding]:
+def compile_launch(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Program, Binding]:
     """A launch's program, and its arguments as they reach the function itself, through any `heuristics`."""
     function = innermost(kernel)
     calls: dict[int, tuple[tuple[Any, ...], dict[str, Any]]] = {}

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from support.kernels import afresh
+from support.kernels import afresh, load_module, write_module
 
 import minitri
 import minitri.language as tl
@@ -91,6 +91,14 @@ def test_hooks_are_called_around_each_run():
     )
     kernel[(1,)](np.zeros(1, np.int32), 8)
     assert log == [2, "before", None] * 2 + [3, "before", None] * 2 + ["reset", 3]
+
+
+def test_the_post_hook_is_told_of_a_configuration_that_does_not_fit():
+    seen = []
+    kernel = tuned(steps(100, 3), do_bench=scripted(1), post_hook=lambda named, exception: seen.append(type(exception)))
+    total = np.zeros(1, np.int32)
+    kernel[(1,)](total, 8)
+    assert seen == [CompileTimeAssertionFailure, type(None), type(None)] and total[0] == 3
 
 
 def test_pruning():
@@ -189,6 +197,18 @@ def test_a_stored_choice_that_the_gpu_cannot_load_is_tuned_again(mock_gpu, fresh
     assert added(minitri.autotune(configs, ["n"])(afresh(accumulate))) == 3
     mock_gpu.most_threads = 128  # as for a variant that needs more registers
     assert added(minitri.autotune(configs, ["n"])(afresh(accumulate))) == 2
+
+
+def test_moving_a_kernel_keeps_its_tuning(mock_gpu, fresh_cache, monkeypatch, tmp_path):
+    monkeypatch.setattr(timing, "do_bench", scripted(2, 1, 1, 2))
+    text = """
+@minitri.autotune([minitri.Config({"STEP": 2}), minitri.Config({"STEP": 3})], ["n"])
+@minitri.jit
+def kernel(total_ptr, n, STEP: tl.constexpr):
+    tl.store(total_ptr, STEP)
+"""
+    versions = [text, "\n\n" + text, text.replace("total_ptr, STEP", "total_ptr, 10 * STEP")]
+    assert [added(load_module(write_module(tmp_path, each, "moved")).kernel) for each in versions] == [3, 3, 20]
 
 
 def test_the_default_timer_chooses_among_the_configurations(each_device):
