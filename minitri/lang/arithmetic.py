@@ -11,6 +11,7 @@ from minitri.lang import checks
 from minitri.lang.constants import PropagateNan
 from minitri.lang.context import builtin, current, foreign_builtin
 from minitri.lang.conversions import as_tensor, common_shape, constant, convert, expand, operand, reinterpret, unify
+from minitri.lang.digits import continuous
 from minitri.lang.dtypes import bfloat16, dtype, float32, get_int_dtype, int1, int32, int64, uint8, uint32
 from minitri.lang.promotion import common_type
 from minitri.lang.tensor import emit, emit_op, method, tensor
@@ -55,6 +56,7 @@ def _assert_fits(name: str, a: tensor, b: tensor) -> None:
         )
 
 
+@continuous
 @builtin
 def add(x: Any, y: Any, sanitize_overflow: Any = True) -> tensor:
     """x + y. With `sanitize_overflow=False` an integer may wrap even under `debug`."""
@@ -63,12 +65,14 @@ def add(x: Any, y: Any, sanitize_overflow: Any = True) -> tensor:
     return _move(y, x) if _is_pointer(y) else _wrapping("add", x, y, sanitize_overflow)
 
 
+@continuous
 @builtin
 def sub(x: Any, y: Any, sanitize_overflow: Any = True) -> tensor:
     """x - y."""
     return _move(x, y, backwards=True) if _is_pointer(x) else _wrapping("sub", x, y, sanitize_overflow)
 
 
+@continuous
 @builtin
 def mul(x: Any, y: Any, sanitize_overflow: Any = True) -> tensor:
     """x * y."""
@@ -172,6 +176,7 @@ for _name, _unary in {"neg": _negate, "invert": _invert, "not": logical_not, "po
     setattr(tensor, f"__{_name}__", foreign_builtin(lambda x, _semantic=None, apply=_unary: apply(x)))
 
 
+@continuous
 @builtin
 def where(condition: Any, x: Any, y: Any) -> tensor:
     """`x` where the condition holds, else `y`. Both are evaluated."""
@@ -196,18 +201,21 @@ def _extreme(name: str, x: Any, y: Any, propagate_nan: Any) -> tensor:
     return _apply(name, a, b)
 
 
+@continuous
 @builtin
 def minimum(x: Any, y: Any, propagate_nan: Any = PropagateNan.NONE) -> tensor:
     """The lesser of each pair. A NaN loses, unless `propagate_nan` is ALL."""
     return _extreme("min", x, y, propagate_nan)
 
 
+@continuous
 @builtin
 def maximum(x: Any, y: Any, propagate_nan: Any = PropagateNan.NONE) -> tensor:
     """The greater of each pair. A NaN loses, unless `propagate_nan` is ALL."""
     return _extreme("max", x, y, propagate_nan)
 
 
+@continuous
 @builtin
 def clamp(x: Any, min: Any, max: Any, propagate_nan: Any = PropagateNan.NONE) -> tensor:
     """`x`, brought into the range from `min` to `max`."""
@@ -216,6 +224,7 @@ def clamp(x: Any, min: Any, max: Any, propagate_nan: Any = PropagateNan.NONE) ->
 
 
 @method
+@continuous
 @builtin
 def abs(x: Any) -> tensor:
     """The magnitude. That of the least signed integer is itself."""
@@ -226,6 +235,7 @@ def abs(x: Any) -> tensor:
     return value if value.dtype.is_int_unsigned() else _apply("abs", value)
 
 
+@continuous
 @builtin
 def fma(x: Any, y: Any, z: Any) -> tensor:
     """x * y + z, rounded once."""
@@ -233,6 +243,7 @@ def fma(x: Any, y: Any, z: Any) -> tensor:
     return _apply("fma", a, b, c) if a.dtype.is_floating() else a * b + c
 
 
+@continuous
 @builtin
 def fdiv(x: Any, y: Any, ieee_rounding: Any = False) -> tensor:
     """x / y for floats, in their own type. As in Triton, `ieee_rounding` changes nothing: use `div_rn`."""

@@ -12,6 +12,7 @@ from minitri.errors import CompilationError
 from minitri.lang.constants import constexpr, like, unwrap
 from minitri.lang.context import IMPLEMENTATIONS, Context, current, is_builtin
 from minitri.lang.conversions import as_tensor, convert, reinterpret
+from minitri.lang.digits import derived
 from minitri.lang.python_builtins import HOLDERS, items_of
 from minitri.lang.source import ConstexprFunction, SourceFunction
 from minitri.lang.statements import inline
@@ -47,6 +48,18 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
     """Call anything that a kernel can."""
     if isinstance(function, types.MethodType):
         function, arguments = function.__func__, [function.__self__, *arguments]
+    result = _call(function, arguments, keywords)
+    if not getattr(function, "__dict__", {}).get("is_continuous"):
+        return result
+    count = len(arguments)
+
+    def again(*operands: Any) -> Any:
+        return _call(function, operands[:count], dict(zip(keywords, operands[count:], strict=True)))
+
+    return derived(result, again, (*arguments, *keywords.values()))
+
+
+def _call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     if not callable(function):
         raise CompilationError(f"{describe(function)} cannot be called")
     if isinstance(function, types.FunctionType) and function in IMPLEMENTATIONS:

@@ -9,10 +9,10 @@ from typing import Any
 from minitri import ir
 from minitri.errors import CompilationError
 from minitri.ir.layout import Shape
-from minitri.lang import checks
+from minitri.lang import checks, digits
 from minitri.lang.constants import constexpr, like
 from minitri.lang.context import builtin
-from minitri.lang.dtypes import dtype, float8e4b15, float16, float32, int1, int64, uint8, uint16
+from minitri.lang.dtypes import dtype, float8e4b15, float16, float32, float64, int1, int64, uint8, uint16
 from minitri.lang.promotion import common_type, literal_type, weak_type
 from minitri.lang.tensor import describe, emit, method, tensor
 
@@ -44,7 +44,10 @@ def constant(number: float, element_type: dtype, shape: Shape = ()) -> tensor:
 
 def as_tensor(value: Any) -> tensor:
     value = operand(value)
-    return value if isinstance(value, tensor) else convert(value, literal_type(value))
+    if isinstance(value, tensor):
+        return value
+    x = convert(value, literal_type(value))
+    return digits.literal(x, value) if x.dtype is float32 else x
 
 
 def decay(value: Any) -> Any:
@@ -73,6 +76,8 @@ def _cast(x: tensor, target: dtype, **attrs: Any) -> tensor:
     source = x.dtype
     if source.is_ptr() or target.is_ptr():
         return _cast_address(x, target)
+    if target is float64 and x.formula is not None and x.formula.has_argument:
+        return convert(digits.in_float64(x), target)
     if source == float8e4b15:
         # e4b15 is fp16 without the top bit of the exponent and the low seven of the mantissa.
         bits = convert(reinterpret(x, uint8), uint16)
@@ -186,7 +191,7 @@ def cast(input: Any, dtype: Any, fp_downcast_rounding: Any = None, bitcast: Any 
     """Convert to another type, or with `bitcast` read the same bits as that type."""
     x, target = as_tensor(input), checks.scalar_type(dtype)
     if x.dtype == target:
-        return x
+        return digits.with_formula(x, None) if x.formula else x  # to ask for float32 is to ask for its rounding
     if checks.flag(bitcast, "`bitcast`") and not (x.dtype.is_ptr() or target.is_ptr()):
         if x.dtype.primitive_bitwidth != target.primitive_bitwidth:
             raise CompilationError(f"cannot bitcast {x.dtype} to {target}, which has another size")

@@ -16,6 +16,7 @@ from minitri.lang.arithmetic import OPERATORS, logical_and, logical_not, logical
 from minitri.lang.constants import unwrap
 from minitri.lang.context import MAX_EXPANSIONS
 from minitri.lang.conversions import decay
+from minitri.lang.digits import derived
 from minitri.lang.frame import Frame
 from minitri.lang.joins import choose
 from minitri.lang.python_builtins import attribute, items_of
@@ -63,7 +64,8 @@ def apply_operator(frame: Frame, node: ast.expr | ast.stmt, kind: ast.AST, a: An
         if name in ("eq", "ne") and (a is None or b is None):
             return name == "ne"
         frame.at(node)
-        return OPERATORS[name](a, b)
+        result = OPERATORS[name](a, b)
+        return result if name == "mod" else derived(result, OPERATORS[name], (a, b))  # a remainder has steps
     if name in ("pow", "lshift", "mul"):
         _check_size(name, a, b)
     if isinstance(a, Aggregate) or isinstance(b, Aggregate):
@@ -84,7 +86,8 @@ def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
         frame.at(node)
     if isinstance(node.op, ast.Not):
         return logical_not(value) if isinstance(value, tensor) else frame.context.reads.apply(operator.not_, value)
-    return frame.context.reads.apply(getattr(operator, _OPERATOR_NAMES[type(node.op)]), value)
+    operation = getattr(operator, _OPERATOR_NAMES[type(node.op)])
+    return derived(frame.context.reads.apply(operation, value), operation, (value,))
 
 
 def _short_circuit(frame: Frame, node: ast.expr, values: Iterator[Any], is_and: bool) -> Any:
@@ -148,7 +151,9 @@ def _subscript(frame: Frame, node: ast.Subscript) -> Any:
         raise CompilationError(f"{describe(owner)} must be indexed by a constexpr, not by {describe(index)}")
     elif not hasattr(owner, "__getitem__") and not isinstance(owner, type):
         raise CompilationError(f"{describe(owner)} cannot be indexed")
-    if isinstance(owner, tensor | tuple):
+    if isinstance(owner, tensor):
+        return derived(owner[index], operator.getitem, (owner, index))
+    if isinstance(owner, tuple):
         return unwrap(owner[index])
     return unwrap(frame.context.reads.apply(operator.getitem, owner, index))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,8 @@ from minitri.ir import Region, Value
 from minitri.lang.constants import like
 from minitri.lang.context import current
 from minitri.lang.conversions import as_scalar, constant, convert
-from minitri.lang.dtypes import dtype, int1
+from minitri.lang.digits import Formula, derived, in_float64, with_formula
+from minitri.lang.dtypes import dtype, float64, int1
 from minitri.lang.frame import RESULT, RETURNED, RUNNING, SKIP, STOP, Frame
 from minitri.lang.promotion import literal_type, weak_type
 from minitri.lang.tensor import Struct, describe, emit_op, is_constant, map_tensors, tensor
@@ -78,7 +80,7 @@ class Branch:
     def _join_leaves(self, a: Any, b: Any) -> Any:
         if isinstance(a, tensor) and isinstance(b, tensor):
             if a.dtype == b.dtype and a.shape == b.shape:
-                return a if a.handle is b.handle else self._result(a, b, a.dtype, a.shape)
+                return a if a.handle is b.handle and a.formula is b.formula else self._result(a, b, a.dtype, a.shape)
         elif same_constant(a, b):
             return a
         elif a is True and b is False:
@@ -102,7 +104,22 @@ class Branch:
         result = tensor(self.op.results[-1], element)
         if element.is_bool():
             self._results[key] = result
-        return result
+        formula = derived(result, self._result, (a, b)).formula
+        if formula is None:
+            return result
+        # The operands are left out of this formula, since each must be worked out inside its own arm.
+        widen = functools.cache(lambda: self._wide_result(a, b, shape))
+        return with_formula(result, Formula(widen, (), formula.has_argument))
+
+    def _wide_result(self, a: Any, b: Any, shape: tuple[int, ...]) -> tensor:
+        """Give the finished `if` one more result: that of `a` and `b` in float64."""
+        for value, region in zip((a, b), self.regions, strict=True):
+            end = region.ops.pop()
+            with current().inside(region):
+                end.operands.append(convert(in_float64(value), float64, shape).handle)
+            region.ops.append(end)
+        self.op.results.append(Value(end.operands[-1].type, op=self.op))
+        return tensor(self.op.results[-1], float64)
 
     def finish(self) -> None:
         for region, yielded in zip(self.regions, self._yielded, strict=True):

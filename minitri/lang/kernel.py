@@ -13,6 +13,8 @@ from minitri.lang.calls import call
 from minitri.lang.constants import like, unwrap
 from minitri.lang.context import Context, active
 from minitri.lang.descriptors import make_tensor_descriptor
+from minitri.lang.digits import FloatArgument
+from minitri.lang.dtypes import float32
 from minitri.lang.frame import ascii_name
 from minitri.lang.reads import Reads
 from minitri.lang.source import SourceFunction
@@ -36,6 +38,7 @@ class _Parameters:
     def __init__(self) -> None:
         self.values: list[ir.Value] = []
         self.divisors: list[int] = []
+        self.floats: list[FloatArgument] = []
 
     def receive(self, name: str, argument: Argument) -> Any:
         if isinstance(argument, Constant):
@@ -43,6 +46,9 @@ class _Parameters:
         if isinstance(argument, Parameter):
             self.values.append(ir.Value(ir.Type(argument.type.element), ascii_name(name)))
             self.divisors.append(argument.divisor)
+            if argument.type is float32 and argument.is_inferred:
+                self.floats.append(FloatArgument(self.values[-1]))
+                return self.floats[-1].tensor
             return tensor(self.values[-1], argument.type)
         if isinstance(argument, Descriptor):
             base = self.receive(name, argument.base)
@@ -111,4 +117,7 @@ def _build(function: SourceFunction, arguments: Mapping[str, Argument], context:
         for name in ("target", "num_warps", "num_stages", "fp_fusion", "maxnreg", "cooperative", "pdl")
     }
     attrs["divisors"] = tuple(parameters.divisors)
-    return ir.Kernel(_entry_name(options.name or function.__name__), ir.Region(parameters.values, context.ops), attrs)
+    body = ir.Region(parameters.values, context.ops)
+    for argument in parameters.floats:
+        argument.settle(body)
+    return ir.Kernel(_entry_name(options.name or function.__name__), body, attrs)

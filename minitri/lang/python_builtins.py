@@ -13,6 +13,7 @@ from minitri.lang.constants import constexpr, unwrap
 from minitri.lang.context import MAX_EXPANSIONS, builtin, current
 from minitri.lang.conversions import as_tensor
 from minitri.lang.debugging import device_print
+from minitri.lang.digits import continuous
 from minitri.lang.reads import MISSING
 from minitri.lang.tensor import describe, is_constant, tensor, type_of
 
@@ -55,7 +56,7 @@ def _extreme(name: str, of_tensors: Callable[..., tensor]) -> Callable[..., Any]
             return current().reads.call(getattr(builtins, name), (values,), keywords)
         return functools.reduce(functools.partial(of_tensors, **keywords), values)
 
-    return _named(name, function)
+    return continuous(_named(name, function))
 
 
 def _over_items(name: str) -> Callable[..., Any]:
@@ -97,7 +98,8 @@ BUILTINS: dict[str, Any] = {
     "print": device_print,
     "min": _extreme("min", arithmetic.minimum),
     "max": _extreme("max", arithmetic.maximum),
-    **{each.__name__[1:]: _named(each.__name__[1:], each) for each in (_abs, _len, _isinstance, _getattr, _hasattr)},
+    "abs": continuous(_named("abs", _abs)),
+    **{each.__name__[1:]: _named(each.__name__[1:], each) for each in (_len, _isinstance, _getattr, _hasattr)},
     **{name: _over_items(name) for name in ("zip", "enumerate", "reversed", "all", "any")},
     **{kind.__name__: kind for kind in (int, float, bool, str, list, tuple)},
 }

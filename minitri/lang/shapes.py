@@ -19,6 +19,7 @@ from minitri.lang.conversions import (
     operand,
     reshaped,
 )
+from minitri.lang.digits import continuous, with_formula
 from minitri.lang.dtypes import int32
 from minitri.lang.tensor import emit, method, tensor
 
@@ -52,7 +53,7 @@ def full(shape: Any, value: Any, dtype: Any) -> tensor:
     """A block whose elements are all `value`, which is a number or a scalar."""
     shape, dtype, value = checks.shape(shape), checks.scalar_type(dtype), operand(value)
     if isinstance(value, tensor):
-        return convert(as_scalar(value, "the value of `full`"), dtype, shape)
+        return with_formula(convert(as_scalar(value, "the value of `full`"), dtype, shape), None)
     checks.require(dtype.is_floating() or math.isfinite(value), f"{value} is not a value of {dtype}")
     return constant(bool(value) if dtype.is_bool() else value, dtype, shape)
 
@@ -78,6 +79,7 @@ def broadcast(input: Any, other: Any) -> tuple[tensor, tensor]:
 
 
 @method
+@continuous
 @builtin
 def broadcast_to(input: Any, *shape: Any) -> tensor:
     """Repeat along the axes of extent 1."""
@@ -85,6 +87,7 @@ def broadcast_to(input: Any, *shape: Any) -> tensor:
 
 
 @method
+@continuous
 @builtin
 def reshape(input: Any, *shape: Any, can_reorder: Any = False) -> tensor:
     """The same elements in the same order. The order is kept even with `can_reorder`, since that costs nothing."""
@@ -118,6 +121,7 @@ def item(input: Any) -> tensor:
 
 
 @method
+@continuous
 @builtin
 def expand_dims(input: Any, axis: Any) -> tensor:
     """Add an axis of extent 1, or several. The positions count in the result."""

@@ -14,6 +14,9 @@ from minitri.lang import dtypes
 from minitri.lang.constants import constexpr_type, like
 from minitri.lang.context import Function, current
 
+if TYPE_CHECKING:
+    from minitri.lang.digits import Formula
+
 
 class tensor:
     """A scalar or a block that exists at run time. `handle` is its value in the IR.
@@ -21,12 +24,13 @@ class tensor:
     The modules that implement the operators and the methods add them to this class.
     """
 
-    __slots__ = ("dtype", "handle", "shape")
+    __slots__ = ("dtype", "formula", "handle", "shape")
 
     def __init__(self, handle: Value, type: dtypes.dtype) -> None:
         self.handle = handle
         self.dtype = type.scalar
         self.shape: Shape = handle.type.shape
+        self.formula: Formula | None = None  # for the digits that a Python float has beyond float32's
 
     @property
     def type(self) -> dtypes.dtype:

@@ -9,18 +9,22 @@ from __future__ import annotations
 from typing import Any
 
 from minitri.lang.debugging import static_assert
+from minitri.lang.digits import continuous
 from minitri.lang.dtypes import float32
 from minitri.lang.mathlib.tools import Block, number
 from minitri.lang.primitives import instruction
 from minitri.lang.shapes import broadcast_to
 from minitri.lang.source import SourceFunction, library
 
+# The first module's functions have steps, and the second's are instructions for one type.
+_NOT_CONTINUOUS = "minitri.lang.mathlib.rounding", "minitri.lang.mathlib.intrinsics"
+
 
 @library
 def widened(x: Block) -> Block:
     value = x  # which makes a tensor of a Python number
     static_assert(value.dtype.is_floating(), f"this function needs a floating-point argument, not {value.dtype}")
-    return value if value.dtype.primitive_bitwidth >= 32 else value.to(float32)
+    return value if value.dtype.primitive_bitwidth > 32 else value.to(float32)
 
 
 @library
@@ -60,7 +64,7 @@ def export(name: str, function: SourceFunction, *constants: Any, arity: int = 1,
     exported = _named(library((of_one, of_two, of_three, of_four)[arity - 1]), name, summary or function.__doc__ or "")
     # Cache keys know the library's functions by qualified name, and `tl.exp` is not `libdevice.exp`.
     exported.__qualname__ = f"{function.__name__}.{name}"
-    return exported
+    return exported if function.fn.__module__ in _NOT_CONTINUOUS else continuous(exported)
 
 
 def export_conversion(name: str, ptx: str, source: Any, result: Any) -> SourceFunction:

@@ -4,6 +4,7 @@ import math
 
 from minitri.lang import arithmetic
 from minitri.lang.arithmetic import where
+from minitri.lang.digits import continuous
 from minitri.lang.dtypes import float32, float64, int32, int64, uint32, uint64
 from minitri.lang.mathlib import bessel, exponential, intrinsics, logarithm, roots, rounding, statistics, trigonometry
 from minitri.lang.mathlib.exports import conformed, export, export_conversion, narrowed, widened
@@ -105,6 +106,7 @@ mulhi, mul24, sad, hadd, rhadd = intrinsics.mulhi, intrinsics.mul24, intrinsics.
 hiloint2double, double2hiint, double2loint = intrinsics.hiloint2double, intrinsics.double2hiint, intrinsics.double2loint
 
 
+@continuous
 @library
 def pow(x: Block, y: Block) -> Block:
     """x ** y, with the special cases of C's `pow`. The exponent may be an integer."""
