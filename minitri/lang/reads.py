@@ -14,6 +14,7 @@ from __future__ import annotations
 import builtins
 import enum
 import inspect
+import keyword
 import operator
 import re
 import types
@@ -68,6 +69,8 @@ class _Read:
             return "{1} not in {0}".format(*operands)
         if self.function is operator.getitem:
             now = "{}[{}]".format(*operands)
+        elif self.function is getattr and self.result is not MISSING and _is_plain_name(self.arguments[1]):
+            now = f"{operands[0]}.{self.arguments[1]}"
         else:
             keywords = [f"**{name(self.keywords)}"] if self.keywords else []
             now = f"{name(self.function)}({', '.join(operands + keywords)})"
@@ -79,6 +82,11 @@ class _Read:
         if _is_copied(value):
             return f"snapshot({now}, {self.deep}) == {name(self.key)}"
         return f"({is_same} or snapshot(now, {self.deep}) == {name(self.key)})"
+
+
+def _is_plain_name(name: str) -> bool:
+    """Whether it can be written after a dot, which is quicker than calling `getattr`."""
+    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
 
 
 def _is_copied(value: Any) -> bool:
@@ -180,6 +188,8 @@ class Reads:
         context = current()
         ops_before = context.op_count
         result = function(*arguments, **keywords)
+        if context.in_library:  # whose tables do not change
+            return result
         if context.op_count != ops_before:
             self.watch((function, *arguments, *keywords.values()))
             return result

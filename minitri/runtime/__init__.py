@@ -5,9 +5,14 @@
     dispatch.py      a launch in full
     specialise.py    arguments -> what the compiler may know about them
     options.py       the other keywords of a launch
-    compiler.py      the look in the caches, and on a miss the front end and `lowering.py`
+    translation.py   the front end's IR, kept for as long as what it read is unchanged
+    compiler.py      the look in the caches, by that IR, and on a miss `lowering.py`
     kernel.py        the compiled kernel, which loads and launches itself
     direct.py        the generated code of its low-level launch, for Inductor
+    relaunch.py      new arguments for a kernel that is already compiled
+    autotuner.py     `autotune`, with `config.py`; `choosers.py` has `heuristics`
+    trials.py        what a timed launch changes, and undoing it
+    choices.py       the autotuner's choices on disk
 
 Names are imported when first used, so that a worker process that only lowers IR starts quickly.
 """
