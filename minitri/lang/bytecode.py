@@ -33,7 +33,8 @@ def outer_names(code: types.CodeType) -> OuterNames:
             paths[-1].append(instruction.argval)
         else:
             in_path = False
-            is_complete &= name not in _REACH_OUTSIDE
+            is_nonlocal = name == "STORE_DEREF" and instruction.argval in code.co_freevars
+            is_complete &= name not in _REACH_OUTSIDE and not is_nonlocal
     return OuterNames(tuple(dict.fromkeys(map(tuple, paths))), is_complete)
 
 

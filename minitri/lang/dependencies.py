@@ -201,10 +201,11 @@ class Dependencies:
             value, "_written"
         )  # whose methods reach each other by `self`
         if isinstance(value, types.ModuleType | type) and attributes and not is_aggregate:
-            self.used_globals[name, id(namespace)] = value, namespace
             if _is_ours(value.__name__ if isinstance(value, types.ModuleType) else value.__module__):
                 self._words += [name, value.__name__]
-            elif attributes[0] in vars(value):
+                return
+            self.used_globals[name, id(namespace)] = value, namespace
+            if attributes[0] in vars(value):
                 self._add_path(vars(value), attributes[0], attributes[1:])
             else:
                 self.add((value, getattr(value, attributes[0], None)))

@@ -134,6 +134,7 @@ class Reads:
     def __init__(self) -> None:
         self._reads: dict[Hashable, _Read] = {}
         self._fixed: dict[int, tuple[bool, Any]] = {}  # holds each object, so that its id is not given to another
+        self._emitters: list[tuple[Any, ...]] = []  # each call of Python code that emitted ops, with its operands
         self._watched: dict[int, Any] = {}
 
     def note(self, result: Any, function: Callable[..., Any], *arguments: Any) -> None:
@@ -181,7 +182,7 @@ class Reads:
         if current().op_count == ops_before and is_constant(result):
             self._reads[run] = _Read(run, (), {}, result, runs_python=True)
         else:
-            self.watch((function, *operands))
+            self._emitters.append((function, *operands))
         return result
 
     def _run(self, function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -191,30 +192,30 @@ class Reads:
         if context.in_library:  # whose tables do not change
             return result
         if context.op_count != ops_before:
-            self.watch((function, *arguments, *keywords.values()))
+            self._emitters.append((function, *arguments, *keywords.values()))
             return result
         key = tuple(keywords), *map(_token, (function, *arguments, *keywords.values()))
         if key not in self._reads:
             self._reads[key] = _Read(function, tuple(arguments), dict(keywords), result, runs_python=True)
         return result
 
-    def watch(self, value: Any) -> None:
+    def _watch(self, value: Any) -> None:
         """Guard all that a value holds or names. This is for Python code that emits ops, which no launch can repeat."""
         if id(value) in self._watched or self._is_fixed(value):
             return
         self._watched[id(value)] = value
         if isinstance(value, ConstexprFunction):
-            self.watch(value.fn)
+            self._watch(value.fn)
         elif isinstance(value, types.FunctionType):
-            self.watch(tuple(self._named_by(value)))
+            self._watch(tuple(self._named_by(value)))
         elif isinstance(value, tuple):
             for item in value:
-                self.watch(item)
+                self._watch(item)
         elif isinstance(value, Struct):
-            self.watch((type(value), value.parts))
+            self._watch((type(value), value.parts))
         elif isinstance(value, type):
             methods = getattr(value, "_written", {}).values()  # those of an aggregate, which reach each other by `self`
-            self.watch(tuple(getattr(each, "__func__", each) for each in methods))
+            self._watch(tuple(getattr(each, "__func__", each) for each in methods))
         elif value is not MISSING and not isinstance(value, types.ModuleType):
             self.note(snapshot(value, deep=True), snapshot, value, True)
 
@@ -235,8 +236,7 @@ class Reads:
         if isinstance(value, types.FunctionType):
             if _is_fixed_module(value.__globals__.get("__name__")):
                 return True
-            named = self._named_by(value)
-            return outer_names(value.__code__).is_complete and all(map(self._is_fixed, named))
+            return outer_names(value.__code__).is_complete and self._names_only_fixed(value)
         if isinstance(value, types.BuiltinFunctionType):
             if value.__self__ is builtins:
                 return value.__name__ not in _IMPURE_BUILTINS
@@ -251,6 +251,16 @@ class Reads:
             contents = tuple(value) if isinstance(value, tuple) else value.value
             return not _has_methods(type(value)) and self._is_fixed(contents)
         return _is_of_the_language(value)
+
+    def _names_only_fixed(self, function: types.FunctionType) -> bool:
+        sizes = len(self._reads), len(self._fixed)
+        if all(map(self._is_fixed, self._named_by(function))):
+            return True
+        # Its result will be compared, so its names need no guards. One of them may be a count of its own calls.
+        for table, size in zip((self._reads, self._fixed), sizes, strict=True):
+            while len(table) > size:
+                table.popitem()
+        return False
 
     def _named_by(self, function: types.FunctionType) -> list[Any]:
         """The values that a Python function takes from outside itself. Finding them records them."""
@@ -282,6 +292,7 @@ class Reads:
 
         token = active.set(context)
         try:
+            self._watch(tuple(self._emitters))  # only now, since they may have changed what they name
             reads = [read for read in self._reads.values() if not read.runs_python or _settles(read)]
         finally:
             active.reset(token)

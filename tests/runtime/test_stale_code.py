@@ -193,6 +193,22 @@ def test_a_function_that_never_repeats_itself_does_not_compile_at_each_launch(tm
     assert [stored(module) for _ in range(3)] == [2] * 3
 
 
+@pytest.mark.parametrize(
+    "definition",
+    [
+        FUNCTION.format("global calls; calls += 1; return 2"),
+        "def count(): global calls; calls += 1" + FUNCTION.format("count(); return calls * 0 + 2"),
+        "@tl.core.builtin\ndef value(): global calls; calls += 1; return tl.full((), 2, tl.int32)",
+        "def make(n):\n    def f():\n        nonlocal n; n += 1; return 2\n    return f\n"
+        "value = minitri.constexpr_function(make(0))",
+    ],
+)
+def test_a_function_that_counts_its_calls_stays_warm(tmp_path, counts, definition):
+    module = module_of(tmp_path, f"calls = 0\n{definition}", "value() + value()")
+    assert [stored(module) for _ in range(3)] == [4] * 3
+    assert counts["slow"] == 1
+
+
 def test_a_function_is_run_again_for_the_kernels_own_target(tmp_path, counts):
     module = module_of(
         tmp_path, "T = [0]" + FUNCTION.format("return tl.target_info.current_target().arch + T[0]"), "value()"
