@@ -253,11 +253,12 @@ class Reads:
         return _is_of_the_language(value)
 
     def _names_only_fixed(self, function: types.FunctionType) -> bool:
-        sizes = len(self._reads), len(self._fixed)
+        tables: tuple[dict[Any, Any], ...] = self._reads, self._fixed
+        sizes = [len(table) for table in tables]
         if all(map(self._is_fixed, self._named_by(function))):
             return True
         # Its result will be compared, so its names need no guards. One of them may be a count of its own calls.
-        for table, size in zip((self._reads, self._fixed), sizes, strict=True):
+        for table, size in zip(tables, sizes, strict=True):
             while len(table) > size:
                 table.popitem()
         return False
