@@ -58,6 +58,9 @@ def main():
     options = parse_options()
     os.environ.setdefault("MINITRI_VERIFY", str(int(options.shrink)))  # it would take a third of a long run's time
     os.environ.setdefault("MINITRI_CACHE_MEGABYTES", "0")
+    os.environ.setdefault("MINITRI_SIM_CHECKS", "all")
+    os.environ.setdefault("MINITRI_SIM_SEED", "1")
+    os.environ.setdefault("MINITRI_SIM_MULTIPROCESSORS", "2")  # as many as the simulated device says that it has
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each worker has one core
     seeds = seeds_of(options.kinds, options.seed)
     prepare = functools.partial(as_soak, launches=options.launches, warps=options.warps)

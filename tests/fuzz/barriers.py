@@ -48,7 +48,7 @@ class Barriers(Meeting, Streams):
         threads = max(self.pick(256, 512, 512, 768, 768), 32 * self.warps)
         self.resident = min(threads // (32 * self.warps), 8)
         self.registers = 65536 // (self.resident * 32 * self.warps)
-        if self.registers < 255:
+        if self.registers < 255 or self.resident > 2:  # random statements may need any registers, and tens of KB
             self.busyness = 0
         return max(self.pick(1, 2) * self.resident, 2)
 

@@ -15,6 +15,7 @@ import numpy as np
 
 import minitri
 import minitri.language as tl
+from minitri import settings
 from minitri.tools.tensor_descriptor import TensorDescriptor
 
 from .drift import lagging
@@ -103,7 +104,8 @@ class Case:
     arguments: dict[str, Array | View | Descriptor | int]
     grid: tuple[int, ...]
     options: dict[str, object] = attrs.Factory(dict)
-    slow_warps: int = 0  # a bit mask, for the simulator
+    slow_warps: int = 0  # a bit mask of the warps that the simulator holds back, for a test of one particular race
+    sim_seed: int | None = None  # how the simulator varies the order of warps, if not as the settings say
     resident: int = 0  # if all programs must run at once, how many of them a multiprocessor has room for
 
     @staticmethod
@@ -122,9 +124,7 @@ class Case:
 
     def __str__(self):
         arguments = "".join(f"  {name} = {value}\n" for name, value in self.arguments.items())
-        return (
-            f"{self.source}\n{arguments}  grid = {self.grid}, options = {self.options}, slow_warps = {self.slow_warps}"
-        )
+        return f"{self.source}\n{arguments}  grid = {self.grid}, options = {self.options}, sim_seed = {self.sim_seed}"
 
     @property
     def arrays(self):
@@ -161,7 +161,8 @@ class Case:
 
     def check(self, memories=None):
         """Compile, run and compare. Gives the compiled kernel."""
-        with defined(self.source) as kernel, lagging(self.slow_warps):
+        seeded = {} if self.sim_seed is None else {"sim_seed": self.sim_seed}
+        with defined(self.source) as kernel, settings.override(**seeded), lagging(self.slow_warps):
             compiled = self._launch(kernel, memories or self.reference())
             # The same code will serve any value of the arguments whose alignment it claims not to rely on.
             program = compiled.program

@@ -87,8 +87,7 @@ def generate(seed, targets=TARGETS):
         arch = targets[-1] if choices.random() < kind.for_newest else choices.choice(targets)
         disable = tuple(sorted(choices.sample(sorted(SWITCHES - kind.needs), choices.choice([0, 0, 0, 0, 1, 1, 2, 5]))))
         options = {**case.options, "arch": arch, "disable": disable}
-        slow_warps = choices.choice([0, 0, 0b1, ~0b1, 0b1010_1010, 0b1111, 0b1111_0000, ~0b1111])
-        return attrs.evolve(case, options=options, slow_warps=slow_warps), memories
+        return attrs.evolve(case, options=options, sim_seed=seed + 1), memories
 
 
 def fault_of(case):

@@ -118,7 +118,7 @@ class Soak:
                 arena.compare[grid](*places, self.parts["kept"], self.parts["is_compared"], verdict)
                 # A kernel whose spins give up is slow, so it is not launched again.
                 if launch in (0, self.effort.launches - 1):
-                    self._judge(_ARENA.download(self.spans["table"].start))
+                    self._judge(compiled)
         return compiled
 
     def _lay_out(self):
@@ -159,7 +159,18 @@ class Soak:
                 span.start, span.stop - span.start, np.int64 if name == "verdicts" else np.int32
             )
 
-    def _judge(self, downloaded):
+    def _judge(self, compiled):
+        try:
+            self._compare(_ARENA.download(self.spans["table"].start))
+        except AssertionError as error:
+            if self.case.resident and not backend.uses_simulator():
+                needs = (
+                    f"{compiled.metadata.threads} threads, {compiled.n_regs} registers, {compiled.metadata.shared} B"
+                )
+                error.args = (f"{error} ({self.case.resident} programs must fit, each of {needs})",)
+            raise
+
+    def _compare(self, downloaded):
         kept = downloaded[self.spans["kept"]].reshape(2, -1, CHUNK)
         for variant in range(min(self.replicas, 2)):
             self._compare_with_numpy(kept[variant], variant)

@@ -2,6 +2,9 @@
 
 import contextlib
 import itertools
+import subprocess
+import sys
+from pathlib import Path
 
 import attrs
 import pytest
@@ -9,7 +12,7 @@ import pytest
 from minitri.errors import OutOfResources
 
 from .campaign import REMARKING, reached, run_seeds, runnable_targets
-from .case import Array, Case, defined
+from .case import Array, Case, Sharing, defined
 from .generate import generate, seeds_of
 from .mutants import check_mutant, mutants
 from .reference import Undefined
@@ -54,6 +57,41 @@ def test_a_worker_that_runs_out_of_time_is_replaced_and_its_seed_reported():
     assert [(each.seed, each.verdict) for each in outcomes] == [(7, "failed"), (8, "failed")]
 
 
+def test_the_command_runs_only_the_kinds_that_it_is_given():
+    command = [sys.executable, "-m", "tests.fuzz", "--soak", "--kinds", "rows", "streams", "--count", "3"]
+    printed = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True).stdout
+    table = [line.split()[:4] for line in printed.splitlines()[-4:-1]]
+    assert table == [["rows", "2", "0", "0"], ["streams", "1", "0", "0"], ["all", "3", "0", "0"]]
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("(big + 1).to(tl.int64)", -(2**31)),
+        ("(big * 3).to(tl.int64)", 2**31 - 3),
+        ("(big + 6) % 16", -11),
+        ("(big + 6) // 16", -(2**27) + 1),
+        ("tl.load(out + (big + big + 3))", 7),
+    ],
+)
+def test_the_reference_wraps_and_truncates(expression, value):
+    out = Array("int64", 7, 7)
+    memories = Case((f"tl.store(out, {expression})",), {"out": out, "big": 2**31 - 1}, (1,)).reference()
+    assert memories[out].values[0] == value
+
+
+def test_a_program_of_the_reference_can_wait_for_a_later_one():
+    turn = Array("int32", 0, 0, sharing=Sharing.CONTENDED)
+    lines = (
+        "while tl.load(turn) < 2 - tl.program_id(0):",
+        "    pass",
+        "tl.store(turn + 1 + tl.atomic_add(turn, 1), tl.program_id(0))",
+    )
+    assert Case(lines, {"turn": turn}, (3,)).reference()[turn].values[:4].tolist() == [3, 2, 1, 0]
+    with pytest.raises(Undefined, match="a loop does not end"):
+        Case(lines, {"turn": turn}, (2,)).reference()
+
+
 def test_a_wrong_answer_is_noticed():
     case = Case(("tl.store(out + tl.arange(0, 4), 7)",), {"out": Array("int32")}, (1,))
     with pytest.raises(AssertionError, match="`out` is wrong in 4 places"):
@@ -69,6 +107,7 @@ def test_a_wrong_answer_is_noticed():
         ("tl.atomic_add(out + tl.zeros((2,), tl.int32), 1) + 1", "two elements go to one address"),
         ("tl.load(out - 1)", "outside its array"),
         ("tl.store(out + tl.arange(0, 4) // 2 + 4 * tl.program_id(0), 1)", "two elements go to one address"),
+        ("while tl.load(out) < 9:\n        pass", "a loop does not end"),
         ("tl.full((2,), 2048, tl.float16) + 1", "arithmetic is rounded"),
     ],
 )
