@@ -53,7 +53,7 @@ def _constant_test(text: str, constant: Constant) -> str:
     """Whether an argument that was specialised is the same again, or a placeholder."""
     if type(constant.value) is int:
         return f"({text} is None or isinstance({text}, int) and {text} == {constant.value})"
-    return f"{text} is None"
+    return f"{text} is None" if constant.is_inferred else f"({text} is None or type({text}) is int)"
 
 
 def write_run(

@@ -53,6 +53,9 @@ def rebind(binding: Binding, param: KernelParam, compiled: Argument, value: Any)
 def _rebind_constant(binding: Binding, param: KernelParam, compiled: Constant, value: Any) -> Argument:
     if value is None or is_ignored(param, compiled):
         return compiled
+    if compiled.value is None and not compiled.is_inferred and type(value) is int:  # Inductor passes -1 for None
+        binding.leaves += 1
+        return compiled
     if isinstance(value, int) and type(compiled.value) is int and value == compiled.value == 1:
         binding.leaves += 1
         binding.verbatim &= value is not True  # a warm launch does not tell True from False

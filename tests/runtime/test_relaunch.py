@@ -65,6 +65,19 @@ def test_placeholders_and_constexpr_arguments_are_ignored(launch):
         assert scaled(launch, kernel, np.float32, None, *constants) == VALUES.tolist()
 
 
+def test_an_integer_is_a_placeholder_for_a_stated_none_and_an_array_is_not(launch):
+    @minitri.jit
+    def biased(bias_ptr, out_ptr, value):
+        tl.store(out_ptr, value if bias_ptr is None else value + tl.load(bias_ptr))
+
+    signature = {"bias_ptr": "constexpr", "out_ptr": "*i32", "value": "i32"}
+    kernel = minitri.compile(ASTSource(biased, signature, {"bias_ptr": None}))
+    out = minitri.zeros(1, np.int32)
+    for bias, wanted in ((-1, 5), (-1, 5), (minitri.to_device(np.int32([2])), 7), (None, 5)):
+        launch(kernel, bias, out.zero_(), 5)
+        assert out.numpy()[0] == wanted
+
+
 def test_another_dtype_gets_its_own_kernel(launch):
     kernel = afresh(scale).warmup(np.float32, np.float32, 4, 2, grid=(1,))
     for dtype in (np.float32, np.float32, np.float64, np.float64, np.int32, np.uint8, np.float32):
