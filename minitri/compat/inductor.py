@@ -12,17 +12,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from minitri.errors import OutOfResources
+from minitri.ir.launch import NOALIAS
 from minitri.runtime import ahead_of_time
 from minitri.runtime.kernel import CompiledKernel
 
 _CHANGE_THE_LAUNCH = "widen", "specialize", "box-stores", "persist"
 
 
-def _is_launched_elsewhere(src: Any) -> bool:
+def _autotuner(src: Any) -> Any:
     """In Inductor's module, the function's name is bound to the autotuner that is compiling it."""
     function = getattr(src, "fn", None)
-    autotuner = function.__globals__.get(function.__name__) if function else None
-    return bool(getattr(autotuner, "inductor_meta", {}).get("store_cubin"))
+    return function.__globals__.get(function.__name__) if function else None
 
 
 def hide_oversized_configurations() -> None:
@@ -34,10 +34,13 @@ def hide_oversized_configurations() -> None:
 
 def compile(src: Any, target: Any = None, options: Mapping[str, Any] | None = None) -> CompiledKernel:
     """`triton.compile`."""
-    if not _is_launched_elsewhere(src):
+    autotuner = _autotuner(src)
+    if not getattr(autotuner, "inductor_meta", {}).get("store_cubin"):
         return ahead_of_time.compile(src, target, options)
-    kernel = ahead_of_time.compile(src, target, {**(options or {}), "disable": _CHANGE_THE_LAUNCH})
-    while assumptions := kernel.program.requires or kernel.program.disjoint:
+    # In its own kernels Inductor has one argument for each buffer, and chooses the type of the offsets itself.
+    of_arrays = (NOALIAS,) if getattr(autotuner, "custom_kernel", False) else ()
+    kernel = ahead_of_time.compile(src, target, {**(options or {}), "disable": (*_CHANGE_THE_LAUNCH, *of_arrays)})
+    while assumptions := kernel.program.requires:
         kernel = kernel.without(assumptions[0][0])
     program = kernel.program
     assert not (program.tensor_maps or program.resident) and program.threads == 32 * kernel.metadata.num_warps

@@ -8,8 +8,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import attrs
+
 from minitri.driver.device import Device, Grid, Start, TensorMapShape
-from minitri.driver.operands import extent_of
+from minitri.driver.extents import ArrayAssumptions
 from minitri.driver.program import Program
 from minitri.ir.launch import GRID_LIMITS, TMA, Expression, evaluate, parameters_in
 
@@ -27,9 +29,11 @@ def three_axes(grid: Any) -> Grid:
         x, y, z = axes = grid + _PADDING[len(grid)]
         if type(x) is int and type(y) is int and type(z) is int and 0 <= x < 1 << 29 and 0 <= y | z < 65536:
             return axes
-    if not hasattr(grid, "__len__") or not 0 < len(grid) < 4:
+    if not hasattr(grid, "__len__") or not len(grid):
         raise TypeError(f"the grid must be a tuple of one to three integers, not {grid!r}")
-    x, y, z = [*grid, 1, 1][:3]
+    x, y, z, *further = [*grid, 1, 1]
+    if any(size != 1 for size in further):
+        raise TypeError(f"the grid must be a tuple of one to three integers, and any more must be 1, not {grid!r}")
     return _axis(x, 0), _axis(y, 1), _axis(z, 2)
 
 
@@ -60,20 +64,23 @@ class _Plan(NamedTuple):
 
 
 def make_launcher(device: Device, program: Program, start: Start) -> Launcher:
-    if program.requires or program.disjoint or program.tensor_maps or program.resident:
-        return _GuardedLauncher(device, program, start).launch
-    return start
+    launch: Launcher = start
+    if program.requires or program.tensor_maps or program.resident:
+        launch = _GuardedLauncher(device, program, start).launch
+    if not program.disjoint and not program.small:
+        return launch
+    check = ArrayAssumptions.of(attrs.asdict(program, recurse=False)).checker()
+    return lambda grid, stream, values, arrays: check(arrays) or launch(grid, stream, values, arrays)
 
 
 class _GuardedLauncher:
     def __init__(self, device: Device, program: Program, start: Start) -> None:
         self.device, self.program, self.start = device, program, start
-        expressions = [expression for _, expression, _, _ in program.requires]
-        for entry in program.tensor_maps:
-            expressions += [entry.get("offset", 0), *entry["shape"], *entry["strides"]]
+        maps = program.tensor_maps
+        self.in_maps = {x for entry in maps for x in (entry.get("offset", 0), *entry["shape"], *entry["strides"])}
+        expressions = [*self.in_maps, *(expression for _, expression, _, _ in program.requires)]
         self.inputs = picker(sorted({position for each in expressions for position in parameters_in(each)}))
         self.bases = picker([entry["base"] for entry in program.tensor_maps])
-        self.compared = sorted({position for _, *pair in program.disjoint for position in pair})
         self.plans: dict[tuple[Grid, Sequence[Any]], _Plan] = {}
 
     def launch(self, grid: Grid, stream: int, values: Sequence[Any], arrays: Sequence[Any]) -> str | None:
@@ -86,7 +93,7 @@ class _GuardedLauncher:
                 self.plans.clear()
             plan = self.plans[key] = self.plan(grid, values)
         broken, blocks, extras, tensor_maps = plan
-        if broken or (self.compared and (broken := self.overlap(arrays))):
+        if broken:
             return broken
         if tensor_maps and 0 in self.bases(values):  # an empty array
             return TMA
@@ -95,21 +102,14 @@ class _GuardedLauncher:
         self.start(blocks, stream, values, arrays)
         return None
 
-    def overlap(self, arrays: Sequence[Any]) -> str | None:
-        extents = {}
-        for position in self.compared:
-            extents[position] = extent_of(arrays[position])
-        for switch, first, second in self.program.disjoint:
-            one, other = extents[first], extents[second]
-            if one is None or other is None or (one[0] < other[1] and other[0] < one[1]):
-                return switch
-        return None
-
     def plan(self, grid: Grid, values: Sequence[Any]) -> _Plan:
         for switch, expression, low, high in self.program.requires:
             least, greatest = evaluate(expression, values, grid)
             if least < low or greatest > high:
                 return _Plan(switch)
+        # A tensor map needs numbers. An expression has none if it divides by zero.
+        if any(len(set(evaluate(expression, values, grid))) > 1 for expression in self.in_maps):
+            return _Plan(TMA)
         maps = tuple((entry["base"], self.encoder(entry, grid, values)) for entry in self.program.tensor_maps)
         if not self.program.resident:
             return _Plan(None, grid, (), maps)

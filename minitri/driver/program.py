@@ -35,7 +35,9 @@ class Program:
     sensitive: tuple[int, ...]
     shared: int = 0
     requires: tuple[tuple[str, Expression, int, int], ...] = ()
-    disjoint: tuple[tuple[str, int, int], ...] = ()
+    disjoint: tuple[tuple[str, Any, Any], ...] = ()
+    overlapping: tuple[tuple[int, ...], ...] = ()
+    small: tuple[tuple[int, int], ...] = ()
     tensor_maps: tuple[dict[str, Any], ...] = ()
     resident: int = 0
     cluster: int = 1
@@ -47,7 +49,8 @@ class Program:
     def of(cls, kernel: Kernel, ptx: str) -> Program:
         # Where the passes do not say, any parameter may be read and written through, and every divisor may matter.
         everything = tuple(range(len(kernel.parameters)))
-        defaults = {"threads": 32 * kernel.attrs["num_warps"]} | dict.fromkeys(_POSITIONS, everything)
+        defaults: dict[str, Any] = dict.fromkeys(_POSITIONS, everything)
+        defaults["threads"] = 32 * kernel.attrs["num_warps"]
         stated = {name: value for name, value in kernel.attrs.items() if name in attrs.fields_dict(cls)}
         names = tuple(parameter.name for parameter in kernel.parameters)
         types = tuple(parameter.type.element.name for parameter in kernel.parameters)

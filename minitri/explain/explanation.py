@@ -14,6 +14,7 @@ import attrs
 
 from minitri import ir
 from minitri.driver.device import Grid
+from minitri.driver.extents import ArrayAssumptions
 from minitri.driver.launcher import three_axes
 from minitri.driver.operands import Operand
 from minitri.errors import PTXASError
@@ -22,7 +23,7 @@ from minitri.explain.page import render_page
 from minitri.explain.resources import Resources, measure
 from minitri.explain.summary import SECTIONS, Finding, summarise, with_values
 from minitri.explain.trace import Step, Trace
-from minitri.ir.launch import evaluate
+from minitri.ir.launch import INT32_OFFSETS, evaluate, split_switch
 from minitri.lang.arguments import Constant
 from minitri.passes import Remark
 from minitri.runtime import compiler
@@ -163,10 +164,12 @@ def _broken(kernel: ir.Kernel, values: Sequence[Any], numbers: Sequence[Any], gr
         if least < low or greatest > high:
             found = f"may be anything from {least} to {greatest}" if least < greatest else f"is {least}"
             return switch, f"it needs a value that {found} here to lie between {low} and {high}"
-    for switch, *pair in kernel.attrs.get("disjoint", ()):
-        one, other = (getattr(values[at], "extent", None) for at in pair)
-        if one is None or other is None or (one[0] < other[1] and other[0] < one[1]):
-            return switch, " and ".join(f"`{kernel.parameters[at].name}`" for at in pair) + " may overlap"
+    if broken := ArrayAssumptions.of(kernel.attrs).broken_by(values):
+        switch, groups = split_switch(broken)
+        names = " and ".join(f"`{kernel.parameters[at].name}`" for group in groups for at in group)
+        if switch == INT32_OFFSETS:
+            return broken, f"int32 cannot span {names}"
+        return broken, f"{names or 'two arguments'} may overlap"
     return None
 
 

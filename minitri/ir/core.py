@@ -159,7 +159,7 @@ class Kernel:
         read        the positions of the pointer parameters that may be read through
         written     the positions of those that may be written through
         sensitive   the positions of the parameters whose divisors were of use
-        requires, disjoint, tensor_maps, resident, cluster: see `launch.py`
+        requires, disjoint, overlapping, small, tensor_maps, resident, cluster: see `launch.py`
     """
 
     name: str

@@ -8,7 +8,10 @@ pass switched off. So the kernel carries no slow path, and is never wrong.
 The kernel's attributes are:
 
     requires     ((pass, expression, low, high), ...): each value of the expression must lie in [low, high]
-    disjoint     ((pass, i, j), ...): the memory behind parameters i and j must not overlap
+    disjoint     ((pass, i, j), ...): the memory behind parameters i and j must not overlap. Each may be a tuple of
+                 positions, and the entry then holds of every two that differ
+    overlapping  ((i, j, ...), ...): groups of parameters that may overlap each other none the less
+    small        ((position, bytes), ...): the array behind a parameter must be smaller, or int32 could not span it
     tensor_maps  ({base, element, shape, strides, box, swizzle}, ...), innermost axis first. `base` is the position of
                  a pointer parameter, which must not be null, and `element` the bytes of one element. `shape` and
                  `strides` (bytes; none for the innermost axis) are expressions that have one value. With `foreign`,
@@ -16,6 +19,9 @@ The kernel's attributes are:
                  bytes from the base to the tensor, but saved text may have one.
     resident     the kernel is persistent: launch min(programs, resident * multiprocessors) blocks along x
     cluster      the blocks of a persistent kernel run in clusters of this many, so launch a multiple of it
+
+For `noalias` and `int32-offsets` the variant gives up the assumption only where it fails. The switch is then followed
+by groups of positions, as in "noalias:0+2,3+4".
 
 After its own parameters a kernel takes, if persistent, the grid as three i32, and then each tensor map as 128 bytes
 aligned to 64.
@@ -27,7 +33,7 @@ It is evaluated on intervals, which covers every program and every trip of every
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 Expression = int | tuple[Any, ...]
@@ -35,7 +41,21 @@ Interval = tuple[int, int]
 PROGRAMS: Expression = "mul", ("grid", 0), ("mul", ("grid", 1), ("grid", 2))
 GRID_LIMITS = 2**31 - 1, 65535, 65535
 TMA = "tma"  # the switch without which a kernel has no tensor maps
+NOALIAS = "noalias"
+INT32_OFFSETS = "int32-offsets"
+OFFSET_MARGIN = 1 << 24  # int32 is taken to span an array only if it has this many elements to spare
 _ANYTHING = -(1 << 64), 1 << 64
+
+
+def switch_for(switch: str, groups: Iterable[Iterable[int]]) -> str:
+    """The name that turns a switch off for some groups of parameters alone."""
+    return f"{switch}:" + ",".join("+".join(map(str, group)) for group in groups)
+
+
+def split_switch(name: str) -> tuple[str, list[tuple[int, ...]]]:
+    """The inverse of `switch_for`."""
+    switch, _, groups = name.partition(":")
+    return switch, [tuple(map(int, group.split("+"))) for group in groups.split(",") if group]
 
 
 def truncating_divide(a: int, b: int) -> int:
@@ -57,11 +77,14 @@ def _divide(a: Interval, b: Interval) -> Interval:
 
 
 def _remainder(a: Interval, b: Interval) -> Interval:
-    if b[0] <= 0:
+    """C's remainder, which has the sign of the dividend. Of two single numbers it is a single number."""
+    if b[0] <= 0 <= b[1]:
         return _ANYTHING
-    if a[0] >= 0 and b[0] == b[1] and a[0] // b[0] == a[1] // b[0]:
-        return a[0] % b[0], a[1] % b[0]
-    return max(min(a[0], 0), 1 - b[1]), min(max(a[1], 0), b[1] - 1)
+    quotient = truncating_divide(a[0], b[0])
+    if b[0] == b[1] and quotient == truncating_divide(a[1], b[0]):
+        return a[0] - quotient * b[0], a[1] - quotient * b[0]
+    largest = max(-b[0], b[1]) - 1
+    return max(min(a[0], 0), -largest), min(max(a[1], 0), largest)
 
 
 OPERATORS: dict[str, Callable[[Interval, Interval], Interval]] = {
@@ -91,6 +114,13 @@ def evaluate(expression: Expression, parameters: Sequence[Any], grid: Sequence[i
         excess = (low - operands[0]) // size * size  # values that all wrap equally often stay an interval
         return (low - excess, high - excess) if high - excess <= operands[1] else (operands[0], operands[1])
     return OPERATORS[kind](evaluate(operands[0], parameters, grid), evaluate(operands[1], parameters, grid))
+
+
+def is_constant(expression: Expression) -> bool:
+    """Whether an expression is the same for every launch."""
+    if isinstance(expression, int):
+        return True
+    return expression[0] not in ("parameter", "grid") and all(map(is_constant, expression[1:]))
 
 
 def parameters_in(expression: Expression) -> Iterator[int]:

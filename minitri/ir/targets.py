@@ -13,7 +13,7 @@ class Target:
     name: str
     capability: int
     shared_limit: int  # bytes for one block; a multiprocessor has 1024 more, and reserves 1024 for each block
-    ptx_version: str
+    ptx_version: str  # from 8.1 on, parameters may take over 4 KB
 
     @property
     def is_hopper(self) -> bool:
@@ -28,9 +28,9 @@ class Target:
 TARGETS = {
     target.name: target
     for target in (
-        Target("sm_80", 80, 163 * 1024, "8.0"),
-        Target("sm_86", 86, 99 * 1024, "8.0"),
-        Target("sm_87", 87, 163 * 1024, "8.0"),
+        Target("sm_80", 80, 163 * 1024, "8.1"),
+        Target("sm_86", 86, 99 * 1024, "8.1"),
+        Target("sm_87", 87, 163 * 1024, "8.1"),
         Target("sm_89", 89, 99 * 1024, "8.4"),
         Target("sm_90a", 90, 227 * 1024, "8.4"),
         Target("sm_100", 100, 227 * 1024, "8.6"),

@@ -16,7 +16,7 @@ import attrs
 from minitri.errors import CompilationError
 from minitri.ir import Region, Type, Value
 from minitri.lang import checks, ranges
-from minitri.lang.arithmetic import add
+from minitri.lang.arithmetic import add, where
 from minitri.lang.conversions import as_scalar, constant, convert
 from minitri.lang.dtypes import dtype, int1, int64
 from minitri.lang.frame import RESULT, RETURNED, RUNNING, SKIP, STOP, Frame
@@ -222,7 +222,16 @@ def for_loop(frame: Frame, node: ast.For, loop: ranges.range, run: Callable[[], 
         counters = [index.handle, Value(Type(index.dtype.element), "trip")]
         body.emit("for", [start.handle, stop.handle, step.handle], counters, **loop.hints)
         return
+    falls = step < 0 if step.handle.constant is None else step.handle.constant < 0
+
+    def is_before(first: Any, second: Any) -> Any:
+        if isinstance(falls, tensor):
+            return where(falls, first > second, first < second)
+        return first > second if falls else first < second
+
     with frame.context.inside(body.region):
-        body.start[_INDEX] = body.add(start, index, add(index, step, sanitize_overflow=False))
-    counts_down = (step.handle.constant or 0) < 0
-    body.emit_while(lambda: frame.scope[_INDEX] > stop if counts_down else frame.scope[_INDEX] < stop)
+        following = add(index, step, sanitize_overflow=False)
+        if step.handle.constant not in (1, -1):  # a longer step may wrap round, and seem to be short of the end again
+            following = where(is_before(following, index), stop, following)
+        body.start[_INDEX] = body.add(start, index, following)
+    body.emit_while(lambda: is_before(frame.scope[_INDEX], stop))

@@ -28,9 +28,9 @@ def sigmoid(x: Any) -> Any:
 @method
 @library
 def softmax(x: Any, dim: Any = None, keep_dims: Any = False, ieee_rounding: Any = False) -> Any:
-    """e ** x over its sum along an axis, by default the first. As in Triton, a later axis needs `keep_dims`."""
-    weights = exp(x - reductions.max(x, dim or 0, keep_dims=keep_dims))
-    return fdiv(weights, reductions.sum(weights, dim or 0, keep_dims=keep_dims))
+    """e ** x over its sum along an axis, by default the first. The result has the shape of `x` in any case."""
+    weights = exp(x - reductions.max(x, dim or 0, keep_dims=True))
+    return fdiv(weights, reductions.sum(weights, dim or 0, keep_dims=True))
 
 
 @library

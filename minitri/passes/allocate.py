@@ -19,6 +19,7 @@ from minitri.ir import Op, Type
 from minitri.passes.analysis.buffers import allocations_used, footprint
 from minitri.passes.analysis.occupancy import shared_budget
 from minitri.passes.analysis.structure import Structure
+from minitri.passes.analysis.waiting import may_wait
 from minitri.passes.context import Context
 
 # Reusing memory takes a barrier between the two uses, which costs more than a small buffer's bytes are worth.
@@ -42,7 +43,8 @@ def allocate_shared_memory(context: Context) -> None:
     budget = shared_budget(context, kernel.attrs.get("blocks", 1))
     while (total := _place(lives)) > budget and _shorten_a_ring(context):
         pass
-    if total > context.target.shared_limit:
+    # Programs that wait for each other were given a producer only on the promise of so many blocks.
+    if total > context.target.shared_limit or (total > budget and may_wait(kernel)):
         buffers = [life.allocation for life in lives if life.allocation.name != "ring"]
         raise out_of_shared_memory(context, total, [(op.attrs.get("slots", 1), op.result.type, op) for op in buffers])
     kernel.attrs["shared"] = total

@@ -82,6 +82,8 @@ class _Finder:
         self.origins = {op: self.structure.accessed(op) for op in accesses}
         self.ordering = Ordering(self.structure)
         self.unordered: set[Op] = set()  # the accesses in the divergent op that is being visited
+        # This is kept from one visit of a loop to the next. To start afresh would double the work with each level.
+        self.left_by_a_trip: dict[Op, Pending] = {}
         self.reasons: dict[Op, str] = {}
 
     def visit(self, region: Region, pending: Pending) -> Pending:
@@ -127,15 +129,16 @@ class _Finder:
 
     def _loop(self, loop: Op, entering: Pending) -> Pending:
         """A body starts with what was pending before the loop, and with what an earlier trip left."""
-        inside, start = set(loop.walk()), entering
+        inside = set(loop.walk())
         while True:
+            start = entering | self.left_by_a_trip.get(loop, frozenset())
             ends = [start]
             for region in loop.regions:
                 ends.append(self.visit(region, ends[-1]))
-            left = (attrs.evolve(each, earlier_trip_of=loop) if each.op in inside else each for each in ends[-1])
-            if (widened := start.union(left)) == start:
+            left = frozenset(attrs.evolve(each, earlier_trip_of=loop) for each in ends[-1] if each.op in inside)
+            if left <= start:
                 return ends[1] if loop.name == "while" else start
-            start = widened
+            self.left_by_a_trip[loop] = left | self.left_by_a_trip.get(loop, frozenset())
 
     def _accesses(self, op: Op, when: int) -> Iterator[_Access]:
         if op in self.origins and op not in self.unordered:

@@ -7,8 +7,8 @@ from typing import Any
 import attrs
 
 from minitri.errors import Location
-from minitri.ir import Kernel, Op
-from minitri.ir.launch import Expression
+from minitri.ir import Kernel, Op, Pointer
+from minitri.ir.launch import Expression, evaluate, is_constant, split_switch
 from minitri.ir.targets import TARGETS, Target
 
 
@@ -45,6 +45,13 @@ class Context:
     def enabled(self, switch: str) -> bool:
         return switch not in self.disabled
 
+    def exceptions(self, switch: str) -> list[tuple[int, ...]]:
+        """The groups of parameters for which a switch is off. If it is off outright, that is all the pointers."""
+        if not self.enabled(switch):
+            elements = (parameter.type.element for parameter in self.kernel.parameters)
+            return [tuple(at for at, element in enumerate(elements) if isinstance(element, Pointer))]
+        return sorted(group for name, groups in map(split_switch, self.disabled) if name == switch for group in groups)
+
     def did(self, op: Op | None, message: str, **facts: Any) -> None:
         self.remarks.append(Remark(self.running, True, message, op.location if op else None, facts))
 
@@ -60,5 +67,8 @@ class Context:
 
     def require(self, switch: str, expression: Expression, low: int, high: int) -> None:
         """Have the launcher check that an expression stays within bounds, and else turn `switch` off."""
-        if not (isinstance(expression, int) and low <= expression <= high):
-            self.record("requires", (switch, expression, low, high))
+        if is_constant(expression):
+            least, greatest = evaluate(expression, (), ())
+            if low <= least and greatest <= high:
+                return
+        self.record("requires", (switch, expression, low, high))

@@ -9,7 +9,8 @@ total, each thread can keep a total of its own, and the threads can be combined 
 
 The total may also be scaled on each trip, as in an online softmax, by a factor that is provably at most 1: a larger
 one could be infinite, and make NaN of a partial sum that is zero. Integers, minima and maxima come out the same. Sums
-of floats are added in another order, so they are deferred only in fp32 and fp64, and only if fusion is allowed.
+of floats are added in another order. Terms that cancel within a trip might then pile up in one thread and swamp the
+total, so such a sum is deferred only if no term is negative, only in fp32 and fp64, and only if fusion is allowed.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ from collections.abc import Sequence
 from minitri.ir import Builder, Op, Type, Value, rewrite
 from minitri.ir.core import carried
 from minitri.ir.layout import axis_mask, shape_without
+from minitri.passes.analysis.float_signs import is_never_negative
+from minitri.passes.analysis.structure import Structure
 from minitri.passes.collectives import layout_of, reduce_bits
 from minitri.passes.context import Context
 from minitri.passes.loops import carry
@@ -28,6 +31,9 @@ def defer_reductions(context: Context) -> None:
     if not context.kernel.body.find("reduce"):
         return
     users = context.kernel.body.users()
+    structure = Structure(context.kernel)
+    sums = [step for loop in context.kernel.body.find("for") for x in loop.body.yielded if (step := x.made_by("add"))]
+    may_cancel = {x for x in sums if x.result.type.element.is_float and not is_never_negative(structure, x.result)}
 
     def defer(loop: Op, builder: Builder) -> Sequence[Value] | None:
         if loop.name != "for":
@@ -42,7 +48,11 @@ def defer_reductions(context: Context) -> None:
                 if not reduction or reduction not in loop.body.ops or not users[reduced] == users[total] == [step]:
                     continue
                 is_simple = total is variable or _factor(step, reduction, total, variable)
-                if is_simple and _can_defer(context, step, reduction):
+                if not is_simple or not _can_defer(context, step, reduction):
+                    continue
+                if step in may_cancel:
+                    context.declined(reduction, "the sum is finished on every trip, since its terms may cancel")
+                else:
                     context.did(reduction, "the reduction is finished after the loop, not on every trip")
                     results[position] = _defer(loop, position, total, reduction, builder, after)
         builder.ops += [loop, *after.ops]

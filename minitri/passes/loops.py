@@ -14,9 +14,14 @@ from minitri.passes.analysis.structure import Structure
 
 def trip_count(builder: Builder, loop: Op) -> Value:
     start, stop, step = loop.operands[:3]
+    if counts_up(loop):
+        return trips_between(builder, start, stop, step)
+    return trips_between(builder, stop, start, builder.constant(-step.constant, step.type))
+
+
+def trips_between(builder: Builder, start: Value, stop: Value, step: Value) -> Value:
+    """The length of a range that counts up."""
     counter = start.type
-    if not counts_up(loop):
-        start, stop, step = stop, start, builder.constant(-step.constant, counter)
     # The distance between two signed numbers fits only in an unsigned one.
     unsigned = DTYPES[f"u{counter.element.bits}"]
     distance = builder.cast(builder.binary("sub", builder.value("sub", stop, start), 1), unsigned)

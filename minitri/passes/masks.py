@@ -16,8 +16,8 @@ from __future__ import annotations
 from minitri.ir import Op, Value
 from minitri.ir.ops import COMPARISONS, ELEMENTWISE, REARRANGING, is_formula
 from minitri.ir.types import I32, I64
-from minitri.passes.analysis.indices import IndexAnalysis
-from minitri.passes.analysis.structure import Ancestry, Structure
+from minitri.passes.analysis.indices import IndexAnalysis, without_wrapping
+from minitri.passes.analysis.structure import Structure
 from minitri.passes.coalesce import ACCESSES
 from minitri.passes.context import Context
 
@@ -32,19 +32,18 @@ def share_results(context: Context) -> None:
     pointers, masks = ([op.operands[position] for op in singly] for position in (0, 1))
     read = structure.slice(conditions + pointers + masks)
     kinds = {op: kind for value in read if (op := value.op) and (kind := _kind(op))}
-    # Widening keeps the steps only if nothing overflows, which an address promises.
     terms = structure.slice(pointers, until=lambda value: not _is_linear(value))
     kinds |= {op: "widening" for value in terms if (op := value.made_by("cast")) and _widens(op)}
     variables = {x for loop in body.find("for") for x in loop.body.arguments if facts[x].equal_bits}
     updates = (op for op in body.find(*ELEMENTWISE) if not variables.isdisjoint(op.operands))
     kinds |= {op: "update" for op in updates if is_formula(op) and len(op.results) == 1 and op not in kinds}
-    # What is known of a signed quotient rests on nothing overflowing, which only an address promises.
-    quotients = Ancestry(structure.inputs, _is_signed_quotient)
     for op in sorted(kinds, key=lambda op: op.result.serial):
         known, counts_up = facts[op.result], kinds[op] in ("division", "widening") and op.result.type.element.bits >= 32
+        if kinds[op] == "widening" and not known.nonnegative:
+            known = without_wrapping(known, I32)
         steps = tuple((1 << position, step) for position, step in enumerate(known.steps) if step and counts_up)
         shared = {name: found for name, found in (("same", known.equal_bits), ("steps", steps)) if found}
-        if shared and not quotients(op.result):
+        if shared:
             op.attrs.update(shared)
             # The code now relies on these arguments' divisors, though they may reach no address.
             relied_on = (structure.parameters[each] for each in structure.parameters_behind(op.result))
@@ -64,8 +63,3 @@ def _widens(cast: Op) -> bool:
 
 def _is_linear(value: Value) -> bool:
     return value.made_by("offset", "add", "sub", "mul", *REARRANGING) is not None
-
-
-def _is_signed_quotient(value: Value) -> bool:
-    op = value.made_by("div", "rem")
-    return bool(op and value.type.shape and value.type.element.is_integer and not op.attrs.get("unsigned"))

@@ -47,7 +47,6 @@ class Needs:
     ops: set[Op]  # that it must run itself
     solos: dict[Op, str]  # that it must wait for, each with the reason
     handed: list[Value]  # the results of those that it needs
-    pairs: set[tuple[int, int]]  # of arguments that must not overlap
 
 
 class Meetings:
@@ -67,7 +66,7 @@ class Meetings:
             slow = [op for op in ops if not _suits_producer(op)]
             # The consumers wait for a tile, but never for the producer's own loads of indices.
             loads = {load: over, **dict.fromkeys(filter(is_plain_load, ops), self.end)}
-            obstacles, pairs = self.overtaking.check(loads, excused=lambda op: self._solo_of(op) in solos)
+            obstacles = self.overtaking.obstacles(loads, excused=lambda op: self._solo_of(op) in solos)
             obstacles = {op: f"it depends on a `{op.name}`" for op in slow} or obstacles
             if not obstacles:
                 break
@@ -81,7 +80,7 @@ class Meetings:
                 return why
         if makers := [value.op for value in handed if value.op and value.type.shape]:
             return f"it depends on a block from a `{makers[0].name}`"
-        return Needs(set(ops), solos, handed, pairs)
+        return Needs(set(ops), solos, handed)
 
     def _solo_of(self, op: Op) -> Op | None:
         """An op with all the branches and loops round it that the producer has no part in. None in a hot loop."""

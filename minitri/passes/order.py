@@ -11,6 +11,7 @@ import attrs
 from minitri.errors import CompilationError, IRError, OutOfResources
 from minitri.ir import Kernel
 from minitri.ir import verify as verify_kernel
+from minitri.ir.launch import INT32_OFFSETS, NOALIAS
 from minitri.passes.allocate import allocate_shared_memory
 from minitri.passes.barriers import insert_barriers
 from minitri.passes.batch import batch_exchanges
@@ -33,6 +34,7 @@ from minitri.passes.licm import hoist_invariants
 from minitri.passes.lookups import expand_lookups
 from minitri.passes.masks import share_results
 from minitri.passes.multicast import share_tiles
+from minitri.passes.offsets import widen_offsets
 from minitri.passes.overlap import overlap_dots
 from minitri.passes.pairs import pair_along_depth
 from minitri.passes.persist import make_persistent
@@ -44,6 +46,7 @@ from minitri.passes.scatter import scatter_reductions
 from minitri.passes.signs import guard_signs
 from minitri.passes.simplify import simplify
 from minitri.passes.specialize import specialize_warps
+from minitri.passes.steps import RISING_STEPS, settle_steps
 from minitri.passes.tensor_cores import select_tensor_cores
 from minitri.passes.turns import take_turns
 from minitri.passes.uniformity import mark_uniformity
@@ -66,11 +69,14 @@ class Pass:
 
 
 PASSES = (
-    # Tile IR. Inductions are closed once their increments have left the loop, and then leave debris of their own.
+    # Tile IR. Offsets are widened before any constant is folded, and so wrapped.
+    Pass("offsets", widen_offsets, optional=False, level="tile"),
     Pass("simplify", simplify, level="tile"),
+    Pass("steps", settle_steps, optional=False, level="tile"),
     Pass("licm", hoist_invariants, level="tile"),
     Pass("cse", merge_common_values, level="tile"),
     Pass("polling", mark_polls, optional=False, level="tile"),
+    # Inductions are closed once their increments have left the loop, and then leave debris of their own.
     Pass("induction", close_inductions, level="tile"),
     Pass("unroll", unroll_loops, level="tile"),
     Pass("simplify", simplify, level="tile"),
@@ -121,7 +127,10 @@ PASSES = (
 
 # Choices within a pass that can be switched off like a pass.
 CHOICES = {
+    INT32_OFFSETS: "offsets in 32 bits, for arrays that they can span; without it, all offsets are exact",
+    NOALIAS: "taking arguments not to overlap, where the launcher finds that they do not",
     "ragged": "whole vectors under a mask whose edge is not aligned",
+    RISING_STEPS: "taking a step that is known only at launch to count up, where the launcher finds that it does",
     "tensor-cores": "mma.sync and wgmma; without them dots are multiply-adds",
     "tma": "the copy engine; without it a producer uses cp.async, and results leave by ordinary stores",
     "wgmma": "Hopper's asynchronous dots; without them, mma.sync",

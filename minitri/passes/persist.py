@@ -22,6 +22,7 @@ from minitri.ir.types import I32, U32
 from minitri.passes.analysis.affine import AffineAnalysis
 from minitri.passes.analysis.host import HostView
 from minitri.passes.analysis.structure import Structure, controls
+from minitri.passes.analysis.waiting import may_wait
 from minitri.passes.context import Context
 
 
@@ -43,9 +44,13 @@ def _obstacle(context: Context, roles: Op) -> str | None:
     affine, host = AffineAnalysis(structure), HostView(structure)
     if context.kernel.attrs["pdl"]:
         return "it is launched with PDL"
+    if may_wait(context.kernel):
+        return "its programs may wait for each other"
     for op in roles.body.walk():
         if op.name == "while" or is_volatile(op) or op.attrs.get("pure") is False:
             return f"its programs may wait for each other in a `{op.name}`"
+        if op.name in ("print", "assert"):
+            return f"a `{op.name}` shows the number of its block"
         if op.name == "atomic" and users[op.result]:
             return "it uses the result of an atomic"
         if op.name in CONTROL and any(inner.name == "wgmma" for inner in op.walk()):

@@ -31,11 +31,12 @@ from minitri.passes.analysis.host import HostView
 from minitri.passes.analysis.indices import counts_up
 from minitri.passes.analysis.occupancy import blocks_that_fit
 from minitri.passes.analysis.structure import Structure, is_innermost
+from minitri.passes.analysis.waiting import may_wait
 from minitri.passes.bunch import TRIPS, is_light
 from minitri.passes.coalesce import WIDEST
 from minitri.passes.context import Context
 from minitri.passes.loops import carry, constant_trips, counters_at, needed_for, replay, trip_count, types_of
-from minitri.passes.staging import Overtaking, Staged, assume_disjoint, can_run_early, check_stages, is_plain_load
+from minitri.passes.staging import Overtaking, Staged, can_run_early, check_stages, is_plain_load
 
 # A loop with no dot hides latency by sharing the multiprocessor with other blocks, so it must not crowd them out.
 _BYTES_A_THREAD = 384
@@ -51,7 +52,8 @@ def pipeline_loops(context: Context) -> None:
     if not loops or kernel.body.find("specialize"):
         return
     overtaking, users = Overtaking(kernel, Structure(kernel)), kernel.body.users()
-    plans = {loop: _Pipeline(context, overtaking, loop, users) for loop in loops}
+    waits = may_wait(kernel)
+    plans = {loop: _Pipeline(context, overtaking, loop, users, waits) for loop in loops}
     if not kernel.body.find("mma", "wgmma"):
         host = HostView(overtaking.structure)
         for loop, plan in plans.items():
@@ -68,17 +70,25 @@ def _require_trips(context: Context, host: HostView, loop: Op) -> None:
 
 
 class _Pipeline:
-    def __init__(self, context: Context, overtaking: Overtaking, loop: Op, users: dict[Value, list[Op]]) -> None:
+    def __init__(
+        self, context: Context, overtaking: Overtaking, loop: Op, users: dict[Value, list[Op]], waits: bool
+    ) -> None:
+        self.waits = waits  # the buffers may then take no more room than the author has allowed for
         self.context, self.structure, self.loop = context, overtaking.structure, loop
         self.stages: int = loop.attrs.get("num_stages", context.kernel.attrs["num_stages"])
         self.slots, self.copies_last = self.stages, False
         self.is_optional = "num_stages" not in loop.attrs and not loop.body.find("mma", "wgmma")
         self.staged: list[Staged] = []
         self.ahead: set[Op | Value] = set()  # the ops and variables that run ahead
-        self.pairs: set[tuple[int, int]] = set()
         self.trips = trips = constant_trips(AffineAnalysis(self.structure), loop)
         if trips is not None and trips < 2:
             context.declined(loop, "not pipelined: it has one trip")
+            return
+        if any("divergent" in op.attrs for op in (loop, *self.structure.ancestors(loop))):
+            context.declined(loop, "not pipelined: not all threads may run it, and a pipeline needs barriers")
+            return
+        if waits and self.is_optional:
+            context.declined(loop, "not pipelined: its programs wait for each other, and fewer would run at once")
             return
         refused = self._take_loads(overtaking, users) if self.stages > 1 else {}
         if self._prefers_registers(overtaking, bool(refused)):
@@ -119,28 +129,29 @@ class _Pipeline:
     def _take(self, staged: Staged, overtaking: Overtaking) -> str | None:
         if not staged.can_copy:
             return staged.why_no_copy
+        if self.waits and not staged.stores and "num_stages" not in self.loop.attrs:
+            return "its programs wait for each other, and fewer would run at once"
         if not staged.stores and staged.buffer.bytes < _WORTH_STAGING and not self.loop.body.find("mma", "wgmma"):
             return "it is too small to gain"
         if self.is_optional and staged.load.attrs["vector"] * staged.buffer.element.bytes < _NARROWEST_GAIN:
             return "its copies would be too narrow to gain"
         needed = needed_for(self.structure, self.loop, staged.load.operands[:2])
-        if isinstance(outcome := self._obstacle(staged.load, needed, overtaking), str):
-            return outcome
+        if why := self._obstacle(staged.load, needed, overtaking):
+            return why
         if any(other.load in needed for other in self.staged):
             return "its address depends on another pipelined load"
         self.staged.insert(0, staged)
         self.ahead.update(needed)
-        self.pairs |= outcome
         return None
 
-    def _obstacle(self, load: Op, needed: list[Op | Value], overtaking: Overtaking) -> str | set[tuple[int, int]]:
-        """Why a load cannot start early, given what its address needs; or else the arguments that must not overlap."""
+    def _obstacle(self, load: Op, needed: list[Op | Value], overtaking: Overtaking) -> str | None:
+        """Why a load cannot start early, given what its address needs."""
         ops = [each for each in needed if isinstance(each, Op)]
         if slow := [op for op in ops if not (can_run_early(op) or (op.name == "if" and is_pure(op)))]:
             return f"its address depends on a `{slow[0].name}` in the loop"
         loads = {op: op for op in (load, *ops) if is_plain_load(op)}
-        obstacles, pairs = overtaking.check(loads, excused=lambda op: self.loop not in self.structure.ancestors(op))
-        return next(iter(obstacles.values()), pairs)
+        obstacles = overtaking.obstacles(loads, excused=lambda op: self.loop not in self.structure.ancestors(op))
+        return next(iter(obstacles.values()), None)
 
     def _prefers_registers(self, overtaking: Overtaking, leaves_some: bool) -> bool:
         """Copies are no help if they leave a load to be waited for, or move under a vector for each thread."""
@@ -150,16 +161,12 @@ class _Pipeline:
             return False
         if "num_stages" in loop.attrs or not context.enabled("bunch") or not is_light(context, loop):
             return False
-        pairs = set()
-        for load in loads:
-            if not is_plain_load(load) or self.structure.parent[load] is not loop:
-                return False
-            outcome = self._obstacle(load, needed_for(self.structure, loop, load.operands), overtaking)
-            if isinstance(outcome, str):
-                return False
-            pairs |= outcome
-        assume_disjoint(context, pairs)
-        return True
+        return all(
+            is_plain_load(load)
+            and self.structure.parent[load] is loop
+            and not self._obstacle(load, needed_for(self.structure, loop, load.operands), overtaking)
+            for load in loads
+        )
 
     def _fit(self) -> None:
         if not self.staged:
@@ -185,11 +192,13 @@ class _Pipeline:
         dots = loop.body.find("mma", "wgmma")
         if loop.body.find("wgmma"):
             self.copies_last = len(dots) == 1 and dots[0].operands[2] in loop.body.arguments
+        elif self.waits and self.stages > 2:
+            self.copies_last = True
+            self.slots -= 1
         elif dots and self.stages > 2:
             fewer, more = (blocks_that_fit(context, slots * stage_bytes) for slots in (self.stages, self.stages - 1))
             self.copies_last = fewer < min(more, _BLOCKS_ENOUGH)
             self.slots -= self.copies_last
-        assume_disjoint(context, self.pairs)
         names = [staged.load.result.name for staged in self.staged]
         context.did(
             loop, f"pipelined with cp.async over {self.stages} stages{shortened}", stages=self.stages, loads=names

@@ -28,18 +28,19 @@ from minitri.ir.targets import WARPGROUP
 from minitri.ir.transfers import row_major
 from minitri.ir.types import I32, U64
 from minitri.passes.analysis.boxes import Box, BoxFinder, NotABox, box_sides
+from minitri.passes.analysis.inline import sees_the_launch
 from minitri.passes.analysis.occupancy import (
     blocks_that_fit,
     blocks_without_producer,
     choose_occupancy,
     registers_needed,
-    spins,
 )
 from minitri.passes.analysis.structure import Structure, is_innermost
+from minitri.passes.analysis.waiting import may_wait
 from minitri.passes.context import Context
 from minitri.passes.dce import sweep
 from minitri.passes.meetings import COLLECTIVES, Meetings, Needs
-from minitri.passes.staging import Staged, assume_disjoint, check_stages, is_plain_load, pads_with_zero
+from minitri.passes.staging import Staged, check_stages, is_plain_load, pads_with_zero
 
 _DEEP_ENOUGH = 6  # stages, where `num_stages` asks for fewer and the memory would go unused
 _SMALLEST_TILE = 64 * 64  # results of a dot: with fewer, starting the roles costs more than they save
@@ -94,7 +95,6 @@ class _Plan:
         self.loops = list(dict.fromkeys(loops[0] for loops in nests if loops))
         self.meetings = Meetings(self.kernel, self.structure, list(filter(is_innermost, self.loops)))
         self.boxes: dict[Op, Box] = {}
-        self.pairs: set[tuple[int, int]] = set()
         self.addressing: set[Op] = set()  # what the producer runs to get to its loads
         self.groups: list[_Group] = []
 
@@ -103,6 +103,8 @@ class _Plan:
             return "a block has no room for more warps"
         if self.kernel.attrs["maxnreg"] or self.kernel.attrs["cooperative"]:
             return "`maxnreg` or a cooperative launch fixes the size of a block"
+        if sees_the_launch(self.kernel):
+            return "its inline PTX could tell that warps were added"
         if sum(dot.result.type.size for loop in self.loops for dot in loop.body.find("wgmma")) < _SMALLEST_TILE:
             return "the tiles are too small to repay it"
         loads = self._staged_loads()
@@ -134,7 +136,7 @@ class _Plan:
             return "a producer's registers would cost the room for a second block"
         if self.context.warps > 8 and registers_needed(self.loops, self.context.warps) > self.registers[1]:
             return "so many warps have no registers to spare for a producer"
-        if spins(self.context) and self.blocks < blocks_without_producer(
+        if may_wait(self.kernel) and self.blocks < blocks_without_producer(
             self.context, self.loops, wanted - _FOR_RESULTS
         ):
             return "its programs wait for each other, and with a producer fewer of them would run at once"
@@ -170,7 +172,6 @@ class _Plan:
                 found.append(staged)
                 meetings.accept(staged.load, needs)
                 self.addressing |= needs.ops
-                self.pairs |= needs.pairs
                 continue
             self.context.declined(staged.load, f"the load is not given to a producer: {why}")
         return found[::-1]
@@ -271,7 +272,6 @@ class _Plan:
         top.finish()
         kernel.body.ops = top.ops
         kernel.attrs.update(threads=32 * self.context.warps + WARPGROUP, blocks=self.blocks)
-        assume_disjoint(self.context, self.pairs)
         sweep(kernel)
         for solo, why in self.meetings.solos.items():
             message = f"the producer waits for this `{solo.name}`, for the sake of a load: {why}"

@@ -114,30 +114,27 @@ class Overtaking:
         self.writing: dict[Origins, list[Op]] = {}  # by the arguments that they may go through
         for op in structure.position:
             if Trait.WRITES in traits(op):
-                self.writing.setdefault(structure.origins(op.operands[0]), []).append(op)
+                self.writing.setdefault(structure.accessed(op), []).append(op)
         self.listens = Ordering(structure).listens
 
-    def check(
-        self, loads: Mapping[Op, Op], excused: Callable[[Op], bool]
-    ) -> tuple[dict[Op, str], set[tuple[int, int]]]:
-        """The ops in the way, each with the reason; and the pairs of arguments that must not overlap.
+    def obstacles(self, loads: Mapping[Op, Op], excused: Callable[[Op], bool]) -> dict[Op, str]:
+        """The ops in the way, each with the reason.
 
-        Each load comes with the op by which it is sure to be over. Until then it may as well be late as early.
+        Each load comes with the op by which it is sure to be over. It may read memory at any time before that op.
         """
-        structure, obstacles, pairs = self.structure, dict[Op, str](), set()
+        structure = self.structure
+        obstacles: dict[Op, str] = {}
         for load, over in loads.items():
             for op in self.ordering:
                 if self._orders(op, load, over) and not excused(op):
                     obstacles[op] = f"no load may pass the `{op.name}` on line {op.location and op.location.line}"
-            read = structure.origins(load.operands[0])
+            read = structure.accessed(load)
             for written, stores in self.writing.items():
-                earlier = (op for op in stores if structure.may_precede(op, over) and not excused(op))
-                if read is None or written is None or may_alias(read, written):
+                if may_alias(read, written):
+                    earlier = (op for op in stores if structure.may_precede(op, over) and not excused(op))
                     why = f"a store through {describe(self.kernel, written)} may change what it loads"
                     obstacles = dict.fromkeys(earlier, why) | obstacles
-                elif any(earlier):
-                    pairs |= {(min(a, b), max(a, b)) for a in read for b in written}
-        return obstacles, pairs
+        return obstacles
 
     def _orders(self, effect: Op, load: Op, over: Op) -> bool:
         structure, is_atomic = self.structure, effect.name == "atomic"
@@ -164,8 +161,3 @@ def check_stages(context: Context, structure: Structure, loop: Op, loads: Iterab
     if (needed := buffers * sum(each.buffer.bytes for each in operands)) > context.target.shared_limit:
         listed = [(buffers, each.buffer, each.load) for each in operands]
         raise out_of_shared_memory(context, needed, listed)
-
-
-def assume_disjoint(context: Context, pairs: Iterable[tuple[int, int]]) -> None:
-    for pair in sorted(pairs):
-        context.record("disjoint", (context.running, *pair))

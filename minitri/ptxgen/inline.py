@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 from minitri.errors import CompilationError
 from minitri.ir.core import Op
-from minitri.ir.types import BOOL, U32, Element
+from minitri.ir.types import BOOL, U32, Element, Pointer
 from minitri.ptxgen.casts import cast
 from minitri.ptxgen.packing import Field, extract, join, pack, split, unpack
 from minitri.ptxgen.writer import Register, Writer, kind_of
@@ -119,6 +119,8 @@ def _bind(
 def _read(writer: Writer, op: Op, element: Element, register: Register, count: int) -> list[Register]:
     """The elements that an output holds."""
     kind = register[1]
+    if isinstance(element, Pointer) and kind == "r":  # asm that is run for its effect often names any type to hand
+        return [join(writer, register, writer.constant("r", 0))]
     _check_fits(op, element, count, kind)
     if kind == kind_of(element) and element.bits == _WIDTHS[kind]:
         return [register]

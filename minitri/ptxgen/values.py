@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from minitri.ir import Op, Pointer, Region, Value
+from minitri.ir.launch import OFFSET_MARGIN
 from minitri.ir.layout import log2
 from minitri.ir.ops import ELEMENTWISE
 from minitri.ir.types import BOOL, I32, I64, U32
@@ -118,11 +119,26 @@ def _bitcast(emitter: Emitter, op: Op) -> Elements:
     return [emitter.elements[op.operands[0]]] if same else _elementwise(emitter, op)
 
 
+def _anchors(offsets: Sequence[Element]) -> dict[Sum, int]:
+    """For offsets that differ only by constants, the constant of one that is widened for all of them.
+
+    That one may be masked off, and have wrapped. So it is the least, and at most `OFFSET_MARGIN` below the others: an
+    offset into an array that int32 spans is never so near the type's least value.
+    """
+    anchors: dict[Sum, int] = {}
+    latest: dict[Register | None, int] = {}
+    for offset in sorted({Sum(x) if isinstance(x, str) else x for x in offsets}, key=lambda each: each.constant):
+        if offset.constant - latest.setdefault(offset.register, offset.constant) > OFFSET_MARGIN:
+            latest[offset.register] = offset.constant
+        anchors[offset] = latest[offset.register]
+    return anchors
+
+
 def _offset(emitter: Emitter, op: Op) -> Elements:
     pointer, counts = op.result.type.element, op.operands[1]
     assert isinstance(pointer, Pointer)
     size, element, compute = pointer.pointee.bytes, counts.type.dtype, emitter.writer.compute
-    anchors: dict[Register, int] = {}
+    anchors = _anchors(emitter.elements[counts])
 
     def move(base: Sum, count: Sum) -> Element:
         if element not in (I32, I64) and element.bits < 64:
@@ -134,13 +150,12 @@ def _offset(emitter: Emitter, op: Op) -> Elements:
         if element.bits == 64:  # a shift and an addition become two instructions, and a multiply-add three
             scaled = compute("d", "shl.b64", count.register, log2(size)) if size > 1 else count.register
             return Sum(compute("d", "add.s64", start, scaled), I64.wrap(base.constant + count.constant * size))
-        # Only whole offsets are sure not to overflow, so the first is widened and the others count from it.
-        anchor = anchors.setdefault(count.register, count.constant)
+        anchor = anchors.get(count, count.constant)
         first = emitter.added(Sum(count.register, anchor), "r")
         moved = compute(
             "d", "add.s64", start, compute("d", f"mul.wide.{'u' if element is U32 else 's'}32", first, size)
         )
-        return Sum(moved, base.constant + I32.wrap(count.constant - anchor) * size)
+        return Sum(moved, base.constant + (count.constant - anchor) * size)
 
     return _pairwise(emitter, op, move)
 

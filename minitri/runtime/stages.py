@@ -15,6 +15,7 @@ from minitri import ir
 from minitri.driver.dtypes import TRITON_NAMES
 from minitri.driver.program import Program
 from minitri.errors import IRError, TritonError
+from minitri.ir.launch import INT32_OFFSETS, split_switch
 from minitri.ir.printer import FORMAT
 from minitri.ir.targets import TARGETS
 from minitri.ir.types import Element, Pointer
@@ -131,7 +132,9 @@ class _FileRequest(Request):
         """Where a launch does not suit a function's kernel, it is compiled again. A file can go only part way back."""
         kernel, path = self.text.kernel(), self.text.path
         assumed = {entry[0] for name in ("requires", "disjoint") for entry in kernel.attrs.get(name, ())}
-        if broken := assumed.intersection(self.options.disabled):
+        if "small" in kernel.attrs and not any(each.name == "offsets" for each in self.passes):
+            assumed.add(INT32_OFFSETS)
+        if broken := assumed.intersection(split_switch(name)[0] for name in self.options.disabled):
             raise TritonError(
                 f"{path} holds an assumption of `{min(broken)}` that this launch breaks. "
                 f"Save the stage again, from a launch like this one or with disable={min(broken)!r}."

@@ -2,7 +2,8 @@
 
 `indices.py` knows only constant steps. Here strides and bases are polynomials in run-time scalars, which is what it
 takes to see that `ptr + (m0 + i) * K + k0 + j` is a box with pitch K at row m0 and column k0. The arithmetic is that
-of whole numbers, which is the kernel's own for offsets, since those may not overflow.
+of whole numbers, so a form agrees with the kernel's value only modulo 2 ** 32. That is enough to tell how far apart two
+addresses lie. Whoever computes an address from a form must also see to the wrapping (`Wrapped`).
 """
 
 from __future__ import annotations
@@ -14,10 +15,11 @@ import attrs
 
 from minitri.ir import Builder, Op, Type, Value
 from minitri.ir.types import I32, I64
-from minitri.passes.analysis.structure import Structure
+from minitri.passes.analysis.structure import Structure, operands_first
 
 Monomial = tuple[Value, ...]
 _MOST_TERMS = 32
+_KEEP_CONDITIONS = "broadcast", "reshape", "permute", "hint", "convert"
 
 
 @attrs.frozen
@@ -78,9 +80,17 @@ class Polynomial:
         for monomial, factor in self.terms.items():
             term = builder.constant(factor, block)
             for atom in monomial:
-                term = builder.value("mul", builder.cast(atom, block.element), term)
+                value = atom.polynomial.build(builder, atom.type) if isinstance(atom, Wrapped) else atom
+                term = builder.value("mul", builder.cast(value, block.element), term)
             total = builder.value("add", total, term)
         return total
+
+
+@attrs.define(eq=False, repr=False)
+class Wrapped(Value):
+    """An atom that is in no kernel: a polynomial as it comes out in int32."""
+
+    polynomial: Polynomial = attrs.field(kw_only=True)
 
 
 ZERO, ONE = Polynomial.of(0), Polynomial.of(1)
@@ -107,18 +117,23 @@ class AffineAnalysis:
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
         self._forms: dict[Value, Affine | None] = {}
+        self._masks: dict[Value, list[Affine | None]] = {}
 
     def __call__(self, value: Value) -> Affine | None:
         """A value's form. A scalar always has one, if only as itself."""
-        if value not in self._forms:
-            form = self._derive(value)
+        for each in operands_first(value, _RULES, self._forms):
+            form = self._derive(each)
             if form is not None and len(form.base.terms) > _MOST_TERMS:
                 form = None
-            if form is None and not value.type.shape:
-                is_number = value.type.element.is_integer
-                form = Affine(Polynomial.of(value), ()) if is_number else Affine(ZERO, (), value)
-            self._forms[value] = form
+            if form is None and not each.type.shape:
+                is_number = each.type.element.is_integer
+                form = Affine(Polynomial.of(each), ()) if is_number else Affine(ZERO, (), each)
+            self._forms[each] = form
         return self._forms[value]
+
+    def as_whole_number(self, value: Value) -> Affine | None:
+        """The form of a value that is widened or compared, which is where its having wrapped would show."""
+        return self(value)
 
     def _derive(self, value: Value) -> Affine | None:
         op, shape, element = value.op, value.type.shape, value.type.element
@@ -132,7 +147,7 @@ class AffineAnalysis:
             return Affine(Polynomial.of(op.attrs["start"]), (ONE if shape[0] > 1 else ZERO,))
         if op.name not in _RULES:
             return None
-        operands = [self(operand) for operand in op.operands]
+        operands = list(map(self.as_whole_number if op.name in ("offset", "cast") else self, op.operands))
         return None if None in operands else _RULES[op.name](op, *operands)
 
     def _loop_index(self, value: Value) -> Affine | None:
@@ -144,7 +159,11 @@ class AffineAnalysis:
 
     def below_zero(self, mask: Value) -> list[Affine | None]:
         """A mask as forms that must all be negative. None stands for a condition of another kind."""
-        return list(self._conditions(mask))
+        for each in operands_first(mask, ("and", *_KEEP_CONDITIONS), self._masks):
+            forms = list(self._conditions(each))
+            distinct = [form for at, form in enumerate(forms) if form not in forms[:at]]
+            self._masks[each] = distinct if len(distinct) <= _MOST_TERMS else [*distinct[:_MOST_TERMS], None]
+        return self._masks[mask]
 
     def _conditions(self, mask: Value) -> Iterator[Affine | None]:
         op = mask.op
@@ -152,11 +171,11 @@ class AffineAnalysis:
             return
         if op is not None and op.name == "and":
             for operand in op.operands:
-                yield from self._conditions(operand)
-        elif op is not None and op.name in ("broadcast", "reshape", "permute", "hint", "convert"):
-            yield from (form and _RULES[op.name](op, form) for form in self._conditions(op.operands[0]))
+                yield from self._masks[operand]
+        elif op is not None and op.name in _KEEP_CONDITIONS:
+            yield from (form and _RULES[op.name](op, form) for form in self._masks[op.operands[0]])
         elif op is not None and op.name in ("lt", "le", "gt", "ge") and op.operands[0].type.element in (I32, I64):
-            lesser, greater = (self(operand) for operand in op.operands[:: 1 if op.name[0] == "l" else -1])
+            lesser, greater = map(self.as_whole_number, op.operands[:: 1 if op.name[0] == "l" else -1])
             form = lesser - greater if lesser and greater else None
             yield attrs.evolve(form, base=form.base - ONE) if form and op.name[1] == "e" else form
         else:

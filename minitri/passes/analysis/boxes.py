@@ -31,10 +31,11 @@ from minitri.ir.launch import TMA, Expression
 from minitri.ir.layout import bits_in_memory_order, log2, swizzle_width, swizzled
 from minitri.ir.transfers import in_order
 from minitri.ir.types import I32, I64
-from minitri.passes.analysis.affine import ONE, ZERO, AffineAnalysis, Polynomial
+from minitri.passes.analysis.affine import ONE, ZERO, Polynomial, Wrapped
 from minitri.passes.analysis.host import HostView
 from minitri.passes.analysis.indices import IndexAnalysis, power_dividing
 from minitri.passes.analysis.structure import Structure
+from minitri.passes.analysis.wrapping import WrappingAffine
 from minitri.passes.context import Context
 
 _ALIGNMENT, _LONGEST_SIDE, _FAR = 16, 256, (1 << 31) - 1
@@ -115,7 +116,8 @@ def box_sides(buffer: Buffer, axes: tuple[int, ...]) -> tuple[tuple[int, ...], i
 class BoxFinder:
     def __init__(self, context: Context, structure: Structure) -> None:
         self.structure, self.facts = structure, IndexAnalysis(context.kernel)
-        self.affine, self.host = AffineAnalysis(structure), HostView(structure)
+        self.host = HostView(structure)
+        self.affine = WrappingAffine(self.host)
 
     def find(self, access: Op) -> Box:
         pointer, mask = access.operands[:2]
@@ -128,7 +130,7 @@ class BoxFinder:
             raise NotABox("it is not made of contiguous rows of 16 bytes or more, on at most two axes")
         uppers, lowers, conditions = self._bounds(mask)
 
-        sides, checks, rest = list[_Side](), list[tuple[Expression, int, int]](), form.base
+        sides, checks, rest = list[_Side](), self.affine.checks([pointer, mask]), form.base
         for axis in axes:
             whole, lower = _Side(axis, form.strides[axis], ZERO, Polynomial.of(shape[axis])), lowers.get(axis)
             if lower is not None and self.host.polynomial(lower) is None and self._divisor(lower) >= shape[axis]:
@@ -211,8 +213,11 @@ class BoxFinder:
 
     def _divisor(self, polynomial: Polynomial) -> int:
         terms = polynomial.terms.items()
-        divisors = (power_dividing(n) * math.prod(self.facts[atom].divisor for atom in atoms) for atoms, n in terms)
+        divisors = (power_dividing(n) * math.prod(map(self._atom_divisor, atoms)) for atoms, n in terms)
         return min(divisors, default=_ALIGNMENT)
+
+    def _atom_divisor(self, atom: Value) -> int:
+        return self._divisor(atom.polynomial) if isinstance(atom, Wrapped) else self.facts[atom].divisor
 
     def _bounded(self, polynomial: Polynomial) -> Expression:
         if (expression := self.host.polynomial(polynomial)) is None:

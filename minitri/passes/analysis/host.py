@@ -7,15 +7,24 @@ from collections.abc import Iterable
 
 from minitri.ir import Value
 from minitri.ir.launch import OPERATORS, Expression
-from minitri.passes.analysis.affine import Monomial, Polynomial
+from minitri.passes.analysis.affine import Monomial, Polynomial, Wrapped
 from minitri.passes.analysis.indices import counts_up
-from minitri.passes.analysis.structure import Structure
+from minitri.passes.analysis.structure import Structure, operands_first
 
 _LARGEST = 2000  # nodes: an expression is a tree, so what the kernel shares is repeated
+_DEEPEST = 60  # levels: it is written as text and read back, and Python's parser stops at 200 brackets
+_REPEATING = "broadcast", "reshape", "permute", "hint", "convert"
+_TRANSLATED = frozenset((*OPERATORS, *_REPEATING, "cast", "select", "shl"))
 
 
-def _size(expression: Expression) -> int:
-    return 1 if isinstance(expression, int) else 1 + sum(map(_size, expression[1:]))
+def _is_too_large(expression: Expression, largest: int) -> bool:
+    level = [expression]
+    for _ in range(_DEEPEST):
+        largest -= len(level)
+        level = [operand for each in level if not isinstance(each, int) for operand in each[1:]]
+        if not level or largest < 0:
+            return largest < 0
+    return True
 
 
 def _is_single(expression: Expression) -> bool:
@@ -35,9 +44,10 @@ class HostView:
 
     def __call__(self, value: Value) -> Expression | None:
         """An expression that covers every element of a value, or None if it depends on data."""
-        if value not in self._known:
-            found = self._translate(value) if value.type.element.is_integer else None
-            self._known[value] = found if found is not None and _size(found) <= self.largest else None
+        for each in operands_first(value, _TRANSLATED, self._known):
+            is_number = each.type.element.is_integer and not isinstance(each, Wrapped)
+            found = self._translate(each) if is_number else None
+            self._known[each] = None if found is None or _is_too_large(found, self.largest) else found
         return self._known[value]
 
     def is_fixed(self, value: Value) -> bool:
@@ -73,15 +83,19 @@ class HostView:
         if op.name in ("program_id", "num_programs"):
             programs = "grid", op.attrs["axis"]
             return programs if op.name == "num_programs" else ("between", 0, ("sub", programs, 1))
-        if op.name in ("broadcast", "reshape", "permute", "hint", "convert"):
+        if op.name in _REPEATING:
             return self(op.operands[0])
-        if op.name not in (*OPERATORS, "cast", "select") or value.type.element.bits == 1:
+        if op.name not in _TRANSLATED or value.type.element.bits == 1:
             return None
         operands = [self(operand) for operand in op.operands[op.name == "select" :]]
         if None in operands:
             return None
         if op.name == "select":
             return "either", *operands
+        if op.name == "shl":
+            amount = op.operands[1].constant
+            is_product = amount is not None and 0 <= amount < value.type.element.bits
+            return ("fits", *value.type.dtype.limits, ("mul", operands[0], 1 << amount)) if is_product else None
         return "fits", *value.type.dtype.limits, operands[0] if op.name == "cast" else (op.name, *operands)
 
     def _counter(self, value: Value) -> Expression | None:

@@ -9,8 +9,9 @@ grows when that bit is set, if that is the same constant everywhere. And keep a 
     row[:, None] * stride + that     steps (1, 2, 4, None)     anchors divisible as `stride` is
     that < n, with n % 4 == 0        steps (0, 0, None, None)  the mask is the same for each four
 
-Steps hold modulo the type's range, and a pointer's are in bytes. An i32 that overflows on its way into an address or
-a mask is undefined, so signs and widening ignore overflow there, and nowhere else.
+A pointer's steps are in bytes. Integers wrap, so steps hold only modulo the range of the narrowest type that the value
+has been through. What is concluded from them is safe all the same. No number wraps in the middle of an aligned run,
+and a step of zero is always exact, since steps in 64 bits are not allowed to cancel.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from minitri.ir.layout import axis_bits, bits_of, log2, permutation
 from minitri.ir.ops import CONTROL, ELEMENTWISE
 from minitri.ir.types import BOOL, I32, I64
 
-HUGE = 1 << 62
+HUGE = 1 << 64  # as a divisor, this says that a number is zero
 Steps = tuple[int | None, ...]
 
 
@@ -97,27 +98,41 @@ def meet(a: Facts, b: Facts) -> Facts:
     return Facts(steps, min(a.keeping(steps), b.keeping(steps)), a.nonnegative and b.nonnegative)
 
 
-def _sum(a: Facts, b: Facts) -> Facts:
-    steps = tuple(None if x is None or y is None else x + y for x, y in zip(a.steps, b.steps, strict=True))
-    return Facts(steps, min(a.keeping(steps), b.keeping(steps)), a.nonnegative and b.nonnegative)
+def _sum(a: Facts, b: Facts, bits: int) -> Facts:
+    def step(x: int | None, y: int | None) -> int | None:
+        # One of two 64-bit steps may be that of an i32 which has wrapped, and then they would not really cancel.
+        return None if x is None or y is None or (bits == 64 and x * y < 0) else x + y
+
+    steps = tuple(map(step, a.steps, b.steps))
+    return Facts(steps, min(a.keeping(steps), b.keeping(steps)), _fills_low_bits(a, b) or _fills_low_bits(b, a))
+
+
+def _fills_low_bits(a: Facts, b: Facts) -> bool:
+    """Whether `a` is not negative, and `b` lies in its low zero bits, so that their sum cannot overflow."""
+    steps = [step for step in b.steps if step is not None and step >= 0]
+    is_range = b.nonnegative and b.divisor == HUGE and len(steps) == len(b.steps)
+    return a.nonnegative and is_range and sum(steps) < a.divisor_without()
 
 
 def _scaled(a: Facts, factor: int) -> Facts:
     steps = tuple(step and step * factor for step in a.steps)
-    return Facts(steps, min(a.divisor * power_dividing(factor), HUGE), a.nonnegative and factor >= 0)
+    return Facts(steps, min(a.divisor * power_dividing(factor), HUGE))
 
 
-def _widened(a: Facts, source: DType) -> Facts:
-    """A narrow or unsigned value may wrap, but not in the middle of an aligned run."""
-    if source in (I32, I64) or source.bits == 64:
-        return a
+def without_wrapping(a: Facts, source: DType) -> Facts:
+    """Keep only the steps that hold even if the value wraps: those within an aligned run."""
     _, low = a.low_part(1 << source.bits - 1)
     steps = tuple(step if step == 0 or low >> position & 1 else None for position, step in enumerate(a.steps))
     return Facts(steps, a.keeping(steps), a.nonnegative)
 
 
+def _widened(a: Facts, source: DType) -> Facts:
+    """An i32 seldom wraps, so its other steps are kept too: they say which axis lies along memory."""
+    return a if source is I32 or source.bits == 64 else without_wrapping(a, source)
+
+
 def _add(op: Op, a: Facts, b: Facts) -> Facts:
-    return _sum(a, b if op.name == "add" else _scaled(b, -1))
+    return _sum(a, b if op.name == "add" else _scaled(b, -1), op.result.type.element.bits)
 
 
 def _multiply(op: Op, a: Facts, b: Facts) -> Facts:
@@ -125,7 +140,7 @@ def _multiply(op: Op, a: Facts, b: Facts) -> Facts:
         if other.constant is not None:
             return _scaled(facts, other.constant)
     divisor = min(a.divisor_without() * b.divisor_without(), HUGE)
-    return Facts(_equal_where_all_are((a, b)), divisor, a.nonnegative and b.nonnegative)
+    return Facts(_equal_where_all_are((a, b)), divisor)
 
 
 def _shift_left(op: Op, a: Facts, b: Facts) -> Facts:
@@ -161,11 +176,15 @@ def low_part_for_division(op: Op, a: Facts, b: Facts) -> tuple[int, int]:
 
 def _divide(op: Op, a: Facts, b: Facts) -> Facts:
     by = op.operands[1].constant or 0
+    positive = a.nonnegative or bool(op.attrs.get("nonnegative") or op.attrs.get("unsigned"))
+    # Dividing would turn a wrap into an error that is no multiple of the type's range. Two i32 that are not negative
+    # cannot lie on opposite sides of one, but an i64 may have been made from i32 that do.
+    if not (a.nonnegative or op.attrs.get("unsigned") or (positive and op.result.type.element is I32)):
+        a = without_wrapping(a, op.result.type.dtype)
     is_exact = 0 < by <= a.divisor_without() and by.bit_count() == 1
     if op.name == "div" and is_exact and op.result.type.element in (I32, I64):
         return Facts(tuple(step and step // by for step in a.steps), a.divisor // by, a.nonnegative)
     # Truncation splits the runs of a negative dividend differently: -8 / 8 is -1, but -7 / 8 is 0.
-    positive = a.nonnegative or bool(op.attrs.get("nonnegative") or op.attrs.get("unsigned"))
     group, low = low_part_for_division(op, a, b) if positive else (1, 0)
     if op.name == "div" and low and group == by and op.result.type.element in (I32, I64):
         steps = tuple(0 if low >> position & 1 else step and step // by for position, step in enumerate(a.steps))
@@ -209,13 +228,13 @@ def _cast(op: Op, a: Facts) -> Facts:
     source, target = op.operands[0].type.dtype, op.result.type.dtype
     if target.bits > source.bits:
         return _widened(a, source)
-    return Facts(a.steps, a.divisor, a.nonnegative and source is I64 and target is I32)
+    return Facts(a.steps, a.divisor)
 
 
 def _offset(op: Op, pointer: Facts, elements: Facts) -> Facts:
     element = op.result.type.element
     assert isinstance(element, Pointer)
-    return _sum(pointer, _scaled(_widened(elements, op.operands[1].type.dtype), element.pointee.bytes))
+    return _sum(pointer, _scaled(_widened(elements, op.operands[1].type.dtype), element.pointee.bytes), element.bits)
 
 
 _ARITHMETIC: dict[str, Callable[..., Facts]] = {
@@ -324,7 +343,7 @@ class IndexAnalysis:
         return Facts(_equal_where_all_are(operands))
 
     def _control(self, op: Op) -> None:
-        """Start from the hope that variables keep their initial facts, and weaken it until it holds."""
+        """Assume that variables keep their initial facts, and weaken those until they hold."""
         if op.name == "for":
             start, _, step = (self[operand] for operand in op.operands[:3])
             index, trips = op.body.arguments[:2]
@@ -333,7 +352,10 @@ class IndexAnalysis:
         variables = list(flows(op))
         if op.name != "if":
             for ((_, position), _), readers in variables:
-                self.facts.update(dict.fromkeys(readers, self[op.operands[position]]))
+                # An outer loop only weakens what comes in, so an inner one resumes where it stood. To start afresh
+                # would double the work with each level.
+                initial = self[op.operands[position]]
+                self.facts.update(dict.fromkeys(readers, meet(initial, self.facts.get(readers[0], initial))))
         settled = False
         while not settled:
             settled = True

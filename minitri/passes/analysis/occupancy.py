@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minitri.ir import Buffer, Op, Value
-from minitri.ir.ops import Trait, traits
 from minitri.ir.targets import REGISTERS, WARPGROUP
 from minitri.passes.context import Context
 
@@ -53,12 +52,6 @@ def blocks_without_producer(context: Context, loops: Sequence[Op], shared: int) 
     """How many blocks would share a multiprocessor as the kernel was written."""
     registers = min(registers_needed(loops, context.warps), MOST_REGISTERS)
     return min(blocks_that_fit(context, shared), _REGISTERS_A_LANE // (context.warps // 4 * registers))
-
-
-def spins(context: Context) -> bool:
-    """Whether a program may wait for another. The grid may then count on a number of them running at once."""
-    waits = (loop for loop in context.kernel.body.find("while") if not loop.body.find("dot", "mma", "wgmma"))
-    return any(Trait.ORDERS in traits(op) for loop in waits for op in loop.walk())
 
 
 def choose_occupancy(context: Context, loops: Sequence[Op], shared: int, by_tma: bool) -> tuple[int, tuple[int, ...]]:

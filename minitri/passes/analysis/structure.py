@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from minitri.ir import Kernel, Op, Pointer, Region, Value
 from minitri.ir.core import flows
@@ -138,6 +138,21 @@ class Structure:
         if op is not None and (op.name in REARRANGING or op.name in ("offset", "select", "hint", "bitcast")):
             return [source for source in op.operands if isinstance(source.type.element, Pointer)]
         return self.assigned.get(pointer, [])
+
+
+def operands_first(start: Value, through: Container[str], known: Container[Value]) -> Iterator[Value]:
+    """The values that an analysis must work out for `start`, each after its operands, with no recursion.
+
+    It looks through the ops that are named. The caller adds each value to `known` before it takes the next.
+    """
+    pending = [start]
+    while pending:
+        value = pending[-1]
+        operands = value.op.operands if value.op and value.op.name in through and value not in known else ()
+        if missing := [operand for operand in operands if operand not in known]:
+            pending += missing
+        elif pending.pop() not in known:
+            yield value
 
 
 def controls(op: Op) -> list[Value]:
