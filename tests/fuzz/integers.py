@@ -57,9 +57,17 @@ class DisguisedRows(Disguising, Rows):
 
 
 class Integers(Streams):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.literalness = self.pick(0.4, 0.8, 1, 1)  # an analysis can be misled only by the numbers that it knows
+
+    def number(self, number, stem="n"):
+        return f"({number})" if self.chance(self.literalness) else self.argument(number, stem)
+
     def work(self):
-        uses = self.widen, self.compare, self.hashed_start, self.masked_off, self.count_by_steps, self.wrap_back
-        for use in self.choices(uses, k=self.pick(1, 2, 3)):
+        uses = self.widen, self.compare, self.compare_with_exact, self.hashed_start, self.hashed_start
+        uses += self.masked_off, self.count_by_steps, self.wrap_back
+        for use in self.choices(uses, k=self.pick(2, 3, 4)):
             self.size = self.warps * self.pick(8, 32, 128, 256)
             self.line = self.let("line", f"tl.arange(0, {self.size})")
             use()
@@ -101,15 +109,32 @@ class Integers(Streams):
         result = self.pick(f"tl.where({test}, {self.line}, -1)", f"tl.load({address}, {test}, 0).to(tl.int32)")
         self.keep(result, (self.size,), "int32")
 
+    def compare_with_exact(self):
+        """The same sums and products in int32 and in int64, which differ from somewhere within the block."""
+        factor = min(2**31 // self.size * self.pick(2, 3, 8) + self.pick(0, 1, 16), _GREATEST)
+        terms = self.pick(f"* {self.number(factor)}", f"* {self.number(-factor)}", f"<< {factor.bit_length() - 1}")
+        if self.chance(0.3):
+            terms = f"+ {self.number(_GREATEST - self.pick(2, self.size // 2 - 1, self.size // 2))}"
+        line = self.pick(self.line, self.line, f"({self.line} + pid)", f"({self.size - 1} - {self.line})")
+        error = self.let("error", f"({line} {terms}).to(tl.int64) - ({line}.to(tl.int64) {terms})")
+        results = f"tl.where({error} {self.pick('!=', '==', '<')} 0, -1, {self.line})", f"({error} >> 32).to(tl.int32)"
+        loaded = f"tl.load({self.array('in', 'int32', 1, 9)} + {self.line}, {error} == 0, 0)"
+        self.keep(self.pick(*results, results[0], loaded), (self.size,), "int32")
+
     def hashed_start(self):
         """A table is read from a place that a hash picks, which may lie before the pointer."""
-        slots = self.pick(64, 256, 1024, 1000, 48)
+        slots = self.pick(16, 64, 64, 256, 1024, 1000, 48)
         modulus = self.number(slots)
         table = f"{self.array('in', self.pick('int32', 'float16', 'int8'), -9, 9)} + {16 * slots}"
         total = self.let("total", f"{self.line} * 0")
         with self.repeated(self.pick(1, 3, 5)) as index:
-            start = self.hashed(f"pid + {index} + {self.number(self.pick(1, 2, 16))}")
+            key = f"pid + {self.pick(index, index, '0')} + {self.number(self.pick(1, 2, 16))}"
+            # A product of aligned numbers that are not negative looks like the start of a whole vector.
+            aligned = f"({key}) * {self.number(self.pick(1103515248, 3 << 28, 1 << 30, 1_664_525 * 1024))}"
+            start = self.let("h", aligned) if self.chance(0.6) else self.hashed(key)
             place = self.pick(
+                f"({start} + {self.line}) % {modulus}",
+                f"({start} + {self.line}) // {self.pick(4, 16)} % {modulus}",
                 f"({start} + {self.line}) % {modulus}",
                 f"({start} % {modulus} + {self.line}) % {modulus}",
                 f"{start} % {modulus} * {self.pick(1, 16)} + {self.line}",
@@ -122,14 +147,16 @@ class Integers(Streams):
     def masked_off(self):
         """Only the first few rows exist, and the offsets of the others overflow."""
         size = self.pick(4096, 8192) if self.warps >= 4 else 4096
-        stride = 2**31 // size + self.pick(16, 16_812, 16_816, 40_001)
+        stride = 2**31 // size + self.pick(160, 1024, 16_812, 16_816, 40_001)
         line = f"tl.arange(0, {size})"
         row = self.let("row", self.pick(line, f"{size - 1} - {line}", f"{size - 1} - {line}", f"{line} ^ {size - 1}"))
-        live = self.let("live", f"{row} < {self.number(2)}")
+        live = self.let("live", f"{row} < {self.number(3)}")
         address = f"{self.array('in', 'int8', 1, 9)} + pid + {row} * {self.number(stride)}"
         found = self.let("x", f"tl.load({address}, {live}, 0).to(tl.int32)")
-        value = self.pick(found, f"tl.cumsum({found}, 0)", f"tl.sum({found}) + {row}")
-        self.write(f"tl.store({self.array('out', 'int32')} + pid * 2 + {row}, {value}, {live})")
+        value = self.pick(
+            found, f"tl.cumsum({found}, 0)", f"tl.cumsum({found}, 0, reverse=True)", f"tl.sum({found}) + {row}"
+        )
+        self.write(f"tl.store({self.array('out', 'int32')} + pid * 3 + {row}, {value}, {live})")
 
     def wrap_back(self):
         """An offset leaves the range of int32 and comes back into the array."""
