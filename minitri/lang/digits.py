@@ -30,6 +30,7 @@ class Formula:
     function: Callable[..., tensor]
     operands: Sequence[Any]
     has_argument: bool  # a value that comes from literals alone is rounded as in Triton
+    arms: Sequence[Any] = ()  # of a branch's result, the values that `function` widens inside the arms
     result: tensor | None = None
     emitted_in: list[ir.Op] | None = None  # the ops that hold `result`; no other region can be sure to see it
 
@@ -67,10 +68,10 @@ def in_float64(value: Any) -> Any:
     """A Python float, or a tensor that has a formula, with all its digits. Anything else is given back."""
     ops = current().ops
     # A long unrolled sum is too deep for recursion.
-    pending = [value.formula] if isinstance(value, tensor) and value.formula else []
+    pending = _formulas([value])
     while pending:
         formula = pending[-1]
-        inputs = [x.formula for x in formula.operands if isinstance(x, tensor) and x.formula]
+        inputs = _formulas(formula.operands) + _sources(formula.arms)
         if formula.emitted_in is ops:
             pending.pop()
         elif missing := [each for each in inputs if each.emitted_in is not ops]:
@@ -78,7 +79,23 @@ def in_float64(value: Any) -> Any:
         else:
             formula.result = formula.function(*map(_emitted, formula.operands))
             formula.emitted_in = ops
+            formula.arms = ()
     return _emitted(value)
+
+
+def _formulas(values: Sequence[Any]) -> list[Formula]:
+    return [x.formula for x in values if isinstance(x, tensor) and x.formula]
+
+
+def _sources(values: Sequence[Any]) -> list[Formula]:
+    """The arguments and the results of branches that these values come from. Any region can ask for those."""
+    reached = _formulas(values)
+    seen = set(reached)
+    for formula in reached:
+        fresh = [each for each in _formulas(formula.operands) if each not in seen]
+        seen.update(fresh)
+        reached += fresh
+    return [formula for formula in reached if not formula.operands]
 
 
 def _emitted(value: Any) -> Any:

@@ -107,9 +107,8 @@ class Branch:
         formula = derived(result, self._result, (a, b)).formula
         if formula is None:
             return result
-        # The operands are left out of this formula, since each must be worked out inside its own arm.
         widen = functools.cache(lambda: self._wide_result(a, b, shape))
-        return with_formula(result, Formula(widen, (), formula.has_argument))
+        return with_formula(result, Formula(widen, (), formula.has_argument, arms=(a, b)))
 
     def _wide_result(self, a: Any, b: Any, shape: tuple[int, ...]) -> tensor:
         """Give the finished `if` one more result: that of `a` and `b` in float64."""

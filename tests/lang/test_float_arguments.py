@@ -63,6 +63,7 @@ EXACT = {
     "x * (step if n > 5 else 0.1)": X * STEP,
     "x * (step if n < 5 else 0.1)": X * 0.1,
     "if n > 5:\n    step = step / (n + 2)\nx * step": X * (STEP / 9),
+    "for i in tl.static_range(70):\n    if n > 6 + i:\n        step = step / 3\nstep": STEP / 3,
     "x * limited(step, n)": X * (0.7 - STEP),
     "rate = step / 3\nfor _ in range(n - 5):\n    x *= rate\nx * rate": X * (STEP / 3) * (STEP / 3) * (STEP / 3),
 }
