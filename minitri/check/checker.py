@@ -69,7 +69,8 @@ class Checker:
             def inspect(grid: Grid, arrays: Sequence[Any]) -> Inspector:
                 return Inspector(variant, self._device.memory, grid, arrays, self.unwritten, self._ignored)
 
-            start = self._device.starter(variant.program, inspect)
+            races = "race" not in self._ignored
+            start = self._device.starter(variant.program, inspect, block_races=races, grid_races=races)
             self._checked[key] = variant, make_launcher(self._device, variant.program, start)
         variant, launcher = self._checked[key]
         with _as_finding(variant):
@@ -85,7 +86,7 @@ class Checker:
             return profile
 
         if kernel not in self._profiled:
-            start = self._device.starter(kernel.program, count)
+            start = self._device.starter(kernel.program, count, block_races=False, grid_races=False)
             self._profiled[kernel] = make_launcher(self._device, kernel.program, start)
         if broken := self._profiled[kernel](*launch):
             self._profile(kernel.without(broken), launch)
@@ -114,6 +115,8 @@ def _as_finding(variant: Variant) -> Iterator[None]:
         site, reason = instruction.site, error.reason
         if error.kind == "deadlock":
             reason = "this program waits for ever, since no program that is running can change what it waits for"
+        elif error.kind == "residency":
+            reason = reason.partition(":\n")[0].replace("block", "program")
         element = instruction.element(error.thread or 0, 0)
         step = Step(site.location, error.block, element, variant.names(site.origins) or error.allocation or "")
         other = Step(variant.instruction(error.other).site.location) if error.other else None

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minitri.check.arguments import Footprint
+from minitri.check.collisions import collision
 from minitri.check.findings import Finding, Step
 from minitri.check.overflow import CLEAN
-from minitri.check.races import Race, Races
 from minitri.check.unwritten import Unwritten
 from minitri.check.variant import Instruction, Origins, Variant
 from minitri.driver.device import Grid
-from minitri.sim import Memory, Observer, Request
+from minitri.sim import Memory, Observer, Race, Request
 from minitri.sim.errors import Place, Point
 from minitri.sim.memory import REGION_BITS, Allocation
-from minitri.sim.types import UNSIGNED, Array
+from minitri.sim.types import Array
 
-_NOUNS = {"load": "load", "poll": "load", "store": "store", "atomic": "atomic"}
 _OPERATIONS = {"add": "sum", "sub": "difference", "mul": "product", "shl": "shift", "cast": "conversion"}
 
 
@@ -45,8 +43,8 @@ class Inspector(Observer):
         self._unwritten, self._ignored = unwritten, ignored
         self._block = variant.program.threads
         self._footprints = list(map(Footprint.of, variant.program.parameter_names, arrays))
-        self._races = Races(math.prod(grid), self._block, variant.granule)
-        self._written, self._listened_to = self._allocations(variant.written), self._allocations(variant.listened_to)
+        self._store: list[Request] = []  # the instructions so far of the store that is under way
+        self._unwritten_read: Finding | None = None
         self._blanks: dict[Allocation, Array | None] = {}
         self._overflows: list[_Overflow] = []
 
@@ -54,10 +52,6 @@ class Inspector(Observer):
         """The arrays that an access must stay within, if they are known."""
         found = [self._footprints[origin] for origin in sorted(origins or ())]
         return None if origins is None or None in found else list(filter(None, found))
-
-    def _allocations(self, origins: Origins) -> set[Allocation | None] | None:
-        arguments = self._arguments(origins)
-        return None if arguments is None else {self._memory.near(each.address) for each in arguments}
 
     # What the simulator tells
 
@@ -67,25 +61,29 @@ class Inspector(Observer):
         self._check_alignment(instruction, request)
         threads = request.threads.repeat(request.size // granule)
         addresses = (request.addresses[:, None] + np.arange(0, request.size, granule)).ravel()
-        values = None if request.values is None else request.values.view(UNSIGNED[granule])
         self._check_arguments(instruction, threads, addresses)
-        self._races.begin(instruction)
         regions = addresses >> REGION_BITS
         if regions.min() == regions.max():
-            self._check_allocation(instruction, threads, addresses, values)
-            return
-        for region in np.unique(regions):
-            rows = regions == region
-            self._check_allocation(
-                instruction, threads[rows], addresses[rows], None if values is None else values[rows]
-            )
+            self._check_allocation(instruction, threads, addresses)
+        else:
+            for region in np.unique(regions):
+                self._check_allocation(instruction, threads[regions == region], addresses[regions == region])
+        if instruction.noun == "store" and instruction.site.shape and "race" not in self._ignored:
+            self._store.append(request)
+        else:
+            self._check_store()
 
-    def barrier(self, threads: Array) -> None:
-        self._races.barrier(threads)
+    def global_access_passed(self) -> None:
+        # A load that comes too early finds unwritten memory, but only by the luck of the order: the race is the fault.
+        if self._unwritten_read:
+            raise self._unwritten_read
+
+    def race(self, race: Race) -> None:
+        raise self._explain(race)
 
     def probe(self, place: Place, threads: Array, values: Array) -> None:
-        if len(values) == 1:
-            self._races.begin_store(threads)
+        if len(values) == 1:  # a store begins
+            self._check_store()
         elif values[1].min() != CLEAN and "overflow" not in self._ignored:
             # A probe is an instruction for each register, so the least element is known only after the last.
             faulty = values[1] != CLEAN
@@ -95,7 +93,7 @@ class Inspector(Observer):
 
     def retire(self, threads: range) -> None:
         self._check_overflow()
-        self._races.ordering.retire(range(threads.start // self._block, threads.stop // self._block))
+        self._check_store()
 
     # The checks. From `_check_arguments` on, each address is that of one granule.
 
@@ -112,13 +110,18 @@ class Inspector(Observer):
         cause, effect = (Step(op.location, program, first.element, argument) for op in (culprit, access))
         raise Finding("overflow", reason, cause, f"The address is that of this {access.name}", effect)
 
+    def _check_store(self) -> None:
+        if self._store and (race := collision(self._store, self._block, self._variant.granule)):
+            raise self._explain(race)
+        self._store = []
+
     def _check_alignment(self, instruction: Instruction, request: Request) -> None:
         skews = request.addresses % request.size
         if instruction.held and skews.any():  # for the user's own PTX, the simulator's words are as good
             row = (skews != 0).argmax()
             thread, address = int(request.threads[row]), int(request.addresses[row])
             reason = (
-                f"this {_NOUNS[instruction.mode]} moves {request.size} bytes at a time, but "
+                f"this {instruction.noun} moves {request.size} bytes at a time, but "
                 f"{self._spell(instruction, address)} is {skews[row]} bytes past a multiple of {request.size}"
             )
             if len(instruction.held) > 1:
@@ -137,32 +140,15 @@ class Inspector(Observer):
         if not inside.all():
             raise self._stray(instruction, threads[~inside], addresses[~inside])
 
-    def _check_allocation(
-        self, instruction: Instruction, threads: Array, addresses: Array, values: Array | None
-    ) -> None:
+    def _check_allocation(self, instruction: Instruction, threads: Array, addresses: Array) -> None:
         allocation, granule = self._memory.near(int(addresses[0])), self._variant.granule
         if allocation is None:
             raise self._stray(instruction, threads, addresses)
         offsets = addresses - allocation.address
         if (outside := (offsets < 0) | (offsets > len(allocation.data) - granule)).any():
             raise self._stray(instruction, threads[outside], addresses[outside])
-        # A load that comes too early finds unwritten memory, but only by the luck of the order: the race is the fault.
-        if "race" not in self._ignored and (self._written is None or allocation in self._written):
-            self._check_races(instruction, allocation, threads, addresses, values)
         if "unwritten" not in self._ignored:
             self._check_written(instruction, allocation, threads, offsets)
-
-    def _check_races(
-        self, instruction: Instruction, allocation: Allocation, threads: Array, addresses: Array, values: Array | None
-    ) -> None:
-        acquires, releases, layout = instruction.acquires, instruction.releases, instruction.site.layout
-        if (acquires or releases) and (self._listened_to is None or allocation in self._listened_to):
-            self._races.ordering.synchronise(threads // self._block, addresses, acquires, releases, self._races.now)
-        if values is None and layout is not None and layout.copies:  # one thread speaks for all that hold an element
-            owners = threads % self._block & layout.copies == 0
-            threads, addresses = threads[owners], addresses[owners]
-        if len(threads) and (race := self._races.access(allocation, threads, addresses, values)):
-            raise self._explain(race)
 
     def _check_written(self, instruction: Instruction, allocation: Allocation, threads: Array, offsets: Array) -> None:
         if allocation not in self._blanks:
@@ -172,10 +158,8 @@ class Inspector(Observer):
         each_byte = offsets[:, None] + np.arange(self._variant.granule)
         if instruction.reads and (unwritten := blanks[each_byte].any(axis=1)).any():
             thread, address = self._first(instruction, threads[unwritten], offsets[unwritten] + allocation.address)
-            reason = (
-                f"this {_NOUNS[instruction.mode]} reads {self._spell(instruction, address)}, which nothing has written"
-            )
-            raise Finding("unwritten", reason, self._step(instruction, thread, address))
+            reason = f"this {instruction.noun} reads {self._spell(instruction, address)}, which nothing has written"
+            self._unwritten_read = Finding("unwritten", reason, self._step(instruction, thread, address))
         blanks[each_byte] = False
 
     # Reports
@@ -189,7 +173,7 @@ class Inspector(Observer):
     def _stray(self, instruction: Instruction, threads: Array, addresses: Array) -> Finding:
         thread, address = self._first(instruction, threads, addresses)
         argument, allocation = self._nearest(instruction.site.origins, address), self._memory.near(address)
-        kind, reason = "bounds", f"this {_NOUNS[instruction.mode]} of {self._spell(instruction, address)} is outside "
+        kind, reason = "bounds", f"this {instruction.noun} of {self._spell(instruction, address)} is outside "
         reason += str(argument) if argument else "every array"
         if victims := [each for each in self._footprints if each and each.holds(np.array([address]))[0]]:
             reason += f". That memory is {victims[0].spell(address)}"
@@ -198,17 +182,21 @@ class Inspector(Observer):
         return Finding(kind, reason, self._step(instruction, thread, address))
 
     def _explain(self, race: Race) -> Finding:
-        later, earlier = (self._step(*touch, race.address) for touch in (race.later, race.earlier))
-        this, other = race.later.instruction, race.earlier.instruction
-        where, noun, other_noun = self._spell(this, race.address), _NOUNS[this.mode], _NOUNS[other.mode]
+        this = self._variant.instruction(race.place)
+        other = self._variant.instruction(race.other_place)
+        later = self._step(this, race.thread, race.address)
+        earlier = self._step(other, race.other_thread, race.address)
+        where = self._spell(this, race.address)
+        noun = this.noun
+        other_noun = other.noun
         if later.program != earlier.program:
             reason = f"nothing orders this {noun} of {where} and another program's {other_noun} of it"
-        elif this.site is other.site:
+        elif this.site is other.site and noun == other_noun:
             reason, other_noun = f"two elements of this store write different values to {where}", "element"
         else:
             reason = (
                 f"nothing orders this {noun} of {where} and the same program's {other_noun} of "
-                f"{self._spell(other, race.address)}, which is the same memory. Put `tl.debug_barrier()` between them"
+                f"{self._spell(other, race.address)} by another thread. Inline PTX needs a barrier between them"
             )
         return Finding("race", reason, later, f"The other {other_noun}", earlier)
 

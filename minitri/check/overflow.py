@@ -44,7 +44,9 @@ def _may_overflow(op: Op) -> bool:
 class OverflowProbes:
     """Changes a kernel. A probe shows a position in `accesses`, a position in `culprits`, and an element's index."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, exact: set[int]) -> None:
+        """`exact` has the positions of the arrays whose offsets the compiler keeps from wrapping."""
+        self._exact = exact
         self.accesses: list[tuple[Op, frozenset[int] | None]] = []  # each with the origins of its pointer
         self.culprits: list[Op] = []
         self._structure = Structure(kernel)
@@ -79,6 +81,10 @@ class OverflowProbes:
             pending += fresh
         return suspects
 
+    def _is_exact(self, pointer: Value) -> bool:
+        origins = self._structure.origins(pointer)
+        return bool(self._exact if origins is None else self._exact & origins)
+
     def _of(self, builder: Builder, value: Value) -> Value:
         return self._blame.get(value) or builder.constant(CLEAN, value.type.of(I32))
 
@@ -91,7 +97,7 @@ class OverflowProbes:
                 self._carry(builder, op)
             elif op.name == "yield":
                 op.operands += [self._of(builder, value) for value in yielded]
-            elif op.name in ACCESSES and op.operands[0] in self._blame:
+            elif op.name in ACCESSES and op.operands[0] in self._blame and not self._is_exact(op.operands[0]):
                 self._probe(builder, op)
             builder.ops.append(op)
             if op.name in _PASSING and op.result in self._suspects:

@@ -17,6 +17,7 @@ from minitri.check.overflow import OverflowProbes, probe
 from minitri.driver.program import Program
 from minitri.errors import Location
 from minitri.ir import Builder, Kernel, Op, rewrite
+from minitri.ir.launch import INT32_OFFSETS, NOALIAS
 from minitri.ir.layout import Layout, Shape, apply, replicated
 from minitri.passes import SWITCHES, Context, run_passes
 from minitri.passes.analysis.structure import Structure
@@ -27,12 +28,11 @@ from minitri.sim.errors import Place
 
 KEPT = frozenset(
     ("simplify", "licm", "induction", "cse", "dce", "signs", "coalesce", "ragged", "tensor-cores", "wgmma")
-)
+) | {NOALIAS, INT32_OFFSETS}
 Origins = frozenset[int] | None
 """The positions of the parameters that a pointer may come from. None if it could point anywhere."""
 
 _TAG = re.compile(r"/\* site (\d+): ([\d ]+) \*/")
-_FENCE = re.compile(r"\b(membar|fence)(\.(sc|acq_rel))?\.(gl|gpu|sys)\b")
 
 
 @attrs.frozen
@@ -52,10 +52,8 @@ class Instruction:
     """One of the instructions that a site becomes."""
 
     site: Site
-    mode: str  # load, store, atomic, or poll: a load that is meant to see another thread's writes
+    noun: str  # load, store or atomic
     reads: bool  # whether what was in memory matters to it
-    acquires: bool
-    releases: bool
     held: tuple[int, ...] = ()  # the elements that it moves for thread 0
 
     def element(self, thread: int, address: int) -> tuple[int, ...]:
@@ -73,31 +71,25 @@ class Variant:
     def __init__(self, request: Request, compiled: Program) -> None:
         self.program, self.sites = compiled, list[Site]()
         self.overflow: OverflowProbes | None = None
-        self.written: Origins = None
-        self.listened_to: Origins = None  # where a program may learn, by an atomic or a poll, what another has done
         self.granule = 1  # divides the size and the address of every access
         if any(each.name == "coalesce" for each in request.passes):
             self._compile(request)
         self._lines = self.program.ptx.split("\n")
-        self._has_fences = bool(_FENCE.search(self.program.ptx))
         self._instructions: dict[Place, Instruction] = {}
 
     def _compile(self, request: Request) -> None:
         kernel = request.build()
         has_own_accesses = any("[" in op.attrs["text"] for op in kernel.body.find("asm"))
-        self.overflow = OverflowProbes(kernel)
         context = Context(kernel, SWITCHES - KEPT | frozenset(request.options.disabled))
+        self.overflow = OverflowProbes(kernel, {at for group in context.exceptions(INT32_OFFSETS) for at in group})
         for level in ("tile", "gpu"):
             run_passes(context, level, verify=settings.verify(), table=request.passes)
-        accesses = self._number_accesses(context.kernel)
+        self._number_accesses(context.kernel)
         self.program = Program.of(context.kernel, emit(context.kernel))
         if not has_own_accesses:
-            pairs = list(zip(accesses, self.sites, strict=True))
-            self.written = _union([site for op, site in pairs if op.name != "load"])
-            self.listened_to = _union([site for op, site in pairs if _listens(op) and site.is_heeded])
             self.granule = min((site.element_bytes for site in self.sites), default=1)
 
-    def _number_accesses(self, kernel: Kernel) -> list[Op]:
+    def _number_accesses(self, kernel: Kernel) -> None:
         structure, users, accesses = Structure(kernel), kernel.body.users(), kernel.body.find(*ACCESSES)
         for number, op in enumerate(accesses):
             pointer, op.attrs["site"] = op.operands[0], number
@@ -110,7 +102,6 @@ class Variant:
                 probe(builder, op.attrs["site"])
 
         rewrite(kernel.body, announce)
-        return accesses
 
     def names(self, origins: Origins) -> str:
         return " or ".join(self.program.parameter_names[origin] for origin in sorted(origins or ()))
@@ -128,25 +119,6 @@ class Variant:
             location = Location(place.source_file or "", place.source_line or 0, function=self.program.name)
             site, held = Site(location if known else None), ()
         name, *words = next(word for word in place.text.split() if word[0] != "@").split(".")
-        is_strong = name in ("atom", "red") or not {"volatile", "cv", "relaxed", "acquire", "release"}.isdisjoint(words)
-        if name in ("atom", "red", "st"):
-            mode = "atomic" if is_strong else "store"
-        else:
-            mode = "poll" if is_strong else "load"
-        # Kernels wait on volatile flags as if those ordered memory. And a fence lends its order to what is relaxed.
-        promoted = "volatile" in words or "cv" in words or self._has_fences
-        orders = is_strong and "cta" not in words
-        acquires = name in ("atom", "ld") and site.is_heeded and (promoted or "acquire" in words or "acq_rel" in words)
-        releases = mode == "atomic" and (promoted or "release" in words or "acq_rel" in words)
+        noun = {"atom": "atomic", "red": "atomic", "st": "store"}.get(name, "load")
         reads = name != "st" and (site.is_heeded or "exch" not in words)
-        return Instruction(site, mode, reads, orders and acquires, orders and releases, held)
-
-
-def _listens(op: Op) -> bool:
-    return op.name == "atomic" or bool(op.attrs.get("volatile")) or op.attrs.get("cache") == "cv"
-
-
-def _union(sites: list[Site]) -> Origins:
-    if any(site.origins is None for site in sites):
-        return None
-    return frozenset(origin for site in sites for origin in site.origins or ())
+        return Instruction(site, noun, reads, held)

@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from minitri import settings
-from minitri.driver.device import Assembler, Bytes, Device, Grid, Loaded, Properties, Start, TensorMapShape
+from minitri.driver.device import Assembler, Bytes, Device, Extent, Grid, Loaded, Properties, Start, TensorMapShape
 from minitri.driver.program import Program
 from minitri.errors import OutOfDeviceMemory
 from minitri.ir.targets import TARGETS
@@ -20,11 +20,14 @@ from minitri.sim import Checks, Kernel, Memory, Observer, encode_tensor_map
 
 
 def chosen_checks() -> Checks:
-    names, known = settings.sim_checks(), attrs.fields_dict(Checks)
-    if unknown := names - {"usual", "all", "none", *known}:
+    """The setting names a set of checks, single checks to add to it, and with a minus sign those to leave out."""
+    names = settings.sim_checks()
+    known = attrs.fields_dict(Checks)
+    switches = dict.fromkeys(known, True) | {f"-{name}": False for name in known}
+    if unknown := names - {"usual", "all", "none", *switches}:
         raise ValueError(f"MINITRI_SIM_CHECKS names {min(unknown)!r}; the checks are {', '.join(known)}")
     base = Checks.all() if "all" in names else Checks() if "usual" in names else Checks.none()
-    return attrs.evolve(base, **dict.fromkeys(names & known.keys(), True))
+    return attrs.evolve(base, **{name.lstrip("-"): is_on for name, is_on in switches.items() if name in names})
 
 
 class SimulatedDevice(Device):
@@ -90,6 +93,10 @@ class SimulatedDevice(Device):
     def unreachable(self, address: int) -> str | None:
         return None if self.memory.near(address) else "outside the simulator's memory"
 
+    def allocation(self, address: int) -> Extent | None:
+        found = self.memory.near(address)
+        return (found.address, found.end) if found and found.address <= address < found.end else None
+
     def exported(self, address: int, nbytes: int) -> int:
         return self.memory.view(address, nbytes).ctypes.data
 
@@ -107,8 +114,13 @@ class SimulatedDevice(Device):
             assemble(program.target)
         return Loaded(self.starter(program))
 
-    def starter(self, program: Program, observe: Callable[[Grid, Any], Observer] | None = None) -> Start:
-        """`observe` makes an observer for each launch, from its grid and its arrays."""
+    def starter(
+        self, program: Program, observe: Callable[[Grid, Any], Observer] | None = None, **switches: bool
+    ) -> Start:
+        """`observe` makes an observer for each launch, from its grid and its arrays. `switches` override checks.
+
+        An observed launch takes no seed, so that what the observer reports does not depend on one.
+        """
         kernel, (block, _) = Kernel(program.ptx), program.parameter_block()
 
         def start(grid: Grid, stream: int, values: Sequence[Any], arrays: object = None) -> None:
@@ -119,17 +131,10 @@ class SimulatedDevice(Device):
                     if kind.startswith("*") and self.memory.near(value):
                         self.memory.rename(value, name)  # so that a fault names the argument
                 parameters, observer = block.pack(*values), observe(grid, arrays) if observe else None
-                kernel.launch(
-                    self.memory,
-                    grid,
-                    program.threads,
-                    program.shared,
-                    parameters,
-                    chosen_checks(),
-                    observer,
-                    0 if observer else settings.sim_seed(),
-                    settings.sim_multiprocessors(),
-                )
+                checks = attrs.evolve(chosen_checks(), **switches)
+                seed = 0 if observer else settings.sim_seed()
+                shape = grid, program.threads, program.shared
+                kernel.launch(self.memory, *shape, parameters, checks, observer, seed, settings.sim_multiprocessors())
 
         return start
 

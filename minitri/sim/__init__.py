@@ -7,7 +7,7 @@ from minitri.sim.checks import Checks
 from minitri.sim.errors import SimulationError
 from minitri.sim.kernel import Kernel
 from minitri.sim.memory import Memory
-from minitri.sim.observer import Observer, Request
+from minitri.sim.observer import Observer, Race, Request
 from minitri.sim.tensor_map import encode_tensor_map
 
-__all__ = ["Checks", "Kernel", "Memory", "Observer", "Request", "SimulationError", "encode_tensor_map"]
+__all__ = ["Checks", "Kernel", "Memory", "Observer", "Race", "Request", "SimulationError", "encode_tensor_map"]

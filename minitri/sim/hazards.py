@@ -48,25 +48,15 @@ BULK_READ = Mode("the read of a bulk copy", False, asynchronous=True, async_prox
 WGMMA_READ = Mode("the read of a wgmma", False, asynchronous=True, async_proxy=True)
 
 
-class Access:
-    """One execution of an instruction: row i of `granules` was touched by lane `threads[i]`."""
+class Event:
+    """One execution of an instruction, with a row for each of `threads`."""
 
-    def __init__(
-        self, mode: Mode, place: Place, time: int, granules: Array, threads: Array, bits: int, per_block: int
-    ) -> None:
-        self.mode = mode
-        self.place = place
-        self.time = time
-        self.granules = granules
+    def __init__(self, threads: Array, done: int = NEVER) -> None:
         self.threads = threads
-        self.bits = bits
-        self._per_block = per_block
-        self.done = np.full(len(threads), NEVER if mode.asynchronous else time, np.int32)
-        """When each row's thread knew the access to be over."""
+        self.done = np.full(len(threads), done, np.int32)
+        """When each row's thread knew it to be over."""
         self.signal: tuple[Array, Array] | None = None
         """The channel that announces each row, and the time that the channel must have reached."""
-        self.followers = [0, 0]
-        """For each plane of the clocks, lanes found to be ordered after all of it. They stay so."""
 
     def finish(self, flags: Array, time: int) -> None:
         self.done[flags[self.threads]] = time
@@ -75,6 +65,36 @@ class Access:
         if self.signal is None:
             self.signal = np.zeros(len(self.threads), np.intp), np.full(len(self.threads), NEVER, np.int32)
         self.signal[0][rows], self.signal[1][rows] = channels, time
+
+    def precedes(self, clocks: Clocks, rows: Array, threads: Array, plane: int) -> Array:
+        """Whether each of these rows is ordered before the thread beside it."""
+        known = clocks.table[:, plane]
+        warps = threads // WARP
+        others = self.threads[rows]
+        done = self.done[rows]
+        ordered: Array = known[warps, others % clocks.team] >= done
+        if plane == ORDERED:
+            ordered |= (others == threads) & (done != NEVER)
+        if self.signal:
+            ordered |= known[warps, self.signal[0][rows]] >= self.signal[1][rows]
+        return ordered
+
+
+class Access(Event):
+    """An access to shared memory: row i of `granules` was touched by lane `threads[i]`."""
+
+    def __init__(
+        self, mode: Mode, place: Place, time: int, granules: Array, threads: Array, bits: int, per_block: int
+    ) -> None:
+        super().__init__(threads, NEVER if mode.asynchronous else time)
+        self.mode = mode
+        self.place = place
+        self.time = time
+        self.granules = granules
+        self.bits = bits
+        self._per_block = per_block
+        self.followers = [0, 0]
+        """For each plane of the clocks, lanes found to be ordered after all of it. They stay so."""
 
     @cached_property
     def extent(self) -> tuple[int, int]:
@@ -139,7 +159,7 @@ class Hazards:
     def require_after(self, old: Access, threads: Array, bits: int) -> None:
         """Check that these threads are ordered after the one-thread access `old`."""
         if self.checks.races and bits & ~self._followers(old, ORDERED, bits):
-            ordered = self._ordered(old, np.zeros(len(threads), np.intp), threads, ORDERED)
+            ordered = old.precedes(self.clocks, np.zeros(len(threads), np.intp), threads, ORDERED)
             if not ordered.all():
                 reason = f"no barrier lies between this and {old.mode.noun} by another thread"
                 raise Fault("race", reason, int(threads[ordered.argmin()]), other=old.place)
@@ -184,17 +204,6 @@ class Hazards:
                 old.followers[plane] |= pack((known >= needed[:, None]).all(axis=2).repeat(WARP))
         return old.followers[plane]
 
-    def _ordered(self, old: Access, rows: Array, threads: Array, plane: int) -> Array:
-        """Whether each of these rows of `old` is ordered before the thread beside it."""
-        known, warps = self.clocks.table[:, plane], threads // WARP
-        others, done = old.threads[rows], old.done[rows]
-        ordered: Array = known[warps, others % self.clocks.team] >= done
-        if plane == ORDERED:
-            ordered |= (others == threads) & (done != NEVER)
-        if old.signal:
-            ordered |= known[warps, old.signal[0][rows]] >= old.signal[1][rows]
-        return ordered
-
     def _compare(self, old: Access, new: Access, suspects: Array, plane: int) -> None:
         """The exact test: pair up the threads that touched the same granule."""
         theirs, their_rows = old.sorted
@@ -203,7 +212,7 @@ class Hazards:
         counts = theirs.searchsorted(granules, "right") - first
         ours = np.arange(len(granules)).repeat(counts)
         rows = their_rows[np.arange(len(ours)) + (first - counts.cumsum() + counts)[ours]]
-        ordered = self._ordered(old, rows, threads[ours], plane)
+        ordered = old.precedes(self.clocks, rows, threads[ours], plane)
         if old.mode.writes and not old.mode.atomic and not ordered.all():
             ordered = np.isin(ours, ours[ordered])  # they wrote equal values, so to follow one of them is enough
         if not ordered.all():

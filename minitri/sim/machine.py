@@ -1,5 +1,8 @@
 """Everything that a batch of blocks holds while it runs."""
 
+import contextlib
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import attrs
@@ -9,14 +12,16 @@ from minitri.sim.barriers import Barriers, MBarrier
 from minitri.sim.checks import Checks
 from minitri.sim.clocks import Clocks
 from minitri.sim.errors import Fault, Place, Point, SimulationError
-from minitri.sim.hazards import Access
+from minitri.sim.hazards import Access, Event
 from minitri.sim.lanes import WARP, Lanes, pack
 from minitri.sim.memory import Memory
 from minitri.sim.observer import Action, Observer, Request
+from minitri.sim.ordering import Ordering
 from minitri.sim.pace import Pace
 from minitri.sim.parser import Variable
 from minitri.sim.pending import Pending
 from minitri.sim.program import Program
+from minitri.sim.races import Races, Record
 from minitri.sim.registers import Registers
 from minitri.sim.residency import Residency
 from minitri.sim.roles import Roles
@@ -48,6 +53,7 @@ class Launch:
     generator: np.random.Generator | None
     """Makes the choices that PTX leaves open. With none, threads run in step and blocks in order."""
     observer: Observer | None
+    record: Record = attrs.Factory(Record)
     constants: dict[tuple[int, DType, int], Array] = attrs.Factory(dict)
 
     def constant(self, bits: int, dtype: DType, width: int) -> Array:
@@ -100,6 +106,7 @@ class Machine:
         self.shared = SharedMemory(
             blocks, self.block_lanes, self.cluster, launch.shared_bytes, program, self.checks, self.clocks
         )
+        self.races = self._races() if self.checks.block_races or self.checks.grid_races else None
         self.local = np.full(self.width * launch.local_bytes, 0xFF, U8)
         self.local_shadow = np.full(len(self.local), 0xFF if self.checks.poison else 0, U8)
         self.barriers = Barriers(self.clocks, launch.roles if self.checks.barriers else None)
@@ -109,6 +116,8 @@ class Machine:
         self.unannounced: Pending[Copy] = Pending()
         """The cp.asyncs that no mbarrier tracks yet."""
         self.bulk_stores: Pending[BulkStore] = Pending()
+        self.bulk_writes: Pending[Event] = Pending()
+        """The global side of the bulk stores, which a wait with `.read` does not cover."""
         self.wgmmas: Pending[Wgmma] = Pending()
         self.owned: set[int] = set()
         """The registers that some wgmma in flight owns."""
@@ -139,6 +148,17 @@ class Machine:
         """An access as an observer sees it."""
         return Request(place, action, self.first_thread + lanes, addresses, size, values)
 
+    @contextlib.contextmanager
+    def observed(
+        self, place: Place, action: Action, lanes: Array, addresses: Array, size: int, values: Array | None = None
+    ) -> Iterator[None]:
+        """Stands round an access to global memory."""
+        if self.observer:
+            self.observer.global_access(self.request(place, action, lanes, addresses, size, values))
+        yield
+        if self.observer:
+            self.observer.global_access_passed()
+
     def error(self, fault: Fault, place: Place, default_lane: int) -> SimulationError:
         block, thread = divmod(default_lane if fault.lane is None else fault.lane, self.block_lanes)
         return fault.at(place, self.block_id(block), thread)
@@ -146,6 +166,16 @@ class Machine:
     def block_id(self, block: int) -> Point:
         x, y, z = self.launch.geometry.block_ids(np.array(self.first_block + block))
         return int(x), int(y), int(z)
+
+    def _races(self) -> Races:
+        launch = self.launch
+        record = launch.record
+        ordering = None
+        if self.checks.grid_races and launch.program.listens and math.prod(launch.geometry.clusters) > 1:
+            ordering = Ordering(record.releases, self.clocks, self.first_block // self.cluster)
+        return Races(
+            record, self.memory, self.checks, self.observer, self.clocks, self.block_lanes, self.first_thread, ordering
+        )
 
     def _initial_registers(self) -> Registers:
         launch, program, width = self.launch, self.launch.program, self.width

@@ -119,10 +119,14 @@ class Memory:
             result[rows] = units.take(index)
         return result
 
-    def store(self, addresses: Array, values: Array, threads: Array, bounds: bool) -> None:
+    def store(self, addresses: Array, values: Array, threads: Array, bounds: bool) -> Array:
+        """Gives the values that were there before."""
         self.version += 1
+        replaced = np.zeros(len(addresses), values.dtype)
         for units, index, rows in self.locate(addresses, values.itemsize, threads, bounds, writes=True):
+            replaced[rows] = units.take(index)
             units[index] = values[rows]
+        return replaced
 
     def locate(
         self, addresses: Array, size: int, threads: Array, bounds: bool, writes: bool = False
@@ -131,6 +135,18 @@ class Memory:
         check_alignment(addresses, size, threads, "global", self)
         if self.on_access:
             self.on_access(addresses, size)
+        for allocation, rows in self.split(addresses, size, threads, bounds):
+            if writes and not allocation.data.flags.writeable:
+                raise Fault("bounds", f"store to {allocation}, which is read-only", int(threads[0]), allocation.name)
+            if writes:
+                self._keep_original(allocation)
+            units, first = allocation.units(size)
+            yield units, (addresses[rows] - first) >> size.bit_length() - 1, rows
+
+    def split(
+        self, addresses: Array, size: int, threads: Array, bounds: bool
+    ) -> list[tuple[Allocation, Array | slice]]:
+        """The allocations that the addresses lie in, each with which addresses those are."""
         low, high = int(addresses.min()), int(addresses.max())
         allocation = self._regions.get(low >> REGION_BITS)
         parts: list[tuple[Allocation, Array | slice]] = []
@@ -146,13 +162,7 @@ class Memory:
             if bounds and stray.any():
                 row = stray.argmax()
                 raise self._outside(int(addresses[row]), size, int(threads[row]))
-        for allocation, rows in parts:
-            if writes and not allocation.data.flags.writeable:
-                raise Fault("bounds", f"store to {allocation}, which is read-only", int(threads[0]), allocation.name)
-            if writes:
-                self._keep_original(allocation)
-            units, first = allocation.units(size)
-            yield units, (addresses[rows] - first) >> size.bit_length() - 1, rows
+        return parts
 
     def near(self, address: int) -> Allocation | None:
         """The allocation that an address lies in, or strayed from."""

@@ -24,11 +24,27 @@ class Request(NamedTuple):
     """For a store to global memory, each thread's bytes as one item."""
 
 
+class Race(NamedTuple):
+    """Two accesses to an address of global memory that nothing orders."""
+
+    address: int
+    place: Place
+    thread: int
+    other_place: Place
+    other_thread: int
+
+
 class Observer:
     """Is told of each event before it takes effect. An exception from it ends the launch."""
 
     def global_access(self, request: Request) -> None:
         """The addresses have not yet been checked."""
+
+    def global_access_passed(self) -> None:
+        """That access has been made, and the simulator has found no fault in it."""
+
+    def race(self, race: Race) -> None:
+        """The simulator is about to report this."""
 
     def shared_access(self, request: Request) -> None:
         """An access by the threads themselves, not by a copy or a wgmma. Each block's addresses start at bank 0."""
@@ -38,9 +54,6 @@ class Observer:
 
     def matrix_product(self, place: Place, flops: int) -> None:
         """Tensor cores do this many multiplications and additions."""
-
-    def barrier(self, threads: Array) -> None:
-        """These threads come to a barrier of their block."""
 
     def probe(self, place: Place, threads: Array, values: Array) -> None:
         """These threads execute `probe`. `values` has a row for each operand."""

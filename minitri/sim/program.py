@@ -37,6 +37,8 @@ class Instruction:
     accesses_memory: bool = False
     is_strong: bool = False
     """It is an atomic, a volatile access or the like, by which threads may talk with no barrier between."""
+    first_store: "Instruction | None" = None
+    """For a store to global memory, the first of the instructions that came from the same store of the source."""
 
 
 @attrs.define(eq=False)
@@ -58,6 +60,8 @@ class Program:
     announces_copies: bool = False
     """It has a `cp.async.mbarrier.arrive`."""
     has_bulk_loads: bool = False
+    listens: bool = False
+    """It has a strong read, by which a block may hear from another."""
 
     def add_register(self, name: str, dtype: DType) -> int:
         self.names.append(name)

@@ -131,6 +131,7 @@ class Scheduler:
         registers, owned = machine.registers, machine.owned
         group = machine.lanes(bits)
         pace = None if self.watch else machine.pace  # a cycle shows only if the same state has the same sequel
+        races = machine.races
         start = index
         try:
             while index < stop:
@@ -142,6 +143,8 @@ class Scheduler:
                         self._moved |= index != start
                         return
                     group = machine.lanes(bits)
+                if races and instruction.first_store is instruction:
+                    races.begin_store(instruction, group)
                 if instruction.together and bits != registers.live and (early := self._early(instruction, group)):
                     self._hold(index, early, bits, index, start)
                     return

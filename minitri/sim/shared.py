@@ -26,7 +26,7 @@ class SharedMemory:
         self.data = np.full(blocks * self.stride, 0xFF, U8)
         self._shadow = np.full(blocks * self.stride, 0xFF if checks.poison else 0, U8)
         self.hazards: Hazards | None = None
-        if size and (checks.races or checks.async_ownership or checks.proxy_fences):
+        if size and (checks.races or checks.async_ownership or checks.proxy_fences or checks.block_races):
             self.hazards = Hazards(clocks, checks, program, len(self.data), self.stride, SHARED_START)
 
     def locate(self, addresses: Array, size: int, threads: Array) -> Array:

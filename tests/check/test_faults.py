@@ -7,6 +7,7 @@ import pytest
 
 import minitri
 import minitri.language as tl
+from minitri import settings
 from minitri.check import Finding, checking
 
 pytestmark = pytest.mark.simulator
@@ -296,12 +297,16 @@ def test_a_store_names_an_address_twice(twin):
     assert {where(finding.step), where(finding.other)} == {("store", (0, 0, 0), (at,), "out_ptr") for at in (5, twin)}
 
 
-def test_one_program_through_two_overlapping_arguments():
-    whole = ramp(257)
-    finding = found(lambda: copy[(1,)](whole[:256], whole[1:], 256, 256, 128))
-    (stored,), (loaded,) = finding.step.element, finding.other.element
-    assert (finding.kind, where(finding.step)[0], where(finding.other)[0]) == ("race", "store", "load")
-    assert (finding.step.argument, finding.other.argument, loaded) == ("out_ptr", "x_ptr", stored + 1)
+def test_inline_ptx_races_with_its_own_program():
+    @minitri.jit
+    def kernel(x_ptr):
+        at = x_ptr + tl.arange(0, 128)
+        text: tl.constexpr = "ld.global.b32 $0, [$1+4]; st.global.b32 [$1], $0;"
+        tl.inline_asm_elementwise(text, "=r,l", [at], tl.float32, False, 1)  # asm
+
+    finding = found(lambda: kernel[(1,)](ramp(129)))
+    assert (finding.kind, where(finding.step)[0], where(finding.other)[0]) == ("race", "asm", "asm")
+    assert "the same program's load of `x_ptr + 1`" in finding.reason
 
 
 # Deadlocks
@@ -328,6 +333,19 @@ def test_a_wait_for_more_programs_than_there_are():
 
     finding = found(lambda: kernel[(3,)](np.zeros(1, np.int32), np.zeros(1, np.int32)))
     assert (finding.kind, *where(finding.step)) == ("deadlock", "spin", (0, 0, 0), (), "count_ptr")
+
+
+def test_a_wait_for_programs_that_cannot_start():
+    @minitri.jit
+    def kernel(count_ptr):
+        tl.atomic_add(count_ptr, 1)
+        while tl.load(count_ptr, volatile=True) < tl.num_programs(0):  # spin
+            pass
+
+    with settings.override(sim_multiprocessors=1):
+        finding = found(lambda: kernel[(3,)](np.zeros(1, np.int32), num_warps=32))
+    assert (finding.kind, *where(finding.step)) == ("residency", "spin", (0, 0, 0), (), "count_ptr")
+    assert "1 more cannot start" in finding.reason
 
 
 # Overflow

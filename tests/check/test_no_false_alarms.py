@@ -122,16 +122,42 @@ def test_work_in_place_through_two_arguments(checked, block):
     np.testing.assert_array_equal(x, 2 * before)
 
 
-def test_a_barrier_orders_two_arguments(checked):
+def test_two_arguments_that_overlap(checked):
     @minitri.jit
     def kernel(x_ptr, out_ptr):
-        x = tl.load(x_ptr + tl.arange(0, 128))
-        tl.debug_barrier()
-        tl.store(out_ptr + tl.arange(0, 128), x)
+        tl.store(out_ptr + tl.arange(0, 128), tl.load(x_ptr + tl.arange(0, 128)))
 
     x = np.arange(129, dtype=F32)
     kernel[(1,)](x[:128], x[1:])
     assert x.tolist() == [0, *range(128)]
+
+
+def test_flags_that_are_stored_and_polled(checked):
+    @minitri.jit
+    def kernel(flags_ptr):
+        me = tl.program_id(0)
+        before = 0
+        if me > 0:
+            while before == 0:
+                before = tl.load(flags_ptr + me - 1, volatile=True)
+        tl.store(flags_ptr + me, before + 1, cache_modifier=".cg")
+
+    flags = np.zeros(5, I32)
+    kernel[(5,)](flags)
+    assert flags.tolist() == [1, 2, 3, 4, 5]
+
+
+def test_offsets_into_a_large_array_are_exact(checked):
+    @minitri.jit
+    def kernel(x_ptr, out_ptr, stride):
+        tl.store(out_ptr + tl.program_id(0), tl.load(x_ptr + tl.program_id(0) * stride))
+
+    stride = 1_100_000_000
+    x = np.zeros(2 * stride + 1, np.int8)  # its pages take no memory until they are touched
+    x[::stride] = 1, 2, 3
+    out = np.zeros(3, np.int8)
+    kernel[(3,)](x, out, stride)
+    assert out.tolist() == [1, 2, 3]
 
 
 def test_overflow_that_reaches_no_address(checked):

@@ -93,9 +93,9 @@ def test_a_profiled_launch_takes_effect_once(capsys):
 def test_nothing_is_left_in_place():
     @minitri.jit
     def kernel(out_ptr):
-        tl.store(out_ptr, tl.program_id(0))
+        tl.store(out_ptr + tl.program_id(0), 1)
 
-    empty, out = np.empty, minitri.zeros(1, np.int32)
+    empty, out = np.empty, minitri.zeros(2, np.int32)
     with checking(profile=True) as checker:
         kernel[(1,)](out)
     kernel[(2,)](out)

@@ -22,7 +22,7 @@ def mapped(memory, array, name=""):
     return memory.map(array.reshape(-1).view(np.uint8), name)
 
 
-def module(body, names, preamble=""):
+def module(body, names, preamble="", directives=""):
     """A kernel in which each of `names` is a 64-bit argument, already in the register of that name.
 
     %t is the thread, %block the block and %smem the start of dynamic shared memory.
@@ -34,7 +34,7 @@ def module(body, names, preamble=""):
 .address_size 64
 .extern .shared .align 1024 .b8 smem[];
 {preamble}
-.visible .entry test({parameters})
+.visible .entry test({parameters}){directives}
 {{
 .reg .pred %p<8>;
 .reg .b16 %h<16>;
@@ -48,13 +48,14 @@ ret;
 
 
 def run(body, *, threads=32, blocks=1, shared_bytes=0, checks=None, preamble="", memory=None, **arguments):
-    """Each further keyword is an argument: an array, which is changed in place, or an address."""
+    """Each further keyword is an option of the launch, or an argument: an array, changed in place, or an address."""
     memory = memory or Memory()
+    directives = arguments.pop("directives", "")
+    options = {name: arguments.pop(name) for name in ("seed", "multiprocessors") if name in arguments}
     values = [mapped(memory, x, name) if isinstance(x, np.ndarray) else x for name, x in arguments.items()]
-    kernel = Kernel(module(body, arguments, preamble))
-    kernel.launch(
-        memory, (blocks, 1, 1), threads, shared_bytes, struct.pack(f"{len(values)}Q", *values), checks or Checks()
-    )
+    kernel = Kernel(module(body, arguments, preamble, directives))
+    params = struct.pack(f"{len(values)}Q", *values)
+    kernel.launch(memory, (blocks, 1, 1), threads, shared_bytes, params, checks or Checks(), **options)
 
 
 def evaluate(text, result_type, *operands):

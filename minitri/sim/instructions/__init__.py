@@ -18,6 +18,7 @@ from minitri.sim.instructions import (  # noqa: F401
     matrix,
     mbarrier,
     moves,
+    ordering,
     warp,
     wgmma,
 )
@@ -48,9 +49,19 @@ def decode(entry: Entry) -> Program:
         except (KeyError, IndexError, ValueError) as error:  # a table has no row for it, or an operand is missing
             raise Fault("unsupported", "unknown form of this instruction").at(statement.place) from error
         program.instructions.append(instruction)
+    _group_stores(program)
     last_line = entry.statements[-1].place.line if entry.statements else 0
     program.instructions.append(Instruction(Place(last_line, "the end of the kernel")))
     return program
+
+
+def _group_stores(program: Program) -> None:
+    """Stores to global memory that follow one another, with one line in their `.loc`, are one store of the source."""
+    first = None
+    for store in (each for each in program.instructions if each.first_store):
+        if first is None or not store.place.source_line or store.place[2:] != first.place[2:]:
+            first = store
+        store.first_store = first
 
 
 @functools.cache

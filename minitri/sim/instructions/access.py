@@ -7,10 +7,12 @@ import numpy as np
 from minitri.sim import hazards
 from minitri.sim.decoder import Address, Decoder, Opcode, elements, instruction, split_address, storage
 from minitri.sim.errors import Fault
+from minitri.sim.instructions.ordering import ORDERINGS, is_strong, semantics_of
 from minitri.sim.lanes import Lanes, pack
 from minitri.sim.machine import Machine
 from minitri.sim.memory import LOCAL_WINDOW, SHARED_WINDOW, check_alignment
 from minitri.sim.program import Step
+from minitri.sim.races import Manner
 from minitri.sim.registers import undefined
 from minitri.sim.types import UNITS, Array, DType
 
@@ -25,7 +27,6 @@ SPACES = {
     "param::entry": "param",
     "param::func": "param",
 }
-ORDERINGS = "relaxed acquire release acq_rel cta cluster gpu sys"
 _MODIFIERS = " ".join([*SPACES, ORDERINGS, r"v[248] weak volatile mmio nc ca cg cs lu cv wb wt L[12]::\w+"])
 
 
@@ -76,10 +77,6 @@ def _local_index(machine: Machine, lanes: Lanes, addresses: Array, size: int) ->
     return index
 
 
-def _is_synchronising(opcode: Opcode) -> bool:
-    return any(modifier in opcode for modifier in ("volatile", "relaxed", "acquire", "release", "cv"))
-
-
 def _operands(decoder: Decoder, address: str, data: str) -> tuple[str, list[str], int]:
     """The space, the data registers and the size in bytes of a load or store."""
     opcode, space, registers = decoder.opcode, space_of(decoder.opcode), elements(data)
@@ -99,12 +96,21 @@ def _operands(decoder: Decoder, address: str, data: str) -> tuple[str, list[str]
 def _load(decoder: Decoder) -> Step:
     data, pointer, *_policy = decoder.expect(2, 3)
     declared_space, names, size = _operands(decoder, pointer, data)
-    dtype, place, polls = decoder.opcode.dtype, decoder.statement.place, _is_synchronising(decoder.opcode)
+    dtype, place, polls = decoder.opcode.dtype, decoder.statement.place, is_strong(decoder.opcode)
     address, slots = decoder.address(pointer), [decoder.destination(name, dtype, wider=True) for name in names]
     element = dtype if dtype.kind == "i" else storage(dtype)
     register_type = max((decoder.program.types[slot] for slot in slots), key=lambda kind: kind.itemsize)
     mode = hazards.ATOMIC_LOAD if polls else hazards.LOAD
     decoder.instruction.is_strong = polls
+    decoder.program.listens |= polls
+    if polls:
+        manner = Manner(
+            decoder.instruction, "a strong load", "poll", semantics=semantics_of(decoder.opcode, True, False)
+        )
+    elif "cg" in decoder.opcode:
+        manner = Manner(decoder.instruction, "a load", "fresh load", is_cached=False)
+    else:
+        manner = Manner(decoder.instruction, "a load", "load")
 
     def rows(units: Array) -> Array:
         result = to_rows(units, element)
@@ -123,13 +129,14 @@ def _load(decoder: Decoder) -> Step:
             elif space == "local":
                 index = _local_index(machine, lanes, addresses, size)
                 units, shadows = machine.local.view(UNITS[size])[index], machine.local_shadow.view(UNITS[size])[index]
+            elif space == "param":
+                addresses = addresses + machine.launch.params_address
+                units = machine.memory.load(addresses, size, lanes.index, machine.checks.bounds)
             else:
-                if machine.observer and space == "global":
-                    machine.observer.global_access(machine.request(place, "load", lanes.index, addresses, size))
-                base = machine.launch.params_address if space == "param" else 0
-                units = machine.memory.load(
-                    addresses + base if base else addresses, size, lanes.index, machine.checks.bounds
-                )
+                with machine.observed(place, "load", lanes.index, addresses, size):
+                    units = machine.memory.load(addresses, size, lanes.index, machine.checks.bounds)
+                    if machine.races:
+                        machine.races.access(manner, lanes.index, addresses, size)
             machine.registers.scatter(slots, rows(units), lanes, None if shadows is None else rows(shadows))
 
     base, offset = split_address(pointer)
@@ -154,17 +161,29 @@ def _store(decoder: Decoder) -> Step:
         raise Fault("syntax", "a kernel cannot store to its parameters or to constants")
     dtype, place = decoder.opcode.dtype, decoder.statement.place
     address, slots = decoder.address(pointer), [decoder.source(name, dtype, wider=True) for name in names]
-    mode, element = hazards.ATOMIC if _is_synchronising(decoder.opcode) else hazards.STORE, storage(dtype)
-    decoder.instruction.is_strong = mode.atomic or "cg" in decoder.opcode
+    mode, element = hazards.ATOMIC if is_strong(decoder.opcode) else hazards.STORE, storage(dtype)
+    # A store that goes straight to the L2 cache may raise a flag, though it is checked like any other.
+    decoder.instruction.is_strong = mode.atomic or "cg" in decoder.opcode or "wt" in decoder.opcode
+    semantics = semantics_of(decoder.opcode, False, decoder.instruction.is_strong)
+    if mode.atomic:
+        manner = Manner(decoder.instruction, "a strong store", "atomic", semantics=semantics)
+    else:
+        manner = Manner(decoder.instruction, "a store", "store", semantics=semantics)
+    if declared_space in ("global", "generic"):
+        decoder.instruction.first_store = decoder.instruction
+
+    def to_global(machine: Machine, lanes: Lanes, addresses: Array, units: Array) -> None:
+        require_defined_data(machine, lanes, slots, element.itemsize)
+        with machine.observed(place, "store", lanes.index, addresses, size, units):
+            replaced = machine.memory.store(addresses, units, lanes.index, machine.checks.bounds)
+            if machine.races:
+                machine.races.access(manner, lanes.index, addresses, size, (replaced, units))
 
     def step(machine: Machine, active: Lanes) -> None:
         for space, lanes, addresses in resolve(machine, active, declared_space, address):
             units = to_units(machine.registers.gather(slots, element, lanes))
             if space == "global":
-                require_defined_data(machine, lanes, slots, element.itemsize)
-                if machine.observer:
-                    machine.observer.global_access(machine.request(place, "store", lanes.index, addresses, size, units))
-                machine.memory.store(addresses, units, lanes.index, machine.checks.bounds)
+                to_global(machine, lanes, addresses, units)
                 continue
             rows = machine.registers.gather_shadows(slots, element.itemsize, lanes)
             shadows = None if rows is None else to_units(rows)

@@ -8,7 +8,6 @@ from minitri.sim import hazards
 from minitri.sim.decoder import Decoder, elements, instruction
 from minitri.sim.errors import Fault
 from minitri.sim.instructions.access import (
-    ORDERINGS,
     SPACES,
     require_defined_data,
     resolve,
@@ -18,9 +17,11 @@ from minitri.sim.instructions.access import (
 )
 from minitri.sim.instructions.elementwise import Function
 from minitri.sim.instructions.floating import extremum, flush
+from minitri.sim.instructions.ordering import ORDERINGS, semantics_of
 from minitri.sim.lanes import Lanes
 from minitri.sim.machine import Machine
 from minitri.sim.program import Step
+from minitri.sim.races import Manner
 from minitri.sim.types import F32, FLOATS, PAIRS, UNITS, Array, DType, spread
 
 UPDATES: dict[str, Function] = {
@@ -79,20 +80,26 @@ def _atomic(decoder: Decoder) -> Step:
     if declared_space != "global":
         decoder.accesses_shared(size)
     decoder.instruction.is_strong = True
+    decoder.program.listens |= returns
+    manner = Manner(decoder.instruction, "an atomic", "atomic", semantics=semantics_of(opcode, returns, True))
 
     def in_global(machine: Machine, lanes: Lanes, addresses: Array, operands: list[Array]) -> tuple[Array, None]:
         for slots in sources:
             require_defined_data(machine, lanes, slots, dtype.itemsize)
-        if machine.observer:
-            machine.observer.global_access(machine.request(place, "atomic", lanes.index, addresses, size))
-        found, function = np.zeros(len(addresses), UNITS[size]), updater(name, element, "global")
+        memory = machine.memory
+        function = updater(name, element, "global")
         order = machine.pace.order(lanes.index) if machine.pace else np.arange(len(addresses))
         threads = lanes.index[order]
-        for units, index, part in machine.memory.locate(addresses[order], size, threads, machine.checks.bounds, True):
-            rows = order[part]
-            before = units[index].tobytes()
-            found[rows] = _update(units, index, function, element, [operand[rows] for operand in operands])
-            machine.memory.version += before != units[index].tobytes()
+        found, before, after = np.zeros((3, len(addresses)), UNITS[size])
+        with machine.observed(place, "atomic", lanes.index, addresses, size):
+            for units, index, part in memory.locate(addresses[order], size, threads, machine.checks.bounds, True):
+                rows = order[part]
+                before[part] = units[index]
+                found[rows] = _update(units, index, function, element, [operand[rows] for operand in operands])
+                after[part] = units[index]
+            memory.version += before.tobytes() != after.tobytes()
+            if machine.races:
+                machine.races.access(manner, threads, addresses[order], size, (before, after))
         return found, None
 
     def in_shared(

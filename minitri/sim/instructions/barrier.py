@@ -67,8 +67,6 @@ def _barrier(decoder: Decoder) -> Step:
     def step(machine: Machine, lanes: Lanes) -> int:
         registers = machine.registers
         barriers = machine.barriers
-        if machine.observer:
-            machine.observer.barrier(machine.first_thread + lanes.index)
         if not counted and is_aligned and barriers.exits:
             barriers.require_nobody_left(
                 barrier, machine.lanes(lanes.bits & ~barriers.waiting), machine.block_lanes, barrier

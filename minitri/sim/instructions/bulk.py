@@ -1,5 +1,6 @@
 """Bulk copies by the tensor memory accelerator (TMA): whole boxes of a tensor, or plain runs of bytes."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from minitri.sim.lanes import Lanes
 from minitri.sim.machine import BulkStore, Machine
 from minitri.sim.memory import check_alignment
 from minitri.sim.program import Step
+from minitri.sim.races import Manner
 from minitri.sim.shared import RANK_SHIFT
 from minitri.sim.tensor_map import decode_tensor_map
 from minitri.sim.types import S32, TYPES, U16, U32, UNITS, UNSIGNED, Array
@@ -33,6 +35,7 @@ class Box(NamedTuple):
     """The part of the tile that lies within the tensor."""
     memory: Array
     """That part in global memory."""
+    address: int
     swizzle_bytes: int
     alignment: int
     element_type: str
@@ -41,6 +44,15 @@ class Box(NamedTuple):
         """The shared addresses of the tile's 16-byte chunks, as one row."""
         check_alignment(np.array([start]), self.alignment, np.array([lane]), "shared")
         return swizzled(start + np.arange(0, self.tile.nbytes, 16), self.swizzle_bytes)[None]
+
+    def pieces(self) -> tuple[Array, int]:
+        """The addresses of the aligned pieces that make up `memory`, in order, and their size."""
+        *outer, length = self.memory.shape
+        size = math.gcd(length * self.memory.itemsize, self.address, 16)
+        addresses = self.address + np.arange(0, length * self.memory.itemsize, size)
+        for extent, stride in reversed(list(zip(outer, self.memory.strides, strict=False))):
+            addresses = (np.arange(extent)[:, None] * stride + addresses).ravel()
+        return addresses, size
 
 
 BoxFinder = Callable[[Machine, Lanes], Box]
@@ -77,16 +89,18 @@ def _tensor_box(decoder: Decoder, text: str, stores: bool) -> BoxFinder:
         ]
         memory = np.zeros(counts[::-1], dtype)
         machine.memory.span(tensor.address, 0, lane)  # a GPU may fault on an unmapped base, wherever the box is
+        origin = 0
         if all(counts):
             offset = sum(low * stride for low, stride in zip(first, tensor.strides, strict=True))
             reach = sum((count - 1) * stride for count, stride in zip(counts, tensor.strides, strict=True))
-            data = machine.memory.span((tensor.address + offset) % 2**64, reach + tensor.element_bytes, lane)
+            origin = (tensor.address + offset) % 2**64
+            data = machine.memory.span(origin, reach + tensor.element_bytes, lane)
             memory = np.ndarray(counts[::-1], dtype, data, strides=tensor.strides[::-1])
         inside = [
             slice(low - start, low - start + count) for low, start, count in zip(first, corner, counts, strict=True)
         ]
         tile = np.full(tensor.box[::-1], _NAN_FILL % 256**dtype.itemsize if tensor.fill_nan else 0, dtype)
-        return Box(tile, tuple(inside[::-1]), memory, tensor.swizzle_bytes, 128, tensor.element_type)
+        return Box(tile, tuple(inside[::-1]), memory, origin, tensor.swizzle_bytes, 128, tensor.element_type)
 
     return find
 
@@ -102,7 +116,7 @@ def _linear_box(decoder: Decoder, text: str, size_text: str) -> BoxFinder:
         if size % 16 or size <= 0:
             raise Fault("alignment", f"a bulk copy of {size} bytes is not a positive multiple of 16", lane)
         memory = machine.memory.span(int(address[0]), size, lane).view(dtype)
-        return Box(np.zeros_like(memory), (slice(None),), memory, 0, 16, element_type)
+        return Box(np.zeros_like(memory), (slice(None),), memory, int(address[0]), 0, 16, element_type)
 
     return find
 
@@ -119,6 +133,7 @@ def _load(decoder: Decoder, find: BoxFinder, rest: list[str]) -> Step:
     target, locate, place = decoder.address(decoder.operands[0]), locator(decoder, rest[0]), decoder.statement.place
     mask = decoder.source(rest[1], U16) if "multicast::cluster" in decoder.opcode else None
     decoder.program.has_bulk_loads = True
+    manner = Manner(decoder.instruction, "the read of a bulk copy", "load", is_cached=False, is_proxy_read=True)
 
     def copy(machine: Machine, lane: Lanes) -> None:
         shared, box, thread = machine.shared, find(machine, lane), int(lane.index[0])
@@ -135,12 +150,17 @@ def _load(decoder: Decoder, find: BoxFinder, rest: list[str]) -> Step:
                 (chunks % (1 << RANK_SHIFT) + (rank + 1 << RANK_SHIFT), in_first_block + rank * shared.stride)
                 for rank in ranks
             ]
+        flights = []
         for addresses, position in receivers:
             barrier = barrier_at(machine, position, lane.index, lane.bits)
             flat = shared.locate(addresses, 16, lane.index)
             if access := shared.store(hazards.BULK_WRITE, place, flat, data, None, lane.index, lane.bits):
                 access.announce(slice(None), barrier.channel, access.time)
+                flights.append(access)
             barrier.deliver(data.nbytes)
+        if machine.races and box.memory.size:
+            addresses, size = box.pieces()
+            machine.races.access(manner, np.full(len(addresses), thread), addresses, size, flights=flights)
 
     return _for_each_lane(copy)
 
@@ -148,6 +168,7 @@ def _load(decoder: Decoder, find: BoxFinder, rest: list[str]) -> Step:
 def _store(decoder: Decoder, find: BoxFinder) -> Step:
     source, place = decoder.address(decoder.operands[1]), decoder.statement.place
     reduction = decoder.opcode.choice(UPDATES) if "reduce" in decoder.opcode.name else None
+    manner = Manner(decoder.instruction, "the write of a bulk copy", "atomic" if reduction else "store")
 
     def copy(machine: Machine, lane: Lanes) -> None:
         shared, box, thread = machine.shared, find(machine, lane), int(lane.index[0])
@@ -167,6 +188,12 @@ def _store(decoder: Decoder, find: BoxFinder) -> Step:
             raise Fault("bounds", "store to read-only memory", thread)
         if machine.observer:
             machine.observer.bulk_copy(place, "store", box.memory.nbytes)
+        if machine.races and box.memory.size:
+            addresses, size = box.pieces()
+            old, new = (each.ravel().view(UNITS[size]) for each in (box.memory, values))
+            write = hazards.Event(lane.index)
+            machine.bulk_writes.issue(write, lane.bits)
+            machine.races.access(manner, np.full(len(addresses), thread), addresses, size, (old, new), [write])
         box.memory[...] = values
         machine.memory.version += 1
 
@@ -195,16 +222,24 @@ def _prefetch(decoder: Decoder) -> Step:
 
 @instruction("cp.async.bulk.commit_group")
 def _commit(decoder: Decoder) -> Step:
-    return lambda machine, lanes: machine.bulk_stores.commit(lanes.bits)
+    def step(machine: Machine, lanes: Lanes) -> None:
+        machine.bulk_stores.commit(lanes.bits)
+        machine.bulk_writes.commit(lanes.bits)
+
+    return step
 
 
 @instruction("cp.async.bulk.wait_group", "read")
 def _wait(decoder: Decoder) -> Step:
     keep = integer(decoder.expect(1)[0])
+    awaits_writes = "read" not in decoder.opcode
 
     def step(machine: Machine, lanes: Lanes) -> None:
         for store, bits in machine.bulk_stores.wait(lanes.bits, keep):
             if store.access:
                 store.access.finish(machine.lanes(bits).flags, machine.clocks.tick())
+        if awaits_writes:
+            for write, bits in machine.bulk_writes.wait(lanes.bits, keep):
+                write.finish(machine.lanes(bits).flags, machine.clocks.tick())
 
     return step

@@ -8,7 +8,6 @@ import numpy as np
 
 from minitri.sim.decoder import Decoder, elements, instruction, integer
 from minitri.sim.errors import Fault
-from minitri.sim.instructions.access import ORDERINGS
 from minitri.sim.lanes import WARPGROUP, Lanes
 from minitri.sim.machine import Machine
 from minitri.sim.memory import LOCAL_WINDOW
@@ -35,18 +34,10 @@ def _trap(decoder: Decoder) -> Step:
     return step
 
 
-@instruction("fence.proxy.async", "global shared::cta shared::cluster")
-def _proxy_fence(decoder: Decoder) -> Step:
-    if "global" in decoder.opcode:
-        return _nothing
-    return lambda machine, lanes: machine.clocks.fence_proxy(lanes)
-
-
 def _nothing(machine: Machine, lanes: Lanes) -> None:
-    """Memory is sequentially consistent here, there are no caches, and one grid runs at a time."""
+    """There are no caches here, and one grid runs at a time."""
 
 
-@instruction("fence membar", ORDERINGS + " gl sc proxy alias mbarrier_init tensormap::generic")
 @instruction("prefetch prefetchu", r"global local const param tensormap L[12](::\w+)?")
 @instruction("griddepcontrol pmevent", "wait launch_dependents")
 def _without_effect(decoder: Decoder) -> Step:

@@ -1,6 +1,8 @@
 """cp.async: each thread copies up to 16 bytes from global to shared memory, and waits for them later."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,23 +14,35 @@ from minitri.sim.lanes import Lanes
 from minitri.sim.machine import Copy, Machine
 from minitri.sim.memory import check_alignment
 from minitri.sim.program import Step
+from minitri.sim.races import Manner
 from minitri.sim.types import PRED, U8, U32, UNITS, Array
+
+
+def _pieces(addresses: Array, lengths: Array, size: int) -> Iterator[tuple[Array | slice, Array, int]]:
+    """What copies read, as rows, addresses and a size: first the whole copies, and then the others' single bytes."""
+    whole = lengths == size
+    if whole.all():
+        yield slice(None), addresses, size
+        return
+    if whole.any():
+        yield np.flatnonzero(whole), addresses[whole], size
+    rows, offsets = np.nonzero(np.arange(size) < (lengths * ~whole)[:, None])
+    if len(rows):
+        yield rows, addresses[rows] + offsets, 1
 
 
 def _fetch(machine: Machine, addresses: Array, lengths: Array, size: int, threads: Array) -> Array:
     """The first `lengths` bytes at each address, padded with zeros. The rest are not read, and may be out of bounds."""
-    memory, bounds, whole = machine.memory, machine.checks.bounds, lengths == size
-    if whole.all():
-        return memory.load(addresses, size, threads, bounds)
     if (lengths > size).any():
         raise Fault("bounds", "the source size exceeds the copy size", int(threads[(lengths > size).argmax()]))
     units = np.zeros(len(addresses), UNITS[size])
-    if whole.any():
-        units[whole] = memory.load(addresses[whole], size, threads[whole], bounds)
-    rows, offsets = np.nonzero(np.arange(size) < (lengths * ~whole)[:, None])
-    if len(rows):
-        check_alignment(addresses[rows], size, threads[rows], "global", memory)
-        units.view(U8)[rows * size + offsets] = memory.load(addresses[rows] + offsets, 1, threads[rows], bounds)
+    for rows, starts, count in _pieces(addresses, lengths, size):
+        values = machine.memory.load(starts, count, threads[rows], machine.checks.bounds)
+        if count == size:
+            units[rows] = values
+        else:
+            check_alignment(addresses[rows], size, threads[rows], "global", machine.memory)
+            units.view(U8).reshape(-1, size)[rows, starts - addresses[rows]] = values
     return units
 
 
@@ -44,19 +58,24 @@ def _copy(decoder: Decoder) -> Step:
     ignores = register is not None and decoder.program.types[register] is PRED
     length = decoder.source(length_text.lstrip("!"), PRED if ignores else U32)
     decoder.accesses_shared(size)
+    manner = Manner(decoder.instruction, "the read of a cp.async", "load", is_cached="cg" not in decoder.opcode)
 
     def step(machine: Machine, lanes: Lanes) -> None:
         registers, threads = machine.registers, lanes.index
         registers.require_defined(length, lanes, "the size of a copy")
         lengths = lanes.pick((registers.values[length] == negated) * size if ignores else registers.read(length, U32))
         addresses = source(machine, lanes)
-        if machine.observer:
-            for count in np.unique(lengths[lengths > 0]).tolist():
-                rows = lengths == count
-                machine.observer.global_access(machine.request(place, "copy", threads[rows], addresses[rows], count))
-        data = _fetch(machine, addresses, lengths, size, threads)
-        flat = machine.shared.locate(target(machine, lanes), size, threads)
-        access = machine.shared.store(hazards.CP_ASYNC, place, flat, data, None, threads, lanes.bits)
+        with contextlib.ExitStack() as stack:
+            if machine.observer:
+                for count in np.unique(lengths[lengths > 0]).tolist():
+                    alike = lengths == count
+                    stack.enter_context(machine.observed(place, "copy", threads[alike], addresses[alike], count))
+            data = _fetch(machine, addresses, lengths, size, threads)
+            flat = machine.shared.locate(target(machine, lanes), size, threads)
+            access = machine.shared.store(hazards.CP_ASYNC, place, flat, data, None, threads, lanes.bits)
+            if machine.races:
+                for rows, starts, count in _pieces(addresses, lengths, size):
+                    machine.races.access(manner, threads[rows], starts, count, flights=[access] if access else [])
         if access:
             copy = Copy(access, addresses, lengths, data, machine.memory.version, np.ones(len(threads), bool))
             machine.copies.issue(copy, lanes.bits)

@@ -8,7 +8,8 @@ from minitri.sim import hazards
 from minitri.sim.barriers import MBarrier
 from minitri.sim.decoder import Decoder, instruction
 from minitri.sim.errors import Fault
-from minitri.sim.instructions.access import ORDERINGS, space_of
+from minitri.sim.instructions.access import space_of
+from minitri.sim.instructions.ordering import ORDERINGS
 from minitri.sim.lanes import WARP, Lanes, pack
 from minitri.sim.machine import Machine
 from minitri.sim.memory import SHARED_WINDOW
