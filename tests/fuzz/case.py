@@ -107,6 +107,7 @@ class Case:
     slow_warps: int = 0  # a bit mask of the warps that the simulator holds back, for a test of one particular race
     sim_seed: int | None = None  # how the simulator varies the order of warps, if not as the settings say
     resident: int = 0  # if all programs must run at once, how many of them a multiprocessor has room for
+    races: bool = False  # its programs race with each other on purpose
 
     @staticmethod
     def of(kernel, grid, *arguments, slow_warps=0, **options):
@@ -159,10 +160,14 @@ class Case:
     def pointing_into(self, arrays):
         return arrays | {x: x.over(arrays[array_of(x)]) for x in self.arguments.values() if array_of(x)}
 
+    def tolerated(self):
+        """A context in which the simulator does not report what this kernel does on purpose."""
+        return settings.override(sim_checks=[*settings.sim_checks(), *["-grid_races"] * self.races])
+
     def check(self, memories=None):
         """Compile, run and compare. Gives the compiled kernel."""
         seeded = {} if self.sim_seed is None else {"sim_seed": self.sim_seed}
-        with defined(self.source) as kernel, settings.override(**seeded), lagging(self.slow_warps):
+        with defined(self.source) as kernel, self.tolerated(), settings.override(**seeded), lagging(self.slow_warps):
             compiled = self._launch(kernel, memories or self.reference())
             # The same code will serve any value of the arguments whose alignment it claims not to rely on.
             program = compiled.program
@@ -238,6 +243,7 @@ class Draft(random.Random):
     """A kernel being written."""
 
     resident = 0
+    races = False
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -304,4 +310,4 @@ class Draft(random.Random):
         return f", sem='{sem}'" * bool(sem) + self.pick("", "", "", "", ", scope='gpu'", ", scope='sys'")
 
     def finish(self, grid, **options):
-        return Case(tuple(self.lines), self.arguments, grid, options, resident=self.resident)
+        return Case(tuple(self.lines), self.arguments, grid, options, resident=self.resident, races=self.races)

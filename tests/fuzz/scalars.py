@@ -11,6 +11,8 @@ from .tiles import spread
 
 
 class Watching(Draft):
+    races = True
+
     def __init__(self, seed):
         super().__init__(seed)
         self.clock_type = self.pick("int32", "int32", "int32", "int64")

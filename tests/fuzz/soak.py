@@ -108,7 +108,7 @@ class Soak:
         arguments = [given.get(each, each) for each in self.case.arguments.values()]
         grid = len(self.chunks), self.replicas
         places = self.parts["words"], self.parts["table"]
-        with defined(self.case.source) as kernel:
+        with defined(self.case.source) as kernel, self.case.tolerated():
             for launch in range(self.effort.launches):
                 arena.spread[grid](*places, self.parts["initial"])
                 compiled = kernel[self.case.grid](*arguments, **self.case.options)
