@@ -10,8 +10,8 @@ from .streams import Streams
 
 class Aliases(Streams):
     def work(self):
-        self.block_size = self.block_shape()
-        size = math.prod(self.block_size)
+        self.extents = self.block_shape()
+        size = math.prod(self.extents)
         self.element = self.pick("float16", "float16", "bfloat16", "float32", "int32", "int32", "int8", "int64")
         name = self.array("data", self.element)
         offsets = [self.pick(0, 0, 0, 0, 1, 16, size // 2, size, 2 * size) for _ in range(self.pick(1, 1, 2))]
@@ -31,12 +31,12 @@ class Aliases(Streams):
     def addresses(self, start):
         """Two blocks of addresses, through different arguments."""
         is_alike = self.chance(0.6)  # even then, the types of the other accesses may give them different layouts
-        offsets = [packed(self.block_size) if is_alike else self.scrambled(self.block_size) for _ in range(2)]
+        offsets = [packed(self.extents) if is_alike else self.scrambled(self.extents) for _ in range(2)]
         return [f"{view} + {start} + {each}" for view, each in zip(self.sample(self.views, 2), offsets)]
 
     def keep_converted(self, value, slot):
         dtype = self.pick("float32", "float32", "float64", "float16", "int32")
-        self.keep(f"{value}.to(tl.float32).to(tl.{dtype})", self.block_size, dtype, slot)
+        self.keep(f"{value}.to(tl.float32).to(tl.{dtype})", self.extents, dtype, slot)
 
     def change(self, address, value):
         if self.element in ATOMIC and self.chance(0.25):
@@ -47,13 +47,13 @@ class Aliases(Streams):
     def read_then_clear(self, start, slot):
         source, target = self.addresses(start)
         old = self.let("x", f"tl.load({source})")
-        self.change(target, f"tl.full({self.block_size}, {self.pick(0, 0, 5)}, tl.{self.element})")
+        self.change(target, f"tl.full({self.extents}, {self.pick(0, 0, 5)}, tl.{self.element})")
         self.keep_converted(old, slot)
 
     def write_then_read(self, start, slot):
         target, source = self.addresses(start)
         fresh = (
-            f"tl.load({self.array('in', self.pick('int8', 'float32', 'int64'))} + ({slot}) + {packed(self.block_size)})"
+            f"tl.load({self.array('in', self.pick('int8', 'float32', 'int64'))} + ({slot}) + {packed(self.extents)})"
         )
         self.change(target, f"{fresh}.to(tl.{self.element})")
         self.keep_converted(self.let("x", f"tl.load({source})"), slot)
@@ -65,9 +65,9 @@ class Aliases(Streams):
     def through_a_scalar(self, start, slot):
         """All threads read one element, which one of them overwrites."""
         first, second = self.sample(self.views, 2)
-        element = f"tl.load({first} + {start} + {self.randrange(math.prod(self.block_size))})"
+        element = f"tl.load({first} + {start} + {self.randrange(math.prod(self.extents))})"
         before = self.let("x", element)
-        address = f"{second} + {start} + {packed(self.block_size)}"
+        address = f"{second} + {start} + {packed(self.extents)}"
         self.change(address, f"tl.load({address}) - {before}")
         self.keep_converted(self.let("x", f"tl.load({address}) + {element}"), slot)
 

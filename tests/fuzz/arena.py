@@ -28,6 +28,7 @@ class Part:
     dtype: np.dtype
 
     def __getitem__(self, tail):
+        """`part[start:]`, as for a NumPy array."""
         return Part(self.address + tail.start * self.dtype.itemsize, self.length - tail.start, self.dtype)
 
     @property

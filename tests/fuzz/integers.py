@@ -29,7 +29,8 @@ class Disguising(Draft):
             divisor = self.pick(32, 64, 64, 48, 7)
             size = self.pick(16, 80, 112, 5, 37)
             sign = self.pick(-1, -1, -1, 1)
-            symbol, part = ("%", size % divisor) if form < 2 else ("//", size // divisor)
+            symbol = "%" if form < 2 else "//"
+            part = size % divisor if form < 2 else size // divisor
             rest = super().number(number - sign * part, stem)
             return f"({rest} + {self.argument(sign * size)} {symbol} {super().number(divisor)})"
         if form == 3:

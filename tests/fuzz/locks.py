@@ -34,7 +34,10 @@ class Merging(Waiting):
                 self.write(f"tl.store({total} + {offsets}, {whole})")
         else:
             with self.mutex()(group):
-                self.add(total, value, shape) if self.chance(0.6) else self.add_or_start(total, value, shape, group)
+                if self.chance(0.6):
+                    self.add(total, value, shape)
+                else:
+                    self.add_or_start(total, value, shape, group)
 
     def add(self, total, value, shape):
         hint = self.pick("", "", "", ", cache_modifier='.cg'", ", volatile=True")

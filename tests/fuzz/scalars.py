@@ -108,9 +108,7 @@ class TileScalars(Watching, TidyDots):
         """Multiplies ones, so that the product counts the columns that were loaded."""
         size = self.inner_size()
         ones = [self.array("ones", self.dtype, 1, 1) for _ in range(2)]
-        for (
-            name
-        ) in ones:  # an array is only as long as the reference finds that it must be, with the times that it sees
+        for name in ones:  # an array ends where the reference stops reading, which may see a shorter loop
             self.write(f"tl.load({name} + {8 * size * max(m.size, n.size)})")
         self.tick("tile")
         now = self.read_clock()
