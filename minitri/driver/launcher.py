@@ -31,8 +31,8 @@ def three_axes(grid: Any) -> Grid:
             return axes
     if not hasattr(grid, "__len__") or not len(grid):
         raise TypeError(f"the grid must be a tuple of one to three integers, not {grid!r}")
-    x, y, z, *further = [*grid, 1, 1]
-    if any(size != 1 for size in further):
+    x, y, z = [*grid, 1, 1][:3]
+    if any(size != 1 for size in [*grid][3:]):
         raise TypeError(f"the grid must be a tuple of one to three integers, and any more must be 1, not {grid!r}")
     return _axis(x, 0), _axis(y, 1), _axis(z, 2)
 

@@ -40,11 +40,13 @@ class Lifetime:
 def allocate_shared_memory(context: Context) -> None:
     kernel = context.kernel
     lives = lifetimes(context)
+    if may_wait(kernel):
+        kernel.attrs["waits"] = True
     budget = shared_budget(context, kernel.attrs.get("blocks", 1))
     while (total := _place(lives)) > budget and _shorten_a_ring(context):
         pass
     # Programs that wait for each other were given a producer only on the promise of so many blocks.
-    if total > context.target.shared_limit or (total > budget and may_wait(kernel)):
+    if total > context.target.shared_limit or (total > budget and "waits" in kernel.attrs):
         buffers = [life.allocation for life in lives if life.allocation.name != "ring"]
         raise out_of_shared_memory(context, total, [(op.attrs.get("slots", 1), op.result.type, op) for op in buffers])
     kernel.attrs["shared"] = total

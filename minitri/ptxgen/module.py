@@ -10,6 +10,7 @@ from minitri.ptxgen import collectives, control, dots, global_memory, roles, sha
 from minitri.ptxgen.emitter import Emitter
 from minitri.ptxgen.writer import Register, Writer, kind_of
 
+WAITS = "// Its programs may wait for each other."
 _FAMILIES = (values, shapes, collectives, control, global_memory, shared_memory, dots, roles)
 _HANDLERS = {name: handler for family in _FAMILIES for name, handler in family.HANDLERS.items()}
 
@@ -32,6 +33,7 @@ def emit(kernel: Kernel) -> str:
     lines += writer.declarations.values()
     if attrs.get("shared"):
         lines.append(f".extern .shared .align 1024 .b8 {shared_memory.SHARED}[];")
+    lines += [WAITS] if attrs.get("waits") else []
     lines += ["", f".visible .entry {kernel.name}(", ",\n".join(f"  {parameter}" for parameter in parameters), ")"]
     lines.append(f".reqntid {attrs.get('threads', 32 * attrs['num_warps'])}")
     if "cluster" in attrs:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextvars
 import copy
 import functools
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,9 +12,7 @@ from typing import Any
 import attrs
 
 from minitri import ir, settings
-from minitri.driver import ptxas
 from minitri.errors import CompilationError, OutOfResources
-from minitri.ir.targets import REGISTERS
 from minitri.lang.arguments import Argument, BuildOptions, Parameter
 from minitri.lang.source import SourceFunction
 from minitri.passes.inserted import table_with
@@ -26,8 +23,6 @@ from minitri.runtime.options import Options
 from minitri.runtime.specialise import family_key, least_divisor, parameters_of, portable_key, with_parameters
 from minitri.runtime.translation import Translation, translate
 from minitri.runtime.translation import python_lock as python_lock
-
-_HEAVY_SPILL = 512  # bytes for each thread
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -124,36 +119,3 @@ def compile_request(request: Request, make: Callable[[Request], bytes] = lower_h
         if wanted & {"all", "1", remark.origin}:
             print(remark, file=sys.stderr)
     return lowered
-
-
-def _second_try(first: ptxas.Assembly, ptx: str) -> str | None:
-    """A directive with which ptxas may choose its number of registers better."""
-    if re.search("maxnreg|minncta|wgmma", ptx):
-        return None
-    # A multiprocessor holds 2,048 threads of 32 registers, but only 1,536 of 33. ptxas sometimes stops just short.
-    if 32 < first.registers <= 36 and first.local_bytes < _HEAVY_SPILL:
-        return ".maxnreg 32"
-    # If even all the registers would not do, it tends to take the fewest, and spills several times as much.
-    if first.registers <= 64 and first.local_bytes >= _HEAVY_SPILL:
-        return ".minnctapersm 1"
-    # It delays loads to save registers. If no second block fits even so, that buys nothing, and all the warps wait.
-    threads = re.search(r"\.reqntid (\d+)", ptx)
-    is_alone = threads and REGISTERS // 2 < first.registers * int(threads[1]) <= REGISTERS * 7 // 8
-    return ".minnctapersm 1" if is_alone and "mma.sync" not in ptx else None
-
-
-def assemble(ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly | None:
-    """Machine code, or None if there is no ptxas. The key is the PTX, which many edits to a kernel leave as it was."""
-    assembler = ptxas.find()
-    if assembler is None:
-        return None
-
-    def make() -> bytes:
-        assembly = assembler.assemble(ptx, gpu, options)
-        if not options and (directive := _second_try(assembly, ptx)):
-            second = assembler.assemble(ptx.replace("\n.reqntid", f"\n{directive}\n.reqntid", 1), gpu, options)
-            assembly = assembly if second.local_bytes > assembly.local_bytes else second
-        return store.encode(assembly.log) + b"\n" + assembly.cubin
-
-    log, _, cubin = store.fetch("cubin", store.key_of(assembler.identity(), gpu, options, ptx), make).partition(b"\n")
-    return ptxas.Assembly(cubin, store.decode(log))

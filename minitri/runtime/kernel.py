@@ -20,6 +20,7 @@ from minitri.ir.targets import TARGETS
 from minitri.lang.arguments import Constant
 from minitri.passes.context import Remark
 from minitri.runtime import compiler, hooks
+from minitri.runtime.assembling import assemble
 from minitri.runtime.compiler import Request
 from minitri.runtime.direct import write_run
 from minitri.runtime.dispatch import Dispatcher
@@ -120,7 +121,7 @@ class CompiledKernel:
 
     def assemble(self, gpu: str) -> ptxas.Assembly | None:
         if self._assemblies.get(gpu) is None:  # a ptxas that was missing may have been installed since
-            self._assemblies[gpu] = compiler.assemble(self.program.ptx, gpu, self.request.options.ptxas)
+            self._assemblies[gpu] = assemble(self.program.ptx, gpu, self.request.options.ptxas)
         return self._assemblies[gpu]
 
     @property
@@ -158,7 +159,8 @@ class CompiledKernel:
 
     def launcher(self, device: Device) -> Launcher:
         """A kernel whose assumptions have not held yet is not worth assembling, so that waits until they do."""
-        if not self.program.requires or device in self._loaded or CompiledKernel.stand_in is not None:
+        assumes = self.program.requires or self.program.disjoint or self.program.small
+        if not assumes or device in self._loaded or CompiledKernel.stand_in is not None:
             return self.load(device)[1]
         if device not in self._untried:
             self._untried[device] = make_launcher(device, self.program, lambda *all_: self.load(device)[0].start(*all_))

@@ -92,13 +92,17 @@ def test_no_tensor_map_starts_at_a_null_pointer(each_device):
         ((2**31,), ValueError, "axis 0"),
         ((1, 1, 2.5), TypeError, "axis 2 of the grid must be an integer"),
         ((), TypeError, "one to three"),
-        ((1, 1, 1, 1), TypeError, "one to three"),
+        ((1, 1, 1, 2), TypeError, "one to three"),
         (4, TypeError, "a tuple"),
     ],
 )
 def test_a_bad_grid_is_refused(grid, error, words):
     with pytest.raises(error, match=words):
         three_axes(grid)
+
+
+def test_a_grid_may_have_further_axes_of_one():
+    assert three_axes((4, 2, 3, 1, 1)) == (4, 2, 3)
 
 
 def test_a_grid_may_be_any_sequence_of_integers():

@@ -181,3 +181,38 @@ def test_a_wait_for_a_dot_is_kept_apart_from_a_proxy_fence():
     ptx = compare(kernel, (1,), *halves(3), Array("float32")).asm["ptx"]
     order = re.findall(r"fence\.proxy|wgmma\.\w+|pmevent", ptx)
     assert ("fence.proxy", "wgmma.wait_group") not in zip(order, order[1:])
+
+
+@pytest.mark.parametrize("keep_dims", [False, True])
+@pytest.mark.parametrize("dim", [0, 1, -1])
+def test_softmax_along_each_axis_of_a_square(dim, keep_dims):
+    @minitri.jit
+    def kernel(x_ptr, out_ptr, DIM: tl.constexpr, KEEP: tl.constexpr):
+        at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+        tl.store(out_ptr + at, tl.softmax(tl.load(x_ptr + at), DIM, KEEP))
+
+    x = np.random.default_rng(0).standard_normal((32, 32)).astype(np.float32)
+    out = np.zeros_like(x)
+    kernel[(1,)](x, out, dim, keep_dims)
+    np.testing.assert_allclose(out, np.exp(x) / np.exp(x).sum(dim, keepdims=True), rtol=1e-5)
+
+
+def test_asm_run_for_its_effect_may_name_a_pointer_type():
+    @minitri.jit
+    def kernel(flags_ptr):
+        at = flags_ptr + tl.arange(0, 8)
+        tl.inline_asm_elementwise("st.global.b32 [$1], 1;", "=r, l", [at], dtype=at.dtype, is_pure=False, pack=1)
+
+    flags = np.zeros(8, np.int32)
+    kernel[(1,)](flags)
+    np.testing.assert_array_equal(flags, 1)
+
+
+def test_parameters_may_take_over_four_kilobytes():
+    @minitri.jit
+    def kernel(sources, out_ptr):
+        tl.store(out_ptr, tl.load(sources[0]) + tl.load(sources[-1]))
+
+    arrays, out = tuple(np.full(1, at, np.int32) for at in range(560)), np.zeros(1, np.int32)
+    assert kernel[(1,)](arrays, out, arch="sm_80").asm["cubin"]
+    assert out[0] == 559

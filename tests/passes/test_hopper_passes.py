@@ -123,7 +123,8 @@ def test_an_offset_that_the_launcher_knows_stays_out_of_the_corner():
 
 def test_the_launcher_keeps_overlapping_arrays_from_the_producer():
     assert applied(run("progress", depth=64), "specialize")
-    assert fell_back(run("progress", depth=64, aliased=True), "specialize")
+    aliased = run("progress", depth=64, aliased=True)
+    assert fell_back(aliased, "noalias") and "may change what it loads" in declined(aliased, "specialize")
 
 
 @pytest.mark.parametrize(

@@ -61,9 +61,9 @@ def test_a_scattered_total_is_carried_round_a_loop(kind, trips):
     @minitri.jit
     def kernel(x, out, trips, KIND: tl.constexpr):
         rows = tl.arange(0, 64)
-        total, top, tops = tl.load(x + rows), 0.0, tl.zeros((64,), tl.float32)
+        total, top, tops = tl.abs(tl.load(x + rows)), 0.0, tl.zeros((64,), tl.float32)
         for trip in range(trips):
-            tile = tl.load(x + (trip * 64 + rows[:, None]) * 64 + rows[None, :])
+            tile = tl.abs(tl.load(x + (trip * 64 + rows[:, None]) * 64 + rows[None, :]))
             if KIND == "max":
                 total = tl.maximum(total, tl.max(tile, 1))
             elif KIND == "one scale":

@@ -344,7 +344,8 @@ def next_row(x, out, trips, BARRIER: tl.constexpr, IN_PLACE: tl.constexpr):
 def test_loads_pass_stores_only_if_the_arrays_are_apart(slow_warps):
     x, out = integers(2)
     assert applied(compare(next_row, (1,), x, out, 5, False, False, slow_warps=slow_warps), "pipeline")
-    assert fell_back(compare(next_row, (1,), x, x, 5, False, False, slow_warps=slow_warps), "pipeline")
+    aliased = compare(next_row, (1,), x, x, 5, False, False, slow_warps=slow_warps)
+    assert fell_back(aliased, "noalias") and not applied(aliased, "pipeline")
     in_place = compare(next_row, (1,), x, out, 5, False, True, slow_warps=slow_warps)
     assert "may change what it loads" in declined(in_place, "pipeline")
 

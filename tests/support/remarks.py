@@ -11,4 +11,4 @@ def declined(compiled, origin):
 
 def fell_back(compiled, switch):
     """Whether this is the variant that the launcher turns to when an assumption fails."""
-    return switch in compiled.request.options.disabled
+    return any(name.partition(":")[0] == switch for name in compiled.request.options.disabled)

@@ -1,0 +1,73 @@
+"""Runs ptxas, and runs it again with a bound on registers where its own choice is known to be poor."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import re
+from collections.abc import Callable
+
+from minitri.driver import ptxas
+from minitri.ir.targets import REGISTERS
+from minitri.ptxgen.module import WAITS
+from minitri.runtime import store
+
+_HEAVY_SPILL = 512  # bytes for each thread
+_FULL_OCCUPANCY = 32  # registers for each thread, with which a multiprocessor holds all the threads that it can
+
+
+def assemble(ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly | None:
+    """Machine code, or None if there is no ptxas. The key is the PTX, which many edits to a kernel leave as it was."""
+    assembler = ptxas.find()
+    if assembler is None:
+        return None
+
+    @functools.cache
+    def with_directive(directive: str) -> ptxas.Assembly:
+        return assembler.assemble(ptx.replace("\n.reqntid", f"\n{directive}\n.reqntid", 1), gpu, options)
+
+    def make() -> bytes:
+        assembly = assembler.assemble(ptx, gpu, options)
+        if not options and not re.search("maxnreg|minncta|wgmma", ptx):
+            choose = _fewest_registers if WAITS in ptx else _second_try
+            assembly = choose(assembly, ptx, with_directive)
+        return store.encode(assembly.log) + b"\n" + assembly.cubin
+
+    log, _, cubin = store.fetch("cubin", store.key_of(assembler.identity(), gpu, options, ptx), make).partition(b"\n")
+    return ptxas.Assembly(cubin, store.decode(log))
+
+
+def _threads(ptx: str) -> int:
+    stated = re.search(r"\.reqntid (\d+)", ptx)
+    return int(stated[1]) if stated else 0
+
+
+def _second_try(first: ptxas.Assembly, ptx: str, with_directive: Callable[[str], ptxas.Assembly]) -> ptxas.Assembly:
+    # A multiprocessor holds 2,048 threads of 32 registers, but only 1,536 of 33. ptxas sometimes stops just short.
+    is_just_over = _FULL_OCCUPANCY < first.registers <= _FULL_OCCUPANCY + 4 and first.local_bytes < _HEAVY_SPILL
+    # If even all the registers would not do, it tends to take the fewest, and spills several times as much.
+    has_given_up = first.registers <= 64 and first.local_bytes >= _HEAVY_SPILL
+    # It delays loads to save registers. If no second block fits even so, that buys nothing, and all the warps wait.
+    is_alone = REGISTERS // 2 < first.registers * _threads(ptx) <= REGISTERS * 7 // 8 and "mma.sync" not in ptx
+    if not (is_just_over or has_given_up or is_alone):
+        return first
+    second = with_directive(f".maxnreg {_FULL_OCCUPANCY}" if is_just_over else ".minnctapersm 1")
+    return first if second.local_bytes > first.local_bytes else second
+
+
+def _fewest_registers(
+    first: ptxas.Assembly, ptx: str, with_directive: Callable[[str], ptxas.Assembly]
+) -> ptxas.Assembly:
+    """Programs that wait for each other must all fit at once, so ptxas may spend no registers on speed.
+
+    Of the bounds that make room for one more block, this takes the lowest with which nothing more is spilt.
+    """
+    threads = _threads(ptx) or 32
+    steps = {REGISTERS // (threads * blocks) // 8 * 8 for blocks in range(1, 33)}
+    bounds = sorted(bound for bound in steps if _FULL_OCCUPANCY <= bound < first.registers)
+
+    def suffices(bound: int) -> bool:
+        return with_directive(f".maxnreg {bound}").local_bytes <= first.local_bytes
+
+    lowest = bisect.bisect_left(bounds, True, key=suffices)
+    return with_directive(f".maxnreg {bounds[lowest]}") if lowest < len(bounds) else first
