@@ -12,7 +12,7 @@ from sim.hopper import tensor_map
 
 from minitri.sim import Checks, Kernel, Memory, SimulationError
 
-ALL = Checks()
+ALL = Checks.all()
 
 
 def gemm_error(ptx, blocks=2, checks=ALL):
@@ -21,7 +21,7 @@ def gemm_error(ptx, blocks=2, checks=ALL):
     memory = Memory()
     at = [mapped(memory, x) for x in (a, b, c)]
     params = b"".join(map(tensor_map, at, (a, b, c), (128, 64, 64))) + struct.pack("2Q3I", *at[:2], m, n, k)
-    Kernel(ptx).launch(memory, (blocks, 1, 1), 384, gemm_ptx.SHARED_BYTES, params, checks)
+    Kernel(ptx).launch(memory, (blocks, 1, 1), 384, gemm_ptx.SHARED_BYTES, params, checks, seed=1)
     return relative_error(c, a.astype(float) @ b.astype(float))
 
 
@@ -31,7 +31,7 @@ def attention_error(ptx):
     at = [mapped(memory, x) for x in (q, k, v, out)]
     params = b"".join(tensor_map(address, q, 128) for address in at[:3])
     params += struct.pack("4QIf", *at, 384, 128**-0.5 / math.log(2))
-    Kernel(ptx).launch(memory, (3, 1, 1), 384, attention_ptx.SHARED_BYTES, params)
+    Kernel(ptx).launch(memory, (3, 1, 1), 384, attention_ptx.SHARED_BYTES, params, ALL, seed=1)
     e = np.exp(q.astype(float) @ k.astype(float).T * 128**-0.5)
     return relative_error(out, e / e.sum(1, keepdims=True) @ v)
 

@@ -7,6 +7,7 @@ import multiprocessing
 import struct
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn
@@ -27,7 +28,7 @@ NAMES = {
     "uint8": "u8",
 }
 # Triton issues no proxy fence between cp.async and wgmma.
-CHECKS = Checks(proxy_fences=False)
+CHECKS = attrs.evolve(Checks.all(), proxy_fences=False)
 
 
 class Descriptor(NamedTuple):
@@ -89,7 +90,7 @@ def run(compiler, arch, tmp_path_factory):
             elif argument is not None:
                 add("f" if isinstance(argument, float) else "i", argument)
         add("2Q", 0, 0)  # Triton's two scratch buffers
-        Kernel(ptx).launch(memory, grid, threads, shared_bytes, params, CHECKS)
+        Kernel(ptx).launch(memory, grid, threads, shared_bytes, params, CHECKS, seed=1)
 
     return launch
 
