@@ -173,7 +173,8 @@ class Inspector(Observer):
     def _stray(self, instruction: Instruction, threads: Array, addresses: Array) -> Finding:
         thread, address = self._first(instruction, threads, addresses)
         argument, allocation = self._nearest(instruction.site.origins, address), self._memory.near(address)
-        kind, reason = "bounds", f"this {instruction.noun} of {self._spell(instruction, address)} is outside "
+        kind = "bounds"
+        reason = f"this {instruction.noun} of {self._spell(instruction, address)} is outside "
         reason += str(argument) if argument else "every array"
         if victims := [each for each in self._footprints if each and each.holds(np.array([address]))[0]]:
             reason += f". That memory is {victims[0].spell(address)}"

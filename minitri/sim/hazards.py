@@ -113,7 +113,8 @@ class Hazards:
     def __init__(self, clocks: Clocks, checks: Checks, program: Program, size: int, stride: int, start: int) -> None:
         self.clocks = clocks
         self.checks = checks
-        self.granule = granule = program.granule
+        granule = program.granule
+        self.granule = granule
         self._stride, self._start = stride, start
         self._written_at = np.zeros(size // granule, np.int32)
         self._read_at = np.zeros(size // granule, np.int32)

@@ -96,7 +96,9 @@ def _operands(decoder: Decoder, address: str, data: str) -> tuple[str, list[str]
 def _load(decoder: Decoder) -> Step:
     data, pointer, *_policy = decoder.expect(2, 3)
     declared_space, names, size = _operands(decoder, pointer, data)
-    dtype, place, polls = decoder.opcode.dtype, decoder.statement.place, is_strong(decoder.opcode)
+    dtype = decoder.opcode.dtype
+    place = decoder.statement.place
+    polls = is_strong(decoder.opcode)
     address, slots = decoder.address(pointer), [decoder.destination(name, dtype, wider=True) for name in names]
     element = dtype if dtype.kind == "i" else storage(dtype)
     register_type = max((decoder.program.types[slot] for slot in slots), key=lambda kind: kind.itemsize)
@@ -161,7 +163,8 @@ def _store(decoder: Decoder) -> Step:
         raise Fault("syntax", "a kernel cannot store to its parameters or to constants")
     dtype, place = decoder.opcode.dtype, decoder.statement.place
     address, slots = decoder.address(pointer), [decoder.source(name, dtype, wider=True) for name in names]
-    mode, element = hazards.ATOMIC if is_strong(decoder.opcode) else hazards.STORE, storage(dtype)
+    mode = hazards.ATOMIC if is_strong(decoder.opcode) else hazards.STORE
+    element = storage(dtype)
     # A store that goes straight to the L2 cache may raise a flag, though it is checked like any other.
     decoder.instruction.is_strong = mode.atomic or "cg" in decoder.opcode or "wt" in decoder.opcode
     semantics = semantics_of(decoder.opcode, False, decoder.instruction.is_strong)
