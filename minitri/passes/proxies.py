@@ -28,9 +28,14 @@ _MAY_WAIT = CONTROL | {"ring_take", "barrier", "atomic", "yield"}
 def insert_proxy_fences(body: Region) -> None:
     _fence_writes(body)
     filled_by_tma = {_ring_number(op.operands[1]) for op in body.find("box_load")}
+    read_by_lanes = {each.attrs.get("ring") for op in body.find(*_READ_BY_LANES) for each in allocations_used(op)}
     for region in (region for op in body.walk() for region in op.regions):
         for release in [op for op in region.ops if op.name == "ring_release"]:
-            if release.attrs.get("read_by_lanes") and _ring_number(release.operands[0]) in filled_by_tma:
+            ring = _ring_number(release.operands[0])
+            if ring not in read_by_lanes:
+                continue
+            release.attrs["read_by_lanes"] = True  # one lane releases for its warp, so the lanes must meet first
+            if ring in filled_by_tma:
                 _fence_reads(region, release)
     rewrite(body, _keep_waits_from_fences)
 

@@ -336,8 +336,7 @@ class _Plan:
             )
             builder.ops += [op] if op not in gone and op.name != "yield" else []
             for group in (group for group in self.groups if group.last is op):
-                by_lanes = any(member.readers for member in group.members) or bool(self.kernel.body.find("mma"))
-                builder.op("ring_release", [group.ring, slots[group]], **({"read_by_lanes": True} if by_lanes else {}))
+                builder.op("ring_release", [group.ring, slots[group]])
             builder.ops += [op] if op.name == "yield" else []
             return op.results
 
