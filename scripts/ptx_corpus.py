@@ -1,4 +1,4 @@
-"""The worker of `diff_ptx.py`: `ptx_corpus.py PROJECT FOLDER COUNT PREFIX ...` saves the corpus as PROJECT compiles it."""
+"""The worker of `diff_ptx.py`. Given PROJECT FOLDER COUNT PREFIX ..., it saves the corpus as PROJECT compiles it."""
 
 from __future__ import annotations
 
