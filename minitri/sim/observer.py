@@ -55,6 +55,9 @@ class Observer:
     def matrix_product(self, place: Place, flops: int) -> None:
         """Tensor cores do this many multiplications and additions."""
 
+    def barrier(self, threads: Array) -> None:
+        """These threads come to a barrier of their block."""
+
     def probe(self, place: Place, threads: Array, values: Array) -> None:
         """These threads execute `probe`. `values` has a row for each operand."""
 

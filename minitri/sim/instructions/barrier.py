@@ -79,7 +79,10 @@ def _barrier(decoder: Decoder) -> Step:
             if not counted and machine.late:
                 # They cannot pass before their block's late warps come, and may then take the quick way with them.
                 deferred = lanes.beside(machine.late, machine.block_lanes) & ~barriers.waiting
-        if arriving := staying & ~deferred & ~barriers.waiting:
+        arriving = staying & ~deferred & ~barriers.waiting
+        if machine.observer and (coming := arriving | lanes.bits & ~staying):
+            machine.observer.barrier(machine.first_thread + machine.lanes(coming).index)
+        if arriving:
             arrive(machine, machine.lanes(arriving))
         if action == "arrive":
             return 0
