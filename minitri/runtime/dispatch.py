@@ -7,14 +7,19 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import attrs
+
 from minitri import knobs, settings
 from minitri.driver.backend import current_place, stream_handle
-from minitri.driver.launcher import picker, three_axes
+from minitri.driver.device import Device
+from minitri.driver.launcher import Launcher, picker, three_axes
 from minitri.driver.operands import launch_stream, placed
+from minitri.ir.launch import NOALIAS, split_switch
 from minitri.runtime import warm
 from minitri.runtime.options import NAMES
 from minitri.runtime.specialise import Binding
@@ -29,6 +34,25 @@ ALSO_OPTION = "option "
 """Put before the name of an option that is a parameter of the kernel too, as `num_stages` often is."""
 _REMEMBERED = 4096
 _dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
+
+
+@attrs.frozen
+class _InPlace:
+    """The variant for launches that pass one array twice. They are common, and should not ask the kernel first."""
+
+    firsts: Callable[[Sequence[Any]], Any]
+    repeats: Callable[[Sequence[Any]], Any]  # gives the same addresses as `firsts`, if the variant is the one to use
+    kernel: CompiledKernel
+    launcher: Launcher
+
+    @classmethod
+    def of(cls, chosen: CompiledKernel, ran: CompiledKernel, device: Device) -> _InPlace | None:
+        given_up = set(ran.request.options.disabled) - set(chosen.request.options.disabled)
+        switch, groups = split_switch(given_up.pop()) if len(given_up) == 1 else (None, [])
+        if switch != NOALIAS:
+            return None
+        firsts, repeats = zip(*((group[0], at) for group in groups for at in group[1:]), strict=True)
+        return cls(operator.itemgetter(*firsts), operator.itemgetter(*repeats), ran, ran.launcher(device))
 
 
 class Dispatcher:
@@ -92,7 +116,8 @@ class Dispatcher:
             launcher = kernel.launcher(device)
             if binding.pinned:
                 launcher = warm.checking_pinned(launcher, device, binding.pinned)
-            known[key] = kernel, launcher, pick, binding.holds
+            in_place = None if binding.pinned else _InPlace.of(kernel, ran, device)
+            known[key] = kernel, launcher, pick, binding.holds, in_place
         return ran
 
     def _enter_by_class(self, grid: Any, options: dict[str, Any], arguments: Sequence[Any]) -> CompiledKernel:

@@ -49,7 +49,7 @@ _BODY = """
             stream = stream if options["stream"] is None else stream_handle(options["stream"])
         key = key, *keyed, *keyed.values()
     try:
-        kernel, launcher, pick, holds = known[key]
+        kernel, launcher, pick, holds, in_place = known[key]
     except KeyError:
         pass
     except TypeError:  # an option that cannot be hashed
@@ -62,6 +62,9 @@ _BODY = """
         else:
             blocks = three_axes(grid({{{named}}}) if callable(grid) else grid)
         values = pick(({values}))
+        if in_place and in_place.firsts(values) == in_place.repeats(values):
+            kernel = in_place.kernel
+            launcher = in_place.launcher
         try:
             broken = launcher(blocks, stream, values, arrays := pick(({arrays})))
         except (PackingError, Unreachable):  # the slow way names the argument

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from support.arrays import each_target, small_integers
+from support.kernels import afresh
 from support.remarks import applied, declined, fell_back
 
 import minitri
@@ -213,3 +214,10 @@ def test_only_terms_of_one_sign_are_regrouped():
     x = small_integers(4, 128, dtype=np.float32)
     assert applied(ledger[(1,)](x, out, 4, True), "defer")
     assert out[0] == (x * x).sum()
+
+
+def test_warm_launches_go_back_and_forth_between_in_place_and_apart():
+    kernel, x, y = afresh(shift), minitri.to_device(np.arange(1024, dtype=np.int32)), minitri.zeros(1024, np.int32)
+    for target in (x, x, y, x, y):
+        assert fell_back(kernel[(1,)](x, target), "noalias") == (target is x)
+        np.testing.assert_array_equal(target.numpy(), np.arange(1024))
