@@ -23,7 +23,7 @@ SUITE = [*PYTEST, "-n", JOBS, "--dist", "worksteal", "tests"]
 SANITISED = [
     f"tests/kernels/test_workloads.py::test_{name}" for name in ("matmul", "attention", "softmax", "layer_norm")
 ]
-# racecheck misreads these kernels' barriers (docs/architecture.md). The tests that hold a role back only add time.
+# The tests that hold a role back only add time.
 MEETINGS = ["tests/passes/test_meetings.py", "-k", "not slow and not summary"]
 
 
@@ -36,8 +36,9 @@ CHECKS: dict[str, tuple[list[str], dict[str, str]]] = {
     "tests": (SUITE, {}),
     "tests-sm_80": (SUITE, {"MINITRI_ARCH": "sm_80"}),
     "fuzz": ([sys.executable, "-m", "tests.fuzz", "--count", "1100", "--jobs", JOBS], {}),
+    "soak": ([sys.executable, "-m", "tests.fuzz", "--soak", "--jobs", JOBS], {}),
     "memcheck": (sanitizer("memcheck", *MEETINGS), {}),
-    "racecheck": (sanitizer("racecheck"), {}),
+    "racecheck": (sanitizer("racecheck", *MEETINGS), {}),
 }
 
 

@@ -159,6 +159,7 @@ class Kernel:
         read        the positions of the pointer parameters that may be read through
         written     the positions of those that may be written through
         sensitive   the positions of the parameters whose divisors were of use
+        listens     a program branches on memory that another may be changing
         waits       a program may wait for another, so as many as can be must fit on a multiprocessor
         requires, disjoint, overlapping, small, tensor_maps, resident, cluster: see `launch.py`
     """

@@ -43,7 +43,7 @@ GRID_LIMITS = 2**31 - 1, 65535, 65535
 TMA = "tma"  # the switch without which a kernel has no tensor maps
 NOALIAS = "noalias"
 INT32_OFFSETS = "int32-offsets"
-OFFSET_MARGIN = 1 << 24  # int32 is taken to span an array only if it has this many elements to spare
+OFFSET_MARGIN = 1 << 28  # int32 is taken to span an array only if it has this many elements to spare
 _ANYTHING = -(1 << 64), 1 << 64
 
 

@@ -118,7 +118,10 @@ _define("yield", "*values", _PINNED, rules.no_results, "Ends a region.")
 _define("assume", "condition", _PINNED, rules.no_results, "The user's promise that a condition holds.")
 _define("assert", "condition | message", _PINNED, rules.no_results, "Stops the kernel where an element is false.")
 _define("print", "*values | prefix hex", _PINNED, rules.no_results, "Prints each element, with its index.")
-_define("barrier", "", _PINNED | Trait.ORDERS, rules.no_results, "The role's threads meet; with `roles`, both roles'.")
+_define(
+    "barrier", "*ring", _PINNED | Trait.ORDERS, rules.no_results,
+    "The role's threads meet. With `roles` both roles' do, at the mbarrier of a ring if one is given.",
+)  # fmt: skip
 
 # GPU IR: layouts and shared memory
 _define("convert", "a", _MOVES, rules.reshape, "The same block in another layout.")

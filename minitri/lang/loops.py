@@ -18,7 +18,7 @@ from minitri.ir import Region, Type, Value
 from minitri.lang import checks, ranges
 from minitri.lang.arithmetic import add, where
 from minitri.lang.conversions import as_scalar, constant, convert
-from minitri.lang.dtypes import dtype, int1, int64
+from minitri.lang.dtypes import dtype, int1, int32, int64
 from minitri.lang.frame import RESULT, RETURNED, RUNNING, SKIP, STOP, Frame
 from minitri.lang.joins import ABSENT, adopts, as_condition, choose, same_constant, zip_values
 from minitri.lang.promotion import common_type
@@ -197,7 +197,10 @@ def _bounds(loop: ranges.range) -> tuple[list[tensor], dtype]:
         checks.require(each.dtype.is_int(), f"the bounds and the step of a loop must be integers, not {each.dtype}")
     index_type, step = functools.reduce(common_type, [each.dtype for each in bounds]), bounds[2].handle.constant
     checks.require(step != 0, "the step of a range must not be zero")
-    counts_in = int64 if step is not None and step < 0 and index_type.is_int_unsigned() else index_type
+    may_fall = bounds[2].dtype.is_int_signed() if step is None else step < 0
+    counts_in = int64 if may_fall and index_type.is_int_unsigned() else index_type
+    if counts_in.primitive_bitwidth < 32:  # it could not hold the number of trips
+        counts_in = int32
     known = [each if each.handle.constant is None else each.handle.constant for each in bounds]
     return [
         x if x.dtype == counts_in else convert(k, counts_in) for x, k in zip(bounds, known, strict=True)

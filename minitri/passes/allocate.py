@@ -19,7 +19,6 @@ from minitri.ir import Op, Type
 from minitri.passes.analysis.buffers import allocations_used, footprint
 from minitri.passes.analysis.occupancy import shared_budget
 from minitri.passes.analysis.structure import Structure
-from minitri.passes.analysis.waiting import may_wait
 from minitri.passes.context import Context
 
 # Reusing memory takes a barrier between the two uses, which costs more than a small buffer's bytes are worth.
@@ -40,8 +39,6 @@ class Lifetime:
 def allocate_shared_memory(context: Context) -> None:
     kernel = context.kernel
     lives = lifetimes(context)
-    if may_wait(kernel):
-        kernel.attrs["waits"] = True
     budget = shared_budget(context, kernel.attrs.get("blocks", 1))
     while (total := _place(lives)) > budget and _shorten_a_ring(context):
         pass

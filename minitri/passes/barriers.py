@@ -181,9 +181,10 @@ class _Finder:
         if first.name != "atomic" or second.name != "atomic" or second.result.type.size == 1:
             return False
         commute = first.attrs["kind"] == second.attrs["kind"] not in ("exch", "cas")
-        could_be_a_flag = second.result.type.element.is_integer and first is not second and releases(second)
+        # A later atomic that releases may be a flag, and the order of two sums of floats shows in their rounding.
+        is_silent = first is second or (second.result.type.element.is_integer and not releases(second))
         is_heeded = self.users[first.result] or self.users[second.result] or self.ordering.acquires(first)
-        return commute and not could_be_a_flag and not is_heeded
+        return commute and is_silent and not is_heeded
 
     def _stay_with_their_threads(self, old: _Access, new: Op) -> bool:
         """Whether each address that both accesses touch is touched by the same one thread."""
@@ -197,12 +198,6 @@ class _Finder:
             return one_thread
         loop = old.earlier_trip_of
         unmoved = loop is None or not self.structure.is_inside(before, loop)
-        # Elements may share an address, but a well-defined store leaves at most one of them in its mask.
-        masks = [op.operands[1] for op in (old.op, new)]
-        stores = [op.operands[1] for op in (old.op, new) if op.name == "store"]
-        is_alone = any(mask.constant == 1 or masks[0] is masks[1] for mask in stores)
-        if before is after and unmoved and one_thread and is_alone and "copy" not in (old.op.name, new.name):
-            return True
         first, second = self.affine(before), self.affine(after)
         if not first or not second or first.pointer is not second.pointer or first.strides != second.strides:
             return False
@@ -211,9 +206,10 @@ class _Finder:
             return False
         if not unmoved and not self._marches_past(first, loop, reach + abs(distance)):
             return False
-        same = distance == 0 and one_thread and before.type == after.type and "copy" not in (old.op.name, new.name)
+        # Where elements may share an address, as clamped or loaded indices do, another thread may hold its twin.
         if not _is_one_to_one(first, before):
-            return (same and is_alone) or abs(distance) >= reach
+            return abs(distance) >= reach
+        same = distance == 0 and one_thread and before.type == after.type and "copy" not in (old.op.name, new.name)
         return same or not _spans(_axes(first, before), distance)
 
     def _marches_past(self, form: Affine, loop: Op | None, reach: int) -> bool:

@@ -21,6 +21,7 @@ from minitri.ir.ops import Trait, traits
 from minitri.passes.analysis.aliasing import may_alias
 from minitri.passes.analysis.boxes import Box, BoxFinder, NotABox
 from minitri.passes.analysis.buffers import footprint
+from minitri.passes.analysis.inline import accesses_memory
 from minitri.passes.analysis.occupancy import shared_budget
 from minitri.passes.analysis.structure import Structure
 from minitri.passes.context import Context
@@ -58,7 +59,7 @@ def _check_order(structure: Structure, store: Op, accesses: Sequence[Op], own: C
     for other in accesses:
         if _publishes(other) and structure.may_precede(store, other):
             raise NotABox(f"a later `{other.name}` would have to wait for it")
-        if other is not store and other.name in ("load", "copy", "box_load", "store", "atomic"):
+        if other is not store and (traits(other) & (Trait.READS | Trait.WRITES) or accesses_memory(other)):
             is_earlier_read = other.name == "load" and other in own and not structure.may_precede(store, other)
             if not is_earlier_read and may_alias(origins, structure.accessed(other)):
                 raise NotABox(f"another `{other.name}` may go through the same argument")
@@ -92,6 +93,8 @@ class _Stores:
     def __init__(self, context: Context, structure: Structure, region: Region, boxes: dict[Op, Box]) -> None:
         self.context, self.region, self.boxes = context, region, boxes
         self.cuts = {store: _axis_to_cut(structure, store.operands[2], box) for store, box in boxes.items()}
+        loaded = [structure.accessed(load) for load in region.find("load")]
+        self.overwriting = {x for x in boxes if any(may_alias(structure.accessed(x), each) for each in loaded)}
         self.top, self.room = Builder(), _room(context)
         self.allocations: dict[int, list[Value]] = {}  # by size: stores take turns with the same buffers
 
@@ -111,6 +114,8 @@ class _Stores:
         bits = sum(axis_bits(block.shape, cut)[log2(width) :])
         part = Type(block.element, shape_without(block.shape, bits))
         start, moving = box.coordinates(builder), box.axes.index(cut)
+        if store in self.overwriting:  # the engine's writes must follow the threads' own loads
+            builder.op("proxy_fence", space="global")
         for index in range(count):
             piece = builder.value("part", value, type=part, bits=bits, index=index) if bits else value
             buffer = self._buffer(builder, piece, inner, index % 2)

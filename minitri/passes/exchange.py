@@ -27,9 +27,16 @@ _FEW_SHUFFLES = 8
 
 def exchange_through_shared(context: Context) -> None:
     users = context.kernel.body.users()
+    # Threads cannot meet in a branch that only some of them take, nor in the function of a map or a reduction.
+    apart = {
+        inner
+        for op in context.kernel.body.walk()
+        if "divergent" in op.attrs or op.name in ("map", "reduce", "scan")
+        for inner in op.walk()
+    }
 
     def exchange(op: Op, builder: Builder) -> Sequence[Value] | None:
-        if op.name == "atomic" or "changing" in op.attrs:
+        if (op.name == "atomic" or "changing" in op.attrs) and op not in apart:
             return _hand_round(context, builder, op, users)
         if op.name == "convert":
             source, target = op.operands[0].type.layout, op.result.type.layout

@@ -32,6 +32,7 @@ def share_fences(context: Context) -> None:
             builder.op("fence", scope=op.attrs["scope"])
         builder.ops.append(op)
         if op in acquiring:
+            op.attrs["awaited"] = True  # a fence acquires only through an atomic that has read, and so has had a reply
             builder.op("fence", scope=op.attrs["scope"])
         context.did(op, "the block's atomics share their fences")
         return op.results

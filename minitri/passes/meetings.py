@@ -14,7 +14,7 @@ scalars that it needs.
                                         for k in ...: copy p(tile, k)     for k in ...: ...
 
 When the consumers reach a meeting they have waited for every tile before it. So the producer is already there, and no
-copy is in flight.
+copy is in flight. They meet at an mbarrier: compute-sanitizer cannot follow a named barrier that both roles share.
 """
 
 from __future__ import annotations
@@ -128,8 +128,9 @@ class Meetings:
             sections.append([solo])
         return sections
 
-    def arrange(self, top: Builder, producer: Region, consumers: Region, twins: dict[Op, Op], uses_tma: bool) -> None:
+    def arrange(self, top: Builder, place: Value, roles: Sequence[Region], twins: dict[Op, Op], uses_tma: bool) -> None:
         """Put the meetings into two copies of the program. `twins` has the producer's copy of each op."""
+        producer, consumers = roles
         sections = self._sections()
         firsts, lasts = {section[0] for section in sections}, {section[-1] for section in sections}
         originals = {twins[solo]: solo for solo in self.solos}
@@ -139,20 +140,20 @@ class Meetings:
             if op not in self.solos:
                 return None
             if op in firsts:
-                builder.op("barrier", roles=True)
+                builder.op("barrier", [place], roles=True)
             builder.ops.append(op)
             for value in filter(boxes.__contains__, op.results):
                 builder.op("shared_store", [boxes[value], value])
             if op in lasts:
-                builder.op("barrier", roles=True)
+                builder.op("barrier", [place], roles=True)
             return op.results
 
         def stand_still(twin: Op, builder: Builder) -> Sequence[Value] | None:
             if (op := originals.get(twin)) is None:
                 return None
             if op in lasts:
-                builder.op("barrier", roles=True)
-                builder.op("barrier", roles=True)
+                builder.op("barrier", [place], roles=True)
+                builder.op("barrier", [place], roles=True)
                 if uses_tma:  # the copy engine may be about to read what ordinary stores wrote
                     builder.op("proxy_fence", space="global")
             return [

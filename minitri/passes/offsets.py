@@ -2,35 +2,31 @@
 
 `row * stride + column` wraps at 2 ** 31, and a kernel that was tested on small arrays then reads and writes the wrong
 memory. The launcher knows each array's size. So this pass asks it to check, and for a large array it is run again, to
-compute in 64 bits the sums and products on the way to that array's addresses.
+compute in 64 bits what leads to that array's addresses and masks (`analysis/exactness.py`).
 
-    %o = add (mul %row, %stride), %i          %o = add (mul %row, %stride), %i        for `store %q, %o`, and wraps
-    %m = lt %o, %n                     =>     %w = add (mul (i64 %row), (i64 %stride)), (i64 %i)
+    %o = add (mul %row, %stride), %i          %w = add (mul (i64 %row), (i64 %stride)), (i64 %i)
+    %m = lt %o, %n                     =>     %o = i32 %w
     %x = load (offset %p, %o), %m             %x = load (offset %p, %w), (lt %w, (i64 %n))
 
-The way back from an address ends at `%`, `>>`, bitwise logic and narrowing, since that is how a hash is brought into
-range, and a hash is meant to wrap. But what compares or divides an offset, or a sum with one, takes the exact value:
-a mask, or a flat index that is taken apart. Every other use of a value keeps its int32 twin.
+Every other use of such a value gets its low 32 bits, which for a sum or a product is what wrapping would have given.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 from minitri.ir import Builder, Kernel, Op, Pointer, Region, Value, rewrite
 from minitri.ir.core import flows
 from minitri.ir.launch import INT32_OFFSETS, OFFSET_MARGIN
-from minitri.ir.ops import COMPARISONS, CONTROL, REARRANGING
+from minitri.ir.ops import COMPARISONS, CONTROL
 from minitri.ir.types import I32, I64
+from minitri.passes.analysis.exactness import ARITHMETIC, Exactness, is_index
 from minitri.passes.analysis.structure import Structure, describe
 from minitri.passes.context import Context
 from minitri.passes.cse import merge_common_values
+from minitri.passes.simplify import spell_remainders
 
 _SPAN = (1 << 31) - OFFSET_MARGIN  # elements
-_OVERFLOWING = ("add", "sub", "mul", "shl")
-_ADDITIVE = frozenset(("add", "sub", "min", "max", "abs", "select", "hint", "cast", *REARRANGING))
-_DIVIDING = ("div", "rem", "shr", "and")
-_ARITHMETIC = _ADDITIVE | {*_OVERFLOWING, *_DIVIDING, "or", "xor"}
 
 
 def widen_offsets(context: Context) -> None:
@@ -38,183 +34,104 @@ def widen_offsets(context: Context) -> None:
     large = {at for group in context.exceptions(INT32_OFFSETS) for at in group}
     if large:
         merge_common_values(context)  # a mask is known to be made from an offset by their being one value
-    flow = _Flow(kernel)
+        spell_remainders(kernel.body)
+    exactness = Exactness(kernel)
+    structure = exactness.structure
     limits: dict[int, int] = {}
     widened: set[Op] = set()
-    for op in flow.at_risk():
-        origins = flow.structure.origins(op.result)
+    for op in exactness.at_risk():
+        origins = structure.origins(op.result)
         if large and (origins is None or origins & large):
             widened.add(op)
             context.did(op, f"the offset into {describe(kernel, origins)} is exact, since int32 may not span the array")
             continue
-        for at in origins or ():
-            pointer = op.result.type.element
-            assert isinstance(pointer, Pointer)
+        pointer = op.result.type.element
+        assert isinstance(pointer, Pointer)
+        # An address that was worked out as a number may lie in any array that went into it.
+        behind = (x for x in structure.parameters_behind(op.result) if isinstance(x.type.element, Pointer))
+        for at in origins or map(structure.parameters.__getitem__, behind):
             limits[at] = min(limits.get(at, 1 << 64), _SPAN * pointer.pointee.bytes)
     kernel.attrs.pop("small", None)
     if limits:
         kernel.attrs["small"] = tuple(sorted(limits.items()))
     if widened:
-        _Twins(flow, widened).add_to(kernel.body)
+        _Widening(exactness, widened).apply_to(kernel.body)
     _widen_where_observed(kernel)
 
 
-def _is_index(value: Value) -> bool:
-    return value.type.element in (I32, I64)
+class _Widening:
+    """Gives each i32 that exactness may change a twin in 64 bits."""
 
-
-def _closure(start: Iterable[Value], neighbours: Callable[[Value], Iterable[Value]]) -> set[Value]:
-    found = set(start)
-    pending = list(found)
-    while pending:
-        fresh = set(neighbours(pending.pop())) - found
-        found |= fresh
-        pending += fresh
-    return found
-
-
-class _Flow:
-    """How a kernel's integers flow into each other, and into its addresses."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        self.structure = Structure(kernel)
-        makers = kernel.body.find("offset", "bitcast")
-        self.addresses = [
-            op for op in makers if isinstance(op.result.type.element, Pointer) and _is_index(op.operands[-1])
-        ]
-        self.comparisons = [op for op in kernel.body.find(*COMPARISONS) if _is_index(op.operands[0])]
-        self.heirs: dict[Value, list[Value]] = {}
-        ends = [operand for op in self.addresses + self.comparisons for operand in op.operands if _is_index(operand)]
-        for value in _closure(ends, self.sources):
-            for source in self.sources(value):
-                self.heirs.setdefault(source, []).append(value)
-
-    def sources(self, value: Value) -> list[Value]:
-        """The integers that a value is computed from. A narrowing cast asks for the wrap, and so has none."""
-        op = value.op
-        if (loop := self.structure.owner.get(value)) and loop.name == "for" and value is loop.body.arguments[0]:
-            return loop.operands[:3]
-        if op is None or op.name not in _ARITHMETIC:
-            return self.structure.assigned.get(value, [])
-        return [] if op.name == "cast" and value.type.element is I32 else list(filter(_is_index, op.operands))
-
-    def terms(self, value: Value) -> list[Value]:
-        """The sources that have to be exact, if the value is to be."""
-        if value.made_by("shr", "and", "or", "xor"):
-            return []
-        sources = self.sources(value)
-        return sources[1:] if value.made_by("rem") else sources[:1] if value.made_by("shl") else sources
-
-    def following(self, values: Iterable[Value], within: Callable[[Value], bool]) -> set[Value]:
-        return _closure(values, lambda value: filter(within, self.heirs.get(value, ())))
-
-    def changed_by_exactness(self, exact: set[Value]) -> set[Value]:
-        """Those of some exact values that int32 may get wrong."""
-        overflowing = (value for value in exact if value.made_by(*_OVERFLOWING) and value.type.element is I32)
-        return self.following(overflowing, exact.__contains__)
-
-    def at_risk(self) -> list[Op]:
-        """The addresses whose offsets may overflow."""
-        risky = self.changed_by_exactness(_closure((op.operands[-1] for op in self.addresses), self.terms))
-        return [op for op in self.addresses if op.operands[-1] in risky]
-
-
-class _Twins:
-    """Gives each value that exactness may change a twin, for addresses and masks to use."""
-
-    def __init__(self, flow: _Flow, addresses: set[Op]) -> None:
-        self.flow = flow
-        self.addresses = addresses
-        self.users = set(flow.addresses)  # the ops that take twins in place of their operands
-        self.exact = _closure((op.operands[-1] for op in addresses), flow.terms)
-        while self._take_in_comparisons_and_divisions():
-            pass
-        needed = _closure((x for op in self.users for x in op.operands if _is_index(x)), flow.sources)
-        self.twinned = flow.following(flow.changed_by_exactness(self.exact), needed.__contains__)
+    def __init__(self, exactness: Exactness, addresses: set[Op]) -> None:
+        exact, tests = exactness.needed_by(addresses)
+        self.structure = exactness.structure
+        self.changing = exactness.may_wrap(exact)
+        self.takers = addresses | tests  # the ops that take twins in place of their operands
         self.twins: dict[Value, Value] = {}
 
-    def _take_in_comparisons_and_divisions(self) -> bool:
-        """Make exact what compares or divides an offset, or a sum with one. Gives whether there was any such."""
-        flow = self.flow
-        sums = flow.following(flow.changed_by_exactness(self.exact), _is_additive)
-        divisions = {op for value in sums for heir in flow.heirs.get(value, ()) if (op := heir.made_by(*_DIVIDING))}
-        ops = [op for op in (*flow.comparisons, *divisions) if not sums.isdisjoint(op.operands)]
-        self.users.update(op for op in ops if op.name in COMPARISONS)
-        more = _closure((x for op in ops for x in (*op.operands, *op.results) if _is_index(x)), flow.terms)
-        has_grown = not more <= self.exact
-        self.exact |= more
-        return has_grown
+    def _wide(self, builder: Builder, value: Value) -> Value:
+        return builder.cast(self.twins.get(value, value), I64) if is_index(value) else value
 
-    def _read(self, builder: Builder, value: Value, exactly: bool) -> Value:
-        if not _is_index(value):
-            return value
-        return builder.cast(self.twins.get(value, value), I64 if exactly else value.type.element)
-
-    def add_to(self, region: Region, yielded: Sequence[tuple[Value, bool]] = ()) -> None:
-        """The region comes to yield the twins of `yielded` too, each exactly or not."""
+    def apply_to(self, region: Region, yielded: Sequence[Value] = ()) -> None:
+        """The region comes to yield the twins of `yielded` too."""
         builder = Builder()
         for op in region.ops:
             builder.location = op.location
             if op.name in CONTROL:
                 self._add_variables(builder, op)
             elif op.name == "yield":
-                op.operands += [self._read(builder, value, exactly) for value, exactly in yielded]
-            elif op in self.users:
-                exactly = op in self.addresses or op.name in COMPARISONS
-                op.operands = [self._read(builder, operand, exactly) for operand in op.operands]
+                op.operands += [self._wide(builder, value) for value in yielded]
+            elif op in self.takers:
+                op.operands = [self._wide(builder, operand) for operand in op.operands]
             elif op.regions:
-                self.add_to(op.body)
+                self.apply_to(op.body)
+            elif op.name in ARITHMETIC and op.result in self.changing:
+                self._widen(builder, op)
             builder.ops.append(op)
-            if op.name in _ARITHMETIC and op.result in self.twinned:
-                self.twins[op.result] = self._twin(builder, op)
         region.ops = builder.ops
 
-    def _twin(self, builder: Builder, op: Op) -> Value:
-        exactly = op.result in self.exact
-        operands = [self._read(builder, operand, exactly and operand in self.exact) for operand in op.operands]
-        block = op.result.type.of(I64) if exactly else op.result.type
-        if op.name == "cast":
-            return builder.cast(operands[0], block.element)
-        operands = [builder.cast(each, block.element) if _is_index(each) else each for each in operands]
-        return builder.value(op.name, *operands, type=block, **op.attrs)
+    def _widen(self, builder: Builder, op: Op) -> None:
+        operands = [self._wide(builder, operand) for operand in op.operands]
+        if op.result.type.element is I64:
+            op.operands = operands
+            return
+        twin = builder.value(op.name, *operands, type=op.result.type.of(I64), **op.attrs)
+        self.twins[op.result] = twin
+        op.name = "cast"
+        op.operands = [twin]
+        op.attrs = {}
 
     def _add_variables(self, builder: Builder, op: Op) -> None:
-        yielded: dict[Op, list[tuple[Value, bool]]] = {region.ops[-1]: [] for region in op.regions}
+        yielded: dict[Op, list[Value]] = {region.ops[-1]: [] for region in op.regions}
         for writers, readers in list(flows(op)):
-            if self.twinned.isdisjoint(readers):
+            if self.changing.isdisjoint(readers) or readers[0].type.element is I64:
                 continue
-            exactly = not self.exact.isdisjoint(readers)
             for writer, position in writers:
                 if writer is op:
-                    op.operands.append(self._read(builder, op.operands[position], exactly))
+                    op.operands.append(self._wide(builder, op.operands[position]))
                 else:
-                    yielded[writer].append((writer.operands[position], exactly))
+                    yielded[writer].append(writer.operands[position])
             for reader in readers:
-                twin = Value(reader.type.of(I64) if exactly else reader.type, reader.name, reader.op)
-                (op.results if reader.op else self.flow.structure.region[reader].arguments).append(twin)
+                twin = Value(reader.type.of(I64), reader.name, reader.op)
+                (op.results if reader.op else self.structure.region[reader].arguments).append(twin)
                 self.twins[reader] = twin
-        if op.name == "for" and op.body.arguments[0] in self.twinned:
+        if op.name == "for" and op.body.arguments[0] in self.changing and op.operands[0].type.element is I32:
             self._count_in_64_bits(builder, op, yielded[op.body.ops[-1]])
             return
         for region in op.regions:
-            self.add_to(region, yielded[region.ops[-1]])
+            self.apply_to(region, yielded[region.ops[-1]])
 
-    def _count_in_64_bits(self, builder: Builder, loop: Op, yielded: Sequence[tuple[Value, bool]]) -> None:
+    def _count_in_64_bits(self, builder: Builder, loop: Op, yielded: Sequence[Value]) -> None:
         """A loop from one offset to another. The old counters are the new ones, narrowed."""
         body = loop.body
-        loop.operands[:3] = [self._read(builder, bound, bound in self.exact) for bound in loop.operands[:3]]
-        loop.operands[:3] = [builder.cast(bound, I64) for bound in loop.operands[:3]]
+        loop.operands[:3] = [self._wide(builder, bound) for bound in loop.operands[:3]]
         old = body.arguments[:2]
         body.arguments[:2] = [Value(counter.type.of(I64), counter.name) for counter in old]
         self.twins[old[0]] = body.arguments[0]
-        self.add_to(body, yielded)
+        self.apply_to(body, yielded)
         top = Builder(location=loop.location)
-        body.substitute({x: top.cast(wide, x.type.element) for x, wide in zip(old, body.arguments, strict=False)})
+        body.substitute({counter: top.cast(wide, I32) for counter, wide in zip(old, body.arguments, strict=False)})
         body.ops[:0] = top.ops
-
-
-def _is_additive(value: Value) -> bool:
-    return value.op is None or value.op.name in _ADDITIVE or value.op.name in CONTROL
 
 
 def _widen_where_observed(kernel: Kernel) -> None:

@@ -60,6 +60,10 @@ def overlap_dots(context: Context) -> None:
     rewrite(body, lambda op, builder: _run_on(context, op, builder, users) if op.name == "for" else None)
 
 
+def _takes(region: Region) -> Counter[Value]:
+    return Counter(op.operands[0] for op in region.find("ring_take"))
+
+
 def _start_early(context: Context, region: Region) -> None:
     """Start a dot of two buffers right after the last such, if only arithmetic and other dots lie between."""
     dots = [op for op in region.ops if op.name == "wgmma"]
@@ -75,6 +79,8 @@ def _start_early(context: Context, region: Region) -> None:
         is_ready = all(op.name in ("ring_take", "slot", "view", "constant") for op in moving[:-2])
         in_the_way = CONTROL | {"shared_store", "copy_wait", "barrier"}
         rings = {op.operands[0] for op in moving if op.name == "ring_take"}
+        # The producer fills rings in order. It may have to refill one that is used twice before it gets to these.
+        rings |= {ring for ring, count in _takes(region).items() if count > 1} if rings else set()
         frees_a_ring = any(op.name == "ring_release" and op.operands[0] in rings for op in between)
         if (
             is_ready
@@ -90,7 +96,7 @@ def _wait_late(region: Region, users: dict[Value, list[Op]], following: dict[Val
     """`following` has the next value of each loop's variables."""
     ops: list[Op] = []
     flying: list[_Flight] = []
-    takes = Counter(op.operands[0] for op in region.find("ring_take"))
+    takes = _takes(region)
     own = {op for op in region.ops if op.name == "allocate"}
 
     def must_land(flight: _Flight, op: Op) -> bool:

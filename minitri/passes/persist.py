@@ -22,7 +22,6 @@ from minitri.ir.types import I32, U32
 from minitri.passes.analysis.affine import AffineAnalysis
 from minitri.passes.analysis.host import HostView
 from minitri.passes.analysis.structure import Structure, controls
-from minitri.passes.analysis.waiting import may_wait
 from minitri.passes.context import Context
 
 
@@ -44,7 +43,7 @@ def _obstacle(context: Context, roles: Op) -> str | None:
     affine, host = AffineAnalysis(structure), HostView(structure)
     if context.kernel.attrs["pdl"]:
         return "it is launched with PDL"
-    if may_wait(context.kernel):
+    if "waits" in context.kernel.attrs:
         return "its programs may wait for each other"
     for op in roles.body.walk():
         if op.name == "while" or is_volatile(op) or op.attrs.get("pure") is False:
@@ -53,7 +52,8 @@ def _obstacle(context: Context, roles: Op) -> str | None:
             return f"a `{op.name}` shows the number of its block"
         if op.name == "atomic" and users[op.result]:
             return "it uses the result of an atomic"
-        if op.name in CONTROL and any(inner.name == "wgmma" for inner in op.walk()):
+        # The blocks of a cluster also count on going round their rings equally often.
+        if op.name in CONTROL and any(inner.name in ("wgmma", "ring_take") for inner in op.walk()):
             sources = structure.slice(controls(op))
             start, stop = (affine(bound) for bound in op.operands[:2]) if op.name == "for" else (None, None)
             if start and stop:

@@ -31,7 +31,6 @@ from minitri.passes.analysis.host import HostView
 from minitri.passes.analysis.indices import counts_up
 from minitri.passes.analysis.occupancy import blocks_that_fit
 from minitri.passes.analysis.structure import Structure, is_innermost
-from minitri.passes.analysis.waiting import may_wait
 from minitri.passes.bunch import TRIPS, is_light
 from minitri.passes.coalesce import WIDEST
 from minitri.passes.context import Context
@@ -52,8 +51,7 @@ def pipeline_loops(context: Context) -> None:
     if not loops or kernel.body.find("specialize"):
         return
     overtaking, users = Overtaking(kernel, Structure(kernel)), kernel.body.users()
-    waits = may_wait(kernel)
-    plans = {loop: _Pipeline(context, overtaking, loop, users, waits) for loop in loops}
+    plans = {loop: _Pipeline(context, overtaking, loop, users) for loop in loops}
     if not kernel.body.find("mma", "wgmma"):
         host = HostView(overtaking.structure)
         for loop, plan in plans.items():
@@ -70,10 +68,8 @@ def _require_trips(context: Context, host: HostView, loop: Op) -> None:
 
 
 class _Pipeline:
-    def __init__(
-        self, context: Context, overtaking: Overtaking, loop: Op, users: dict[Value, list[Op]], waits: bool
-    ) -> None:
-        self.waits = waits  # the buffers may then take no more room than the author has allowed for
+    def __init__(self, context: Context, overtaking: Overtaking, loop: Op, users: dict[Value, list[Op]]) -> None:
+        self.waits = "waits" in context.kernel.attrs  # buffers may then take only the room that the author allowed for
         self.context, self.structure, self.loop = context, overtaking.structure, loop
         self.stages: int = loop.attrs.get("num_stages", context.kernel.attrs["num_stages"])
         self.slots, self.copies_last = self.stages, False
@@ -87,7 +83,7 @@ class _Pipeline:
         if any("divergent" in op.attrs for op in (loop, *self.structure.ancestors(loop))):
             context.declined(loop, "not pipelined: not all threads may run it, and a pipeline needs barriers")
             return
-        if waits and self.is_optional:
+        if self.waits and self.is_optional:
             context.declined(loop, "not pipelined: its programs wait for each other, and fewer would run at once")
             return
         refused = self._take_loads(overtaking, users) if self.stages > 1 else {}

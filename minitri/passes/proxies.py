@@ -20,7 +20,7 @@ from minitri.ir import Builder, Op, Region, Value, rewrite
 from minitri.ir.ops import CONTROL
 from minitri.passes.analysis.buffers import allocation_of, allocations_used
 
-_READ_BY_LANES = ("shared_load", "mma")
+_READ_BY_LANES = ("shared_load", "shared_gather", "mma")
 # The producer may need the slot before any of these can end, so a release is never moved past one.
 _MAY_WAIT = CONTROL | {"ring_take", "barrier", "atomic", "yield"}
 
@@ -42,6 +42,10 @@ def insert_proxy_fences(body: Region) -> None:
 
 def _ring_number(ring: Value) -> int:
     return int(allocation_of(ring).attrs["number"])
+
+
+def _is_fence(op: Op) -> bool:
+    return op.name == "proxy_fence" and "space" not in op.attrs
 
 
 def _fence_writes(body: Region) -> None:
@@ -74,11 +78,11 @@ def _fence_reads(region: Region, release: Op) -> None:
         buffers = (each for inner in op.walk() if inner.name in _READ_BY_LANES for each in allocations_used(inner))
         return any(each.attrs.get("ring") == ring for each in buffers)
 
-    latest = next((op for op in reversed(ops[:at]) if op.name == "proxy_fence" or reads_ring(op)), None)
-    if latest is not None and latest.name == "proxy_fence":
+    latest = next((op for op in reversed(ops[:at]) if _is_fence(op) or reads_ring(op)), None)
+    if latest is not None and _is_fence(latest):
         return
-    following = next(op for op in ops[at:] if op.name == "proxy_fence" or op.name in _MAY_WAIT)
-    if following.name == "proxy_fence":
+    following = next(op for op in ops[at:] if _is_fence(op) or op.name in _MAY_WAIT)
+    if _is_fence(following):
         ops.remove(release)
         ops.insert(ops.index(following) + 1, release)
     else:

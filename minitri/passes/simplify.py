@@ -16,7 +16,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from minitri.ir import Builder, DType, Op, Type, Value, rewrite
+from minitri.ir import Builder, DType, Op, Region, Type, Value, rewrite
 from minitri.ir.launch import truncating_divide
 from minitri.ir.ops import COMMUTATIVE, ELEMENTWISE, REARRANGING, is_pure
 from minitri.ir.types import BOOL
@@ -36,6 +36,11 @@ _EXACT_IN_EVERY_TYPE = (0, 1)
 
 def simplify(context: Context) -> None:
     rewrite(context.kernel.body, _Simplifier(context).rewrite)
+
+
+def spell_remainders(region: Region) -> None:
+    """The one rule that changes no constant, for a pass that must come before the others."""
+    rewrite(region, lambda op, builder: [found] if (found := _remainder(op, builder)) else None)
 
 
 class _Simplifier:
@@ -84,7 +89,8 @@ class _Simplifier:
         return builder.broadcast(small, op.result.type.shape)
 
     def _accumulate(self, op: Op, builder: Builder) -> Value | None:
-        if op.name != "add":
+        # The addend joins the dot's own sum, which is a fusion like that of a multiply and an add.
+        if op.name != "add" or (op.result.type.element.is_float and not self.context.kernel.attrs["fp_fusion"]):
             return None
         for product, addend in (op.operands[::-1], op.operands):
             dot = product.made_by("dot")

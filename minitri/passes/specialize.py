@@ -36,7 +36,6 @@ from minitri.passes.analysis.occupancy import (
     registers_needed,
 )
 from minitri.passes.analysis.structure import Structure, is_innermost
-from minitri.passes.analysis.waiting import may_wait
 from minitri.passes.context import Context
 from minitri.passes.dce import sweep
 from minitri.passes.meetings import COLLECTIVES, Meetings, Needs
@@ -87,6 +86,15 @@ def specialize_warps(context: Context) -> None:
         plan.carry_out()
 
 
+def _crosses_lanes(op: Op) -> bool:
+    """Whether an op makes a scalar of a block, whose elements other lanes hold."""
+    return op.name in COLLECTIVES or (op.name == "part" and op.result.type.size == 1)
+
+
+def _has_work(ops: Sequence[Op]) -> bool:
+    return any(op.name in ("wgmma", "mma") or op.name in CONTROL for op in ops)
+
+
 class _Plan:
     def __init__(self, context: Context) -> None:
         self.context, self.kernel = context, context.kernel
@@ -125,7 +133,7 @@ class _Plan:
         if needed(2) > self.context.target.shared_limit:
             return "two stages would take too much shared memory"
         self.by_tma = all(member.load in self.boxes for group in self.groups for member in group.members)
-        needs_warps = self.meetings.solos or any(op.name in COLLECTIVES for op in self.addressing)
+        needs_warps = self.meetings.solos or any(map(_crosses_lanes, self.addressing))
         self.is_one_thread = self.by_tma and not needs_warps  # barriers and shuffles are for whole warps
         wanted = needed(max(map(self._stages, self.loops))) + _FOR_RESULTS
         # A lone warpgroup leaves the tensor cores idle between its dots: a second block is worth more than a deep ring.
@@ -136,7 +144,7 @@ class _Plan:
             return "a producer's registers would cost the room for a second block"
         if self.context.warps > 8 and registers_needed(self.loops, self.context.warps) > self.registers[1]:
             return "so many warps have no registers to spare for a producer"
-        if may_wait(self.kernel) and self.blocks < blocks_without_producer(
+        if "waits" in self.kernel.attrs and self.blocks < blocks_without_producer(
             self.context, self.loops, wanted - _FOR_RESULTS
         ):
             return "its programs wait for each other, and with a producer fewer of them would run at once"
@@ -217,7 +225,10 @@ class _Plan:
                 if self.meetings.count_before(group.members[0].load) != self.meetings.count_before(staged.load):
                     continue
                 low, high = sorted((ops.index(group.first), ops.index(uses[0])))
-                is_apart = any(op.name in ("wgmma", "mma") or op.name in CONTROL for op in ops[low:high])
+                is_apart = _has_work(ops[low:high])
+                # A slot is filled at its last load. The consumers must not wait for it before work that comes earlier.
+                if _has_work(ops[low : max(ops.index(each.load) for each in (staged, *group.members))]):
+                    continue
                 is_minor = staged.buffer.bytes * _MINOR <= sum(group.sizes) and position(uses[-1]) <= position(
                     group.last
                 )
@@ -265,13 +276,16 @@ class _Plan:
         producer = consumers.clone(mapping)
         twins = dict(zip(consumers.walk(), producer.walk(), strict=True))
         self._produce(producer, twins, mapping)
-        self.meetings.arrange(top, producer, consumers, twins, bool(self.boxes))
+        threads = 32 * self.context.warps + WARPGROUP
+        if self.meetings.solos:
+            place = top.value("ring", type=barriers, slots=1, writers=threads, number=len(self.rings), meeting=True)
+            self.meetings.arrange(top, place, (producer, consumers), twins, bool(self.boxes))
         self._consume(consumers)
         top.location = self.loops[0].location
         top.op("specialize", [], [], [producer, consumers], registers=self.registers)
         top.finish()
         kernel.body.ops = top.ops
-        kernel.attrs.update(threads=32 * self.context.warps + WARPGROUP, blocks=self.blocks)
+        kernel.attrs.update(threads=threads, blocks=self.blocks)
         sweep(kernel)
         for solo, why in self.meetings.solos.items():
             message = f"the producer waits for this `{solo.name}`, for the sake of a load: {why}"

@@ -1,7 +1,7 @@
 """Let a loop count down, if its step turns out at run time to be negative.
 
 A `for` op counts down only if its step is a negative constant, so that every later pass knows which way it goes. Most
-other steps come from the arguments or the grid, and the launcher checks that they are not negative. Any other loop
+other steps come from the arguments or the grid, and the launcher checks that they are positive. Any other loop
 counts its trips instead.
 
     for %i = %a to %b step %s {          for %t = 0 to (the length of range(%a, %b, %s)) {
@@ -29,10 +29,10 @@ def settle_steps(context: Context) -> None:
     either_way = set()
     for loop in loops:
         step = loop.operands[2]
-        if intervals[step].low >= 0 and not intervals[step].hopes:
+        if intervals[step].low > 0 and not intervals[step].hopes:
             continue
         if context.enabled(RISING_STEPS) and (expression := host(step)) is not None:
-            context.require(RISING_STEPS, expression, 0, step.type.dtype.limits[1])
+            context.require(RISING_STEPS, expression, 1, step.type.dtype.limits[1])
         else:
             either_way.add(loop)
             context.did(loop, "the loop counts its trips, since its step may be negative")

@@ -60,7 +60,7 @@ def _at_the_special_functions(loop: Op, first: Op) -> None:
     """The waits for dots come before the turn, so that nothing holds the token idle."""
     *ops, end = loop.body.ops
     before, during = ops[: ops.index(first)], ops[ops.index(first) :]
-    waits = [op for op in during if op.name in ("wgmma_wait", "ring_release")]
+    waits = [op for op in during if op.name in ("wgmma_wait", "proxy_fence", "schedule_fence", "ring_release")]
     if any(op.name in ("wgmma", "mma", "ring_take", "shared_load") for op in during):
         waits = []
     builder = Builder(before, loop.location)

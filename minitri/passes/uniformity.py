@@ -22,6 +22,7 @@ from minitri.ir.ops import CONTROL, is_volatile
 from minitri.passes.analysis import inline
 from minitri.passes.analysis.aliasing import Writes
 from minitri.passes.analysis.structure import Structure, controls
+from minitri.passes.analysis.waiting import may_wait
 from minitri.passes.context import Context
 
 
@@ -41,6 +42,12 @@ def mark_uniformity(context: Context) -> None:
                 op.attrs["divergent"] = True
         elif _may_change(op, writes) and not is_varying and not any("divergent" in each.attrs for each in around):
             op.attrs["changing"] = True
+    # These are settled now, while a value can still be followed back to its load. Later it goes through shared memory.
+    if may_wait(structure):
+        kernel.attrs["waits"] = True
+    deciding = structure.slice(value for op in kernel.body.find(*CONTROL) for value in controls(op))
+    if any(value.op and "changing" in value.op.attrs for value in deciding):
+        kernel.attrs["listens"] = True
 
 
 def _may_change(op: Op, writes: Writes) -> bool:

@@ -11,7 +11,6 @@ from __future__ import annotations
 from minitri.passes.analysis.inline import sees_the_launch
 from minitri.passes.analysis.occupancy import MOST_WITH_A_PRODUCER, registers_for, registers_needed
 from minitri.passes.analysis.structure import loops_of_dots
-from minitri.passes.analysis.waiting import may_wait
 from minitri.passes.context import Context
 
 
@@ -27,7 +26,7 @@ def widen_blocks(context: Context) -> None:
     spills = any(registers_for(dot.result, context.warps) > MOST_WITH_A_PRODUCER for dot in dots)
     if any(len(dot.result.type.shape) > 2 or dot.result.type.shape[0] < (64 if spills else 128) for dot in dots):
         context.declined(loops[0], "the sums crowd the registers, but have too few rows for two warpgroups")
-    elif may_wait(kernel):
+    elif "waits" in kernel.attrs:
         context.declined(loops[0], "the sums crowd the registers, but the programs may count on all running at once")
     elif sees_the_launch(kernel):
         context.declined(loops[0], "the sums crowd the registers, but the kernel may count on its number of threads")

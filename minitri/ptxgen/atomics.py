@@ -87,7 +87,8 @@ def _update(
     opcode = f"{op.attrs['sem']}.{op.attrs['scope']}.global.{operation}"
     arguments = ", ".join([address, *map(spelled, operands)])
     # `red` does not wait for an answer, so it cannot acquire, swap or compare.
-    if old is None and op.attrs["sem"] in ("relaxed", "release") and not operation.startswith(("exch", "cas")):
+    acquires = op.attrs["sem"] in ("acquire", "acq_rel") or "awaited" in op.attrs
+    if old is None and not acquires and not operation.startswith(("exch", "cas")):
         writer.do(f"red.{opcode} {arguments}", when)
     else:
         results = old or [writer.fresh(register[1]) for register in operands[0]]

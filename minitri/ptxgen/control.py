@@ -127,11 +127,6 @@ def _if(emitter: Emitter, op: Op) -> None:
     _read(emitter, op.results, variables)
 
 
-def _barrier(emitter: Emitter, op: Op) -> None:
-    """`roles.py` lists the numbers of the named barriers."""
-    emitter.writer.do(f"bar.sync 3, {emitter.kernel.attrs['threads']}" if op.attrs.get("roles") else emitter.barrier)
-
-
 HANDLERS: dict[str, Handler] = {
     "for": _for,
     "while": _while,
@@ -139,5 +134,4 @@ HANDLERS: dict[str, Handler] = {
     # Signals an event to a profiler and is otherwise free, but ptxas keeps it in its place among all instructions.
     "schedule_fence": lambda emitter, op: emitter.writer.do("pmevent 0"),
     "fence": lambda emitter, op: emitter.writer.do(f"fence.acq_rel.{op.attrs['scope']}"),
-    "barrier": _barrier,
 }

@@ -20,7 +20,7 @@ from minitri.ptxgen.values import Elements
 from minitri.ptxgen.writer import Register, braces
 
 _FULL, _EMPTY, _PAIR = 0, 8, 16  # bytes
-_TURNS = 4  # this named barrier and the next; 0 is the whole block's, 1 and 2 are the roles', and they meet at 3
+_TURNS = 4  # this named barrier and the next; 0 is the whole block's, 1 and 2 are the roles', and 3 is both roles'
 
 
 def _settings(ring: Value) -> dict[str, int]:
@@ -80,8 +80,10 @@ def _specialize(emitter: Emitter, op: Op) -> None:
                 writer.do(f"elect.sync _|{elected}, -1")
                 writer.do("ret", f"!{elected}")
             emitter.warps, emitter.barrier = threads // 32, f"bar.sync {2 - is_consumer}, {threads}"
-            start = writer.constant("r", 0), writer.constant("r", 1 - is_consumer)
-            emitter.cursors = {ring: (writer.variable(start[0]), writer.variable(start[1])) for ring in rings}
+            for ring in rings:
+                phase = int(not is_consumer and "meeting" not in _settings(ring))
+                cursor = writer.variable(writer.constant("r", 0))
+                emitter.cursors[ring] = cursor, writer.variable(writer.constant("r", phase))
             emitter.emit(region)
         if not is_consumer:
             if not is_alone:
@@ -149,6 +151,14 @@ def _release(emitter: Emitter, op: Op) -> None:
     writer.do(f"mbarrier.arrive.shared::{space}.b64 _, {empty}", when)
 
 
+def _meet(emitter: Emitter, op: Op) -> None:
+    if op.operands:
+        emitter.writer.do(f"mbarrier.arrive.shared::cta.b64 _, {_barrier(emitter, op.operands[0], Sum(None), _FULL)}")
+        _advance(emitter, op.operands[0], _FULL)
+    else:
+        emitter.writer.do(f"bar.sync 3, {emitter.kernel.attrs['threads']}" if "roles" in op.attrs else emitter.barrier)
+
+
 def _turn(emitter: Emitter, op: Op) -> None:
     """Each warpgroup waits at a named barrier of its own, where the other arrives without waiting."""
     writer, action = emitter.writer, op.attrs["action"]
@@ -207,6 +217,7 @@ HANDLERS: dict[str, Handler] = {
     "ring_publish": _publish,
     "ring_take": lambda emitter, op: [[_advance(emitter, op.operands[0], _FULL)]],
     "ring_release": _release,
+    "barrier": _meet,
     "turn": _turn,
     "box_load": _box_load,
     "box_store": _box_store,

@@ -33,12 +33,11 @@ def run(x, y, z, stream, function, packed, metadata, enter_hook, exit_hook, {dec
     if fits:
         try:
             broken = launcher((x, y, z), stream, values := ({values}), arrays := ({arrays}))
-        except PackingError:
-            pass
-        else:
             if broken:
                 without(broken).launch(device, (x, y, z), stream, values, arrays)
             return
+        except PackingError:
+            pass
     slowly((x, y, z), stream, function, ({arguments}))
 """
 

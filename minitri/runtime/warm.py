@@ -67,10 +67,9 @@ _BODY = """
             launcher = in_place.launcher
         try:
             broken = launcher(blocks, stream, values, arrays := pick(({arrays})))
+            return kernel.without(broken).launch(device, blocks, stream, values, arrays) if broken else kernel
         except (PackingError, Unreachable):  # the slow way names the argument
             key = None
-        else:
-            return kernel.without(broken).launch(device, blocks, stream, values, arrays) if broken else kernel
     return launch_slowly(grid, options, ({arguments}), known, key)
 """
 _SELF_KEYING = int, bool, str, type(None)  # given its class, such a constant is its own key

@@ -63,7 +63,7 @@ def test_a_driver_too_old_for_the_cubin_gets_the_ptx(gpu, mock_gpu, assemble):
 
 def test_a_driver_too_old_for_the_ptx_says_to_update(gpu, mock_gpu):
     mock_gpu.failures["cuModuleLoadData"] = 222
-    with pytest.raises(DriverError, match=r"PTX 8\.0, with a driver for CUDA 12\.2.*Update the NVIDIA driver"):
+    with pytest.raises(DriverError, match=r"PTX 8\.1, with a driver for CUDA 12\.2.*Update the NVIDIA driver"):
         gpu.load(mark(), no_ptxas)
 
 

@@ -85,6 +85,7 @@ def test_an_acquire_whose_result_is_unused(flags, sem):
     out = np.zeros(512, np.int32)
     ptx = hand_over[(2,)](np.zeros(512, np.int32), np.zeros(512, np.int32), out, flags, sem).asm["ptx"]
     np.testing.assert_array_equal(out, np.arange(512)[::-1] * 7)
+    assert "red.relaxed" not in ptx[ptx.rindex("atom.relaxed") :], "a reduction reads nothing, and cannot acquire"
     assert "bar.sync" in re.split(r"\.acquire|\.acq_rel", ptx[: ptx.index("ld.global")])[-1]
 
 
@@ -221,3 +222,82 @@ def test_warm_launches_go_back_and_forth_between_in_place_and_apart():
     for target in (x, x, y, x, y):
         assert fell_back(kernel[(1,)](x, target), "noalias") == (target is x)
         np.testing.assert_array_equal(target.numpy(), np.arange(1024))
+
+
+@minitri.jit
+def repeated_addresses(x_ptr, bins_ptr, counts_ptr, n):
+    lane = tl.arange(0, 128)
+    clamped = x_ptr + tl.minimum(lane, 4)
+    tl.store(clamped, tl.load(clamped) + 1)
+    counts = counts_ptr + tl.load(bins_ptr + lane)
+    for k in range(n):
+        tl.store(counts, tl.load(counts, mask=lane == k) + 1, mask=lane == k)
+
+
+def test_elements_that_share_an_address():
+    x, counts = np.zeros(5, np.int32), np.zeros(4, np.int32)
+    repeated_addresses[(1,)](x, np.arange(128, dtype=np.int32) % 4, counts, 128)
+    np.testing.assert_array_equal(x, 1)
+    np.testing.assert_array_equal(counts, 32)
+
+
+@minitri.jit
+def if_published(data_ptr, flag_ptr, out_ptr):
+    at = tl.arange(0, 512)
+    if tl.program_id(0) == 0:
+        tl.store(data_ptr + at, at + 1)
+        tl.atomic_xchg(flag_ptr, 1)
+    elif tl.load(flag_ptr, cache_modifier=".cg") == 1:
+        tl.atomic_add(flag_ptr, 0)
+        tl.store(out_ptr + tl.program_id(0) * 512 + at, tl.load(data_ptr + 511 - at))
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_the_default_atomic_acquires_after_a_branch_on_a_flag(seed):
+    out = np.zeros((6, 512), np.int32)
+    with settings.override(sim_seed=seed):
+        ptx = if_published[(6,)](np.zeros(512, np.int32), np.zeros(1, np.int32), out).asm["ptx"]
+    assert all(not row.any() or (row == np.arange(512, 0, -1)).all() for row in out)
+    assert "bar.sync" in ptx[ptx.rindex("atom.acq_rel") : ptx.index("ld.global.b32", ptx.rindex("atom.acq_rel"))]
+
+
+@minitri.jit
+def two_sums(total_ptr):
+    at = tl.arange(0, 128)
+    tl.atomic_add(total_ptr + at, -1e8, sem="relaxed")
+    tl.atomic_add(total_ptr + 127 - at, 1.0, sem="relaxed")
+
+
+def test_two_blocks_of_float_atomics_land_in_order():
+    total = np.full(128, 1e8, np.float32)
+    assert applied(two_sums[(1,)](total), "barriers")
+    np.testing.assert_array_equal(total, 1)
+
+
+@minitri.jit
+def waiting(state_ptr, n, WAY: tl.constexpr):
+    if WAY == "walk":
+        tl.atomic_xchg(state_ptr + tl.program_id(0), 1)
+        i = 0
+        while i < n:
+            i += tl.atomic_add(state_ptr + i, 0)
+    elif WAY == "semaphore":
+        tl.atomic_add(state_ptr, 1)
+        while tl.atomic_add(state_ptr, -1) <= 0:
+            tl.atomic_add(state_ptr, 1)
+    elif WAY == "queue":
+        while tl.atomic_add(state_ptr, 1) < n:
+            tl.atomic_add(state_ptr + 1, 1)
+    elif tl.inline_asm_elementwise("mov.u32 $0, %tid.x;", "=r", [], tl.int32, True, 1) == 0:
+        while tl.atomic_cas(state_ptr, tl.program_id(0), tl.program_id(0) + 1) != tl.program_id(0):
+            pass
+    tl.debug_barrier()
+
+
+@pytest.mark.parametrize(
+    ("way", "left"), [("walk", [1, 1]), ("semaphore", [0, 0]), ("queue", [4, 2]), ("leader", [2, 0])]
+)
+def test_which_loops_may_wait(way, left):
+    state = np.zeros(2, np.int32)
+    assert ("may wait" in waiting[(2,)](state, 2, way).asm["ptx"]) == (way != "queue")
+    np.testing.assert_array_equal(state, left)

@@ -214,3 +214,68 @@ def test_a_matmul_of_a_huge_array_is_still_staged(huge, arch):
     tiles = np.stack([huge[row * FAR :][:8192].reshape(64, 128) for row in range(3)])
     np.testing.assert_array_equal(out, tiles.astype(np.int32) @ b.T)
     assert applied(compiled, "specialize").count("with TMA") == 2 if is_hopper(arch) else applied(compiled, "pipeline")
+
+
+@minitri.jit
+def last_chunk(x_ptr, out_ptr, first, size, rows, columns, WAY: tl.constexpr):
+    """One program, whose chunk of 1,024 begins past 2 ** 31 and is cut short by `size`."""
+    start, at = (first + tl.program_id(0)) * 1024, tl.arange(0, 256)
+    total = tl.zeros((256,), tl.int32)
+    if WAY == "trips":
+        offsets = start + at
+        for _ in range(tl.cdiv(tl.minimum(size - start, 1024), 256)):
+            total += tl.load(x_ptr + offsets)
+            offsets += 256
+    elif WAY == "product":
+        for i in range(4):
+            wide = (first + tl.program_id(0)).to(tl.int64) * 1024 + i * 256 + at
+            total += tl.load(x_ptr + wide, mask=wide < rows * columns, other=0)
+    elif WAY == "whole tiles":
+        for i in range(4):
+            if ((first + tl.program_id(0)) * 4 + i + 1) * 256 <= size:
+                total += tl.load(x_ptr + start + i * 256 + at)
+    elif WAY == "parity":
+        for i in range(2):
+            flat = start + i * 256 + at
+            total += tl.load(x_ptr + flat) * (flat % 2 + (flat + 1) % 2)
+    tl.store(out_ptr + at, total)
+
+
+@pytest.mark.parametrize("way", ["trips", "product", "whole tiles", "parity"])
+def test_sizes_and_trip_counts_beside_a_huge_array(way):
+    first = 2**21 + 5
+    size, x, out = first * 1024 + 512, np.zeros(SIZE, np.int8), np.zeros(256, np.int32)
+    x[size - 512 : size + 512] = np.random.default_rng(0).integers(1, 99, 1024)
+    last_chunk[(1,)](x, out, first, size, size // 512, 512, way)
+    np.testing.assert_array_equal(out, x[size - 512 : size].reshape(2, 256).sum(0))
+
+
+@minitri.jit
+def hashes(x_ptr, out_ptr, stride, seed):
+    at = tl.arange(0, 1024)
+    flat = tl.program_id(0) * stride + at
+    tl.store(out_ptr + at, tl.load(x_ptr + flat, mask=(flat + seed * 1103515245) % 100 > 30, other=-1))
+    tl.store(out_ptr + 1024 + at, tl.load(x_ptr + (at * 1103515245 // 2**22 + 512)))
+
+
+def test_hashes_of_offsets_into_a_huge_array_wrap(huge):
+    out, at = np.zeros((2, 1024), np.int8), np.arange(1024)
+    hashes[(1,)](huge, out, FAR, 5)
+    np.testing.assert_array_equal(out[0], np.where(np.fmod(wrap(at + 5 * 1103515245), 100) > 30, huge[at], -1))
+    np.testing.assert_array_equal(out[1], huge[np.trunc(wrap(at * 1103515245) / 2**22).astype(int) + 512])
+
+
+@pytest.mark.parametrize(
+    ("kind", "bounds"), [(tl.uint32, (40, 3, -7)), (tl.int8, (-120, 120, 1)), (tl.int8, (9, 0, 0))]
+)
+def test_run_time_steps_of_other_types(kind, bounds):
+    @minitri.jit(do_not_specialize=["step"])
+    def kernel(out_ptr, start, stop, step, KIND: tl.constexpr):
+        trips = 0
+        for _ in range(start.to(KIND), stop.to(KIND), step.to(tl.int8)):
+            trips += 1
+        tl.store(out_ptr, trips)
+
+    out = np.full(1, -1, np.int32)
+    kernel[(1,)](out, *bounds, kind)
+    assert out[0] == (len(range(*bounds)) if bounds[2] else 0)

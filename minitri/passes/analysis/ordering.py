@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 
 from minitri.ir import Op
-from minitri.ir.ops import CONTROL, Trait, traits
+from minitri.ir.ops import Trait, traits
 from minitri.passes.analysis import inline
-from minitri.passes.analysis.structure import Structure, controls
+from minitri.passes.analysis.structure import Structure
 
 
 def releases(op: Op) -> bool:
@@ -24,10 +24,8 @@ class Ordering:
         """Whether the program can learn what another has done: from an atomic, a poll, or a branch on a flag."""
         ops = self._structure.position
         used = {operand for op in ops for operand in op.operands}
-        if any(Trait.ORDERS in traits(op) and not used.isdisjoint(op.results) for op in ops):
-            return True
-        deciding = self._structure.slice(value for op in ops if op.name in CONTROL for value in controls(op))
-        return any(value.op and "changing" in value.op.attrs for value in deciding)
+        heeds_an_answer = any(Trait.ORDERS in traits(op) and not used.isdisjoint(op.results) for op in ops)
+        return heeds_an_answer or "listens" in self._structure.kernel.attrs
 
     def acquires(self, op: Op) -> bool:
         """Whether the program's later accesses must follow this op.

@@ -6,9 +6,10 @@ must then leave room on each multiprocessor for as many as the kernel had as wri
 
 from __future__ import annotations
 
-from minitri.ir import Kernel, Op, Value
+from minitri.ir import Op, Value
 from minitri.ir.ops import CONTROL, is_volatile
 from minitri.passes.analysis import inline
+from minitri.passes.analysis.aliasing import may_alias
 from minitri.passes.analysis.structure import LOOPS, Structure, controls
 
 
@@ -46,29 +47,33 @@ class LoopTest:
         return False
 
 
-def may_wait(kernel: Kernel) -> bool:
+def may_wait(structure: Structure) -> bool:
+    kernel = structure.kernel
     if kernel.attrs["cooperative"] or any(map(inline.spins, kernel.body.find("asm"))):
         return True
-    polls = [op for op in kernel.body.walk() if _may_see_others(op)]
-    if not polls:
-        return False
-    structure = Structure(kernel)
-    users = kernel.body.users()
+    used = {operand for op in structure.position for operand in op.operands}
     for loop in kernel.body.find(*LOOPS):
-        inside = [op for op in polls if loop in structure.ancestors(op) and any(users[x] for x in op.results)]
-        if not inside:
+        polls = [op for op in loop.walk() if not used.isdisjoint(op.results) and _may_see_others(structure, loop, op)]
+        if not polls:
             continue
         test = LoopTest(structure, loop)
-        if any(value.op in inside for value in test.values):
+        if any(value.op in polls for value in test.values):
             return True
         # A wait with a bounded number of tries may be a `for` loop that looks at one address on each trip.
-        strong = (op for op in inside if op.name != "load" or is_volatile(op))
+        strong = (op for op in polls if op.name != "load" or is_volatile(op))
         if any(all(map(test.is_fixed, op.operands[:1])) for op in strong):
             return True
     return False
 
 
-def _may_see_others(op: Op) -> bool:
-    if op.name == "atomic":  # an addition that is never zero draws a ticket, and needs no other program to run
-        return not (op.attrs["kind"] == "add" and op.operands[2].constant)
-    return inline.accesses_memory(op) or (op.name == "load" and bool(is_volatile(op) or op.attrs.get("changing")))
+def _may_see_others(structure: Structure, loop: Op, op: Op) -> bool:
+    if op.name == "atomic":
+        return not _draws_a_ticket(structure, loop, op)
+    return inline.accesses_memory(op) or (op.name == "load" and (is_volatile(op) or "changing" in op.attrs))
+
+
+def _draws_a_ticket(structure: Structure, loop: Op, atomic: Op) -> bool:
+    """A loop that only counts up gets to its end with no other program running, as one that takes work from a queue."""
+    counter = structure.accessed(atomic)
+    updates = (op for op in loop.walk() if op.name == "atomic" and may_alias(counter, structure.accessed(op)))
+    return all(op.attrs["kind"] == "add" and (op.operands[2].constant or 0) > 0 for op in updates)

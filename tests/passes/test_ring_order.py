@@ -1,0 +1,100 @@
+"""Kernels in which the producer and the consumers could come to their rings in different orders, or too early."""
+
+import numpy as np
+import pytest
+from support.arrays import is_hopper, small_integers
+from support.remarks import applied
+
+import minitri
+import minitri.language as tl
+
+
+def floats(*shape, seed=0):
+    return small_integers(*shape, seed=seed).astype(np.float32)
+
+
+def halves(*arrays):
+    return (each.astype(np.float16) for each in arrays)
+
+
+def assert_specialised(compiled):
+    assert not is_hopper() or applied(compiled, "specialize")
+
+
+@minitri.jit
+def tile(rows: tl.constexpr, columns: tl.constexpr, pitch):
+    return tl.arange(0, rows)[:, None] * pitch + tl.arange(0, columns)[None, :]
+
+
+@minitri.jit
+def scaled_steps(a_ptr, b_ptr, table_ptr, bounds_ptr, out_ptr, GATHER: tl.constexpr):
+    low, high = tl.split(tl.load(bounds_ptr + tl.arange(0, 2)))
+    acc = tl.zeros((128, 64), tl.float32)
+    for i in range(low, high):
+        step = tl.dot(tl.load(a_ptr + i * 8192 + tile(128, 64, 64)), tl.load(b_ptr + i * 4096 + tile(64, 64, 64)))
+        if GATHER:
+            step *= tl.gather(tl.load(table_ptr + i * 256 + tl.arange(0, 256)), tl.arange(0, 64) * 3, 0)[None, :]
+        acc += step
+    tl.store(out_ptr + tile(128, 64, 64), acc)
+
+
+@pytest.mark.parametrize("gather", [False, True])
+def test_bounds_split_from_a_block_and_a_gather_from_a_slot(gather):
+    a, b, table, out = floats(14, 128, 64), floats(14, 64, 64), floats(14, 256), np.zeros((128, 64), np.float32)
+    assert_specialised(scaled_steps[(1,)](*halves(a, b), table, np.array([1, 14], np.int32), out, gather))
+    np.testing.assert_array_equal(out, (a @ b * (table[:, None, :192:3] if gather else 1))[1:].sum(0))
+
+
+@minitri.jit
+def small_load_after_the_loop(q_ptr, k_ptr, sink_ptr, out_ptr, extra_ptr, n):
+    q, acc = tl.load(q_ptr + tile(128, 128, 128)), tl.zeros((128, 64), tl.float32)
+    for i in range(n):
+        acc += tl.dot(q, tl.load(k_ptr + i * 8192 + tile(64, 128, 128)).T)
+    tl.store(extra_ptr + tile(128, 16, 16), tl.dot(q, tl.load(sink_ptr + tile(16, 128, 128)).T))
+    tl.store(out_ptr + tile(128, 64, 64), acc)
+
+
+def test_a_small_load_shares_no_slot_across_a_loop():
+    q, k, sink = floats(128, 128), floats(8, 64, 128), floats(16, 128)
+    out, extra = np.zeros((128, 64), np.float32), np.zeros((128, 16), np.float32)
+    assert_specialised(small_load_after_the_loop[(1,)](*halves(q, k, sink), out, extra, 8))
+    np.testing.assert_array_equal(out, q @ k.sum(0).T)
+    np.testing.assert_array_equal(extra, q @ sink.T)
+
+
+@minitri.jit
+def dots_after_the_loop(a_ptr, b_ptr, out_ptr, n):
+    at, acc = tile(64, 64, 64), tl.zeros((64, 64), tl.float32)
+    for i in range(n):
+        acc += tl.dot(tl.load(a_ptr + i * 4096 + at), tl.load(b_ptr + i * 4096 + at))
+    acc *= tl.dot(tl.load(a_ptr + at), tl.load(b_ptr + at))
+    a, b = tl.load(a_ptr + 4096 + at), tl.load(b_ptr + 4096 + at)
+    acc *= tl.dot(tl.load(a_ptr + tile(64, 32, 64)), tl.load(b_ptr + tile(32, 64, 64)))
+    tl.store(out_ptr + at, tl.dot(a, b, acc))
+
+
+def test_a_dot_does_not_start_before_a_ring_that_is_used_again_is_free():
+    a, b, out = np.sign(floats(3, 64, 64)), np.sign(floats(3, 64, 64, seed=1)), np.zeros((64, 64), np.float32)
+    assert_specialised(dots_after_the_loop[(1,)](*halves(a, b), out, 3))
+    np.testing.assert_array_equal(out, (a @ b).sum(0) * (a[0] @ b[0]) * (a[0, :, :32] @ b[0, :32]) + a[1] @ b[1])
+
+
+@minitri.jit
+def uneven_second_loop(a_ptr, b_ptr, c_ptr, out_ptr, small_ptr, n, pitch):
+    pid, acc, small = tl.program_id(0), tl.zeros((128, 256), tl.float32), tl.zeros((16, 16), tl.float32)
+    for i in range(n):
+        a = tl.load(a_ptr + pid * 128 * pitch + i * 64 + tile(128, 64, pitch))
+        acc += tl.dot(a, tl.load(b_ptr + i * 64 + tile(256, 64, pitch)).T)
+    tl.store(out_ptr + pid * 32768 + tile(128, 256, 256), acc.to(tl.float16))
+    for i in range(pid * 3):
+        c = c_ptr + i * 1024
+        small += tl.dot(tl.load(c + tile(16, 64, 64)), tl.load(c + tl.trans(tile(16, 64, 64))))
+    tl.store(small_ptr + pid * 256 + tile(16, 16, 16), small)
+
+
+def test_blocks_whose_loops_differ_are_not_paired():
+    a, b, c = floats(256, 136), floats(256, 136, seed=1), floats(3, 16, 64)
+    out, small = np.zeros((256, 256), np.float16), np.ones((2, 16, 16), np.float32)
+    assert_specialised(uneven_second_loop[(2,)](*halves(a, b, c), out, small, 2, 136, num_warps=8))
+    np.testing.assert_array_equal(out, a[:, :128] @ b[:, :128].T)
+    np.testing.assert_array_equal(small, [np.zeros((16, 16)), (c @ c.swapaxes(1, 2)).sum(0)])
