@@ -26,7 +26,7 @@ from minitri.explain.trace import Step, Trace
 from minitri.ir.launch import INT32_OFFSETS, evaluate, split_switch
 from minitri.lang.arguments import Constant
 from minitri.passes import Remark
-from minitri.runtime.assembling import assemble
+from minitri.runtime import compiler
 from minitri.runtime.compiler import Request
 from minitri.runtime.jit import JITFunction, KernelInterface, innermost
 from minitri.runtime.kernel import CompiledKernel
@@ -92,7 +92,7 @@ class Explanation:
         """The assembly, or else why there is none."""
         options = self.request.options
         try:
-            assembly = self.trace.ptx and assemble(self.trace.ptx, options.build.target, options.ptxas)
+            assembly = self.trace.ptx and compiler.assemble(self.trace.ptx, options.build.target, options.ptxas)
         except PTXASError as error:
             return None, str(error)
         return assembly or None, "There is no ptxas." if self.trace.ptx else "There is no PTX."

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from minitri import ir, settings
+from minitri.driver import ptxas
 from minitri.errors import CompilationError, OutOfResources
 from minitri.lang.arguments import Argument, BuildOptions, Parameter
 from minitri.lang.source import SourceFunction
@@ -20,6 +21,7 @@ from minitri.passes.order import Pass
 from minitri.runtime import store
 from minitri.runtime.lowering import Lowered, lower
 from minitri.runtime.options import Options
+from minitri.runtime.registers import assemble_well
 from minitri.runtime.specialise import family_key, least_divisor, parameters_of, portable_key, with_parameters
 from minitri.runtime.translation import Translation, translate
 from minitri.runtime.translation import python_lock as python_lock
@@ -119,3 +121,17 @@ def compile_request(request: Request, make: Callable[[Request], bytes] = lower_h
         if wanted & {"all", "1", remark.origin}:
             print(remark, file=sys.stderr)
     return lowered
+
+
+def assemble(ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly | None:
+    """Machine code, or None if there is no ptxas. The key is the PTX, which many edits to a kernel leave as it was."""
+    assembler = ptxas.find()
+    if assembler is None:
+        return None
+
+    def make() -> bytes:
+        assembly = assemble_well(assembler, ptx, gpu, options)
+        return store.encode(assembly.log) + b"\n" + assembly.cubin
+
+    log, _, cubin = store.fetch("cubin", store.key_of(assembler.identity(), gpu, options, ptx), make).partition(b"\n")
+    return ptxas.Assembly(cubin, store.decode(log))

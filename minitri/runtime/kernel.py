@@ -20,7 +20,6 @@ from minitri.ir.targets import TARGETS
 from minitri.lang.arguments import Constant
 from minitri.passes.context import Remark
 from minitri.runtime import compiler, hooks
-from minitri.runtime.assembling import assemble
 from minitri.runtime.compiler import Request
 from minitri.runtime.direct import write_run
 from minitri.runtime.dispatch import Dispatcher
@@ -121,7 +120,7 @@ class CompiledKernel:
 
     def assemble(self, gpu: str) -> ptxas.Assembly | None:
         if self._assemblies.get(gpu) is None:  # a ptxas that was missing may have been installed since
-            self._assemblies[gpu] = assemble(self.program.ptx, gpu, self.request.options.ptxas)
+            self._assemblies[gpu] = compiler.assemble(self.program.ptx, gpu, self.request.options.ptxas)
         return self._assemblies[gpu]
 
     @property

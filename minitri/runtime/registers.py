@@ -10,31 +10,20 @@ from collections.abc import Callable
 from minitri.driver import ptxas
 from minitri.ir.targets import REGISTERS
 from minitri.ptxgen.module import WAITS
-from minitri.runtime import store
 
 _HEAVY_SPILL = 512  # bytes for each thread
 _FULL_OCCUPANCY = 32  # registers for each thread, with which a multiprocessor holds all the threads that it can
 
 
-def assemble(ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly | None:
-    """Machine code, or None if there is no ptxas. The key is the PTX, which many edits to a kernel leave as it was."""
-    assembler = ptxas.find()
-    if assembler is None:
-        return None
-
+def assemble_well(assembler: ptxas.Ptxas, ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly:
     @functools.cache
     def with_directive(directive: str) -> ptxas.Assembly:
         return assembler.assemble(ptx.replace("\n.reqntid", f"\n{directive}\n.reqntid", 1), gpu, options)
 
-    def make() -> bytes:
-        assembly = assembler.assemble(ptx, gpu, options)
-        if not options and not re.search("maxnreg|minncta|wgmma", ptx):
-            choose = _fewest_registers if WAITS in ptx else _second_try
-            assembly = choose(assembly, ptx, with_directive)
-        return store.encode(assembly.log) + b"\n" + assembly.cubin
-
-    log, _, cubin = store.fetch("cubin", store.key_of(assembler.identity(), gpu, options, ptx), make).partition(b"\n")
-    return ptxas.Assembly(cubin, store.decode(log))
+    first = assembler.assemble(ptx, gpu, options)
+    if options or re.search("maxnreg|minncta|wgmma", ptx):
+        return first
+    return (_fewest_registers if WAITS in ptx else _second_try)(first, ptx, with_directive)
 
 
 def _threads(ptx: str) -> int:
