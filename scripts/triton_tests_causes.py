@@ -20,11 +20,28 @@ WORDING = "Triton's IR or wording"
 INTERNALS = "needs Triton's internals"
 ACCEPTED = "accepted, where Triton refuses"
 REFUSED = "refused"
+ON_PURPOSE = "differs on purpose"
 NOT_RUN = "not run"
 CRASHED = "crash or internal error"
 WRONG = "possibly a wrong result"
 FAULTS = (NOT_RUN, CRASHED, WRONG)
-OUTCOMES = (PASSED, SKIPPED, WORDING, INTERNALS, ACCEPTED, REFUSED, *FAULTS)
+OUTCOMES = (PASSED, SKIPPED, WORDING, INTERNALS, ACCEPTED, REFUSED, ON_PURPOSE, *FAULTS)
+
+# Failures that have been read, and that show no wrong number: the start of the test's name, a part of the statement
+# that fails, and what minitri does.
+DIFFERENCES = (
+    ("test_print[device_print_scalar-", "delta == 0", "A scalar is printed once, not by every thread."),
+    ("test_print[no_arg_print-", "delta == 0", "A scalar is printed once, not by every thread."),
+    ("test_print[print_no_arg-", "delta == 0", "A bare message is printed once, not by every thread."),
+    ("test_print[static_print-", "delta == 0", "A block's type is printed in other words."),
+    ("test_exceed_threads", "out of resource", "The error has other words."),
+    ("test_invalid_packing_dimension", "dim=2", "The error is an IndexError."),
+    ("test_hooks", "has_exception", "Stages that would not fit are not made, so no configuration fails."),
+    ("test_changed_line_numbers_invalidate_cache", "cache_key", "Moving a kernel keeps its key and its tuning."),
+    ("test_no_cache_callable", "used_global_vals", "A called function is recorded, so that rebinding it is noticed."),
+    ("test_specialize[enable]", "counter == target", "A divisor that the kernel does not rely on causes no compile."),
+    ("test_launch_with_options[options2]", "counter == 2", "An option that has no effect causes no compile."),
+)
 
 MINITRI = str(Path(__file__).resolve().parent.parent / "minitri")
 GUARD = f"with __import__({__name__!r}).noting(): "
@@ -99,6 +116,11 @@ def statement_of(error: BaseException, tests: Path) -> str:
     if not frames:
         return ""
     return f"{Path(frames[-1].filename).name}:{frames[-1].lineno}: {frames[-1].line}".replace(GUARD, "")
+
+
+def known_difference(test: str, statement: str) -> str | None:
+    name = test.rpartition("::")[2]
+    return next((why for start, part, why in DIFFERENCES if name.startswith(start) and part in statement), None)
 
 
 def cause_of(error: BaseException, statement: str, asserts_on_device: bool = False) -> str:

@@ -68,6 +68,9 @@ class Runner:
         statement = causes.statement_of(error, self.config.rootpath)
         outcome = outcome or causes.cause_of(error, statement, self.asserts_on_device)
         message = f"{type(error).__name__}: {getattr(error, 'error_message', error)}"
+        if why := causes.known_difference(self.record["test"], statement):
+            outcome = causes.ON_PURPOSE
+            message = f"{why} {message}"
         details = {"outcome": outcome, "message": message[:600], "statement": statement}
         if outcome != causes.WORDING:
             details["traceback"] = "".join(traceback.format_exception(error, limit=-5))[-2000:]

@@ -38,7 +38,12 @@ class CublasLt:
         pass
 
     def matmul(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
-        out.copy_(a.float() @ b.float().T)
+        if a.element_size() > 1:
+            out.copy_(a.float() @ b.float().T)
+            return
+        # The binding sums fp8 products in the tensor cores' short accumulator, and the tests allow no other rounding.
+        one = torch.ones((), device=a.device)
+        out.copy_(torch._scaled_mm(a, b.T, one, one, out_dtype=out.dtype, use_fast_accum=True))
 
 
 def assert_expected_inline(actual: str, expected: str) -> None:
