@@ -1,4 +1,4 @@
-"""Fits the math library's polynomials, and writes them to minitri/lang/mathlib/coefficients.py.
+"""Fits the math library's polynomials, and writes them to minitri/lang/library/mathlib/coefficients.py.
 
     python scripts/fit_coefficients.py
 
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from mpmath import mp  # type: ignore[import-untyped]
 
-OUTPUT = Path(__file__).parent.parent / "minitri/lang/mathlib/coefficients.py"
+OUTPUT = Path(__file__).parent.parent / "minitri/lang/library/mathlib/coefficients.py"
 PRECISIONS = {"fp32": 24, "fp64": 53}
 NODES = 80
 mp.prec = 240

@@ -13,7 +13,7 @@ from typing import Any
 import attrs
 
 from minitri import ir
-from minitri.lang.arguments import Argument, Descriptor
+from minitri.lang.semantics.arguments import Argument, Descriptor
 from minitri.passes.analysis.structure import Structure
 from minitri.runtime.compiler import Request
 from minitri.runtime.options import parse_options

@@ -16,9 +16,9 @@ import minitri
 from minitri.compat import inductor
 from minitri.compat.accesses import make_ir
 from minitri.driver.dtypes import TRITON_NAMES, element_type
-from minitri.lang import dtypes
-from minitri.lang.constants import like
-from minitri.lang.source import SourceFunction
+from minitri.lang.python.source import SourceFunction
+from minitri.lang.semantics import dtypes
+from minitri.lang.semantics.constants import like
 from minitri.runtime import jit
 from minitri.runtime.source import ASTSource, type_string
 from minitri.runtime.specialise import integer_type

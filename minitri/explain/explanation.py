@@ -24,7 +24,7 @@ from minitri.explain.resources import Resources, measure
 from minitri.explain.summary import SECTIONS, Finding, summarise, with_values
 from minitri.explain.trace import Step, Trace
 from minitri.ir.launch import INT32_OFFSETS, evaluate, split_switch
-from minitri.lang.arguments import Constant
+from minitri.lang.semantics.arguments import Constant
 from minitri.passes import Remark
 from minitri.runtime import compiler
 from minitri.runtime.compiler import Request

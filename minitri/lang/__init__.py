@@ -1,1 +1,8 @@
-"""The front end: the Triton language, its type rules, and the translation of Python source to tile IR."""
+"""The front end: the Triton language, its type rules, and the translation of Python source to tile IR.
+
+    semantics/   what the language's types and builtins mean, as functions that emit IR
+    python/      the walk over a Python function's syntax tree, which calls those functions
+    library/     the parts of the language that are made of its other parts
+
+Each imports only from those above it in this list.
+"""

@@ -3,8 +3,8 @@
 This package only gives Triton's import paths to what `minitri.lang` implements. `docs/language.md` is the reference.
 """
 
-from minitri.lang.dtypes import str_to_ty as str_to_ty
-from minitri.lang.tensor import method as _method
+from minitri.lang.semantics.dtypes import str_to_ty as str_to_ty
+from minitri.lang.semantics.tensor import method as _method
 from minitri.language import core as core
 from minitri.language import extra as extra
 from minitri.language import math as math

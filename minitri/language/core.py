@@ -2,20 +2,23 @@
 
 from builtins import slice, tuple
 
-from minitri.lang import aggregates, context, dtypes, shapes
-from minitri.lang.arithmetic import add, clamp, maximum, minimum, mul, sub, where
-from minitri.lang.constants import PropagateNan, const, constexpr, constexpr_type, unwrap
-from minitri.lang.context import foreign_builtin, must_use_result
-from minitri.lang.conversions import cast, to_tensor
-from minitri.lang.debugging import device_assert, device_print, static_assert, static_print
-from minitri.lang.descriptors import (
+from minitri.lang.library import symbols
+from minitri.lang.python import aggregates
+from minitri.lang.python.ranges import condition, range, static_range
+from minitri.lang.semantics import context, dtypes, shapes
+from minitri.lang.semantics.arithmetic import add, clamp, maximum, minimum, mul, sub, where
+from minitri.lang.semantics.constants import PropagateNan, const, constexpr, constexpr_type, unwrap
+from minitri.lang.semantics.context import foreign_builtin, must_use_result
+from minitri.lang.semantics.conversions import cast, to_tensor
+from minitri.lang.semantics.debugging import device_assert, device_print, static_assert, static_print
+from minitri.lang.semantics.descriptors import (
     load_tensor_descriptor,
     make_tensor_descriptor,
     store_tensor_descriptor,
     tensor_descriptor,
 )
-from minitri.lang.dot import dot
-from minitri.lang.dtypes import (
+from minitri.lang.semantics.dot import dot
+from minitri.lang.semantics.dtypes import (
     TRITON_MAX_TENSOR_NUMEL,
     bfloat16,
     block_type,
@@ -43,7 +46,7 @@ from minitri.lang.dtypes import (
     uint64,
     void,
 )
-from minitri.lang.memory import (
+from minitri.lang.semantics.memory import (
     atomic_add,
     atomic_and,
     atomic_cas,
@@ -55,7 +58,7 @@ from minitri.lang.memory import (
     load,
     store,
 )
-from minitri.lang.primitives import (
+from minitri.lang.semantics.primitives import (
     assume,
     debug_barrier,
     inline_asm_elementwise,
@@ -65,10 +68,9 @@ from minitri.lang.primitives import (
     num_programs,
     program_id,
 )
-from minitri.lang.ranges import condition, range, static_range
-from minitri.lang.reductions import associative_scan, histogram, map_elementwise, reduce
-from minitri.lang.scaled_dot import dot_scaled
-from minitri.lang.shapes import (
+from minitri.lang.semantics.reductions import associative_scan, histogram, map_elementwise, reduce
+from minitri.lang.semantics.scaled_dot import dot_scaled
+from minitri.lang.semantics.shapes import (
     arange,
     broadcast,
     broadcast_to,
@@ -83,9 +85,8 @@ from minitri.lang.shapes import (
     trans,
     view,
 )
-from minitri.lang.tensor import tensor
-from minitri.lang.tiles import advance, make_block_ptr
-from minitri.language.extra.cuda import symbols
+from minitri.lang.semantics.tensor import tensor
+from minitri.lang.semantics.tiles import advance, make_block_ptr
 
 __all__ = [
     "TRITON_MAX_TENSOR_NUMEL", "PropagateNan", "add", "advance", "arange", "associative_scan", "assume", "atomic_add",

@@ -1,6 +1,6 @@
 """Random numbers, under the path that Triton has for them."""
 
-from minitri.lang.random import (
+from minitri.lang.library.random import (
     pair_uniform_to_normal,
     philox,
     philox_impl,

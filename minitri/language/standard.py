@@ -1,12 +1,12 @@
 """The functions that Triton keeps in `triton.language.standard`."""
 
-from minitri.lang import arithmetic, dtypes, reductions
-from minitri.lang.reductions import argmax, argmin, cumprod, cumsum, max, min, reduce_or, sum, xor_sum
-from minitri.lang.shapes import flip, interleave, ravel, zeros, zeros_like
-from minitri.lang.sorting import bitonic_merge, sort, topk
-from minitri.lang.source import constexpr_function
-from minitri.lang.standard import cdiv, sigmoid, softmax, swizzle2d
-from minitri.lang.tensor import tensor
+from minitri.lang.library.sorting import bitonic_merge, sort, topk
+from minitri.lang.library.standard import cdiv, sigmoid, softmax, swizzle2d
+from minitri.lang.python.source import constexpr_function
+from minitri.lang.semantics import arithmetic, dtypes, reductions
+from minitri.lang.semantics.reductions import argmax, argmin, cumprod, cumsum, max, min, reduce_or, sum, xor_sum
+from minitri.lang.semantics.shapes import flip, interleave, ravel, zeros, zeros_like
+from minitri.lang.semantics.tensor import tensor
 
 __all__ = [
     "argmax", "argmin", "bitonic_merge", "cdiv", "cumprod", "cumsum", "flip", "interleave", "max", "min", "ravel",

@@ -1,6 +1,6 @@
 """The two helpers that size grids and blocks. Kernels may call them on constants too."""
 
-from minitri.lang.source import constexpr_function
+from minitri.lang.python.source import constexpr_function
 
 
 @constexpr_function

@@ -12,7 +12,7 @@ from typing import Any
 
 from minitri import settings
 from minitri.driver.device import Device
-from minitri.lang.source import SourceFunction, fingerprint
+from minitri.lang.python.source import SourceFunction, fingerprint
 from minitri.runtime import store
 from minitri.runtime.config import Config
 

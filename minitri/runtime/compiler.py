@@ -14,8 +14,8 @@ import attrs
 from minitri import ir, settings
 from minitri.driver import ptxas
 from minitri.errors import CompilationError, OutOfResources
-from minitri.lang.arguments import Argument, BuildOptions, Parameter
-from minitri.lang.source import SourceFunction
+from minitri.lang.python.source import SourceFunction
+from minitri.lang.semantics.arguments import Argument, BuildOptions, Parameter
 from minitri.passes.inserted import table_with
 from minitri.passes.order import Pass
 from minitri.runtime import store

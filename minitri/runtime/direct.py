@@ -18,7 +18,7 @@ import struct
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from minitri.lang.arguments import Argument, Constant, Parameter
+from minitri.lang.semantics.arguments import Argument, Constant, Parameter
 from minitri.runtime.opaque import opaque
 from minitri.runtime.warm import listed
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 import attrs
 
 from minitri.driver.backend import current_place
-from minitri.lang.arguments import Argument, Constant
-from minitri.lang.constants import unwrap
-from minitri.lang.source import ConstexprFunction, SourceFunction, constexpr_function
+from minitri.lang.python.source import ConstexprFunction, SourceFunction, constexpr_function
+from minitri.lang.semantics.arguments import Argument, Constant
+from minitri.lang.semantics.constants import unwrap
 from minitri.runtime.compiler import Request
 from minitri.runtime.dispatch import ALSO_OPTION, Dispatcher
 from minitri.runtime.kernel import CompiledKernel, find_kernel

@@ -17,7 +17,7 @@ from minitri.driver.device import Device, Grid, Loaded
 from minitri.driver.launcher import Launcher, make_launcher
 from minitri.errors import PTXASError
 from minitri.ir.targets import TARGETS
-from minitri.lang.arguments import Constant
+from minitri.lang.semantics.arguments import Constant
 from minitri.passes.context import Remark
 from minitri.runtime import compiler, hooks
 from minitri.runtime.compiler import Request

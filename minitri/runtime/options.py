@@ -13,8 +13,8 @@ import attrs
 from minitri import knobs, settings
 from minitri.errors import OutOfResources
 from minitri.ir.targets import TARGETS, Target, target_for
-from minitri.lang.arguments import PRECISIONS, BuildOptions
-from minitri.lang.constants import unwrap
+from minitri.lang.semantics.arguments import PRECISIONS, BuildOptions
+from minitri.lang.semantics.constants import unwrap
 from minitri.passes.inserted import Insertion, insertions
 
 

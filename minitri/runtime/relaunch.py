@@ -12,9 +12,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from minitri.lang import dtypes
-from minitri.lang.arguments import Argument, Constant, Descriptor, Parameter
-from minitri.lang.constants import like
+from minitri.lang.semantics import dtypes
+from minitri.lang.semantics.arguments import Argument, Constant, Descriptor, Parameter
+from minitri.lang.semantics.constants import like
 from minitri.runtime.specialise import Binding, KernelParam, least_divisor
 from minitri.tools.tensor_descriptor import TensorDescriptor
 

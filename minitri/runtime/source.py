@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from minitri.driver.dtypes import TRITON_NAMES
-from minitri.lang import dtypes
-from minitri.lang.arguments import Argument, Constant, Descriptor, Parameter
-from minitri.lang.constants import like, unwrap
-from minitri.lang.source import SourceFunction, fingerprint
+from minitri.lang.python.source import SourceFunction, fingerprint
+from minitri.lang.semantics import dtypes
+from minitri.lang.semantics.arguments import Argument, Constant, Descriptor, Parameter
+from minitri.lang.semantics.constants import like, unwrap
 from minitri.runtime import store
 from minitri.runtime.specialise import family_key, least_divisor
 

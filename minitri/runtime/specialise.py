@@ -19,11 +19,11 @@ from minitri.driver.device import Device
 from minitri.driver.dtypes import TRITON_NAMES, float_bits
 from minitri.driver.operands import Operand, describe
 from minitri.ir.types import DType
-from minitri.lang import dtypes
-from minitri.lang.arguments import Argument, Constant, Descriptor, Parameter
-from minitri.lang.constants import const, constexpr, like, unwrap
-from minitri.lang.snapshots import snapshot
-from minitri.lang.source import SourceFunction, marks_constexpr
+from minitri.lang.python.snapshots import snapshot
+from minitri.lang.python.source import SourceFunction, marks_constexpr
+from minitri.lang.semantics import dtypes
+from minitri.lang.semantics.arguments import Argument, Constant, Descriptor, Parameter
+from minitri.lang.semantics.constants import const, constexpr, like, unwrap
 from minitri.tools.tensor_descriptor import TensorDescriptor
 
 DIVISORS = tuple((low | 16) & -(low | 16) for low in range(16))

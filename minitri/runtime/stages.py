@@ -19,9 +19,9 @@ from minitri.ir.launch import INT32_OFFSETS, split_switch
 from minitri.ir.printer import FORMAT
 from minitri.ir.targets import TARGETS
 from minitri.ir.types import Element, Pointer
-from minitri.lang import dtypes
-from minitri.lang.arguments import Argument, BuildOptions, Parameter
-from minitri.lang.source import SourceFunction
+from minitri.lang.python.source import SourceFunction
+from minitri.lang.semantics import dtypes
+from minitri.lang.semantics.arguments import Argument, BuildOptions, Parameter
 from minitri.passes import PASSES, Pass
 from minitri.runtime.compiler import Request
 from minitri.runtime.kernel import CompiledKernel, find_kernel

@@ -17,8 +17,8 @@ import attrs
 
 from minitri import ir
 from minitri.ir.printer import Printer
-from minitri.lang.arguments import Argument, BuildOptions
-from minitri.lang.source import SourceFunction
+from minitri.lang.python.source import SourceFunction
+from minitri.lang.semantics.arguments import Argument, BuildOptions
 from minitri.runtime.specialise import family_key
 
 _REMEMBERED = 1024  # for each function: an argument that is a new object at each launch must not fill the memory
@@ -45,7 +45,7 @@ def translate(function: SourceFunction, arguments: Mapping[str, Argument], optio
     found = known.get(key)
     if found is not None and found.holds():
         return found
-    from minitri.lang.kernel import build_guarded
+    from minitri.lang.python.kernel import build_guarded
 
     with _python_lock:
         if (latest := known.get(key)) is not found and latest is not None:  # another thread has just made it

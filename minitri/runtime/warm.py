@@ -12,7 +12,7 @@ given a torch tensor and two integers, it comes to this:
         if holds(): start(three_axes(grid), stream, (address, n))
 
 It decides nothing. `known` holds only what `Dispatcher.launch` has done before for the same key, and
-`holds` is the guard on all else that the kernel was built from (see `lang/reads.py`).
+`holds` is the guard on all else that the kernel was built from (see `lang/python/reads.py`).
 """
 
 from __future__ import annotations
@@ -29,9 +29,9 @@ from minitri.driver.backend import place_finder, stream_handle
 from minitri.driver.device import Device, Grid
 from minitri.driver.launcher import Launcher, three_axes
 from minitri.driver.operands import describe, is_torch_tensor
-from minitri.lang import dtypes
-from minitri.lang.snapshots import snapshot
-from minitri.lang.source import SourceFunction
+from minitri.lang.python.snapshots import snapshot
+from minitri.lang.python.source import SourceFunction
+from minitri.lang.semantics import dtypes
 from minitri.runtime.opaque import opaque
 from minitri.runtime.specialise import DIVISORS, integer_type
 from minitri.tools.tensor_descriptor import TensorDescriptor

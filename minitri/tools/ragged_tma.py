@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minitri.lang.debugging import static_assert
-from minitri.lang.source import library
+from minitri.lang.python.source import library
+from minitri.lang.semantics.debugging import static_assert
 from minitri.tools.tensor_descriptor import TensorDescriptor
 
 _ROWS = 1 << 30

@@ -11,7 +11,7 @@ import numpy as np
 import minitri
 import minitri.language as tl
 from minitri import ir
-from minitri.lang.kernel import BuildOptions, Constant, Descriptor, Parameter, build_kernel
+from minitri.lang.python.kernel import BuildOptions, Constant, Descriptor, Parameter, build_kernel
 
 _cells = itertools.count()
 

@@ -5,7 +5,7 @@ from lang.building import build, count
 
 import minitri.language as tl
 from bench import kernels
-from minitri.lang.kernel import Constant, Descriptor, Parameter
+from minitri.lang.python.kernel import Constant, Descriptor, Parameter
 
 
 def descriptor(*box):

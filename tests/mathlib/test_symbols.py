@@ -10,7 +10,8 @@ from lang.building import assert_same, compute
 
 import minitri.language as tl
 from minitri.errors import CompilationError
-from minitri.language.extra.cuda import libdevice, symbols
+from minitri.lang.library import symbols
+from minitri.language.extra.cuda import libdevice
 
 X = np.float32([0.5, -1.5, 2.5, 7.25])
 N = np.int32([-7, 2**30, 5, -(2**31)])

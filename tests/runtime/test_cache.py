@@ -167,7 +167,7 @@ RANKS = """
 import multiprocessing, numpy
 from minitri.runtime import compiler
 from support.kernels import put
-import minitri.lang.kernel, minitri.passes, minitri.ptxgen, minitri.sim, filelock
+import minitri.lang.python.kernel, minitri.passes, minitri.ptxgen, minitri.sim, filelock
 
 def rank(number):
     out = numpy.zeros(1, numpy.float32)

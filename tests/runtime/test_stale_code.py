@@ -8,7 +8,7 @@ import pytest
 from support.kernels import load_module, run_python, write_module
 
 import minitri
-from minitri.lang import kernel as front_end
+from minitri.lang.python import kernel as front_end
 from minitri.runtime import compiler, translation
 from minitri.runtime.dispatch import Dispatcher
 

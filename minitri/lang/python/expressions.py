@@ -1,0 +1,244 @@
+"""Expressions. On constants they mean what they do in Python; on tensors they emit ops."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from minitri.errors import CompilationError
+from minitri.lang.python.aggregates import Aggregate
+from minitri.lang.python.context import MAX_EXPANSIONS
+from minitri.lang.python.frame import Frame
+from minitri.lang.python.joins import choose
+from minitri.lang.python.python_builtins import attribute, items_of
+from minitri.lang.semantics import checks
+from minitri.lang.semantics.arithmetic import OPERATORS, logical_and, logical_not, logical_or
+from minitri.lang.semantics.constants import unwrap
+from minitri.lang.semantics.conversions import decay
+from minitri.lang.semantics.digits import derived
+from minitri.lang.semantics.tensor import describe, is_constant, tensor
+
+# By the names of Python's `operator` module, which are also the keys of `OPERATORS`.
+_OPERATOR_NAMES: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
+    ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift",
+    ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
+    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+    ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
+}  # fmt: skip
+_NOT_ON_TENSORS = {"pow": "`**` on tensors: multiply, or use `libdevice.pow`", "matmul": "`@`: use `tl.dot`"}
+_MAX_CONSTANT_BITS = 1 << 16
+
+
+def evaluate(frame: Frame, node: ast.expr) -> Any:
+    try:
+        return (_EVALUATORS.get(type(node)) or refuse)(frame, node)
+    except Exception as error:
+        raise frame.blame(error, node) from None
+
+
+def refuse(frame: Frame, node: ast.AST) -> Any:
+    raise CompilationError(f"unsupported syntax: a kernel cannot contain `{type(node).__name__}`")
+
+
+def _check_size(name: str, a: Any, b: Any) -> None:
+    """Refuse constants that would take minutes or gigabytes to work out."""
+    if name == "mul" and isinstance(b, tuple | str):
+        a, b = b, a
+    if name == "mul" and isinstance(a, tuple | str) and isinstance(b, int):
+        checks.require(len(a) * b <= MAX_EXPANSIONS, "this constant is too long")
+    elif isinstance(a, int) and isinstance(b, int):
+        bits = {"pow": (abs(a) - 1).bit_length() * b, "lshift": b, "mul": a.bit_length() + b.bit_length()}[name]
+        checks.require(bits <= _MAX_CONSTANT_BITS, "this constant is too large")
+
+
+def apply_operator(frame: Frame, node: ast.expr | ast.stmt, kind: ast.AST, a: Any, b: Any) -> Any:
+    name = _OPERATOR_NAMES[type(kind)]
+    if type(a) is tensor or (type(b) is tensor and not isinstance(a, Aggregate)):
+        if name in _NOT_ON_TENSORS:
+            raise CompilationError(f"there is no {_NOT_ON_TENSORS[name]}")
+        if name in ("eq", "ne") and (a is None or b is None):
+            return name == "ne"
+        frame.at(node)
+        result = OPERATORS[name](a, b)
+        return result if name == "mod" else derived(result, OPERATORS[name], (a, b))  # a remainder has steps
+    if name in ("pow", "lshift", "mul"):
+        _check_size(name, a, b)
+    if isinstance(a, Aggregate) or isinstance(b, Aggregate):
+        frame.at(node)
+    try:
+        return frame.context.reads.apply(getattr(operator, f"__{name}__"), a, b)
+    except TypeError:
+        raise CompilationError(f"this operator does not apply to {describe(a)} and {describe(b)}") from None
+
+
+def _binary(frame: Frame, node: ast.BinOp) -> Any:
+    return apply_operator(frame, node, node.op, evaluate(frame, node.left), evaluate(frame, node.right))
+
+
+def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
+    value = evaluate(frame, node.operand)
+    if isinstance(value, tensor):
+        frame.at(node)
+    if isinstance(node.op, ast.Not):
+        return logical_not(value) if isinstance(value, tensor) else frame.context.reads.apply(operator.not_, value)
+    operation = getattr(operator, _OPERATOR_NAMES[type(node.op)])
+    return derived(frame.context.reads.apply(operation, value), operation, (value,))
+
+
+def _short_circuit(frame: Frame, node: ast.expr, values: Iterator[Any], is_and: bool) -> Any:
+    """A constant can end the evaluation. Tensors are all evaluated, and then combined."""
+    tensors, value = [], None
+    for value in values:
+        if isinstance(value, tensor):
+            tensors.append(value)
+        elif frame.context.decide(value) != is_and:
+            return value
+    if not tensors:
+        return value
+    frame.at(node)
+    return functools.reduce(logical_and if is_and else logical_or, tensors)
+
+
+def _boolean(frame: Frame, node: ast.BoolOp) -> Any:
+    result = _short_circuit(frame, node, (evaluate(frame, each) for each in node.values), isinstance(node.op, ast.And))
+    if isinstance(result, tensor) and result.shape and not frame.function.is_library and (place := frame.locate(node)):
+        message = "`and` and `or` on blocks evaluate both sides: write `&` and `|`"
+        warnings.warn_explicit(message, UserWarning, place.file, place.line)
+    return result
+
+
+def _compare(frame: Frame, node: ast.Compare) -> Any:
+    def links() -> Iterator[Any]:
+        a = evaluate(frame, node.left)
+        for kind, right in zip(node.ops, node.comparators, strict=True):
+            b = evaluate(frame, right)
+            if isinstance(kind, ast.Is | ast.IsNot):
+                yield (a is b) == isinstance(kind, ast.Is)
+            elif isinstance(kind, ast.In | ast.NotIn):
+                yield frame.context.reads.apply(operator.contains, b, a) == isinstance(kind, ast.In)
+            else:
+                yield apply_operator(frame, node, kind, a, b)
+            a = b
+
+    return next(links()) if len(node.ops) == 1 else _short_circuit(frame, node, links(), is_and=True)
+
+
+def _conditional(frame: Frame, node: ast.IfExp) -> Any:
+    test = evaluate(frame, node.test)
+    if not isinstance(test, tensor):
+        return evaluate(frame, node.body if frame.context.decide(test) else node.orelse)
+    frame.at(node)
+    return decay(choose(test, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse)))
+
+
+def _attribute(frame: Frame, node: ast.Attribute) -> Any:
+    owner = evaluate(frame, node.value)
+    if node.attr == "T" or isinstance(owner, int | float):  # these may emit ops
+        frame.at(node)
+    return attribute(owner, node.attr)
+
+
+def _subscript(frame: Frame, node: ast.Subscript) -> Any:
+    owner, index = evaluate(frame, node.value), evaluate(frame, node.slice)
+    if isinstance(owner, tensor | Aggregate) and hasattr(owner, "__getitem__"):
+        frame.at(node)
+    elif not is_constant(index):
+        raise CompilationError(f"{describe(owner)} must be indexed by a constexpr, not by {describe(index)}")
+    elif not hasattr(owner, "__getitem__") and not isinstance(owner, type):
+        raise CompilationError(f"{describe(owner)} cannot be indexed")
+    if isinstance(owner, tensor):
+        return derived(owner[index], operator.getitem, (owner, index))
+    if isinstance(owner, tuple):
+        return unwrap(owner[index])
+    return unwrap(frame.context.reads.apply(operator.getitem, owner, index))
+
+
+def _slice(frame: Frame, node: ast.Slice) -> slice:
+    return slice(*(None if each is None else evaluate(frame, each) for each in (node.lower, node.upper, node.step)))
+
+
+def _items(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
+    items = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            items += items_of(evaluate(frame, node.value))
+        else:
+            items.append(evaluate(frame, node))
+    return items
+
+
+def call_with(frame: Frame, node: ast.Call, function: Any) -> Any:
+    arguments, keywords = _items(frame, node.args), dict[str, Any]()
+    for keyword in node.keywords:
+        value = evaluate(frame, keyword.value)
+        keywords.update({keyword.arg: value} if keyword.arg else frame.context.reads.apply(dict, value))
+    frame.at(node)
+    return frame.context.call(function, arguments, keywords)
+
+
+def unpack(target: ast.expr, value: Any) -> Iterator[tuple[str, Any]]:
+    """The names of an assignment's target, each with its part of the value."""
+    if isinstance(target, ast.Name):
+        yield target.id, value
+        return
+    if not isinstance(target, ast.Tuple | ast.List):
+        raise CompilationError("only names can be assigned to: tensors, tuples and aggregates cannot be changed")
+    targets, items = list(target.elts), list(items_of(value))
+    for position, each in enumerate(targets):
+        if isinstance(each, ast.Starred) and (count := len(items) - len(targets) + 1) >= 0:
+            targets[position] = each.value
+            items[position : position + count] = [tuple(items[position : position + count])]
+    # Triton ignores items left over, and so kernels written for it may have some.
+    checks.require(len(items) >= len(targets), f"cannot unpack {len(items)} values into {len(targets)} names")
+    for each, item in zip(targets, items, strict=False):
+        yield from unpack(each, item)
+
+
+def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> tuple[Any, ...]:
+    def results(clauses: Sequence[ast.comprehension]) -> Iterator[Any]:
+        if not clauses:
+            yield evaluate(frame, node.elt)
+            return
+        for item in frame.context.unrolled(items_of(evaluate(frame, clauses[0].iter))):
+            frame.scope.update(unpack(clauses[0].target, item))
+            if all(frame.context.decide(evaluate(frame, test)) for test in clauses[0].ifs):
+                yield from results(clauses[1:])
+
+    outer, frame.scope = frame.scope, dict(frame.scope)
+    items = tuple(results(node.generators))
+    frame.scope = outer
+    return items
+
+
+def _formatted(frame: Frame, node: ast.FormattedValue) -> Any:
+    value = evaluate(frame, node.value)
+    if node.conversion >= 0:
+        value = frame.context.reads.apply({"s": str, "r": repr, "a": ascii}[chr(node.conversion)], value)
+    checks.require(is_constant(value), f"an f-string is filled in while compiling, so it cannot show {describe(value)}")
+    return frame.context.reads.apply(format, value, evaluate(frame, node.format_spec) if node.format_spec else "")
+
+
+_EVALUATORS: dict[type, Callable[[Frame, Any], Any]] = {
+    ast.Constant: lambda frame, node: node.value,
+    ast.Name: lambda frame, node: frame.look_up(node.id),
+    ast.Attribute: _attribute,
+    ast.Subscript: _subscript,
+    ast.Slice: _slice,
+    ast.Tuple: lambda frame, node: tuple(_items(frame, node.elts)),
+    ast.List: lambda frame, node: tuple(_items(frame, node.elts)),
+    ast.ListComp: _comprehension,
+    ast.GeneratorExp: _comprehension,
+    ast.BinOp: _binary,
+    ast.UnaryOp: _unary,
+    ast.BoolOp: _boolean,
+    ast.Compare: _compare,
+    ast.IfExp: _conditional,
+    ast.Call: lambda frame, node: call_with(frame, node, evaluate(frame, node.func)),
+    ast.JoinedStr: lambda frame, node: "".join(evaluate(frame, each) for each in node.values),
+    ast.FormattedValue: _formatted,
+}

@@ -1,0 +1,46 @@
+"""Printing and asserting, while compiling and at run time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minitri.errors import CompilationError, CompileTimeAssertionFailure
+from minitri.lang.semantics import checks
+from minitri.lang.semantics.context import builtin, current
+from minitri.lang.semantics.conversions import as_mask, as_tensor, common_shape, convert
+from minitri.lang.semantics.dtypes import float8e4b15, float16, int1
+from minitri.lang.semantics.tensor import describe, emit_op, is_constant
+
+
+@builtin
+def static_print(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: Any = False) -> None:
+    """Print while compiling. A tensor shows as its type."""
+    print(*values, sep=sep, end=end, file=file, flush=flush)
+
+
+@builtin
+def static_assert(cond: Any, msg: Any = "") -> None:
+    """Refuse to compile unless a constant condition holds."""
+    if not is_constant(cond):
+        raise CompilationError(f"the condition of `static_assert` must be a constexpr, not {describe(cond)}")
+    if not cond:
+        raise CompileTimeAssertionFailure(f"static assertion failed: {msg}" if msg else "static assertion failed")
+
+
+@builtin
+def device_print(prefix: Any, *args: Any, hex: Any = False) -> None:
+    """Print a string at run time, and after it each element of `args` with its program and index."""
+    text, values = checks.string(prefix, "the first argument of a print"), [as_tensor(each) for each in args]
+    handles = [(convert(each, float16) if each.dtype == float8e4b15 else each).handle for each in values]
+    emit_op("print", handles, (), prefix=text, hex=checks.flag(hex, "`hex`"))
+
+
+@builtin
+def device_assert(cond: Any, msg: Any = "", mask: Any = None) -> None:
+    """Under the `debug` option, stop the kernel if the condition is false where `mask` is true."""
+    message = checks.string(msg, "the message of an assertion")
+    if current().options.debug:
+        holds = convert(cond, int1)
+        if mask is not None:
+            holds |= ~as_mask(mask, common_shape(holds, mask))
+        emit_op("assert", [holds.handle], (), message=message)

@@ -1,0 +1,113 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from minitri.errors import CompilationError
+from minitri.lang.semantics import checks
+from minitri.lang.semantics.arguments import PRECISIONS
+from minitri.lang.semantics.arithmetic import where
+from minitri.lang.semantics.context import builtin, current
+from minitri.lang.semantics.conversions import as_tensor, constant, convert, reinterpret, reshaped
+from minitri.lang.semantics.dtypes import bfloat16, dtype, float8e4b15, float16, float32, float64, int8, int32, uint32
+from minitri.lang.semantics.tensor import emit, tensor
+
+# The accumulator of each type of operand. Those of fp16 and fp8 are the caller's choice.
+_ACCUMULATORS = {int8: int32, bfloat16: float32, float32: float32, float64: float64}
+# A precision that splits fp32 operands: how many pieces each is cut into.
+_PIECES = {"tf32x3": 2, "bf16x3": 2, "bf16x6": 3}
+
+
+def _precision(input_precision: Any, allow_tf32: Any) -> str:
+    checks.require(input_precision is None or allow_tf32 is None, "give only one of `input_precision` and `allow_tf32`")
+    if input_precision is None:
+        allowed = allow_tf32 is None or checks.flag(allow_tf32, "`allow_tf32`")
+        input_precision = current().options.dot_precision or ("tf32" if allowed else "ieee")
+    name = checks.string(input_precision, "`input_precision`").lower()
+    return checks.choice(name, "`input_precision`", PRECISIONS, "tf32")
+
+
+def _check_operands(a: tensor, b: tensor) -> None:
+    shapes = f"{list(a.shape)} and {list(b.shape)}"
+    checks.require(len(a.shape) == len(b.shape) >= 2, f"`dot` needs two blocks of equal rank, 2 or more, not {shapes}")
+    checks.require(a.shape[:-2] == b.shape[:-2], f"the batch axes of {shapes} differ")
+    checks.require(a.shape[-1] == b.shape[-2], f"the shapes {shapes} do not agree on the reduction dimension of `dot`")
+    if not (a.dtype.is_fp8() and b.dtype.is_fp8()):
+        checks.require(
+            a.dtype == b.dtype, f"both operands of `dot` must have the same dtype, not {a.dtype} and {b.dtype}"
+        )
+        checks.require(a.dtype == float16 or a.dtype in _ACCUMULATORS, f"`dot` does not support {a.dtype}")
+    least = 32 if a.dtype.primitive_bitwidth == 8 else 16
+    checks.require(a.shape[-1] >= least, f"`dot` of {a.dtype} needs K >= {least}, and the shapes are {shapes}")
+
+
+def _accumulator_type(operand: dtype, acc: Any, out_dtype: dtype) -> dtype:
+    checks.require(out_dtype != bfloat16 or operand == int8, "`dot` cannot accumulate in bf16: cast an fp32 result")
+    result = _ACCUMULATORS.get(operand, out_dtype)
+    if operand not in _ACCUMULATORS:
+        checks.require(result in (float16, float32), f"`dot` of {operand} gives fp16 or fp32, not {result}")
+    if acc is not None and acc.dtype != result:
+        raise CompilationError(f"`dot` of {operand} gives {result} here, but the accumulator is {acc.dtype}")
+    return result
+
+
+@builtin
+def dot(
+    input: Any,
+    other: Any,
+    acc: Any = None,
+    input_precision: Any = None,
+    allow_tf32: Any = None,
+    max_num_imprecise_acc: Any = None,
+    out_dtype: Any = float32,
+) -> tensor:
+    """input @ other + acc. Axes before the last two are a batch."""
+    a, b, precision = as_tensor(input), as_tensor(other), _precision(input_precision, allow_tf32)
+    _check_operands(a, b)
+    if float8e4b15 in (a.dtype, b.dtype):
+        a, b = convert(a, float16), convert(b, float16)
+    shape, acc = checks.shape((*a.shape[:-1], b.shape[-1])), None if acc is None else as_tensor(acc)
+    result_type = _accumulator_type(a.dtype, acc, checks.scalar_type(out_dtype))
+    c = constant(0, result_type, shape) if acc is None else acc
+    checks.require(c.shape == shape, f"the accumulator has the shape {list(c.shape)}, and the product {list(shape)}")
+    if len(shape) > 3:
+        a, b, c = (reshaped(each, (math.prod(shape[:-2]), *each.shape[-2:])) for each in (a, b, c))
+    if a.dtype == float32 and precision in _PIECES:
+        return reshaped(_in_pieces(a, b, c, precision), shape)
+    attrs: dict[str, Any] = {"precision": "ieee" if precision == "ieee" else "tf32"}
+    if a.dtype.is_fp8():
+        if max_num_imprecise_acc is not None:
+            attrs["imprecise"] = checks.integer(max_num_imprecise_acc, "`max_num_imprecise_acc`")
+            checks.require(0 <= attrs["imprecise"] <= a.shape[-1], "`max_num_imprecise_acc` must lie between 0 and K")
+        elif (default := current().options.max_num_imprecise_acc) is not None:
+            attrs["imprecise"] = default
+    return reshaped(emit("dot", result_type, c.shape, a, b, c, **attrs), shape)
+
+
+def _round_to_tf32(x: tensor) -> tensor:
+    return reinterpret(emit("instruction", uint32, x.shape, x, ptx="cvt.rna.tf32.f32"), float32)
+
+
+def _cut(x: tensor, precision: str) -> list[tensor]:
+    """Narrow numbers that sum to nearly `x`, largest first."""
+    if precision == "tf32x3":
+        return [leading := _round_to_tf32(x), x - leading]
+    pieces = [convert(x, bfloat16)]
+    while len(pieces) < _PIECES[precision]:
+        x = x - pieces[-1]
+        pieces.append(convert(x, bfloat16))
+    return pieces
+
+
+def _in_pieces(a: tensor, b: tensor, c: tensor, precision: str) -> tensor:
+    """Nearly fp32's accuracy from tensor cores: sum the products of pieces that matter, smallest first."""
+    left, right = _cut(a, precision), _cut(b, precision)
+    total = constant(0, float32, c.shape)
+    for order in reversed(range(len(left))):
+        if order == 0:  # what is left of an infinity after its leading piece is a NaN, which must not spread
+            total = where(total != total, 0.0, total)
+        for position in range(order + 1):
+            total = emit("dot", float32, c.shape, left[position], right[order - position], total, precision="tf32")
+    return total + c

@@ -1,0 +1,108 @@
+"""Products of microscaled (MX) blocks, whose narrow numbers share one scale for each group along K.
+
+Before Blackwell no tensor core reads these formats. So both operands are widened to halves and scaled, as Triton
+does there, and the passes see an ordinary `dot`.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from minitri.errors import CompilationError
+from minitri.lang.semantics import checks
+from minitri.lang.semantics.arithmetic import where
+from minitri.lang.semantics.context import builtin
+from minitri.lang.semantics.conversions import as_tensor, convert, expand, reinterpret, reshaped
+from minitri.lang.semantics.dot import dot
+from minitri.lang.semantics.dtypes import (
+    bfloat16,
+    dtype,
+    float8e4nv,
+    float8e5,
+    float16,
+    float32,
+    int8,
+    uint8,
+    uint16,
+    uint32,
+)
+from minitri.lang.semantics.shapes import assemble, trans
+from minitri.lang.semantics.tensor import tensor
+
+# The type that holds each format. e2m1 comes two to a byte.
+_FORMATS = {"e2m1": uint8, "e4m3": float8e4nv, "e5m2": float8e5, "bf16": bfloat16, "fp16": float16}
+
+
+def _unpack(pairs: tensor, axis: int, half: dtype) -> tensor:
+    """Two e2m1 numbers from each byte, the one in the low bits first."""
+    # Both are moved at once, in the two halves of a word. With its point in line with a half's, a number is right but
+    # for the bias of its exponent, even if it is subnormal.
+    nibbles, point = convert(pairs, uint32) * 0x1001, half.fp_mantissa_width - 1
+    word = (nibbles << 12) & 0x80008000 | (nibbles << point) & 0x70007 << point
+    low, high = (reinterpret(convert(each, uint16), half) for each in (word, word >> 16))
+    shape = checks.shape(tuple(extent * 2 if each == axis else extent for each, extent in enumerate(pairs.shape)))
+    return assemble(low, high, math.prod(pairs.shape[axis + 1 :]), shape) * 2.0 ** (half.exponent_bias - 1)
+
+
+def _widen(side: str, value: Any, format: str, packed_along_k: Any, half: dtype) -> tensor:
+    x, held_as = as_tensor(value), _FORMATS[format]
+    checks.require(len(x.shape) >= 2, f"`{side}` must be a block of rank 2 or more, not {x}")
+    if x.dtype not in (held_as, uint8 if held_as.itemsize == 1 else uint16):
+        raise CompilationError(f"`{side}` is {x.dtype}, but {format} comes as {held_as} or as its unsigned bits")
+    packed_along_k = checks.flag(packed_along_k, f"`{side}_k_pack`")
+    if format == "e2m1":
+        return _unpack(x, len(x.shape) - (1 if packed_along_k == (side == "lhs") else 2), half)
+    checks.require(packed_along_k, f"`{side}_k_pack=False` is for e2m1: {format} is not packed")
+    return convert(reinterpret(x, held_as), half)
+
+
+def _factors(scale: tensor, half: dtype, fast_math: bool) -> tensor:
+    """Scales as halves. A byte is an e8m0: the exponent of an fp32, where 255 stands for NaN."""
+    if scale.dtype == float8e4nv:
+        return convert(scale, half)
+    exponent = reinterpret(scale, uint8)
+    power = convert(reinterpret(convert(exponent, uint32) << 23, float32), half)
+    return power if fast_math else where(exponent == 255, math.nan, power)
+
+
+def _scale(side: str, x: tensor, value: Any, fast_math: bool) -> tensor:
+    if value is None:
+        return x
+    scale = as_tensor(value)
+    checks.require(scale.dtype in (uint8, int8, float8e4nv), f"`{side}_scale` is bytes or fp8e4nv, not {scale.dtype}")
+    group = 16 if scale.dtype == float8e4nv else 32
+    *batch, rows, depth = x.shape if side == "lhs" else (*x.shape[:-2], x.shape[-1], x.shape[-2])
+    checks.require(depth >= group, f"one scale covers {group} elements along K, and K is {depth}")
+    if scale.shape not in ((rows, depth // group), (*batch, rows, depth // group)):
+        raise CompilationError(
+            f"`{side}_scale` must have the shape {[*batch, rows, depth // group]}, not {list(scale.shape)}"
+        )
+    factors = reshaped(_factors(scale, x.dtype, fast_math), (*scale.shape, 1))
+    factors = reshaped(expand(factors, (*scale.shape, group)), (*scale.shape[:-1], depth))
+    return x * (factors if side == "lhs" else trans(factors))
+
+
+@builtin
+def dot_scaled(
+    lhs: Any,
+    lhs_scale: Any,
+    lhs_format: Any,
+    rhs: Any,
+    rhs_scale: Any,
+    rhs_format: Any,
+    acc: Any = None,
+    fast_math: Any = False,
+    lhs_k_pack: Any = True,
+    rhs_k_pack: Any = True,
+    out_dtype: Any = float32,
+) -> tensor:
+    """(lhs * lhs_scale) @ (rhs * rhs_scale) + acc. Both scales have K last, and either may be None."""
+    checks.require(checks.scalar_type(out_dtype) == float32, f"`dot_scaled` gives fp32, not {out_dtype}")
+    for name, format in (("`lhs_format`", lhs_format), ("`rhs_format`", rhs_format)):
+        checks.require(checks.choice(format, name, _FORMATS), f"{name} must be one of {', '.join(_FORMATS)}")
+    half = float16 if "fp16" in (lhs_format, rhs_format) else bfloat16
+    fast_math = checks.flag(fast_math, "`fast_math`")
+    a = _scale("lhs", _widen("lhs", lhs, lhs_format, lhs_k_pack, half), lhs_scale, fast_math)
+    b = _scale("rhs", _widen("rhs", rhs, rhs_format, rhs_k_pack, half), rhs_scale, fast_math)
+    return dot(a, b, acc)

@@ -1,0 +1,247 @@
+"""Making blocks, and rearranging their elements."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from minitri.errors import CompilationError
+from minitri.ir.layout import Shape
+from minitri.lang.semantics import checks
+from minitri.lang.semantics.context import builtin
+from minitri.lang.semantics.conversions import (
+    as_scalar,
+    as_tensor,
+    common_shape,
+    constant,
+    convert,
+    expand,
+    operand,
+    reshaped,
+)
+from minitri.lang.semantics.digits import continuous, with_formula
+from minitri.lang.semantics.dtypes import int32
+from minitri.lang.semantics.tensor import emit, method, tensor
+
+
+def _spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The items of `f(x, (a, b))` and of `f(x, a, b)` alike."""
+    return checks.sequence(arguments[0]) if len(arguments) == 1 else arguments
+
+
+def part(x: tensor, bit: int, index: int, shape: Shape) -> tensor:
+    """The half of a block in which one bit (given as a mask) of the elements' flat index is `index`."""
+    return emit("part", x.dtype, shape, x, bits=bit, index=index)
+
+
+def assemble(low: tensor, high: tensor, bit: int, shape: Shape) -> tensor:
+    """The inverse of `part`."""
+    return emit("assemble", low.dtype, shape, low, high, bits=bit)
+
+
+@builtin
+def arange(start: Any, end: Any) -> tensor:
+    """start, start + 1, ... up to but not including `end`, as int32. The count must be a power of two."""
+    start, end = checks.integer(start, "the start of `arange`"), checks.integer(end, "the end of `arange`")
+    checks.require(end > start, f"the end of `arange` must be greater than its start, not {start} to {end}")
+    checks.require(start >= -(2**31) and end <= 2**31, "the bounds of `arange` must fit in int32")
+    return emit("arange", int32, checks.shape(end - start), start=start)
+
+
+@builtin
+def full(shape: Any, value: Any, dtype: Any) -> tensor:
+    """A block whose elements are all `value`, which is a number or a scalar."""
+    shape, dtype, value = checks.shape(shape), checks.scalar_type(dtype), operand(value)
+    if isinstance(value, tensor):
+        return with_formula(convert(as_scalar(value, "the value of `full`"), dtype, shape), None)
+    checks.require(dtype.is_floating() or math.isfinite(value), f"{value} is not a value of {dtype}")
+    return constant(bool(value) if dtype.is_bool() else value, dtype, shape)
+
+
+@builtin
+def zeros(shape: Any, dtype: Any) -> tensor:
+    """A block of zeros."""
+    return constant(0, checks.scalar_type(dtype), checks.shape(shape))
+
+
+@builtin
+def zeros_like(input: Any) -> tensor:
+    """Zeros of the same shape and type."""
+    x = as_tensor(input)
+    return constant(0, x.dtype, x.shape)
+
+
+@builtin
+def broadcast(input: Any, other: Any) -> tuple[tensor, tensor]:
+    """Both values at their common shape."""
+    shape = common_shape(input, other)
+    return expand(as_tensor(input), shape), expand(as_tensor(other), shape)
+
+
+@method
+@continuous
+@builtin
+def broadcast_to(input: Any, *shape: Any) -> tensor:
+    """Repeat along the axes of extent 1."""
+    return expand(as_tensor(input), checks.shape(_spread(shape)))
+
+
+@method
+@continuous
+@builtin
+def reshape(input: Any, *shape: Any, can_reorder: Any = False) -> tensor:
+    """The same elements in the same order. The order is kept even with `can_reorder`, since that costs nothing."""
+    x, wanted = as_tensor(input), checks.shape(_spread(shape))
+    if math.prod(wanted) != x.numel:
+        raise CompilationError(f"cannot reshape {list(x.shape)} to {list(wanted)}: the number of elements differs")
+    return reshaped(x, wanted)
+
+
+@method
+@builtin
+def view(input: Any, *shape: Any, _semantic: Any = None) -> tensor:
+    """An older name of `reshape`."""
+    # Inductor looks for `_semantic` in this signature to learn what its own builtins will be passed.
+    return reshape(input, *shape)
+
+
+@method
+@builtin
+def ravel(x: Any, can_reorder: Any = False) -> tensor:
+    """All the elements along one axis."""
+    block = as_tensor(x)
+    return reshaped(block, (block.numel,))
+
+
+@method
+@builtin
+def item(input: Any) -> tensor:
+    """The one element of a block, as a scalar."""
+    return as_scalar(input, "the operand of `item`")
+
+
+@method
+@continuous
+@builtin
+def expand_dims(input: Any, axis: Any) -> tensor:
+    """Add an axis of extent 1, or several. The positions count in the result."""
+    x, given = as_tensor(input), checks.sequence(axis)
+    rank = len(x.shape) + len(given)
+    added, extents = {checks.axis(each, rank) for each in given}, iter(x.shape)
+    checks.require(len(added) == len(given), f"`expand_dims` was given an axis twice: {given}")
+    return reshaped(x, tuple(1 if position in added else next(extents) for position in range(rank)))
+
+
+def subscript(x: tensor, index: Any, _semantic: Any = None) -> tensor:
+    """x[:, None] and the like. A block has no single elements to pick: they lie in different threads."""
+    items, shape, left = checks.sequence(index), list[int](), list(x.shape)
+    for position, each in enumerate(items):
+        if each is None:
+            shape.append(1)
+        elif each is Ellipsis:
+            count = max(len(left) - sum(isinstance(later, slice) for later in items[position:]), 0)
+            shape, left = shape + left[:count], left[count:]
+        elif isinstance(each, slice) and each.start is each.stop is each.step is None:
+            shape, left = shape + left[:1], left[1:]
+        else:
+            raise CompilationError(
+                "unsupported tensor index: a tensor takes only `:`, `...` and None. "
+                "To pick elements, use `tl.where` with a reduction, `tl.gather` or `tl.split`."
+            )
+    return reshaped(x, (*shape, *left))
+
+
+@method
+@builtin
+def permute(input: Any, *dims: Any) -> tensor:
+    """Axis i of the result is axis dims[i] of the input."""
+    x = as_tensor(input)
+    order, unmoved = tuple(checks.axis(each, len(x.shape)) for each in _spread(dims)), tuple(range(len(x.shape)))
+    if tuple(sorted(order)) != unmoved:
+        raise CompilationError(f"{list(order)} is not a permutation of the axes of a tensor of shape {list(x.shape)}")
+    return x if order == unmoved else emit("permute", x.dtype, tuple(x.shape[axis] for axis in order), x, order=order)
+
+
+@method
+@builtin
+def trans(input: Any, *dims: Any) -> tensor:
+    """`permute`, by default of the last two axes."""
+    if _spread(dims):
+        return permute(input, *dims)
+    rank = len(as_tensor(input).shape)
+    checks.require(rank >= 2, f"a tensor of rank {rank} cannot be transposed")
+    return permute(input, *range(rank - 2), rank - 1, rank - 2)
+
+
+setattr(tensor, "__getitem__", subscript)  # noqa: B010
+setattr(tensor, "T", property(trans))  # noqa: B010
+
+
+def _alike(name: str, a: Any, b: Any) -> tuple[tensor, tensor]:
+    first, second = as_tensor(a), as_tensor(b)
+    checks.require(first.dtype == second.dtype, f"`{name}` needs one type, not {first.dtype} and {second.dtype}")
+    return first, second
+
+
+@builtin
+def join(a: Any, b: Any) -> tensor:
+    """Stack two values along a new last axis."""
+    low, high = broadcast(*_alike("join", a, b))
+    shape = checks.shape((*low.shape, 2))
+    return assemble(reshaped(low, low.shape or (1,)), reshaped(high, low.shape or (1,)), 1, shape)
+
+
+@method
+@builtin
+def split(a: Any) -> tuple[tensor, tensor]:
+    """The inverse of `join`: the two halves of a last axis of extent 2."""
+    x = as_tensor(a)
+    checks.require(x.shape[-1:] == (2,), f"`split` needs a last axis of extent 2, not the shape {list(x.shape)}")
+    low, high = (reshaped(part(x, 1, index, x.shape[:-1] or (1,)), x.shape[:-1]) for index in (0, 1))
+    return low, high
+
+
+@builtin
+def interleave(a: Any, b: Any) -> tensor:
+    """a[0], b[0], a[1], b[1], ... along the last axis."""
+    pairs = join(a, b)
+    return reshaped(pairs, (*pairs.shape[:-2], math.prod(pairs.shape[-2:])))
+
+
+@builtin
+def cat(input: Any, other: Any, can_reorder: Any = False, dim: Any = 0) -> tensor:
+    """One block followed by another of the same shape. The order is always kept."""
+    low, high = _alike("cat", input, other)
+    checks.require(low.shape == high.shape, f"`cat` needs one shape, not {list(low.shape)} and {list(high.shape)}")
+    axis = checks.axis(dim, len(low.shape))
+    shape = checks.shape((*low.shape[:axis], 2 * low.shape[axis], *low.shape[axis + 1 :]))
+    return assemble(low, high, math.prod(low.shape[axis:]), shape)
+
+
+@method
+@builtin
+def flip(x: Any, dim: Any = None) -> tensor:
+    """Reverse along an axis, by default the last."""
+    block = as_tensor(x)
+    axis = checks.axis(-1 if dim is None else dim, len(block.shape))
+    half = (block.numel // 2,)
+    # Reversing complements each bit of the index along the axis: swap the halves that each bit tells apart.
+    for level in range(block.shape[axis].bit_length() - 1):
+        bit = math.prod(block.shape[axis + 1 :]) << level
+        block = assemble(part(block, bit, 1, half), part(block, bit, 0, half), bit, block.shape)
+    return block
+
+
+@method
+@builtin
+def gather(src: Any, index: Any, axis: Any) -> tensor:
+    """The elements of `src` at `index` along one axis, as `numpy.take_along_axis`."""
+    source, indices = as_tensor(src), as_tensor(index)
+    axis = checks.axis(axis, len(source.shape))
+    checks.require(indices.dtype.is_int(), f"the index of `gather` must be an integer, not {indices.dtype}")
+    others = [(each.shape[:axis], each.shape[axis + 1 :], len(each.shape)) for each in (source, indices)]
+    if others[0] != others[1]:
+        raise CompilationError(
+            f"the shapes {list(source.shape)} and {list(indices.shape)} of `gather` may differ only along axis {axis}"
+        )
+    return emit("gather", source.dtype, indices.shape, source, convert(indices, int32), axis=axis)
