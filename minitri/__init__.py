@@ -10,7 +10,8 @@ VERSION = "0.1.0"
 __version__ = VERSION  # `alias_triton` changes this one to the release of Triton that minitri follows
 
 _EXPORTS = {
-    "compat.alias": ("alias_triton",),
+    "compat.triton.alias": ("alias_triton",),
+    "compat.triton.allocation": ("set_allocator",),
     "driver.array": ("DeviceArray", "empty", "empty_like", "to_device", "zeros", "zeros_like"),
     "driver.backend": ("synchronize",),
     "errors": ("CompilationError", "InterpreterError", "OutOfResources", "TritonError"),
@@ -20,14 +21,14 @@ _EXPORTS = {
     "runtime.autotuner": ("Config", "autotune", "heuristics"),
     "runtime.ahead_of_time": ("compile",),
     "runtime.jit": ("JITFunction", "KernelInterface", "constexpr_function", "jit"),
-    "runtime.tensors": ("MockTensor", "TensorWrapper", "reinterpret", "set_allocator"),
+    "runtime.tensors": ("MockTensor", "TensorWrapper", "reinterpret"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 _SUBMODULES = ("backends", "compiler", "errors", "knobs", "language", "runtime", "settings", "testing", "tools")
 __all__ = sorted([*_HOMES, *_SUBMODULES])
 
 if TYPE_CHECKING:
-    from minitri.compat.alias import alias_triton as alias_triton
+    from minitri.compat.triton.alias import alias_triton as alias_triton
     from minitri.driver.array import DeviceArray as DeviceArray
     from minitri.driver.array import empty as empty
     from minitri.driver.array import empty_like as empty_like

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from minitri.backends import compiler
 from minitri.backends.compiler import BaseBackend
-from minitri.runtime.driver import Driver
+from minitri.compat.triton.driver import Driver
 
 __all__ = ["BaseBackend", "backends", "compiler"]
 

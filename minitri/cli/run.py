@@ -7,7 +7,7 @@ import os
 import runpy
 import sys
 
-from minitri.compat.alias import alias_triton
+from minitri.compat.triton.alias import alias_triton
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,1 +1,7 @@
-"""Whatever exists only so that code written for `triton` and its internals runs."""
+"""All that exists only for another project's sake.
+
+    triton/   the alias that makes `import triton` give minitri, and the parts of Triton's API that only others use
+    torch/    what torch.compile and Inductor ask of Triton
+
+It is built on the runtime, which reaches it only through `minitri.extensions`.
+"""

@@ -1,6 +1,6 @@
 """Triton's import path for compiling ahead of time, one level down."""
 
-from minitri.compat.backend import make_backend
+from minitri.compat.triton.backend import make_backend
 from minitri.runtime.ahead_of_time import compile
 from minitri.runtime.kernel import CompiledKernel
 from minitri.runtime.source import ASTSource, GPUTarget

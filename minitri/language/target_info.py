@@ -11,7 +11,7 @@ __all__ = ["cuda_capability_geq", "current_target", "is_cuda", "is_hip", "is_hip
 
 @foreign_builtin
 def current_target() -> Any:
-    from minitri.runtime.driver import Driver
+    from minitri.compat.triton.driver import Driver
     from minitri.runtime.source import GPUTarget
 
     if (context := active.get(None)) is None:

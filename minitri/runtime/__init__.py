@@ -8,11 +8,14 @@
     translation.py   the front end's IR, kept for as long as what it read is unchanged
     compiler.py      the look in the caches, by that IR, and on a miss `lowering.py`
     kernel.py        the compiled kernel, which loads and launches itself
-    direct.py        the generated code of its low-level launch, for Inductor
     relaunch.py      new arguments for a kernel that is already compiled
     autotuner.py     `autotune`, with `config.py`; `choosers.py` has `heuristics`
     trials.py        what a timed launch changes, and undoing it
     choices.py       the autotuner's choices on disk
+    source.py        a specialisation spelled out in type strings, for `ahead_of_time.py` to compile
+    opaque.py        the mark that keeps torch.compile from tracing a launch
+
+`cache.py`, `driver.py` and `errors.py` are only Triton's import paths, and no other file of minitri imports them.
 
 Names are imported when first used, so that a worker process that only lowers IR starts quickly.
 """

@@ -26,7 +26,7 @@ from minitri.runtime.config import Config
 from minitri.runtime.jit import innermost
 from minitri.runtime.opaque import opaque
 from minitri.runtime.readers import key_reader
-from minitri.tools.tensor_descriptor import TensorDescriptor
+from minitri.runtime.tensor_descriptor import TensorDescriptor
 
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]
 

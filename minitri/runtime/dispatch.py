@@ -68,7 +68,7 @@ class Dispatcher:
         self.name, self.parameters, self.constants = name, parameters, constants
         self.choose = choose
         self.by_class: dict[tuple[Any, ...], Callable[..., CompiledKernel] | None] = {}
-        self.by_handle: dict[int, tuple[Any, ...]] = {}  # what `direct.py` needs to launch on each device
+        self.by_handle: dict[int, tuple[Any, ...]] = {}  # what `CompiledKernel.run` needs on each device
         arguments = warm.listed([f"a{at}" for at in range(len(parameters))])
         self.bind: Callable[..., tuple[Sequence[Any], dict[str, Any]]] = warm.define(
             name, parameters, f" return ({arguments}), options", {}

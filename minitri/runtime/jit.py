@@ -7,10 +7,11 @@ import importlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MethodType, SimpleNamespace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
 import attrs
 
+from minitri import extensions
 from minitri.driver.backend import current_place
 from minitri.lang.python.source import ConstexprFunction, SourceFunction, constexpr_function
 from minitri.lang.semantics.arguments import Argument, Constant
@@ -23,9 +24,6 @@ from minitri.runtime.options import NAMES, parse_options
 from minitri.runtime.source import ASTSource
 from minitri.runtime.specialise import Binding, KernelParam
 from minitri.runtime.tensors import MockTensor, TensorWrapper, reinterpret
-
-if TYPE_CHECKING:
-    from minitri.explain import Explanation
 
 __all__ = [
     "ConstexprFunction", "JITFunction", "KernelInterface", "KernelParam", "MockTensor", "TensorWrapper",
@@ -46,11 +44,9 @@ class KernelInterface(Generic[T]):
         """Compile without launching. A dtype may stand for an array."""
         return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
 
-    def explain(self, *args: Any, grid: Any = None, **kwargs: Any) -> Explanation:
+    def explain(self, *args: Any, grid: Any = None, **kwargs: Any) -> extensions.Explanation:
         """What the compiler does for this launch, and why. Nothing is launched."""
-        from minitri.explain import explain_launch
-
-        return explain_launch(self, *args, grid=grid, **kwargs)
+        return extensions.explain_launch(self, *args, grid=grid, **kwargs)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         return functools.partial(self.run, grid=grid, warmup=False)
@@ -185,9 +181,7 @@ class JITFunction(SourceFunction, KernelInterface[T]):
     def __reduce__(self) -> tuple[Any, ...]:
         """Like a Python function, a kernel is pickled as its name."""
         if self.fn is None:
-            from minitri.runtime.detached import DetachedFunction
-
-            return DetachedFunction, (DetachedFunction.state_of(self),)
+            return extensions.DetachedFunction, (extensions.DetachedFunction.state_of(self),)
         if "<locals>" in self.__qualname__:
             raise TypeError(f"{self.__qualname__} cannot be pickled, since it is not at the top of a module")
         return _import_kernel, (self.__module__, self.__qualname__)

@@ -6,11 +6,11 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MethodType, SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import attrs
 
-from minitri import knobs
+from minitri import extensions, knobs
 from minitri.driver import ptxas
 from minitri.driver.backend import current_device
 from minitri.driver.device import Device, Grid, Loaded
@@ -19,18 +19,14 @@ from minitri.errors import PTXASError
 from minitri.ir.targets import TARGETS
 from minitri.lang.semantics.arguments import Constant
 from minitri.passes.context import Remark
-from minitri.runtime import compiler, hooks
+from minitri.runtime import compiler
 from minitri.runtime.compiler import Request
-from minitri.runtime.direct import write_run
 from minitri.runtime.dispatch import Dispatcher
 from minitri.runtime.lowering import Lowered, launch_comment
 from minitri.runtime.opaque import opaque
 from minitri.runtime.relaunch import is_ignored, rebind
 from minitri.runtime.source import ASTSource, GPUTarget
 from minitri.runtime.specialise import Binding, KernelParam, family_key
-
-if TYPE_CHECKING:
-    from minitri.explain import Explanation
 
 
 class KernelMetadata(NamedTuple):
@@ -108,11 +104,9 @@ class CompiledKernel:
         """The kernel at each stage: "ttir" (tile IR), "ttgir" (GPU IR), "ptx" and "cubin"."""
         return _Stages(self)
 
-    def explain(self) -> Explanation:
+    def explain(self) -> extensions.Explanation:
         """What the compiler did to this kernel, and why."""
-        from minitri.explain import explain_compiled
-
-        return explain_compiled(self)
+        return extensions.explain_compiled(self)
 
     @functools.cached_property
     def src(self) -> ASTSource:
@@ -250,7 +244,7 @@ class CompiledKernel:
     @functools.cached_property
     def _run(self) -> Callable[..., None]:
         exits = {"ready": self._dispatcher.by_handle, "without": self.without, "slowly": self._run_slowly}
-        return write_run(self.name, self.request.arguments, self._ignored, self.program.sensitive, **exits)
+        return extensions.write_run(self.name, self.request.arguments, self._ignored, self.program.sensitive, **exits)
 
     def _run_slowly(self, grid: Any, stream: int, function: int, arguments: Sequence[Any]) -> None:
         ran = self._dispatcher.enter(grid, *arguments, stream=stream)
@@ -268,7 +262,9 @@ def find_kernel(request: Request, make: Callable[[Request], bytes] = compiler.lo
     for kernel in family:
         if kernel.serves(request):
             return kernel
-    hooks.before_compiling(request)
+    if knobs.is_set(knobs.runtime.jit_cache_hook):
+        extensions.compile_hooks.before_compiling(request)
     family.append(CompiledKernel(request, compiler.compile_request(request, make)))
-    hooks.after_compiling(request)
+    if knobs.is_set(knobs.runtime.jit_post_compile_hook):
+        extensions.compile_hooks.after_compiling(request)
     return next(each for each in family if each.serves(request))  # another thread may have been quicker

@@ -16,7 +16,7 @@ from minitri.lang.semantics import dtypes
 from minitri.lang.semantics.arguments import Argument, Constant, Descriptor, Parameter
 from minitri.lang.semantics.constants import like
 from minitri.runtime.specialise import Binding, KernelParam, least_divisor
-from minitri.tools.tensor_descriptor import TensorDescriptor
+from minitri.runtime.tensor_descriptor import TensorDescriptor
 
 
 def is_ignored(param: KernelParam, compiled: Argument) -> bool:

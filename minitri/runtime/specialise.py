@@ -24,7 +24,7 @@ from minitri.lang.python.source import SourceFunction, marks_constexpr
 from minitri.lang.semantics import dtypes
 from minitri.lang.semantics.arguments import Argument, Constant, Descriptor, Parameter
 from minitri.lang.semantics.constants import const, constexpr, like, unwrap
-from minitri.tools.tensor_descriptor import TensorDescriptor
+from minitri.runtime.tensor_descriptor import TensorDescriptor
 
 DIVISORS = tuple((low | 16) & -(low | 16) for low in range(16))
 """The largest power of two, up to 16, that divides a number with these four low bits."""

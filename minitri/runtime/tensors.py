@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -57,7 +57,3 @@ def reinterpret(tensor: Any, dtype: Any) -> Any:
     if not hasattr(base, "data_ptr") and not hasattr(base, "ctypes"):
         raise TypeError(f"a {type(base).__name__} cannot be reinterpreted")
     return base if base is not tensor and str(dtype) == str(base.dtype) else TensorWrapper(base, dtype)
-
-
-def set_allocator(allocator: Callable[[int, int, int | None], Any] | None) -> None:
-    """Triton asks this function for scratch memory. minitri's kernels need none, so it is never called."""

@@ -50,7 +50,8 @@ def translate(function: SourceFunction, arguments: Mapping[str, Argument], optio
     with _python_lock:
         if (latest := known.get(key)) is not found and latest is not None:  # another thread has just made it
             return latest
-        kernel, holds = build_guarded(getattr(function, "whole", function), arguments, options)  # see `detached.py`
+        whole = getattr(function, "whole", function)  # see `compat/torch/detached.py`
+        kernel, holds = build_guarded(whole, arguments, options)
         del kernel.attrs["divisors"]
         if len(known) >= _REMEMBERED:
             del known[next(iter(known))]

@@ -34,7 +34,7 @@ from minitri.lang.python.source import SourceFunction
 from minitri.lang.semantics import dtypes
 from minitri.runtime.opaque import opaque
 from minitri.runtime.specialise import DIVISORS, integer_type
-from minitri.tools.tensor_descriptor import TensorDescriptor
+from minitri.runtime.tensor_descriptor import TensorDescriptor
 
 _BODY = """
     if {other_classes}:

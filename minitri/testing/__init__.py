@@ -1,70 +1,16 @@
-"""Triton's helpers for checking and timing kernels."""
+"""Triton's import path for the helpers that check and time kernels."""
 
-from __future__ import annotations
-
-import subprocess
-from collections.abc import Iterable
-from typing import Any
-
-import numpy as np
-
-from minitri.driver.backend import device_number
-from minitri.driver.dtypes import element_type
+from minitri.compat.triton.report import Benchmark, Mark, perf_report
+from minitri.compat.triton.testing import (
+    assert_close,
+    get_dram_gbps,
+    get_max_simd_tflops,
+    get_max_tensorcore_tflops,
+    nvsmi,
+)
 from minitri.runtime.timing import do_bench, do_bench_cudagraph
-from minitri.testing.report import Benchmark, Mark, perf_report
 
 __all__ = [
     "Benchmark", "Mark", "assert_close", "do_bench", "do_bench_cudagraph", "get_dram_gbps", "get_max_simd_tflops",
     "get_max_tensorcore_tflops", "nvsmi", "perf_report",
 ]  # fmt: skip
-
-_DATACENTRE_TENSOR_CORES = {80: 2048, 87: 2048, 90: 4096, 100: 8192}
-"""Operations on 16-bit numbers that a multiprocessor's tensor cores do in a cycle. Other GPUs do 1024."""
-
-
-def _on_host(value: Any) -> Any:
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        value = value.double() if value.is_floating_point() else value
-    array = np.asarray(value)
-    return array if array.dtype.kind in "biuc" else array.astype(np.float64)
-
-
-def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: str = "") -> None:
-    """Assert that two arrays or numbers agree, by default within 0.01. A tolerance may be a function of the dtype."""
-    dtype = getattr(x, "dtype", None)
-    atol, rtol = (tolerance(dtype) if callable(tolerance) else tolerance for tolerance in (atol, rtol))
-    np.testing.assert_allclose(_on_host(x), _on_host(y), rtol or 0, 1e-2 if atol is None else atol, err_msg=err_msg)
-
-
-def nvsmi(attrs: Iterable[str]) -> list[int]:
-    """Numbers that `nvidia-smi` reports for the first GPU, such as "clocks.max.sm"."""
-    command = ["nvidia-smi", "-i", "0", f"--query-gpu={','.join(attrs)}", "--format=csv,noheader,nounits"]
-    return [int(field) for field in subprocess.check_output(command, text=True).split(",")]
-
-
-def get_dram_gbps(device: int | None = None) -> float:
-    """The peak bandwidth of memory, which moves the bus's width twice a cycle."""
-    properties = device_number(device).properties
-    return properties.memory_clock_khz * 2 * properties.memory_bus_bits / 8 / 1e6
-
-
-def _bits(dtype: Any) -> int:
-    element = element_type(dtype)
-    if element is None or element.bits not in (8, 16, 32):
-        raise ValueError(f"no peak rate is known for {dtype}")
-    return element.bits
-
-
-def get_max_tensorcore_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
-    """The tensor cores' peak at a clock rate in kHz."""
-    properties = device_number(device).properties
-    per_cycle = _DATACENTRE_TENSOR_CORES.get(properties.capability, 1024) * 16 / _bits(dtype)
-    return properties.multiprocessors * per_cycle * clock_rate / 1e9
-
-
-def get_max_simd_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
-    """The peak without tensor cores, at a clock rate in kHz."""
-    properties = device_number(device).properties
-    lanes = 64 if properties.capability == 80 else 128
-    return properties.multiprocessors * lanes * 2 * (2 if _bits(dtype) < 32 else 1) * clock_rate / 1e9

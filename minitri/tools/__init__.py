@@ -1,4 +1,4 @@
-"""Host-side objects that kernels take as arguments, and the helpers that make and use them."""
+"""Triton's import path for host-side objects that kernels take as arguments, and for their helpers."""
 
 from minitri.tools import tensor_descriptor
 

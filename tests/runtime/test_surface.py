@@ -165,6 +165,31 @@ def test_importing_loads_nothing_heavy():
     assert run_python("-c", text)[0].split() == ["False", "set()"]
 
 
+EXTENSIONS = """
+import sys, numpy, minitri
+sys.path.insert(0, "tests")
+from support.kernels import scale
+x = numpy.ones(8, numpy.float32)
+compiled = scale[(1,)](x, x, 8, 2.0, BLOCK=8)
+print([name for name in sys.modules if name.startswith(("minitri.explain", "minitri.compat"))])
+print(type(compiled.explain()).__name__, type(scale.explain(x, x, 8, 2.0, BLOCK=8)).__name__)
+"""
+
+
+def test_what_is_built_on_the_runtime_is_imported_only_when_used():
+    printed = run_python("-c", EXTENSIONS, cwd=ROOT, MINITRI_BACKEND="sim")[0]
+    assert printed.split() == ["[]", "Explanation", "Explanation"]
+
+
+def test_tritons_path_to_the_driver_sees_another_made_active(monkeypatch):
+    from minitri.runtime.driver import Driver, driver, set_active
+
+    monkeypatch.setattr(driver, "active", driver.active)  # to have it restored
+    chosen = Driver()
+    set_active(chosen)
+    assert minitri.runtime.driver.active is driver.active is chosen
+
+
 ALIAS = """
 import importlib.util, sys, minitri
 minitri.alias_triton()

@@ -39,12 +39,12 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         # Python gives the importer whatever is in `sys.modules` afterwards, and so leaves our module's name alone.
         sys.modules[module.__name__] = importlib.import_module(_our_name(module.__name__))
         if module.__name__ == "triton":
-            importlib.import_module("minitri.compat.internals").install()
+            importlib.import_module("minitri.compat.triton.internals").install()
 
     def find_distributions(self, context: Any = None) -> Iterator[Any]:
         """Some libraries ask `importlib.metadata` whether there is a Triton, and which."""
         if getattr(context, "name", None) == "triton":
-            yield importlib.import_module("minitri.compat.distribution").Triton(TRITON_VERSION)
+            yield importlib.import_module("minitri.compat.triton.distribution").Triton(TRITON_VERSION)
 
 
 def alias_triton(children: bool = True) -> None:

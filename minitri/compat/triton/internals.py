@@ -13,8 +13,9 @@ from types import ModuleType
 from typing import Any
 
 import minitri
-from minitri.compat import inductor
-from minitri.compat.accesses import make_ir
+from minitri.compat.torch import inductor
+from minitri.compat.torch.accesses import make_ir
+from minitri.compat.triton.allocation import NullAllocator, set_allocator
 from minitri.driver.dtypes import TRITON_NAMES, element_type
 from minitri.lang.python.source import SourceFunction
 from minitri.lang.semantics import dtypes
@@ -22,8 +23,7 @@ from minitri.lang.semantics.constants import like
 from minitri.runtime import jit
 from minitri.runtime.source import ASTSource, type_string
 from minitri.runtime.specialise import integer_type
-from minitri.runtime.tensors import set_allocator
-from minitri.tools.tensor_descriptor import TensorDescriptor
+from minitri.runtime.tensor_descriptor import TensorDescriptor
 
 _LANGUAGE = (".core", ".math", ".standard", ".random", ".extra.cuda.libdevice", ".extra.cuda", ".target_info", "")
 
@@ -73,10 +73,6 @@ def find_paths_if(iterable: Any, pred: Callable[[tuple[int, ...], Any], bool]) -
 
 def get_iterable_path(iterable: Any, path: Sequence[int]) -> Any:
     return get_iterable_path(iterable[path[0]], path[1:]) if path else iterable
-
-
-class NullAllocator:
-    """Libraries look for this to learn that no allocator is set. minitri's kernels need none."""
 
 
 _NO_ALLOCATOR = NullAllocator()

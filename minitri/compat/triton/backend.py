@@ -32,7 +32,7 @@ class Backend:
     def parse_options(self, options: Mapping[str, Any]) -> SimpleNamespace:
         return SimpleNamespace(**{name: options.get(name, _DEFAULTS.get(name)) for name in sorted(NAMES)})
 
-    # torch calls the rest on its way to `accesses.make_ir`, which needs no dialects and no functions from a back end.
+    # torch calls the rest on its way to `make_ir` in `compat/torch/accesses.py`, which needs nothing of a back end.
 
     @staticmethod
     def parse_attr(description: str) -> list[list[Any]]:

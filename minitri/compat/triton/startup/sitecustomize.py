@@ -9,8 +9,8 @@ import sys
 def _start() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
     if importlib.util.find_spec("minitri") is None:  # it is a checkout, not installed
-        sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(here))))
-    from minitri.compat.alias import alias_triton
+        sys.path.append(os.path.normpath(os.path.join(here, "..", "..", "..", "..")))
+    from minitri.compat.triton.alias import alias_triton
 
     alias_triton()
     # Run the module that this one hides, if there is one.

@@ -20,8 +20,6 @@ def after_compiling(request: Request) -> None:
 
 
 def _call(hook: Any, request: Request) -> Any:
-    if not knobs.is_set(hook):
-        return None
     function, build = request.function, request.options.build
     source = ASTSource.of(function, request.arguments)
     options = {

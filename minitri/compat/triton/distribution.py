@@ -15,4 +15,4 @@ class Triton(importlib.metadata.Distribution):
         return self._text if filename == "METADATA" else None
 
     def locate_file(self, path: str | os.PathLike[str]) -> Path:
-        return Path(__file__).parent.parent.parent / path
+        return Path(__file__).parents[3] / path

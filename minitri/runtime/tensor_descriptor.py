@@ -1,0 +1,51 @@
+"""A tensor, as a kernel loads and stores it one block at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+
+@dataclasses.dataclass
+class TensorDescriptor:
+    """Strides are in elements. A load past the edge gives the `padding`, and a store there is dropped."""
+
+    base: Any
+    shape: Sequence[int]
+    strides: Sequence[int]
+    block_shape: Sequence[int]
+    padding: str = "zero"
+
+    def __post_init__(self) -> None:
+        rank, itemsize = len(self.shape), self.base.dtype.itemsize
+        rules = {
+            "the rank must be 1 to 5": 1 <= rank <= 5,
+            "shape, strides and block shape must be as long": len(self.strides) == rank == len(self.block_shape),
+            "each extent must be positive": all(extent > 0 for extent in self.shape),
+            "each side of the block must be a power of two": all(
+                side > 0 and side & side - 1 == 0 for side in self.block_shape
+            ),
+            "the last axis must be contiguous": tuple(self.strides[-1:]) == (1,),
+            "the other strides must be multiples of 16 bytes": all(s * itemsize % 16 == 0 for s in self.strides[:-1]),
+            "the base must be aligned to 16 bytes": _address(self.base) % 16 == 0,
+            "the padding must be 'zero', or 'nan' for floats": (
+                self.padding == "zero" or (self.padding == "nan" and "int" not in str(self.base.dtype))
+            ),
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                given = f"shape {tuple(self.shape)}, strides {tuple(self.strides)}, block {tuple(self.block_shape)}"
+                raise ValueError(f"invalid tensor descriptor ({given}): {rule}")
+
+    @staticmethod
+    def from_tensor(tensor: Any, block_shape: Sequence[int], padding: str = "zero") -> TensorDescriptor:
+        strides = tensor.stride() if hasattr(tensor, "stride") else [s // tensor.itemsize for s in tensor.strides]
+        return TensorDescriptor(tensor, tensor.shape, strides, block_shape, padding)
+
+
+def _address(base: Any) -> int:
+    """Zero where it cannot be known, as for the tensors that torch.compile traces with."""
+    if hasattr(base, "data_ptr") and type(base).__name__ not in ("FakeTensor", "FunctionalTensor"):
+        return int(base.data_ptr())
+    return int(base.ctypes.data) if hasattr(base, "ctypes") else 0
