@@ -15,6 +15,7 @@ _EXPORTS = {
     "driver.array": ("DeviceArray", "empty", "empty_like", "to_device", "zeros", "zeros_like"),
     "driver.backend": ("synchronize",),
     "errors": ("CompilationError", "InterpreterError", "OutOfResources", "TritonError"),
+    "ir.schedule": ("LoopSchedule", "Schedule"),
     "language": ("must_use_result",),
     "passes.inserted": ("insert_pass",),
     "runtime.arithmetic": ("cdiv", "next_power_of_2"),
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from minitri.driver.array import to_device as to_device
     from minitri.driver.array import zeros as zeros
     from minitri.driver.array import zeros_like as zeros_like
+    from minitri.ir.schedule import LoopSchedule as LoopSchedule
+    from minitri.ir.schedule import Schedule as Schedule
     from minitri.passes.inserted import insert_pass as insert_pass
     from minitri.runtime.autotuner import Config as Config
     from minitri.runtime.autotuner import autotune as autotune

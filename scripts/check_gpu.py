@@ -24,7 +24,7 @@ SANITISED = [
     f"tests/kernels/test_workloads.py::test_{name}" for name in ("matmul", "attention", "softmax", "layer_norm")
 ]
 # The tests that hold a role back only add time.
-MEETINGS = ["tests/passes/test_meetings.py", "-k", "not slow and not summary"]
+ROLE_SYNC = ["tests/passes/test_role_sync.py", "-k", "not slow and not summary"]
 
 
 def sanitizer(tool: str, *more: str) -> list[str]:
@@ -37,8 +37,8 @@ CHECKS: dict[str, tuple[list[str], dict[str, str]]] = {
     "tests-sm_80": (SUITE, {"MINITRI_ARCH": "sm_80"}),
     "fuzz": ([sys.executable, "-m", "tests.fuzz", "--count", "1100", "--jobs", JOBS], {}),
     "soak": ([sys.executable, "-m", "tests.fuzz", "--soak", "--jobs", JOBS], {}),
-    "memcheck": (sanitizer("memcheck", *MEETINGS), {}),
-    "racecheck": (sanitizer("racecheck", *MEETINGS), {}),
+    "memcheck": (sanitizer("memcheck", *ROLE_SYNC), {}),
+    "racecheck": (sanitizer("racecheck", *ROLE_SYNC), {}),
 }
 
 

@@ -4,8 +4,9 @@ A comment before a code block says what goes in it:
 
     <!-- excerpt matmul ir:pipeline --arch sm_80 --grep 'copy|for' --lines 8 -->
 
-That is an example's name, then one of `file`, `source`, `summary`, `remarks:PASS`, `ir:PASS`, `diff:PASS`, `ptx` and
-`opcodes`. Values and registers are numbered afresh in each excerpt, so that a change elsewhere leaves it as it was.
+That is an example's name, then one of `file`, `source`, `summary`, `schedule`, `remarks:PASS`, `ir:PASS`,
+`diff:PASS`, `ptx` and `opcodes`. Values and registers are numbered afresh in each excerpt, so that a change elsewhere
+leaves it as it was.
 """
 
 from __future__ import annotations
@@ -61,12 +62,14 @@ def _all_lines(example: str, what: str, arch: str) -> list[str]:
             return explanation.request.function.src.splitlines()
         case "summary":
             return str(explanation).partition("\n\nResources")[0].splitlines()  # those depend on ptxas's release
+        case "schedule":
+            return textwrap.wrap(repr(explanation.schedule), _WIDTH, subsequent_indent="  ")
         case "remarks":
             return [
                 f"[{each.origin}] {each.message}" for each in explanation.remarks if re.fullmatch(name, each.origin)
             ]
         case "ir":
-            return [text for text, _ in explanation[name].lines[1:] if text != "}"]
+            return [text for text, _ in explanation[name].lines if text.startswith((" ", "#"))]
         case "diff":
             return [line for line in explanation[name].diff.splitlines()[2:] if line[0] in "+-"]
         case "ptx" | "opcodes":

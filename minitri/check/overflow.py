@@ -18,12 +18,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from minitri.analysis.aliasing import Aliasing
+from minitri.analysis.def_use import DefUse
 from minitri.ir import Builder, Kernel, Op, Region, Type, Value
 from minitri.ir.core import flows
-from minitri.ir.ops import CONTROL, REARRANGING
+from minitri.ir.ops import ACCESSES, CONTROL, REARRANGING
 from minitri.ir.types import I32, I64
-from minitri.passes.analysis.structure import Structure
-from minitri.passes.coalesce import ACCESSES
 
 CLEAN = I32.limits[1]
 _WRAPPING = ("add", "sub", "mul", "shl")
@@ -49,15 +49,16 @@ class OverflowProbes:
         self._exact = exact
         self.accesses: list[tuple[Op, frozenset[int] | None]] = []  # each with the origins of its pointer
         self.culprits: list[Op] = []
-        self._structure = Structure(kernel)
+        self._def_use = DefUse(kernel)
+        self._aliasing = Aliasing(self._def_use)
         self._suspects = self._find_suspects(kernel)
         self._blame: dict[Value, Value] = {}
         self._instrument(kernel.body)
 
     def _sources(self, value: Value) -> list[Value]:
         """The values whose blame this one inherits."""
-        if value in self._structure.assigned:
-            return self._structure.assigned[value]
+        if value in self._def_use.assigned:
+            return self._def_use.assigned[value]
         if value.op is None or value.op.name not in _PASSING:
             return []
         operands = value.op.operands[value.op.name == "select" :]
@@ -82,7 +83,7 @@ class OverflowProbes:
         return suspects
 
     def _is_exact(self, pointer: Value) -> bool:
-        origins = self._structure.origins(pointer)
+        origins = self._aliasing.origins(pointer)
         return bool(self._exact if origins is None else self._exact & origins)
 
     def _of(self, builder: Builder, value: Value) -> Value:
@@ -117,7 +118,7 @@ class OverflowProbes:
                     yielded[writer].append(writer.operands[position])
             for reader in readers:
                 self._blame[reader] = blame = Value(reader.type.of(I32), op=reader.op)
-                (op.results if reader.op else self._structure.region[reader].arguments).append(blame)
+                (op.results if reader.op else self._def_use.region[reader].arguments).append(blame)
         for region in op.regions:
             self._instrument(region, yielded[region.ops[-1]])
 
@@ -147,4 +148,4 @@ class OverflowProbes:
             index = builder.value("arange", type=Type(I32, (extent,)), start=0)
             operands.append(builder.broadcast(builder.reshape(index, along), shape))
         probe(builder, len(self.accesses), operands)
-        self.accesses.append((access, self._structure.origins(pointer)))
+        self.accesses.append((access, self._aliasing.origins(pointer)))

@@ -1,8 +1,9 @@
 """The instrumented variant of a kernel, and the way back from its instructions to the source.
 
 The variant keeps the passes that settle how wide each access is, since a wrong `tl.multiple_of` faults only at that
-width. It drops those that move an access to another trip, another warp, another block or the copy engine. So a block is
-a program, and each access to global memory is made by the threads that hold its elements, when the source says.
+width. It drops those that move an access to another iteration, another warp, another block or the copy engine. So a
+block is a program, and each access to global memory is made by the threads that hold its elements, when the source
+says.
 """
 
 from __future__ import annotations
@@ -13,15 +14,16 @@ import attrs
 import numpy as np
 
 from minitri import settings
+from minitri.analysis.access_cost import element_bytes
+from minitri.analysis.cache import Analyses
 from minitri.check.overflow import OverflowProbes, probe
 from minitri.driver.program import Program
 from minitri.errors import Location
-from minitri.ir import Builder, Kernel, Op, rewrite
+from minitri.ir import Builder, Op, rewrite
 from minitri.ir.launch import INT32_OFFSETS, NOALIAS
 from minitri.ir.layout import Layout, Shape, apply, replicated
+from minitri.ir.ops import ACCESSES
 from minitri.passes import SWITCHES, Context, run_passes
-from minitri.passes.analysis.structure import Structure
-from minitri.passes.coalesce import ACCESSES, element_bytes
 from minitri.ptxgen import emit
 from minitri.runtime.compiler import Request
 from minitri.sim.errors import Place
@@ -82,19 +84,20 @@ class Variant:
         has_own_accesses = any("[" in op.attrs["text"] for op in kernel.body.find("asm"))
         context = Context(kernel, SWITCHES - KEPT | frozenset(request.options.disabled))
         self.overflow = OverflowProbes(kernel, {at for group in context.exceptions(INT32_OFFSETS) for at in group})
-        for level in ("tile", "gpu"):
-            run_passes(context, level, verify=settings.verify(), table=request.passes)
-        self._number_accesses(context.kernel)
+        run_passes(context, request.passes, verify=settings.verify())
+        self._number_accesses(context.analyses)
         self.program = Program.of(context.kernel, emit(context.kernel))
         if not has_own_accesses:
             self.granule = min((site.element_bytes for site in self.sites), default=1)
 
-    def _number_accesses(self, kernel: Kernel) -> None:
-        structure, users, accesses = Structure(kernel), kernel.body.users(), kernel.body.find(*ACCESSES)
-        for number, op in enumerate(accesses):
-            pointer, op.attrs["site"] = op.operands[0], number
-            origins, layout = structure.origins(pointer), pointer.type.layout or replicated(kernel.attrs["num_warps"])
-            is_heeded = any(users[result] for result in op.results)
+    def _number_accesses(self, analyses: Analyses) -> None:
+        kernel = analyses.kernel
+        for number, op in enumerate(analyses.find(*ACCESSES)):
+            op.attrs["site"] = number
+            pointer = op.pointer
+            origins = analyses.aliasing.origins(pointer)
+            layout = pointer.type.layout or replicated(kernel.warps)
+            is_heeded = any(analyses.users[result] for result in op.results)
             self.sites.append(Site(op.location, origins, pointer.type.shape, layout, element_bytes(op), is_heeded))
 
         def announce(op: Op, builder: Builder) -> None:

@@ -13,8 +13,8 @@ import minitri
 from minitri import settings
 from minitri.driver import backend, ptxas
 from minitri.errors import TritonError
-from minitri.ir.targets import target_for
 from minitri.runtime import store
+from minitri.target import target_for
 
 
 class Finding(NamedTuple):

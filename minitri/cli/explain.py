@@ -13,7 +13,7 @@ from minitri import settings
 from minitri.cli import run as running
 from minitri.errors import TritonError
 from minitri.explain import recording, render_page
-from minitri.ir.targets import TARGETS
+from minitri.target import TARGETS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

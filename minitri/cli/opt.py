@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 from minitri import ir
-from minitri.errors import IRError, TritonError
-from minitri.passes import PASSES, SWITCHES, Context, Pass, run_pass
+from minitri.errors import TritonError
+from minitri.passes import PASSES, Context, Pass, run_pass, run_passes
+from minitri.passes.table import check_switches, is_landmark, nearest, passes_left
 from minitri.ptxgen import emit
+from minitri.runtime.files import read_kernel, read_text
 from minitri.runtime.lowering import launch_comment
-from minitri.runtime.stages import mark_stage, passes_left, read_kernel, read_text
 
 _BY_NAME = {each.name: each for each in PASSES}
 
@@ -31,44 +32,56 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write here, not to the standard output")
 
 
-def _chosen(arguments: argparse.Namespace, context: Context) -> list[Pass]:
-    names = [name for words in arguments.passes for name in words.split(",")]
-    if unknown := [name for name in (*names, arguments.until) if name is not None and name not in _BY_NAME]:
-        raise TritonError(f"there is no pass {unknown[0]!r}; `minitri passes` lists them")
-    if not arguments.until and not arguments.ptx:
-        return [_BY_NAME[name] for name in names]
-    left = passes_left(context.kernel, PASSES)
-    if arguments.until:
-        if _BY_NAME[arguments.until].name not in (coming := [each.name for each in left]):
-            raise TritonError(f"this kernel is already past `{arguments.until}`")
-        left = left[: coming.index(arguments.until) + 1]
-    return [each for each in left if context.enabled(each.name)]
+def _known(name: str) -> Pass:
+    if name not in _BY_NAME:
+        raise TritonError(f"there is no pass {name!r}{nearest(name, _BY_NAME) or '.'} `minitri passes` lists them")
+    return _BY_NAME[name]
 
 
-def _is_due(name: str, left: tuple[Pass, ...]) -> bool:
-    """Whether running a pass takes the kernel forward, with no required pass left out on the way."""
-    return next((each.name for each in left if each.name == name or not each.optional), None) == name
+def _note_progress(kernel: ir.Kernel, each: Pass) -> None:
+    if is_landmark(each.name):
+        kernel.after = each.name
+
+
+def _run_these(context: Context, passes: list[Pass]) -> None:
+    """Just these, with no dead code removed between them."""
+    kernel = context.kernel
+    for each in passes:
+        # It takes the kernel forward only if no required pass is left out on the way.
+        is_due = next((x.name for x in passes_left(kernel) if x.name == each.name or x.required), None) == each.name
+        stage = kernel.stage
+        run_pass(context, each, verify=True)
+        if is_due or (kernel.stage > stage and kernel.stage > ir.Stage.TILE):
+            _note_progress(kernel, each)
+
+
+def _run_until(context: Context, last: Pass | None) -> None:
+    left = passes_left(context.kernel)
+    names = [each.name for each in left]
+    if last and last.name not in names:
+        raise TritonError(f"this kernel is already past `{last.name}`")
+    left = left[: names.index(last.name) + 1] if last else left
+    run_passes(context, left, verify=True)
+    for each in left:
+        _note_progress(context.kernel, each)
 
 
 def run(arguments: argparse.Namespace) -> int:
     text = sys.stdin.read() if arguments.file == "-" else read_text(Path(arguments.file))
     disabled = frozenset(arguments.disable.replace(",", " ").split())
-    if unknown := disabled - SWITCHES:
-        raise TritonError(f"{min(unknown)!r} cannot be switched off; `minitri passes` lists the switches")
-    context = Context(read_kernel(text, arguments.file), disabled)
-    kernel = context.kernel
     try:
-        for each in _chosen(arguments, context):
-            is_due = _is_due(each.name, passes_left(kernel, PASSES))
-            run_pass(context, each, verify=True)
-            if is_due:
-                mark_stage(kernel, each.name)
-        context.running = "PTX generation"
-        result = ir.to_text(kernel, not arguments.no_locations)
-        result = emit(kernel) + launch_comment(result) if arguments.ptx else result
-    except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
-        advice = "A pass relies on the required ones before it; `--until` runs those too."
-        raise IRError(f"`{context.running}` cannot work on this IR: {error!r}", advice) from error
+        check_switches(disabled)
+    except ValueError as error:
+        raise TritonError(str(error)) from None
+    kernel = read_kernel(text, arguments.file)
+    context = Context(kernel, disabled)
+    if arguments.until or arguments.ptx:
+        _run_until(context, _known(arguments.until) if arguments.until else None)
+    else:
+        _run_these(context, [_known(name) for words in arguments.passes for name in words.split(",")])
+    result = ir.to_text(kernel, not arguments.no_locations)
+    if arguments.ptx:
+        result = emit(kernel) + launch_comment(result)
     if arguments.remarks:
         sys.stderr.writelines(f"{remark}\n" for remark in context.remarks)
     try:

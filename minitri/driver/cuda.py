@@ -33,7 +33,7 @@ from minitri.driver.device import (
 from minitri.driver.program import TENSOR_MAP_BYTES, Program
 from minitri.driver.ptxas import UnknownGpu
 from minitri.errors import DriverError, OutOfResources
-from minitri.ir.targets import TARGETS
+from minitri.target import TARGETS
 
 _PROPERTIES = (
     "MULTIPROCESSOR_COUNT", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", "CLOCK_RATE", "MEMORY_CLOCK_RATE",
@@ -306,7 +306,7 @@ class CudaDevice(Device):
 
     def _load_module(self, program: Program, assemble: Assembler, doing: str) -> Any:
         target, capability = TARGETS[program.target], self.properties.capability
-        if target.capability > capability or (target.is_hopper and target.capability != capability):
+        if not target.runs_on(capability):
             raise DriverError(
                 f"{program.name} was compiled for {target.name}, which does not run on {self.properties.name} "
                 f"(compute capability {capability / 10}). Unset MINITRI_ARCH, or name an older target."

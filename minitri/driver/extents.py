@@ -21,7 +21,8 @@ from typing import Any
 import attrs
 
 from minitri.driver.operands import extent_of
-from minitri.ir.launch import INT32_OFFSETS, NOALIAS, switch_for
+from minitri.driver.program import Program
+from minitri.ir.launch import INT32_OFFSETS, NOALIAS, LaunchPlan, switch_for
 
 _MOST_PAIRS = 100  # that are compared one by one. Past that, sorting the arrays is quicker
 _REMEMBERED = 256
@@ -46,22 +47,18 @@ def _span(array: Any) -> tuple[int, int]:
     return extent[0], extent[1] - extent[0]
 
 
-def _positions(entry: int | Sequence[int]) -> frozenset[int]:
-    return frozenset([entry] if isinstance(entry, int) else entry)
-
-
 @attrs.frozen
 class ArrayAssumptions:
-    """The attributes `disjoint`, `overlapping` and `small` of `ir/launch.py`."""
+    """The fields `disjoint`, `overlapping` and `small` of `ir/launch.py`."""
 
     disjoint: list[tuple[str, frozenset[int], frozenset[int]]]
     overlapping: list[frozenset[int]]
     small: dict[int, int]
 
     @classmethod
-    def of(cls, stated: Mapping[str, Any]) -> ArrayAssumptions:
-        disjoint = [(switch, _positions(i), _positions(j)) for switch, i, j in stated.get("disjoint", ())]
-        return cls(disjoint, list(map(frozenset, stated.get("overlapping", ()))), dict(stated.get("small", ())))
+    def of(cls, plan: LaunchPlan | Program) -> ArrayAssumptions:
+        disjoint = [(switch, frozenset(firsts), frozenset(seconds)) for switch, firsts, seconds in plan.disjoint]
+        return cls(disjoint, list(map(frozenset, plan.overlapping)), dict(plan.small))
 
     def broken_by(self, arrays: Sequence[Any]) -> str | None:
         """The switch of an assumption that these arrays break."""

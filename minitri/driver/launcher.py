@@ -8,12 +8,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import attrs
-
 from minitri.driver.device import Device, Grid, Start, TensorMapShape
 from minitri.driver.extents import ArrayAssumptions
 from minitri.driver.program import Program
-from minitri.ir.launch import GRID_LIMITS, TMA, Expression, evaluate, parameters_in
+from minitri.ir.expressions import Expression, evaluate, parameters_in
+from minitri.ir.launch import GRID_LIMITS, TMA, TensorMap
 
 Launcher = Callable[[Grid, int, Sequence[Any], Sequence[Any]], str | None]
 """Takes the grid, the stream, each parameter's value, and the array that each value came from. It launches and gives
@@ -69,7 +68,7 @@ def make_launcher(device: Device, program: Program, start: Start) -> Launcher:
         launch = _GuardedLauncher(device, program, start).launch
     if not program.disjoint and not program.small:
         return launch
-    check = ArrayAssumptions.of(attrs.asdict(program, recurse=False)).checker()
+    check = ArrayAssumptions.of(program).checker()
     return lambda grid, stream, values, arrays: check(arrays) or launch(grid, stream, values, arrays)
 
 
@@ -77,10 +76,10 @@ class _GuardedLauncher:
     def __init__(self, device: Device, program: Program, start: Start) -> None:
         self.device, self.program, self.start = device, program, start
         maps = program.tensor_maps
-        self.in_maps = {x for entry in maps for x in (entry.get("offset", 0), *entry["shape"], *entry["strides"])}
+        self.in_maps = {x for entry in maps for x in (*entry.shape, *entry.strides)}
         expressions = [*self.in_maps, *(expression for _, expression, _, _ in program.requires)]
         self.inputs = picker(sorted({position for each in expressions for position in parameters_in(each)}))
-        self.bases = picker([entry["base"] for entry in program.tensor_maps])
+        self.bases = picker([entry.base for entry in program.tensor_maps])
         self.plans: dict[tuple[Grid, Sequence[Any]], _Plan] = {}
 
     def launch(self, grid: Grid, stream: int, values: Sequence[Any], arrays: Sequence[Any]) -> str | None:
@@ -110,18 +109,17 @@ class _GuardedLauncher:
         # A tensor map needs numbers. An expression has none if it divides by zero.
         if any(len(set(evaluate(expression, values, grid))) > 1 for expression in self.in_maps):
             return _Plan(TMA)
-        maps = tuple((entry["base"], self.encoder(entry, grid, values)) for entry in self.program.tensor_maps)
+        maps = tuple((entry.base, self.encoder(entry, grid, values)) for entry in self.program.tensor_maps)
         if not self.program.resident:
             return _Plan(None, grid, (), maps)
         blocks = min(math.prod(grid), self.program.resident * self.device.properties.multiprocessors)
         return _Plan(None, (blocks - blocks % self.program.cluster, 1, 1), grid, maps)
 
-    def encoder(self, entry: dict[str, Any], grid: Grid, values: Sequence[Any]) -> Callable[[int], bytes]:
+    def encoder(self, entry: TensorMap, grid: Grid, values: Sequence[Any]) -> Callable[[int], bytes]:
         def value(expression: Expression) -> int:
             return evaluate(expression, values, grid)[0]
 
-        extents, strides = tuple(map(value, entry["shape"])), tuple(map(value, entry["strides"]))
-        shape = TensorMapShape(entry["element"], extents, strides, tuple(entry["box"]), entry["swizzle"])
-        offset = value(entry.get("offset", 0))
+        extents, strides = tuple(map(value, entry.shape)), tuple(map(value, entry.strides))
+        shape = TensorMapShape(entry.element, extents, strides, entry.box, entry.swizzle)
         # A model launches one kernel on the weights of each layer in turn.
-        return functools.lru_cache(_REMEMBERED)(lambda base: self.device.tensor_map(base + offset, shape))
+        return functools.lru_cache(_REMEMBERED)(lambda base: self.device.tensor_map(base, shape))

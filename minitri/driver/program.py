@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import struct
-from typing import Any
 
 import attrs
 
 from minitri.ir import Kernel
-from minitri.ir.launch import Expression
+from minitri.ir.kinds import records
+from minitri.ir.launch import Guard, Positions, TensorMap
 
 TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
 STRUCT_CODES = {"i1": "?", "f32": "f", "f64": "d", "f16": "H", "bf16": "H", "e4m3": "B", "e5m2": "B"} | {
@@ -23,7 +23,7 @@ _POSITIONS = "read", "written", "sensitive"
 
 @attrs.frozen(eq=False)
 class Program:
-    """Every field is a Python literal, so a program goes into the disk cache as JSON. `ir.Kernel` explains them."""
+    """A kernel's `LaunchPlan` with nothing left unsaid. As a dictionary it goes into the disk cache."""
 
     name: str
     ptx: str
@@ -34,11 +34,11 @@ class Program:
     written: tuple[int, ...]
     sensitive: tuple[int, ...]
     shared: int = 0
-    requires: tuple[tuple[str, Expression, int, int], ...] = ()
-    disjoint: tuple[tuple[str, Any, Any], ...] = ()
+    requires: tuple[Guard, ...] = ()
+    disjoint: tuple[tuple[str, Positions, Positions], ...] = ()
     overlapping: tuple[tuple[int, ...], ...] = ()
     small: tuple[tuple[int, int], ...] = ()
-    tensor_maps: tuple[dict[str, Any], ...] = ()
+    tensor_maps: tuple[TensorMap, ...] = records(TensorMap)
     resident: int = 0
     cluster: int = 1
     cooperative: bool = False
@@ -49,12 +49,12 @@ class Program:
     def of(cls, kernel: Kernel, ptx: str) -> Program:
         # Where the passes do not say, any parameter may be read and written through, and every divisor may matter.
         everything = tuple(range(len(kernel.parameters)))
-        defaults: dict[str, Any] = dict.fromkeys(_POSITIONS, everything)
-        defaults["threads"] = 32 * kernel.attrs["num_warps"]
-        stated = {name: value for name, value in kernel.attrs.items() if name in attrs.fields_dict(cls)}
+        plan = {name: getattr(kernel.launch, name) for name in attrs.fields_dict(cls) if hasattr(kernel.launch, name)}
+        plan |= {name: everything for name in _POSITIONS if plan[name] is None}
+        plan |= {"threads": kernel.threads, "cooperative": kernel.options.cooperative, "pdl": kernel.options.pdl}
         names = tuple(parameter.name for parameter in kernel.parameters)
         types = tuple(parameter.type.element.name for parameter in kernel.parameters)
-        return cls(kernel.name, ptx, parameter_names=names, parameter_types=types, **(defaults | stated))
+        return cls(kernel.name, ptx, kernel.options.target, names, types, **plan)
 
     def parameter_block(self) -> tuple[struct.Struct, list[int]]:
         """How to pack the values of a launch, the launcher's extras included, and the offset of each."""

@@ -15,8 +15,8 @@ from minitri import settings
 from minitri.driver.device import Assembler, Bytes, Device, Extent, Grid, Loaded, Properties, Start, TensorMapShape
 from minitri.driver.program import Program
 from minitri.errors import OutOfDeviceMemory
-from minitri.ir.targets import TARGETS
 from minitri.sim import Checks, Kernel, Memory, Observer, encode_tensor_map
+from minitri.target import TARGETS
 
 
 def chosen_checks() -> Checks:

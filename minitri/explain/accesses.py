@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import attrs
 
+from minitri.analysis.access_cost import element_bytes, widest_vector
+from minitri.analysis.aliasing import Aliasing
+from minitri.analysis.def_use import DefUse
 from minitri.explain.trace import FRONT_END, Trace
 from minitri.ir import Kernel, Op
-from minitri.ir.targets import TARGETS
-from minitri.passes.analysis.structure import Structure, describe
-from minitri.passes.coalesce import ACCESSES, element_bytes
-from minitri.ptxgen.atomics import atomic_width
+from minitri.ir.ops import ACCESSES
 
-_BECOMES = {"load": ("box_load", "copy", "load"), "store": ("box_store", "store"), "atomic": ("atomic",)}
+_BECOMES = {"load": ("tma_load", "cp_async", "load"), "store": ("tma_store", "store"), "atomic": ("atomic",)}
 
 
 @attrs.frozen(eq=False)
@@ -23,17 +23,12 @@ class Access:
 
     @property
     def by_tma(self) -> bool:
-        return self.final is not None and self.final.name.startswith("box_")
+        return self.final is not None and self.final.name in ("tma_load", "tma_store")
 
     @property
     def vector(self) -> int:
         """The elements that one thread moves in one instruction."""
-        op = self.op if self.final is None or self.by_tma else self.final
-        vector = int(op.attrs.get("ragged") or op.attrs.get("vector", 1))
-        if op.name == "atomic":
-            target = TARGETS[self.kernel.attrs["target"]]
-            return min(vector, atomic_width(target, op.attrs["kind"], op.result.type.element))
-        return vector
+        return widest_vector(self.op if self.final is None or self.by_tma else self.final)
 
     @property
     def bytes(self) -> int:
@@ -45,14 +40,15 @@ def accesses_of(trace: Trace) -> list[Access]:
     kernel = trace.after(FRONT_END, "interface", "coalesce")
     if kernel is None:
         return []
-    structure, found = Structure(kernel), dict[object, Access]()
+    aliasing = Aliasing(DefUse(kernel))
+    found: dict[object, Access] = {}
     finals = list(trace.finished.body.walk()) if trace.finished else []
     for op in kernel.body.find(*ACCESSES):
         same = [other for name in _BECOMES[op.name] for other in finals if other.name == name]
         same = [other for other in same if other.location == op.location]
         alike = (other for other in same if other.attrs.get("run") == op.attrs.get("run"))
         final = next(alike, same[0] if same else None)
-        access = Access(kernel, op, describe(kernel, structure.origins(op.operands[0])), final)
+        access = Access(kernel, op, aliasing.describe(aliasing.origins(op.operands[0])), final)
         if final or not finals:
             found.setdefault((op.name, op.location or op, access.pointer, access.vector), access)
     return list(found.values())

@@ -23,7 +23,9 @@ from minitri.explain.page import render_page
 from minitri.explain.resources import Resources, measure
 from minitri.explain.summary import SECTIONS, Finding, summarise, with_values
 from minitri.explain.trace import Step, Trace
-from minitri.ir.launch import INT32_OFFSETS, evaluate, split_switch
+from minitri.ir.expressions import evaluate
+from minitri.ir.launch import INT32_OFFSETS, split_switch
+from minitri.ir.schedule import Schedule
 from minitri.lang.semantics.arguments import Constant
 from minitri.passes import Remark
 from minitri.runtime import compiler
@@ -58,7 +60,8 @@ class Explanation:
         """Each step in order: the front end, the passes, and the writing of PTX."""
 
         def valued(remark: Remark) -> Remark:
-            return attrs.evolve(remark, message=with_values(remark.message, self._integers))
+            message, reason = (with_values(text, self._integers) for text in (remark.message, remark.reason))
+            return attrs.evolve(remark, message=message, reason=reason)
 
         return [attrs.evolve(step, remarks=tuple(map(valued, step.remarks))) for step in self.trace.steps]
 
@@ -77,6 +80,11 @@ class Explanation:
     def findings(self) -> list[Finding]:
         """The summary: one finding for each access, dot and loop, and for whatever else costs time."""
         return summarise(self.trace, self.remarks)
+
+    @property
+    def schedule(self) -> Schedule | None:
+        """How the kernel runs, if it compiled."""
+        return self.trace.finished.schedule if self.trace.finished else None
 
     @property
     def error(self) -> Exception | None:
@@ -144,6 +152,8 @@ class Explanation:
                 lines += _wrapped([f"Try: {finding.advice}"] if finding.advice else [], "      ", 2)
         if self.resources:
             lines += ["", "Resources", *_wrapped(self.resources.sentences(), "  ", 2)]
+        if self.schedule:
+            lines += ["", "Schedule", *_wrapped([repr(self.schedule)], "  ", 2)]
         return "\n".join(lines)
 
 
@@ -159,12 +169,12 @@ def _brief(constant: Any) -> str:
 
 def _broken(kernel: ir.Kernel, values: Sequence[Any], numbers: Sequence[Any], grid: Grid) -> tuple[str, str] | None:
     """The first switch whose assumption the launcher would find false, and in what way."""
-    for switch, expression, low, high in kernel.attrs.get("requires", ()) if all(grid) else ():
+    for switch, expression, low, high in kernel.launch.requires if all(grid) else ():
         least, greatest = evaluate(expression, numbers, grid)
         if least < low or greatest > high:
             found = f"may be anything from {least} to {greatest}" if least < greatest else f"is {least}"
             return switch, f"it needs a value that {found} here to lie between {low} and {high}"
-    if broken := ArrayAssumptions.of(kernel.attrs).broken_by(values):
+    if broken := ArrayAssumptions.of(kernel.launch).broken_by(values):
         switch, groups = split_switch(broken)
         names = " and ".join(f"`{kernel.parameters[at].name}`" for group in groups for at in group)
         if switch == INT32_OFFSETS:

@@ -10,13 +10,11 @@ import re
 
 import attrs
 
+from minitri.analysis.resources import blocks_that_fit
 from minitri.driver.ptxas import Assembly
 from minitri.ir import Kernel
-from minitri.ir.targets import REGISTERS, TARGETS
-from minitri.passes.analysis.occupancy import RESERVED
+from minitri.target import REGISTERS
 
-# The most (warps, blocks) on a multiprocessor, by compute capability.
-_PLACES = {80: (64, 32), 86: (48, 16), 87: (48, 16), 89: (48, 24), 90: (64, 32), 100: (64, 32), 120: (48, 24)}
 _QUARTERS, _REGISTERS_A_QUARTER = 4, REGISTERS // 4  # a warp's registers all lie in one quarter
 
 
@@ -54,11 +52,12 @@ def _round_up(number: int, unit: int) -> int:
 
 
 def measure(kernel: Kernel, assembly: Assembly | None, why_not: str) -> Resources:
-    target, shared = TARGETS[kernel.attrs["target"]], kernel.attrs.get("shared", 0)
-    threads = kernel.attrs.get("threads", 32 * kernel.attrs["num_warps"])
-    (most_warps, most_blocks), warps = _PLACES[target.capability], threads // 32
-    limits = {"the number of warps": most_warps // warps, "the number of blocks": most_blocks}
-    limits["shared memory"] = (target.shared_limit + RESERVED) // (_round_up(shared, 128) + RESERVED)
+    target = kernel.target
+    shared = kernel.launch.shared
+    threads = kernel.threads
+    warps = threads // 32
+    limits = {"the number of warps": target.most_warps // warps, "the number of blocks": target.most_blocks}
+    limits["shared memory"] = blocks_that_fit(target, _round_up(shared, 128))
     registers = spilled = None
     note = f"Registers are not counted. {why_not}"
     if assembly is not None:
@@ -67,7 +66,7 @@ def measure(kernel: Kernel, assembly: Assembly | None, why_not: str) -> Resource
         limits["registers"] = _REGISTERS_A_QUARTER // (32 * _round_up(max(registers, 1), 8)) * _QUARTERS // warps
         note = "Spilled registers live in memory. Try smaller blocks or more warps." if spilled else ""
     limit = min(limits, key=limits.__getitem__)
-    roles = next((op.attrs["registers"] for op in kernel.body.find("specialize")), ())
+    roles = next((op.attrs["registers"] for op in kernel.body.find("roles")), ())
     return Resources(
-        threads, shared, target.shared_limit, registers, spilled, roles, limits[limit], limit, most_warps, note
+        threads, shared, target.shared_limit, registers, spilled, roles, limits[limit], limit, target.most_warps, note
     )

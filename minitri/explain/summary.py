@@ -8,20 +8,21 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
+from minitri.analysis.def_use import is_innermost
 from minitri.errors import Location
 from minitri.explain.accesses import Access, accesses_of
-from minitri.explain.advice import advice_for
 from minitri.explain.source import users_frame
 from minitri.explain.trace import FRONT_END, Trace
 from minitri.ir import Kernel, Op
-from minitri.passes import Remark
-from minitri.passes.analysis.structure import LOOPS, is_innermost
-from minitri.passes.coalesce import WIDEST
+from minitri.ir.ops import LOOPS
+from minitri.ir.remarks import Reason, Remark, switched_off
+from minitri.passes.memory.coalesce import VERBS
+from minitri.target import WIDEST_ACCESS
 
 SECTIONS = {"access": "Loads and stores", "dot": "Dots", "loop": "Loops", "other": "Between threads, and the rest"}
-_VERBS = {"load": "loaded", "store": "stored", "atomic": "updated"}
-_MOVE_LOADS = ("specialize", "pipeline", "box-stores")
-_LEFT_TO_THE_PASSES = ("allocate", "barriers", "licm", "induction", "simplify")  # too many, or of no concern to authors
+_MOVE_LOADS = ("specialize", "pipeline", "tma-stores")
+# Their remarks are too many, or of no concern to authors.
+_LEFT_TO_THE_PASSES = "allocate", "barriers", "licm", "induction", "simplify", "lower-rings"
 
 
 @attrs.frozen
@@ -59,9 +60,8 @@ def summarise(trace: Trace, remarks: Sequence[Remark]) -> list[Finding]:
         findings += [*_dots(kernel, pool), *(_loop(loop, pool, trace) for loop in kernel.body.find(*LOOPS))]
     for remark in remarks:
         if id(remark) not in pool.taken and remark.origin not in _LEFT_TO_THE_PASSES:
-            advice = "" if remark.applied else advice_for(remark.message)
             findings.append(
-                Finding("other", remark.applied, remark.location, remark.origin, remark.message, (), advice)
+                Finding("other", remark.applied, remark.location, remark.origin, remark.message, (), remark.advice)
             )
     # A helper that is called twice says the same thing twice.
     return list({(each.place, each.label, each.message, each.details): each for each in findings}.values())
@@ -83,45 +83,55 @@ def _messages(remarks: Sequence[Remark]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(remark.message for remark in remarks))
 
 
+def _advice(remarks: Sequence[Remark]) -> str:
+    return next((remark.advice for remark in remarks if remark.advice), "")
+
+
 def _access(access: Access, pool: _Pool, trace: Trace) -> Finding:
-    op, block = access.op, access.op.operands[0].type
-    subject, moves = f"{access.pointer} is {_VERBS[op.name]}", pool.take(op, *_MOVE_LOADS)
-    said = [remark for remark in pool.take(op, "coalesce") if remark.message.startswith(access.pointer)]
-    declined = _messages([remark for remark in moves if not remark.applied or remark.facts.get("waits")])
+    op = access.op
+    block = op.pointer.type
+    subject = f"{access.pointer} is {VERBS[op.name]}"
+    moves = pool.take(op, *_MOVE_LOADS)
+    said = [remark for remark in pool.take(op, "coalesce") if remark.facts["pointer"] == access.pointer]
+    hindrances = [remark for remark in moves if not remark.applied or remark.code == "producer-waits"]
+    details = _messages(hindrances)
     if access.by_tma:
         message = f"{subject} by TMA, the copy engine, a whole {' x '.join(map(str, block.shape))} tile at a time"
         return Finding("access", True, op.location, "TMA", message)
     if block.size == 1:
-        return Finding("access", True, op.location, "scalar", f"{subject} as a single element", declined)
-    allowed = next((remark for remark in said if remark.facts.get("bytes") == access.bytes), None)
-    message, is_good = f"{subject} {access.bytes} bytes at a time", access.bytes == WIDEST
+        return Finding("access", True, op.location, "scalar", f"{subject} as a single element", details)
+
+    allowed = next((remark for remark in said if remark.facts["bytes"] == access.bytes), None)
     if allowed:
-        message, is_good = allowed.message, allowed.applied
-        if is_good and access.bytes < WIDEST:
+        message = allowed.message
+        is_good = allowed.applied
+        advice = allowed.advice
+        if is_good and access.bytes < WIDEST_ACCESS:
             message += f": the block is only {block.shape[op.attrs['axis']]} elements wide"
-    elif not said:
-        message += " because `coalesce` is switched off"
     else:
-        # The addresses allow more, and something later took less. That is seldom worth a change.
-        reason, is_good = _narrowed(access, trace), all(remark.applied for remark in said)
-        message += f" because {reason}"
-        declined = (*(f"At best, {text}" for text in _messages([each for each in said if not each.applied])), *declined)
-    by_copy = (
-        ("It goes straight to shared memory, by cp.async",) if access.final and access.final.name == "copy" else ()
-    )
-    advice = "" if is_good else advice_for(" ".join((message, *declined)))
-    return Finding("access", is_good, op.location, f"{access.bytes} B", message, (*by_copy, *declined), advice)
+        # If the addresses allow more, something later took less. That is seldom worth a change.
+        why = _narrowed(access, pool) if said else switched_off("coalesce")
+        message = f"{subject} {access.bytes} bytes at a time because {why.text}"
+        is_good = all(remark.applied for remark in said) if said else access.bytes == WIDEST_ACCESS
+        advice = _advice(said) or why.advice
+        details = (*(f"At best, {text}" for text in _messages([each for each in said if not each.applied])), *details)
+    if access.final and access.final.name == "cp_async":
+        details = ("It goes straight to shared memory, by cp.async", *details)
+    advice = "" if is_good else advice or _advice(hindrances)
+    return Finding("access", is_good, op.location, f"{access.bytes} B", message, details, advice)
 
 
-def _narrowed(access: Access, trace: Trace) -> str:
-    size, threads = access.op.operands[0].type.size, 32 * trace.request.options.build.num_warps
-    if access.final and access.final.name == "atomic" and access.final.attrs.get("vector", 1) > access.vector:
-        return "this GPU has no wider atomic of this kind"
+def _narrowed(access: Access, pool: _Pool) -> Reason:
+    size = access.op.pointer.type.size
+    threads = 32 * access.kernel.warps
+    for remark in pool.take(access.op, "instructions"):
+        return Reason(remark.code, remark.reason)
     if size <= threads * access.vector:
-        return f"the block has only {size} elements for {threads} threads"
-    if access.final and access.final.name == "copy":
-        return "cp.async needs each vector to lie on one side of the mask's edge"
-    return "it keeps the layout of the values round it, which costs less than converting"
+        advice = "use a larger block or fewer warps, if this access matters."
+        return Reason("small-block", f"the block has only {size} elements for {threads} threads", advice)
+    if access.final and access.final.name == "cp_async":
+        return Reason("mask-edge", "cp.async needs each vector to lie on one side of the mask's edge")
+    return Reason("keeps-layout", "it keeps the layout of the values round it, which costs less than converting")
 
 
 def _dots(kernel: Kernel, pool: _Pool) -> Iterator[Finding]:
@@ -129,13 +139,10 @@ def _dots(kernel: Kernel, pool: _Pool) -> Iterator[Finding]:
         a, b, _ = (operand.type for operand in dot.operands)
         sizes = f"{a!r} @ {b!r}, summed in {dot.result.type.element.name}"
         for remark in pool.take(dot, "dots")[:1]:
-            instruction = str(remark.facts.get("instruction", "dot"))
-            is_slow = "mma" not in instruction
-            is_good, details = remark.applied and not is_slow, (sizes, *_messages(pool.take(dot, "overlap")))
-            advice = "" if is_good else advice_for(remark.message)
-            yield Finding(
-                "dot", is_good, dot.location, "fma" if is_slow else instruction, remark.message, details, advice
-            )
+            is_slow = remark.facts["unit"] == "fma"
+            label = "fma" if is_slow else remark.facts["instruction"]
+            details = sizes, *_messages(pool.take(dot, "sink-waits"))
+            yield Finding("dot", remark.applied, dot.location, label, remark.message, details, remark.advice)
 
 
 def _loop(loop: Op, pool: _Pool, trace: Trace) -> Finding:
@@ -149,25 +156,27 @@ def _loop(loop: Op, pool: _Pool, trace: Trace) -> Finding:
     loads = {load.location for load in loop.body.find("load")}
     refusals = [remark for remark in pool.remarks if remark.origin in _MOVE_LOADS and remark.location in loads]
     declined = [remark for remark in (*staging, *refusals) if not remark.applied]
-    reasons = _messages(sorted(declined, key=lambda remark: remark.origin != "pipeline"))
+    declined.sort(key=lambda remark: remark.origin != "pipeline")
     is_good = True
+    advice = ""
     if not loads:
         why = "it loads nothing"
     elif not is_innermost(loop):
-        why, reasons = "only innermost loops are", ()
+        why = "only innermost loops are"
+        declined = []
     elif loop.name == "while":
-        why = "the number of a `while` loop's trips is not known when it starts"
-    elif "pipeline" in (trace.context.disabled if trace.context else ()):
-        why, is_good = "`pipeline` is switched off", False
+        why = "the number of a `while` loop's iterations is not known when it starts"
+    elif declined:
+        # Without a dot there is little to overlap the loads with, and other blocks hide their latency.
+        is_good = not loop.body.find("dot") and declined[0].code != "switched-off"
+        advice = "" if is_good else _advice(declined)
+        first = declined.pop(0)
+        why = first.reason if first.origin == "pipeline" else first.message
     elif not trace.after("pipeline"):
         why = "the compilation stopped first"
-    elif reasons:
-        # Without a dot there is little to overlap the loads with, and other blocks hide their latency.
-        why, is_good = reasons[0].removeprefix("not pipelined: "), not loop.body.find("dot")
-        why, reasons = why.removeprefix("the load is not pipelined: "), reasons[1:]
-    elif trace.finished and trace.finished.body.find("specialize"):
+    elif trace.finished and trace.finished.schedule.producer:
         why = "a specialised kernel loads ahead only for loops with a wgmma"
     else:
         why = "it has no plain load of a block"
-    advice = "" if is_good else advice_for(" ".join((why, *reasons)))
-    return Finding("loop", is_good, loop.location, "plain", f"not pipelined: {why}", (*reasons, *others), advice)
+    details = *_messages(declined), *others
+    return Finding("loop", is_good, loop.location, "plain", f"not pipelined: {why}", details, advice)

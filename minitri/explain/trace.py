@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import re
 import time
 import traceback
@@ -10,12 +11,12 @@ import traceback
 import attrs
 
 from minitri import ir
-from minitri.errors import IRError, Location, TritonError
+from minitri.errors import Location, TritonError
 from minitri.ir.printer import Printer
 from minitri.passes import Context, Pass, Remark, run_passes
+from minitri.passes.table import is_landmark
 from minitri.ptxgen import emit
 from minitri.runtime.compiler import Request, python_lock
-from minitri.runtime.stages import mark_stage
 
 FRONT_END, BACK_END = "front end", "ptx"
 _ABOUT_FRONT_END = """Translate the Python function to tile IR.
@@ -43,7 +44,7 @@ class Step:
     kernel: ir.Kernel | None
     lines: tuple[Line, ...]  # of the IR after it, with each op's location beside the text and not in it
     before: tuple[Line, ...]
-    stage: str | None = None  # the latest pass that tells how far the kernel has come
+    landmark: str | None = None  # the latest pass that tells how far the kernel has come
     error: str | None = None
 
     @property
@@ -55,8 +56,7 @@ class Step:
         """The kernel after this pass, as text that `minitri opt` and `minitri.compile` go on from."""
         if self.kernel is None:
             return ""
-        resumed = {"after": self.stage} if self.stage else {}
-        return ir.to_text(ir.Kernel(self.kernel.name, self.kernel.body, self.kernel.attrs | resumed))
+        return ir.to_text(attrs.evolve(self.kernel, after=self.landmark))
 
     @property
     def diff(self) -> str:
@@ -99,37 +99,32 @@ class Trace:
         """The kernel as the last of these passes to succeed left it."""
         return next((step.kernel for step in reversed(self.steps) if step.name in names and not step.error), None)
 
+    def before(self, name: str) -> ir.Kernel | None:
+        """The kernel as this pass found it."""
+        return next((old.kernel for old, new in itertools.pairwise(self.steps) if new.name == name), None)
+
     def _compile(self) -> None:
         kernel = self.request.build()
         self.context = context = Context(kernel, frozenset(self.request.options.disabled))
+        ir.verify(kernel)
         self._record(FRONT_END, _ABOUT_FRONT_END, kernel)
-        for level in ("tile", "gpu"):
-            self._attempt = context.disabled, len(self.steps), self._said
-            run_passes(context, level, self._observe, table=self.request.passes)
+
+        def record(each: Pass) -> None:
+            self._record(each.name, each.explanation, kernel)
+
+        run_passes(context, self.request.passes, record, verify=True)
         context.running = BACK_END
         self.ptx = emit(kernel)
         self._record(BACK_END, _ABOUT_BACK_END, kernel)
 
-    def _observe(self, each: Pass, kernel: ir.Kernel) -> None:
-        assert self.context is not None
-        disabled, steps, said = self._attempt
-        if self.context.disabled != disabled:  # shared memory ran out, and this level has begun again with a pass off
-            del self.steps[steps:]
-            self._attempt, self._said = (self.context.disabled, steps, said), said
-        self._record(each.name, each.explanation, kernel)
-
     def _record(self, name: str, explanation: str, kernel: ir.Kernel) -> None:
         seconds = time.perf_counter() - self._started
-        try:
-            ir.verify(kernel)
-        except IRError as error:
-            raise IRError(f"`{name}` left the IR malformed:", *error.args) from None
-        copy = ir.Kernel(kernel.name, kernel.body.clone({}), dict(kernel.attrs))
-        before, stage = (self.steps[-1].lines, self.steps[-1].stage) if self.steps else ((), None)
-        mark_stage(copy, name)
-        stage = None if name == BACK_END else copy.attrs.pop("after", stage)
+        before, landmark = (self.steps[-1].lines, self.steps[-1].landmark) if self.steps else ((), None)
+        landmark = None if name == BACK_END else name if is_landmark(name) else landmark
         lines = self._lines(kernel)
-        self.steps.append(Step(name, explanation, seconds, self._new_remarks(), copy, lines, before, stage))
+        self.steps.append(
+            Step(name, explanation, seconds, self._new_remarks(), kernel.clone(), lines, before, landmark)
+        )
         self._started = time.perf_counter()
 
     def _new_remarks(self) -> tuple[Remark, ...]:
@@ -144,7 +139,7 @@ class Trace:
         for line in text.rstrip("\n").split("\n")[1:]:
             if found := _LOCATION.search(line):
                 lines.append((line[: found.start()] + line[found.end() :], locations[int(found[1])]))
-            elif not line.startswith("@"):
+            elif not line.startswith(("@", "progress ")):
                 lines.append((line, None))
         return tuple(lines)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from minitri.errors import Location
@@ -37,7 +37,7 @@ class Builder:
     def value(self, name: str, /, *operands: Value, type: Type | None = None, **attrs: Any) -> Value:
         """An op with one result. Its type may be left out for arithmetic, comparisons, `select` and `offset`."""
         if type is None:
-            type = operands[0].type.of(BOOL) if name in COMPARISONS else operands[name == "select"].type
+            type = operands[0].type.of(BOOL) if name in COMPARISONS else operands[-1 if name == "select" else 0].type
         return self.op(name, operands, (type,), **attrs).results[0]
 
     def constant(self, number: float, type: Type) -> Value:
@@ -76,6 +76,12 @@ class Builder:
     def clone(self, op: Op, mapping: dict[Value, Value]) -> Op:
         self.ops.append(op.clone(mapping))
         return self.ops[-1]
+
+    def replay(self, ops: Iterable[Op], mapping: dict[Value, Value], wanted: Sequence[Value] = ()) -> list[Value]:
+        """Copy ops, and give the copies of some values."""
+        for op in ops:
+            self.clone(op, mapping)
+        return [mapping.get(value, value) for value in wanted]
 
     def finish(self, *values: Value) -> None:
         """End the region being built."""

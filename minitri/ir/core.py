@@ -1,21 +1,25 @@
 """The IR's data structures: values in SSA form, ops, and the regions that ops such as loops contain.
 
-There are no use lists. A pass walks the ops in order, which meets every definition before its uses, and
-carries a dictionary of replacements along (see `rewrite`).
+An op's operands have the names that its declaration in `ops/` gives them, so a load has `op.pointer` and `op.mask`.
+Values do not know their users, which keeps a change as simple as assigning to a list. `analysis/def_use.py` finds them.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import attrs
 
 from minitri.errors import Location
+from minitri.ir.declarations import POSITIONS, Stage
+from minitri.ir.launch import LaunchPlan
 from minitri.ir.layout import axis_mask
+from minitri.ir.options import Options
+from minitri.ir.schedule import Schedule
 from minitri.ir.types import Type
+from minitri.target import TARGETS, Target
 
 _serial_numbers = itertools.count()
 
@@ -48,9 +52,41 @@ class Value:
         return f"%{self.name}.{self.serial}"
 
 
+class _Named:
+    """An operand that is found by its name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+        self.positions = POSITIONS.setdefault(name, {})
+
+    def missing(self, op: Op) -> AttributeError:
+        return AttributeError(f"`{op.name}` has no operand `{self.name}`")
+
+
+class _Operand(_Named):
+    def __get__(self, op: Op, owner: type) -> Value:
+        try:
+            return op.operands[self.positions[op.name]]
+        except LookupError:
+            raise self.missing(op) from None
+
+    def __set__(self, op: Op, value: Value) -> None:
+        op.operands[self.positions[op.name]] = value
+
+
+class _Operands(_Named):
+    """The last operand of an op that takes any number."""
+
+    def __get__(self, op: Op, owner: type) -> list[Value]:
+        try:
+            return op.operands[self.positions[op.name] :]
+        except LookupError:
+            raise self.missing(op) from None
+
+
 @attrs.define(eq=False, repr=False)
 class Op:
-    """One operation. `ops.py` says what each name means. Attributes are Python literals."""
+    """One operation. `ops/` says what each name means. Attributes are Python literals."""
 
     name: str
     operands: list[Value]
@@ -58,6 +94,40 @@ class Op:
     attrs: dict[str, Any]
     regions: list[Region]
     location: Location | None
+
+    # Arithmetic and shapes
+    source = _Operand()
+    lhs = _Operand()
+    rhs = _Operand()
+    addend = _Operand()
+    condition = _Operand()
+    if_true = _Operand()
+    if_false = _Operand()
+    indices = _Operand()
+    # Memory
+    pointer = _Operand()
+    distance = _Operand()
+    mask = _Operand()
+    other = _Operand()
+    value = _Operand()
+    buffer = _Operand()
+    buffers = _Operands()
+    slot = _Operand()
+    coordinates = _Operands()
+    # Dots
+    a = _Operand()
+    b = _Operand()
+    accumulator = _Operand()
+    # Loops
+    start = _Operand()
+    stop = _Operand()
+    step = _Operand()
+    initial = _Operands()
+    # Synchronisation
+    token = _Operand()
+    ring = _Operand()
+    barrier = _Operand()
+    phase = _Operand()
 
     @property
     def result(self) -> Value:
@@ -68,11 +138,32 @@ class Op:
     def body(self) -> Region:
         return self.regions[-1]
 
-    def walk(self) -> Iterator[Op]:
+    @property
+    def bounds(self) -> list[Value]:
+        """A `for` loop's start, stop and step."""
+        return [self.start, self.stop, self.step]
+
+    @property
+    def index(self) -> Value:
+        """A `for` loop's index, inside its body."""
+        return self.body.arguments[0]
+
+    @property
+    def iteration(self) -> Value:
+        """The number of iterations that a `for` loop has done, inside its body."""
+        return self.body.arguments[1]
+
+    @property
+    def variables(self) -> list[Value]:
+        """What a loop carries, inside its body."""
+        return self.body.arguments[2 if self.name == "for" else 0 :]
+
+    def walk(self) -> list[Op]:
         """This op, and then all inside it."""
-        yield self
+        ops = [self]
         for region in self.regions:
-            yield from region.walk()
+            region.collect(ops)
+        return ops
 
     def inputs(self) -> list[Value]:
         """The operands, and the values from outside that the regions use."""
@@ -114,11 +205,17 @@ class Region:
     def yielded(self) -> list[Value]:
         return self.ops[-1].operands
 
-    def walk(self) -> Iterator[Op]:
+    def walk(self) -> list[Op]:
+        """All the ops, in the order of the text."""
+        ops: list[Op] = []
+        self.collect(ops)
+        return ops
+
+    def collect(self, ops: list[Op]) -> None:
         for op in self.ops:
-            yield op
+            ops.append(op)
             for region in op.regions:
-                yield from region.walk()
+                region.collect(ops)
 
     def find(self, *names: str) -> list[Op]:
         return [op for op in self.walk() if op.name in names]
@@ -133,49 +230,55 @@ class Region:
         for op in self.walk():
             op.operands = [mapping.get(operand, operand) for operand in op.operands]
 
-    def users(self) -> defaultdict[Value, list[Op]]:
-        """The ops that take each value as an operand, in order."""
-        users = defaultdict(list)
-        for op in self.walk():
-            for operand in op.operands:
-                users[operand].append(op)
-        return users
-
 
 @attrs.define(eq=False, repr=False)
 class Kernel:
-    """A whole program. The body's arguments are its parameters.
-
-    `attrs` holds all else that the passes and the launcher need to know, so that the IR's text stands alone.
-
-    The front end sets:
-        target      a name from `targets.py`
-        num_warps, num_stages, fp_fusion, maxnreg (or None), cooperative, pdl
-        divisors    for each parameter, a power of two that divides it (a pointer's is in bytes)
-
-    The passes add what the launcher reads, all optional:
-        threads     in a block, where that is not 32 * num_warps
-        shared      bytes of dynamic shared memory
-        read        the positions of the pointer parameters that may be read through
-        written     the positions of those that may be written through
-        sensitive   the positions of the parameters whose divisors were of use
-        listens     a program branches on memory that another may be changing
-        waits       a program may wait for another, so as many as can be must fit on a multiprocessor
-        requires, disjoint, overlapping, small, tensor_maps, resident, cluster: see `launch.py`
-    """
+    """A whole program, with all that the passes and the launcher need. The body's arguments are its parameters."""
 
     name: str
     body: Region
-    attrs: dict[str, Any]
+    options: Options = Options()
+    schedule: Schedule = Schedule()
+    launch: LaunchPlan = LaunchPlan()
+    stage: Stage = Stage.SOURCE
+    after: str | None = None  # for a kernel that was saved part of the way, the last pass that it has been through
 
     @property
     def parameters(self) -> list[Value]:
         return self.body.arguments
 
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.options.target]
+
+    @property
+    def warps(self) -> int:
+        """Those that run the program. A producer's come on top."""
+        return self.schedule.warps or self.options.num_warps
+
+    @property
+    def threads(self) -> int:
+        """In a block, of all roles."""
+        return self.launch.threads or 32 * self.warps
+
+    def plan_launch(self, **changes: Any) -> None:
+        self.launch = attrs.evolve(self.launch, **changes)
+
+    def clone(self) -> Kernel:
+        return attrs.evolve(self, body=self.body.clone({}))
+
 
 def carried(loop: Op) -> Iterable[tuple[Value, Value, Value, Value]]:
     """For each value that a `for` loop carries: (initial value, argument in the body, next value, result)."""
-    return zip(loop.operands[3:], loop.body.arguments[2:], loop.body.yielded, loop.results, strict=True)
+    return zip(loop.initial, loop.variables, loop.body.yielded, loop.results, strict=True)
+
+
+def carry(loop: Op, initial: Value, name: str = "") -> tuple[Value, Value]:
+    """Add a variable to a `for` loop: gives it inside and after. The caller appends its next value to the `yield`."""
+    loop.operands.append(initial)
+    loop.body.arguments.append(Value(initial.type, name))
+    loop.results.append(Value(initial.type, name, loop))
+    return loop.body.arguments[-1], loop.results[-1]
 
 
 def flows(op: Op) -> Iterator[tuple[list[tuple[Op, int]], list[Value]]]:

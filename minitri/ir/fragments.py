@@ -70,3 +70,13 @@ def operand_layout(dot: Op, side: int, accumulator: Layout) -> Layout:
         outer = (tile_registers(dot, accumulator)[0], *lanes[:2]) if side else lanes[2:]
         lanes = (*depth_bits(dot, side)[log2(word_elements(dot)) :][:2], *(apply(bases, lane) for lane in outer))
     return _completed(dot.operands[side].type.size, lanes, [apply(bases, warp) for warp in accumulator.warps])
+
+
+def fragment_bits(dot: Op, side: int, accumulator: Layout) -> tuple[int, ...]:
+    """The index bits of A or B that one tensor-core instruction takes from each thread, in the order of its bytes."""
+    if dot.attrs.get("unit") == "fma" or dot.a.type.element.bits == 64:
+        return ()
+    depth = depth_bits(dot, side)
+    word = log2(word_elements(dot))
+    ninth_row = apply(projection(dot, side), tile_registers(dot, accumulator)[1])
+    return (*depth[:word], *([] if side else [ninth_row]), depth[word + 2])

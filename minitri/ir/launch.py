@@ -1,50 +1,74 @@
 """What a compiled kernel asks of its launcher.
 
 Some facts that make a kernel fast cannot be proved from its text, yet hold in nearly every launch: a tile's first
-column is not negative, two arguments do not overlap. A pass may assume such a fact if it records it here, under its
-own name. The launcher checks it before the kernel runs, and where it fails, uses a variant compiled with that
-pass switched off. So the kernel carries no slow path, and is never wrong.
-
-The kernel's attributes are:
-
-    requires     ((pass, expression, low, high), ...): each value of the expression must lie in [low, high]
-    disjoint     ((pass, i, j), ...): the memory behind parameters i and j must not overlap. Each may be a tuple of
-                 positions, and the entry then holds of every two that differ
-    overlapping  ((i, j, ...), ...): groups of parameters that may overlap each other none the less
-    small        ((position, bytes), ...): the array behind a parameter must be smaller, or int32 could not span it
-    tensor_maps  ({base, element, shape, strides, box, swizzle}, ...), innermost axis first. `base` is the position of
-                 a pointer parameter, which must not be null, and `element` the bytes of one element. `shape` and
-                 `strides` (bytes; none for the innermost axis) are expressions that have one value. With `foreign`,
-                 the boxes may lie in other memory than the base's. No pass writes an `offset`, an expression for the
-                 bytes from the base to the tensor, but saved text may have one.
-    resident     the kernel is persistent: launch min(programs, resident * multiprocessors) blocks along x
-    cluster      the blocks of a persistent kernel run in clusters of this many, so launch a multiple of it
+column is not negative, two arguments do not overlap. A pass may assume such a fact if it records a guard here, under
+the name of a switch. The launcher checks it before the kernel runs, and where it fails, uses a variant compiled with
+that switch off. So the kernel carries no slow path, and is never wrong.
 
 For `noalias` and `int32-offsets` the variant gives up the assumption only where it fails. The switch is then followed
 by groups of positions, as in "noalias:0+2,3+4".
 
 After its own parameters a kernel takes, if persistent, the grid as three i32, and then each tensor map as 128 bytes
 aligned to 64.
-
-An expression is an int, or a tuple: ("parameter", position), ("grid", axis), ("between", low, high) for any value
-from the one to the other, ("fits", low, high, x) for x in an integer type with those limits, or (operator, a, b).
-It is evaluated on intervals, which covers every program and every trip of every loop at once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable
 
-Expression = int | tuple[Any, ...]
-Interval = tuple[int, int]
-PROGRAMS: Expression = "mul", ("grid", 0), ("mul", ("grid", 1), ("grid", 2))
+import attrs
+
+from minitri.ir.expressions import EXPRESSION, Expression
+from minitri.ir.kinds import FLAG, INTEGER, NATURAL, TEXT, field, integer, one_of, power_of_two, records, row, tuple_of
+from minitri.target import MOST_THREADS
+
 GRID_LIMITS = 2**31 - 1, 65535, 65535
 TMA = "tma"  # the switch without which a kernel has no tensor maps
 NOALIAS = "noalias"
 INT32_OFFSETS = "int32-offsets"
 OFFSET_MARGIN = 1 << 28  # int32 is taken to span an array only if it has this many elements to spare
-_ANYTHING = -(1 << 64), 1 << 64
+
+Positions = tuple[int, ...]  # of parameters
+Guard = tuple[str, Expression, int, int]  # a switch; and each value of the expression must lie between the two numbers
+_POSITIONS = tuple_of(NATURAL)
+
+
+@attrs.frozen
+class TensorMap:
+    """Describes a tensor to the copy engine (TMA). The innermost axis comes first."""
+
+    base: int = field(NATURAL)  # the position of a pointer parameter, which must not be null
+    element: int = field(power_of_two(1, 8))  # bytes
+    shape: tuple[Expression, ...] = field(tuple_of(EXPRESSION))  # each must have one value in a launch
+    strides: tuple[Expression, ...] = field(tuple_of(EXPRESSION))  # in bytes; the innermost axis has none
+    box: tuple[int, ...] = field(tuple_of(power_of_two(1, 256)), ())  # the extents of what one instruction moves
+    swizzle: int = field(one_of(0, 16, 32, 64, 128), 0)  # bytes
+    foreign: bool = field(FLAG, False)  # the boxes may lie in other memory than the base's
+
+
+@attrs.frozen
+class LaunchPlan:
+    threads: int | None = field(integer(32, MOST_THREADS), None)  # in a block, if it has roles
+    shared: int = field(NATURAL, 0)  # bytes of dynamic shared memory
+    blocks: int | None = field(integer(1, 32), None)  # the registers must allow so many on a multiprocessor
+    resident: int = field(integer(0, 32), 0)  # if not 0, launch min(programs, resident * multiprocessors) blocks
+    cluster: int = field(power_of_two(1, 8), 1)  # blocks run in clusters of this many, so launch a multiple of it
+
+    # The parameters that may be read through and written through, and those whose divisors were of use. None is all.
+    read: Positions | None = field(_POSITIONS, None)
+    written: Positions | None = field(_POSITIONS, None)
+    sensitive: Positions | None = field(_POSITIONS, None)
+
+    listens: bool = field(FLAG, False)  # a program branches on memory that another may be changing
+    waits: bool = field(FLAG, False)  # a program may wait for another, so as many as can must run at once
+
+    requires: tuple[Guard, ...] = field(tuple_of(row(TEXT, EXPRESSION, INTEGER, INTEGER)), ())
+    # A switch; and no parameter of the one group may overlap a different one of the other.
+    disjoint: tuple[tuple[str, Positions, Positions], ...] = field(tuple_of(row(TEXT, _POSITIONS, _POSITIONS)), ())
+    overlapping: tuple[Positions, ...] = field(tuple_of(_POSITIONS), ())  # groups that may overlap none the less
+    # A parameter, and a size in bytes that its array must be under, or int32 could not span it.
+    small: tuple[tuple[int, int], ...] = field(tuple_of(row(NATURAL, INTEGER)), ())
+    tensor_maps: tuple[TensorMap, ...] = records(TensorMap)
 
 
 def switch_for(switch: str, groups: Iterable[Iterable[int]]) -> str:
@@ -56,78 +80,3 @@ def split_switch(name: str) -> tuple[str, list[tuple[int, ...]]]:
     """The inverse of `switch_for`."""
     switch, _, groups = name.partition(":")
     return switch, [tuple(map(int, group.split("+"))) for group in groups.split(",") if group]
-
-
-def truncating_divide(a: int, b: int) -> int:
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-
-
-def _corners(function: Callable[[int, int], int]) -> Callable[[Interval, Interval], Interval]:
-    """For a function that is monotonic in each argument, the extremes lie at the corners."""
-
-    def over(a: Interval, b: Interval) -> Interval:
-        values = [function(x, y) for x in a for y in b]
-        return min(values), max(values)
-
-    return over
-
-
-def _divide(a: Interval, b: Interval) -> Interval:
-    return _ANYTHING if b[0] <= 0 <= b[1] else _corners(truncating_divide)(a, b)
-
-
-def _remainder(a: Interval, b: Interval) -> Interval:
-    """C's remainder, which has the sign of the dividend. Of two single numbers it is a single number."""
-    if b[0] <= 0 <= b[1]:
-        return _ANYTHING
-    quotient = truncating_divide(a[0], b[0])
-    if b[0] == b[1] and quotient == truncating_divide(a[1], b[0]):
-        return a[0] - quotient * b[0], a[1] - quotient * b[0]
-    largest = max(-b[0], b[1]) - 1
-    return max(min(a[0], 0), -largest), min(max(a[1], 0), largest)
-
-
-OPERATORS: dict[str, Callable[[Interval, Interval], Interval]] = {
-    "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
-    "sub": lambda a, b: (a[0] - b[1], a[1] - b[0]),
-    "mul": _corners(int.__mul__),
-    "div": _divide,
-    "rem": _remainder,
-    "min": _corners(min),
-    "max": _corners(max),
-    "between": lambda a, b: (a[0], max(a[0], b[1])),
-    "either": lambda a, b: (min(a[0], b[0]), max(a[1], b[1])),
-}
-
-
-def evaluate(expression: Expression, parameters: Sequence[Any], grid: Sequence[int]) -> Interval:
-    """The least and the greatest value that an expression can have in this launch."""
-    if isinstance(expression, int):
-        return expression, expression
-    kind, *operands = expression
-    if kind in ("parameter", "grid"):
-        value = int((parameters if kind == "parameter" else grid)[operands[0]])
-        return value, value
-    if kind == "fits":
-        low, high = evaluate(operands[2], parameters, grid)
-        size = operands[1] - operands[0] + 1
-        excess = (low - operands[0]) // size * size  # values that all wrap equally often stay an interval
-        return (low - excess, high - excess) if high - excess <= operands[1] else (operands[0], operands[1])
-    return OPERATORS[kind](evaluate(operands[0], parameters, grid), evaluate(operands[1], parameters, grid))
-
-
-def is_constant(expression: Expression) -> bool:
-    """Whether an expression is the same for every launch."""
-    if isinstance(expression, int):
-        return True
-    return expression[0] not in ("parameter", "grid") and all(map(is_constant, expression[1:]))
-
-
-def parameters_in(expression: Expression) -> Iterator[int]:
-    """The positions of the parameters that an expression reads."""
-    if isinstance(expression, int):
-        return
-    if expression[0] == "parameter":
-        yield expression[1]
-    for operand in expression[1:]:
-        yield from parameters_in(operand)

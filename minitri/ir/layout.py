@@ -104,16 +104,19 @@ def _ascending(bases: Iterable[int]) -> tuple[int, ...]:
 
 @attrs.frozen(cache_hash=True, repr=False)
 class Layout:
-    """Maps (register, lane, warp) to an element's index.
+    """Maps (register, lane, warp, block) to an element's index.
 
     Each index bit is the basis of exactly one input bit. A lane or warp bit whose basis is zero does not affect
     which element is meant: those threads hold copies. Registers can be renamed for free, so their bases are kept
     sorted, and two layouts that differ only there are equal.
+
+    `blocks` has a basis for each bit of a block's rank in its cluster. With none, each block has a value of its own.
     """
 
     registers: tuple[int, ...] = attrs.field(converter=_ascending)
     lanes: tuple[int, ...]
     warps: tuple[int, ...]
+    blocks: tuple[int, ...] = ()
 
     @property
     def threads(self) -> tuple[int, ...]:
@@ -131,7 +134,8 @@ class Layout:
         return sum(1 << position for position, basis in enumerate(self.threads) if not basis)
 
     def relabel(self, move: Callable[[int], int]) -> Layout:
-        return Layout(map(move, self.registers), tuple(map(move, self.lanes)), tuple(map(move, self.warps)))
+        lanes, warps, blocks = (tuple(map(move, bases)) for bases in (self.lanes, self.warps, self.blocks))
+        return Layout(map(move, self.registers), lanes, warps, blocks)
 
     def without(self, mask: int) -> Layout:
         """The layout of what is left when some index bits are reduced away."""
@@ -146,12 +150,12 @@ class Layout:
         staying = len(left.registers) - len(freed)
         taken = dict(zip(freed, left.registers[staying:], strict=True))
         threads = tuple(taken.get(at, basis) for at, basis in enumerate(left.threads))
-        return Layout(left.registers[:staying], threads[:LANE_BITS], threads[LANE_BITS:])
+        return Layout(left.registers[:staying], threads[:LANE_BITS], threads[LANE_BITS:], left.blocks)
 
     def with_registers(self, mask: int) -> Layout:
         """The layout of a larger block, whose new index bits (`mask`) all stay within the thread."""
         wider = self.relabel(lambda basis: spread(basis, mask))
-        return Layout((*wider.registers, *bits_of(mask)), wider.lanes, wider.warps)
+        return Layout((*wider.registers, *bits_of(mask)), wider.lanes, wider.warps, wider.blocks)
 
     def permuted(self, shape: Shape, order: Sequence[int]) -> Layout:
         return self.relabel(functools.partial(apply, permutation(shape, order)))
@@ -172,7 +176,13 @@ class Layout:
         return length
 
     def __repr__(self) -> str:
-        return f"<registers {list(self.registers)} lanes {list(self.lanes)} warps {list(self.warps)}>"
+        blocks = f" blocks {list(self.blocks)}" if self.blocks else ""
+        return f"<registers {list(self.registers)} lanes {list(self.lanes)} warps {list(self.warps)}{blocks}>"
+
+
+def stays_in_warp(source: Layout, target: Layout) -> bool:
+    """Whether each warp already holds all that it is to hold in the other layout."""
+    return all(before in (0, after) for before, after in zip(source.warps, target.warps, strict=True))
 
 
 def replicated(warps: int) -> Layout:
@@ -218,12 +228,12 @@ class SharedLayout:
 
 
 def swizzle_width(shape: Shape, axis: int, element_bytes: int) -> int:
-    """The bytes in one row of `swizzled`'s arrangement."""
+    """The bytes in one row of `swizzled`'s shared layout."""
     return min(shape[axis] * element_bytes, 128)
 
 
 def swizzled(shape: Shape, axis: int, element_bytes: int) -> SharedLayout:
-    """The arrangement that the copy engine writes and the tensor cores read.
+    """The shared layout that the copy engine writes and the tensor cores read.
 
     The block is cut into panels at most 128 bytes wide along `axis`. Each panel is stored row after row, and the
     16-byte chunks of a row are shuffled by XOR with the row's number, so that the same chunk of eight rows in

@@ -7,6 +7,7 @@ below the kernel and used within it, so they are read first.
 from __future__ import annotations
 
 import ast
+import functools
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,11 +15,16 @@ from typing import Any, TypeVar
 
 from minitri.errors import IRError, Location
 from minitri.ir.core import Kernel, Op, Region, Value
+from minitri.ir.declarations import Stage
+from minitri.ir.kinds import TEXT, from_literal
+from minitri.ir.launch import LaunchPlan
 from minitri.ir.layout import Layout, SharedLayout
+from minitri.ir.options import Options
 from minitri.ir.printer import FORMAT, VERSION
-from minitri.ir.targets import TARGETS
-from minitri.ir.types import DTYPES, Buffer, Element, Pointer, Type
-from minitri.ir.verifier import first_fault
+from minitri.ir.schedule import Schedule
+from minitri.ir.types import DTYPES, ELEMENTS, SPACES, Buffer, Element, Handle, Pending, Pointer, Type
+from minitri.ir.upgrade import Records, UpgradeError, upgrade
+from minitri.ir.verifier import first_fault, header_fault
 
 T = TypeVar("T")
 
@@ -36,6 +42,8 @@ _TOKEN = re.compile(
 )
 _WORDS = {"True": True, "False": False, "None": None}
 _MOST_INDEX_BITS = 32
+_RECORDS = "progress", "schedule", "launch"
+_STAGES = {str(stage): stage for stage in Stage}
 
 
 class _Line:
@@ -155,7 +163,7 @@ class _Parser:
         self.places: dict[str, tuple[_Line, tuple[Any, ...], str | None]] = {}
         self.locations: dict[str, Location] = {}
         self.values: dict[str, Value] = {}
-        self.origins: dict[Op | Region, _Line] = {}
+        self.origins: dict[Op | Region | Kernel | str, _Line] = {}  # a record is known by its name
 
     def advance(self, wanted: str) -> None:
         line = next(self.rest, None)
@@ -163,8 +171,9 @@ class _Parser:
             raise self.line.error(f"the text ends here, without {wanted}")
         self.line = line
 
-    def kernel(self) -> Kernel:
-        self.version()
+    def kernel(self, has_ops: bool) -> Kernel:
+        version = self.version()
+        records = self.records() if version > 1 else {}
         header = self.line
         if header.sees("module"):
             raise header.error("this looks like MLIR; minitri does not read Triton's IR files")
@@ -175,25 +184,60 @@ class _Parser:
         self.line = header
         name = header.take("number" if header.sees("inf") or header.sees("nan") else "word", "the kernel's name")
         arguments = self.arguments()
-        attributes = header.attributes()
-        if not isinstance(target := attributes.get("target", "sm_80"), str) or target not in TARGETS:
-            raise header.error(f"the target must be one of {', '.join(TARGETS)}")
-        kernel = Kernel(name, self.region(arguments), attributes)
-        self.line.finish()
-        if extra := next(self.rest, None):
+        records["options"] = header.attributes()
+        body = self.region(arguments) if has_ops else Region([self.define(*argument) for argument in arguments])
+        if has_ops:
+            self.line.finish()
+        if has_ops and (extra := next(self.rest, None)):
             raise extra.error("only layouts and locations may follow the kernel")
-        if fault := first_fault(kernel):
-            raise self.origins[fault[0]].error(fault[1])
+        try:
+            upgrade(version, records, body)
+        except UpgradeError as error:
+            raise self.origins.get(error.op or "kernel", header).error(str(error)) from None
+        kernel = self.assemble(name, body, records, header)
+        if fault := first_fault(kernel) if has_ops else header_fault(kernel):
+            raise self.origins.get(fault[0], header).error(fault[1])
         return kernel
 
-    def version(self) -> None:
+    def version(self) -> int:
         """Text with no version is taken to be of the first."""
         self.advance("a kernel")
-        if self.line.accept(FORMAT):
-            if not 1 <= (version := self.line.natural()) <= VERSION:
-                raise self.line.error(f"this IR has version {version}, and this minitri reads 1 to {VERSION}")
-            self.line.finish()
-            self.advance("a kernel")
+        if not self.line.accept(FORMAT):
+            return 1
+        version = self.line.natural()
+        if not 1 <= version <= VERSION:
+            raise self.line.error(f"this IR has version {version}, and this minitri reads 1 to {VERSION}")
+        self.line.finish()
+        self.advance("a kernel")
+        return version
+
+    def records(self) -> Records:
+        records = {}
+        for name in _RECORDS:
+            if self.line.accept(name):
+                self.origins[name] = self.line
+                records[name] = self.line.attributes()
+                self.line.finish()
+                self.advance("a kernel")
+        return records
+
+    def assemble(self, name: str, body: Region, records: Records, header: _Line) -> Kernel:
+        def typed(record: str, convert: Callable[[dict[str, Any]], T]) -> T:
+            try:
+                return convert(records.get(record, {}))
+            except ValueError as error:
+                raise self.origins.get(record, header).error(str(error)) from None
+
+        elements = [parameter.type.element for parameter in body.arguments]
+        least = tuple(each.pointee.bytes if isinstance(each, Pointer) else 1 for each in elements)
+        return Kernel(
+            name,
+            body,
+            typed("options", lambda fields: from_literal(Options, {"divisors": least} | fields)),
+            typed("schedule", functools.partial(from_literal, Schedule)),
+            typed("launch", functools.partial(from_literal, LaunchPlan)),
+            *typed("progress", _progress),
+        )
 
     # What is written below the kernel
 
@@ -232,7 +276,8 @@ class _Parser:
         if line.sees("offsets"):
             layout = SharedLayout(line.naturals("offsets"))
         else:
-            layout = Layout(line.naturals("registers"), line.naturals("lanes"), line.naturals("warps"))
+            within = [line.naturals(label) for label in ("registers", "lanes", "warps")]
+            layout = Layout(*within, *([line.naturals("blocks")] if line.sees("blocks") else []))
         line.expect(">")
         return layout
 
@@ -240,25 +285,31 @@ class _Parser:
 
     def element(self) -> Element:
         if self.line.accept("*"):
-            return Pointer(self.element())
-        if (name := self.line.take("word", "a type")) not in DTYPES:
+            pointee = self.element()
+            if isinstance(pointee, Handle):
+                raise self.line.error(f"nothing can point at a {pointee}")
+            return Pointer(pointee)
+        name = self.line.take("word", "a type")
+        if name not in ELEMENTS:
             raise self.line.error(f"`{name}` is not a type; the types are {', '.join(DTYPES)}")
-        return DTYPES[name]
+        return ELEMENTS[name]
 
     def type(self) -> Type:
         line = self.line
-        is_buffer, element = line.accept("shared"), self.element()
+        space = next(filter(line.accept, SPACES), None)
+        is_pending = not space and line.accept("pending")
+        element = self.element()
         shape = tuple(line.enclosed("[]", line.natural)) if line.sees("[") else ()
         if Type(element, shape).size > 1 << _MOST_INDEX_BITS:
             raise line.error("this block is too large")
         layout = self.layout() if line.sees("<") or line.tokens[line.position][1].startswith("#") else None
-        if is_buffer and isinstance(layout, SharedLayout):
-            return Buffer(element, shape, arrangement=layout)
-        if is_buffer or isinstance(layout, SharedLayout):
+        if space and isinstance(layout, SharedLayout):
+            return Buffer(element, shape, shared_layout=layout, space=space)
+        if space or isinstance(layout, SharedLayout):
             raise line.error("a `shared` type has a layout of offsets, and no other type does")
         if layout and not shape:
             raise line.error("a scalar has no layout")
-        return Type(element, shape, layout)
+        return (Pending if is_pending else Type)(element, shape, layout)
 
     # Values and ops
 
@@ -320,12 +371,29 @@ class _Parser:
         return op
 
 
-def parse(text: str) -> Kernel:
-    """The verified kernel that the text describes. Raises `IRError`, which names the line, if there is none."""
+def _progress(fields: dict[str, Any]) -> tuple[Stage, str | None]:
+    stage = fields.pop("stage", str(Stage.SOURCE))
+    after = fields.pop("after", "")
+    if fields or not TEXT.admits(after) or not TEXT.admits(stage) or stage not in _STAGES:
+        raise ValueError(f"the progress is the pass that the text comes `after`, and a `stage`: {', '.join(_STAGES)}")
+    return _STAGES[stage], after or None
+
+
+def _read(text: str, has_ops: bool) -> Kernel:
     parser = _Parser(text)
     try:
-        return parser.kernel()
+        return parser.kernel(has_ops)
     except RecursionError:
         raise parser.line.error("this is nested too deeply") from None
     except (SyntaxError, ValueError) as error:  # Python's own limits on escapes and digits
         raise parser.line.error(f"a malformed literal: {error}") from None
+
+
+def parse(text: str) -> Kernel:
+    """The verified kernel that the text describes. Raises `IRError`, which names the line, if there is none."""
+    return _read(text, has_ops=True)
+
+
+def parse_header(text: str) -> Kernel:
+    """A kernel with no ops, from the lines that `Printer.header` writes. It says how saved PTX is to be launched."""
+    return _read(text, has_ops=False)

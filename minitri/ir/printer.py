@@ -1,27 +1,34 @@
 """IR as text. `parser.py` reads it back.
 
-    minitri-ir 1
-    kernel add(%x.0: *f32, %n.1: i32) {target='sm_90a', num_warps=4} {
+    minitri-ir 2
+    progress {stage='tile', after='coalesce'}
+    launch {read=(0,), written=(0,), sensitive=(0, 1)}
+    kernel add(%x.0: *f32, %n.1: i32) {target='sm_90a', num_warps=4, divisors=(16, 16)} {
       %at.2 = arange {start=0} : i32[128] @1
       ...
     }
     @1 = ('add.py', 7, 9, 28, 'add')
 
-Layouts and source locations are long and repeat, so each is written once, below the kernel.
+A record that has only its defaults is left out, as the `schedule` is here. Layouts and source locations are long and
+repeat, so each is written once, below the kernel.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
+import attrs
+
 from minitri.errors import Location
 from minitri.ir.core import Kernel, Op, Region, Value
+from minitri.ir.kinds import to_literal
 from minitri.ir.layout import Layout, SharedLayout
 from minitri.ir.types import Buffer, Type
 
-# People keep IR in files. A change to the grammar, or to what an op means, takes the next version, and the parser
-# goes on reading the earlier ones.
-FORMAT, VERSION = "minitri-ir", 1
+# People keep IR in files. A change to the grammar, or to what an op means, takes the next version, and a step in
+# `upgrade.py`.
+FORMAT = "minitri-ir"
+VERSION = 2
 
 
 class Printer:
@@ -36,10 +43,22 @@ class Printer:
 
     def kernel(self, kernel: Kernel) -> str:
         self.footnotes = {}
-        header = f"kernel {kernel.name}({self.arguments(kernel.body)}){self.attributes(kernel.attrs)} {{"
-        lines = [f"{FORMAT} {VERSION}", header, *self.region(kernel.body, "  "), "}"]
+        *records, signature = self.header(kernel)
+        lines = [*records, f"{signature} {{", *self.region(kernel.body, "  "), "}"]
         notes = sorted(self.footnotes.items(), key=lambda note: (note[0][0], int(note[0][1:])))
         return "\n".join(lines + [f"{name} = {text}" for name, text in notes]) + "\n"
+
+    def header(self, kernel: Kernel) -> list[str]:
+        """All of a kernel but its ops."""
+        progress = {"stage": str(kernel.stage)} if kernel.stage else {}
+        progress |= {"after": kernel.after} if kernel.after else {}
+        records = {"progress": progress, "schedule": to_literal(kernel.schedule), "launch": to_literal(kernel.launch)}
+        options = self.attributes(attrs.asdict(kernel.options, recurse=False))
+        return [
+            f"{FORMAT} {VERSION}",
+            *(name + self.attributes(fields) for name, fields in records.items() if fields),
+            f"kernel {kernel.name}({self.arguments(kernel.body)}){options}",
+        ]
 
     def region(self, region: Region, indent: str) -> list[str]:
         return [line for op in region.ops for line in self.op(op, indent)]
@@ -65,7 +84,7 @@ class Printer:
         return " {" + ", ".join(f"{name}={value!r}" for name, value in attributes.items()) + "}" if attributes else ""
 
     def type(self, block: Type) -> str:
-        layout = block.arrangement if isinstance(block, Buffer) else block.layout
+        layout = block.shared_layout if isinstance(block, Buffer) else block.layout
         if layout is None:
             return repr(block)
         name = f"#{self.layout_numbers.setdefault(layout, len(self.layout_numbers))}"

@@ -24,19 +24,24 @@ class Transfer:
     width: int  # the bytes at that address
 
     @property
+    def name(self) -> tuple[str, tuple[int, ...]]:
+        """As an op's attribute has it. The rest follows from the layouts."""
+        return self.kind, self.together
+
+    @property
     def phase(self) -> tuple[int, ...]:
         """The index bits that vary within one phase."""
         return self.addressed[: min(LANE_BITS, log2(128 // self.width))]
 
-    def conflicts(self, arrangement: SharedLayout) -> int:
+    def conflicts(self, shared_layout: SharedLayout) -> int:
         """The cycles that one phase takes."""
-        words = [arrangement.offset(basis) >> 2 for basis in self.phase]
+        words = [shared_layout.offset(basis) >> 2 for basis in self.phase]
         return 1 << rank(words) - rank(word & 31 for word in words)
 
-    def cycles(self, arrangement: SharedLayout, element_bytes: int) -> int:
+    def cycles(self, shared_layout: SharedLayout, element_bytes: int) -> int:
         """For one warp to move all that it holds, counting one more to issue each instruction."""
         phases = max((element_bytes << len(self.together)) // 4, 1)
-        return (phases * self.conflicts(arrangement) + 1) << len(self.apart)
+        return (phases * self.conflicts(shared_layout) + 1) << len(self.apart)
 
 
 def rank(vectors: Iterable[int]) -> int:
@@ -50,9 +55,9 @@ def rank(vectors: Iterable[int]) -> int:
     return len(basis)
 
 
-def _chunk(arrangement: SharedLayout, element_bytes: int) -> list[int]:
+def _chunk(shared_layout: SharedLayout, element_bytes: int) -> list[int]:
     """The index bits, in order, of the longest aligned run of up to 16 bytes that no swizzle disturbs."""
-    offsets, bits = arrangement.offsets, []
+    offsets, bits = shared_layout.offsets, []
     step = element_bytes
     while step < 16 and step in offsets and sum(bool(offset & step) for offset in offsets) == 1:
         bits.append(1 << offsets.index(step))
@@ -86,15 +91,30 @@ def _candidates(
 
 @functools.lru_cache(maxsize=4096)
 def plan(
-    layout: Layout, arrangement: SharedLayout, element_bytes: int, matrices: bool, preferred: tuple[int, ...] = ()
+    layout: Layout, shared_layout: SharedLayout, element_bytes: int, matrices: bool, preferred: tuple[int, ...] = ()
 ) -> Transfer:
     """The cheapest way. Between equals, one that fills registers in the order of the `preferred` bases."""
-    candidates = _candidates(layout, _chunk(arrangement, element_bytes), element_bytes, matrices, preferred)
-    return min(candidates, key=lambda way: (way.cycles(arrangement, element_bytes), way.together[:1] != preferred[:1]))
+    candidates = _candidates(layout, _chunk(shared_layout, element_bytes), element_bytes, matrices, preferred)
+    return min(
+        candidates, key=lambda way: (way.cycles(shared_layout, element_bytes), way.together[:1] != preferred[:1])
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def named(
+    name: tuple[str, tuple[int, ...]],
+    layout: Layout,
+    shared_layout: SharedLayout,
+    element_bytes: int,
+    preferred: tuple[int, ...] = (),
+) -> Transfer | None:
+    """The way that an op's attribute names, if these layouts allow it."""
+    candidates = _candidates(layout, _chunk(shared_layout, element_bytes), element_bytes, True, preferred)
+    return next((way for way in candidates if way.name == name), None)
 
 
 def in_order(bits: Iterable[int], element_bytes: int) -> SharedLayout:
-    """The arrangement with no swizzle in which these index bits come one after another."""
+    """The shared layout with no swizzle in which these index bits come one after another."""
     places = {bit: element_bytes << position for position, bit in enumerate(bits)}
     return SharedLayout(tuple(places[bit] for bit in sorted(places)))
 
@@ -116,38 +136,38 @@ def _swizzle(chunk: list[int], phases: list[tuple[int, ...]], bits: list[int], e
 
 
 @functools.lru_cache(maxsize=1024)
-def exchange_arrangement(source: Layout, target: Layout, element_bytes: int, stmatrix: bool) -> SharedLayout:
-    """The arrangement through which a block passes fastest from one layout to another."""
+def conversion_buffer_layout(source: Layout, target: Layout, element_bytes: int, stmatrix: bool) -> SharedLayout:
+    """The shared layout through which a block passes fastest from one layout to another."""
     bits = sorted(filter(None, source.registers + source.threads))
     length, word = log2(16 // element_bytes), log2(max(4 // element_bytes, 1))
     sides = ((source, stmatrix and not source.copies), (target, True))
     chunks = [[bit for bit in source.registers if bit in target.registers][:length]]
     for layout, _ in sides:
         chunks += [[*layout.registers][:length], [*layout.registers[:word], *layout.lanes[:2]], [*layout.lanes[2:]]]
-    arrangements = []
+    shared_layouts = []
     for chunk in chunks:
         if all(chunk) and len(chunk) <= length:
             plain = in_order(dict.fromkeys([*chunk, *bits]), element_bytes)
             phases = [plan(layout, plain, element_bytes, matrices).phase for layout, matrices in sides]
-            arrangements.append(_swizzle(chunk, phases, bits, element_bytes))
+            shared_layouts.append(_swizzle(chunk, phases, bits, element_bytes))
 
-    def cycles(arrangement: SharedLayout) -> int:
-        ways = (plan(layout, arrangement, element_bytes, matrices) for layout, matrices in sides)
-        return sum(way.cycles(arrangement, element_bytes) for way in ways)
+    def cycles(shared_layout: SharedLayout) -> int:
+        ways = (plan(layout, shared_layout, element_bytes, matrices) for layout, matrices in sides)
+        return sum(way.cycles(shared_layout, element_bytes) for way in ways)
 
-    return min(arrangements, key=cycles)
+    return min(shared_layouts, key=cycles)
 
 
 @functools.lru_cache(maxsize=256)
 def ferry_layout(source: SharedLayout, target: SharedLayout, element_bytes: int, warps: int) -> Layout:
-    """The layout in which a block passes fastest from one arrangement to another, as when it must be transposed.
+    """The layout in which a block passes fastest from one shared layout to another, as when it must be transposed.
 
     Each thread takes a small tile that has vectors in both, and the lanes of a phase avoid each other's banks.
     """
     bits = bits_of((1 << len(source.offsets)) - 1)
-    orders = [sorted(bits, key=arrangement.offset) for arrangement in (source, target)]
+    orders = [sorted(bits, key=shared_layout.offset) for shared_layout in (source, target)]
     mixed = list(dict.fromkeys(bit for pair in zip(*orders, strict=True) for bit in pair))
-    chunks = {bit for arrangement in (source, target) for bit in _chunk(arrangement, element_bytes)}
+    chunks = {bit for shared_layout in (source, target) for bit in _chunk(shared_layout, element_bytes)}
     held = [bit for bit in mixed if bit in chunks][: max(len(bits) - LANE_BITS - log2(warps), 0)]
     others = [bit for bit in mixed if bit not in held]
     phases = itertools.combinations(others[:8], min(len(others), 3))

@@ -1,4 +1,4 @@
-"""The types of IR values: blocks in registers, and buffers in shared memory."""
+"""The types of IR values: blocks in registers, buffers in on-chip memory, and the handles of asynchronous work."""
 
 from __future__ import annotations
 
@@ -72,7 +72,29 @@ class Pointer:
         return self.name
 
 
-Element = DType | Pointer
+@attrs.frozen(eq=False, repr=False)
+class Handle:
+    """An element that is no number, and that only the ops made for it can take."""
+
+    name: str
+    bytes: int = 0
+
+    bits = 0
+    is_float = False
+    is_integer = False
+    is_signed = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+TOKEN = Handle("token")  # stands for all the copies of one kind that a role has started so far
+RING = Handle("ring")  # a queue of slots, which one role fills and another empties
+MBARRIER = Handle("mbarrier", 8)
+ELEMENTS: dict[str, DType | Handle] = {**DTYPES, **{each.name: each for each in (TOKEN, RING, MBARRIER)}}
+SPACES = "shared", "tensor"  # the memories that a buffer may lie in, where the target has them
+
+Element = DType | Pointer | Handle
 
 
 @attrs.frozen(repr=False)
@@ -101,7 +123,7 @@ class Type:
         return Type(element, self.shape, self.layout)
 
     def laid_out(self, layout: Layout | None) -> Type:
-        return Type(self.element, self.shape, layout if self.shape else None)
+        return type(self)(self.element, self.shape, layout if self.shape else None)
 
     def __repr__(self) -> str:
         if not self.shape:
@@ -110,10 +132,23 @@ class Type:
 
 
 @attrs.frozen(repr=False)
-class Buffer(Type):
-    """A block in shared memory."""
+class Pending(Type):
+    """The sum that a wgmma is still working on. It is its token: only a wait, or another wgmma, can take it."""
 
-    arrangement: SharedLayout = attrs.field(kw_only=True)
+    @staticmethod
+    def of_block(block: Type) -> Pending:
+        return Pending(block.element, block.shape, block.layout)
+
+    def __repr__(self) -> str:
+        return f"pending {self.of(self.element)!r}"
+
+
+@attrs.frozen(repr=False)
+class Buffer(Type):
+    """A block in on-chip memory."""
+
+    shared_layout: SharedLayout = attrs.field(kw_only=True)
+    space: str = attrs.field(default="shared", kw_only=True)
 
     @property
     def bytes(self) -> int:
@@ -122,7 +157,10 @@ class Buffer(Type):
     @property
     def slot_bytes(self) -> int:
         """From one slot of an allocation to the next. The copy engine writes only at multiples of 128."""
-        return max(self.bytes, 128)
+        return self.bytes if self.element is MBARRIER else max(self.bytes, 128)
 
     def __repr__(self) -> str:
-        return f"shared {self.element.name}[{', '.join(map(str, self.shape))}] {self.arrangement}"
+        return f"{self.space} {self.element.name}[{', '.join(map(str, self.shape))}] {self.shared_layout}"
+
+
+BARRIER_BUFFER = Buffer(MBARRIER, shared_layout=SharedLayout(()))

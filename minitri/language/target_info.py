@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from minitri.ir.targets import TARGETS
 from minitri.lang.python.source import constexpr_function
 from minitri.lang.semantics.context import active, foreign_builtin
+from minitri.target import TARGETS
 
 __all__ = ["cuda_capability_geq", "current_target", "is_cuda", "is_hip", "is_hip_cdna3", "is_hip_cdna4"]
 

@@ -1,6 +1,8 @@
-"""The passes: one to a file, ordered by the table in `order.py`."""
+"""The passes: one to a file, in the order of `table.py`, and run by `manager.py`."""
 
-from minitri.passes.context import Context, Remark
-from minitri.passes.order import PASSES, SWITCHES, Pass, run_pass, run_passes
+from minitri.context import Context
+from minitri.ir.remarks import Remark
+from minitri.passes.manager import run_pass, run_passes
+from minitri.passes.table import PASSES, SWITCHES, Pass
 
 __all__ = ["PASSES", "SWITCHES", "Context", "Pass", "Remark", "run_pass", "run_passes"]

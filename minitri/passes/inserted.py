@@ -14,8 +14,8 @@ from typing import Any
 import attrs
 
 from minitri import settings
-from minitri.passes.context import Context
-from minitri.passes.order import PASSES, Pass
+from minitri.context import Context
+from minitri.passes.table import PASSES, Pass, nearest
 
 
 @attrs.frozen
@@ -55,7 +55,9 @@ def insert_pass(run: Callable[[Context], None], after: str | None = None, name: 
     if name in names:
         raise ValueError(f"there is already a pass named {name!r}; remove it, or give this one another `name`")
     if after is not None and after not in names:
-        raise ValueError(f"there is no pass {after!r} to go after; the passes are {', '.join(names)}")
+        raise ValueError(
+            f"there is no pass {after!r} to go after{nearest(after, names) or '.'} The passes are {', '.join(names)}"
+        )
     digest = hashlib.sha256(ascii(list(_ingredients(run, set()))).encode()).hexdigest()
     _insertions.append(Insertion(name, after, digest, run))
     settings.announce_change()  # warm launches must choose their kernels again
@@ -75,7 +77,7 @@ def table_with(inserted: Sequence[Insertion]) -> tuple[Pass, ...]:
         level = table[max(position - 1, 0)].level
         while position < len(table) and table[position].name in own:
             position += 1
-        table.insert(position, Pass(each.name, each.run, optional=False, level=level))
+        table.insert(position, Pass(each.run, required=True, name=each.name, level=level))
     return tuple(table)
 
 

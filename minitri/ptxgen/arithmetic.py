@@ -6,18 +6,18 @@ lacks an operation borrows it from a wider one.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 
-from minitri.errors import CompilationError
 from minitri.ir.core import Op
+from minitri.ir.fold import fold
 from minitri.ir.ops import COMPARISONS
-from minitri.ir.types import BF16, BOOL, F16, F32, F64, U8, DType, Element
+from minitri.ir.types import BF16, BOOL, F16, F32, F64, U8, U64, DType, Element
 from minitri.ptxgen import halves, integers
 from minitri.ptxgen.casts import bitcast, cast, ptx_type
-from minitri.ptxgen.constants import constant, immediates, integer_in
+from minitri.ptxgen.constants import constant, immediates
 from minitri.ptxgen.packing import join, split, word_if_packed
 from minitri.ptxgen.writer import REGISTER_TYPES, Register, Writer, kind_of
+from minitri.target import Feature
 
 __all__ = ["constant", "elementwise"]
 
@@ -33,7 +33,6 @@ _ON_BOOLS = {
     "add": "xor",
     "sub": "xor",
 }
-_ON_FLOATS = frozenset(("add", "sub", "mul", "div", "rem", "min", "max", "abs", "fma"))
 
 
 def elementwise(writer: Writer, op: Op, operands: list[list[Register]]) -> list[Register]:
@@ -49,8 +48,6 @@ def elementwise(writer: Writer, op: Op, operands: list[list[Register]]) -> list[
         return compare(writer, name, op.operands[0].type.element, *operands)
     if name == "instruction":
         return _each(writer, kind_of(result.element), op.attrs["ptx"], [v.type.element for v in op.operands], operands)
-    if name not in _ON_FLOATS if result.dtype.is_float else name == "fma":
-        raise CompilationError(f"`{name}` is not defined for {result.dtype}", op.location)
     if op.attrs.get("unsigned"):
         return integers.divide_naturals(writer, name, result.dtype, *operands)
     if op.attrs.get("propagate_nan") and result.dtype.is_float:
@@ -98,8 +95,9 @@ def compare(writer: Writer, name: str, element: Element, left: list[Register], r
         left, right = cast(writer, element, wider, left), cast(writer, element, wider, right)
         element = wider
     if not element.is_float and all(register in writer.constants for register in left + right):
-        numbers = ([integer_in(writer, element, register) for register in side] for side in (left, right))
-        return [writer.constant("p", int(truth)) for truth in map(getattr(operator, name), *numbers)]
+        dtype = element if isinstance(element, DType) else U64
+        numbers = ([dtype.wrap(writer.constants[register]) for register in side] for side in (left, right))
+        return [writer.constant("p", fold(name, dtype, a, b) or 0) for a, b in zip(*numbers, strict=True)]
     test = "neu" if name == "ne" and element.is_float else name
     return _each(writer, "p", f"setp.{test}.{ptx_type(element)}", [element] * 2, [left, right])
 
@@ -135,7 +133,7 @@ def select(
 
 def _compared_as(writer: Writer, dtype: DType) -> DType | None:
     """The type that stands in for one that has no comparison of its own."""
-    if dtype is BF16 and writer.target.capability < 90:
+    if dtype is BF16 and not writer.target.has(Feature.BF16_ARITHMETIC):
         return F32
     if dtype.is_float and dtype.bits == 8:
         return F16

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from minitri.errors import CompilationError
 from minitri.ir.core import Op
-from minitri.ir.targets import Target
-from minitri.ir.types import BF16, F16, F32, DType, Element
+from minitri.ir.types import BF16, F16, DType, Element
 from minitri.ptxgen.arithmetic import arithmetic, logic
 from minitri.ptxgen.casts import ptx_type
 from minitri.ptxgen.packing import pack, split, unpack
 from minitri.ptxgen.writer import Register, Writer, braces
-
-
-def atomic_width(target: Target, kind: str, element: Element) -> int:
-    """The most elements that one instruction updates."""
-    if kind != "add" or element not in (F16, BF16, F32):
-        return 1
-    return (16 if target.capability >= 90 else 4) // element.bytes
+from minitri.target import Feature, Target
 
 
 def atomic(
@@ -24,8 +16,6 @@ def atomic(
 ) -> list[Register]:
     """Updates the vector at `address`. If they are `wanted`, gives its old values, or zeros where `when` is false."""
     element, kind, count = op.operands[2].type.element, op.attrs["kind"], len(values[0])
-    if element.bits < 16:
-        raise CompilationError(f"atomics need elements of at least 16 bits, not {element}", op.location)
     operands = [_as_operand(writer, element, registers) for registers in values]
     old = [writer.variable(writer.constant(register[1], 0)) for register in operands[0]]
     if isinstance(element, DType) and _needs_loop(writer.target, kind, element):
@@ -40,7 +30,7 @@ def atomic(
 def _needs_loop(target: Target, kind: str, dtype: DType) -> bool:
     if dtype.bits > 16 or kind == "cas":
         return False
-    return not (kind == "add" and (dtype is F16 or (dtype is BF16 and target.capability >= 90)))
+    return not (kind == "add" and (dtype is F16 or (dtype is BF16 and target.has(Feature.BF16_ARITHMETIC))))
 
 
 def _operation(kind: str, element: Element, count: int) -> str:

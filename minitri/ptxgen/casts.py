@@ -27,6 +27,7 @@ from minitri.ptxgen.packing import (
     word_if_packed,
 )
 from minitri.ptxgen.writer import Register, Writer, kind_of
+from minitri.target import Feature
 
 _LARGEST = {E4M3: 448.0, E5M2: 57344.0}
 
@@ -181,7 +182,7 @@ def _byte_field(writer: Writer, source: DType, register: Register) -> Field:
 
 def _f16_from_fp8(writer: Writer, source: DType, low: Register, high: Register) -> Sequence[Register]:
     (first,), (second,) = bytes_of(writer, source, low), bytes_of(writer, source, high)
-    if source is E4M3 and writer.target.has_fp8:
+    if source is E4M3 and writer.target.has(Feature.FP8):
         if first[0] == second[0] and (first[1], second[1]) == (2, 3):
             both = split(writer, first[0])[1]
         else:
@@ -208,7 +209,7 @@ def _to_fp8(writer: Writer, source: DType, target: DType, registers: Sequence[Re
         cut = bitcast(writer, F16, U16, cast(writer, F32, F16, _to_odd_f32(writer, source, registers), "rtz"))
         fields = (low_bits(writer, U16, register, 16) for register in cut)
         return [extract(writer, Field(word, offset + 8, 8, False)) for word, offset in fields]
-    if mode == "rz" or not writer.target.has_fp8:
+    if mode == "rz" or not writer.target.has(Feature.FP8):
         return [_fp8_in_software(writer, target, value, mode) for value in _to_odd_f32(writer, source, registers)]
     opcode = f"cvt.rn.satfinite.{target}x2"
     if source is F16:

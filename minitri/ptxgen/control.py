@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from minitri.ir import Op, Value
 from minitri.ir.layout import log2
+from minitri.ir.ops import LOOPS
+from minitri.ir.types import TOKEN
 from minitri.ptxgen.emitter import Emitter, Handler
 from minitri.ptxgen.packing import pack, unpack
 from minitri.ptxgen.writer import Register, kind_of
@@ -62,8 +64,9 @@ def _for(emitter: Emitter, op: Op) -> None:
     kind, bits, stride = kind_of(counter), max(counter.bits, 32), op.operands[2].constant or 0
     suffix = f"{'s' if counter.is_signed else 'u'}{bits}"
     before, nearer, end = ("gt", "min", counter.limits[1]) if stride < 0 else ("lt", "max", counter.limits[0])
-    # ptxas unrolls a loop, and so overlaps its loads, only if it counts its trips and ends in a plain `bra`.
-    is_counted = abs(stride).bit_count() == 1 and not op.body.find("copy", "ring_take", "ring_reserve", "wgmma")
+    is_counted = (
+        "counted" in op.attrs
+    )  # ptxas unrolls a loop only if it counts its iterations and ends in a plain `bra`
     if is_counted:
         distance = writer.compute(kind, f"sub.{suffix}", *((start, stop) if stride < 0 else (stop, start)))
         more = writer.compute(
@@ -73,18 +76,18 @@ def _for(emitter: Emitter, op: Op) -> None:
     else:  # the test looks at the index before its step, since after the last one it may have overflowed
         furthest = writer.compute(kind, f"{nearer}.{suffix}", stop, writer.compute(kind, f"add.{suffix}", step, end))
         last = writer.compute(kind, f"sub.{suffix}", furthest, step)
-    index, trips = writer.variable(start), writer.variable(writer.constant(kind, 0))
+    index, iterations = writer.variable(start), writer.variable(writer.constant(kind, 0))
     variables = _declare(emitter, op.operands[3:])
     top, done, again = writer.label("loop"), writer.label("done"), writer.fresh("p")
-    with writer.scope(is_inner_loop=not op.body.find("for", "while")):
+    with writer.scope(is_inner_loop=not op.body.find(*LOOPS)):
         _jump(emitter, op, done, "!" + writer.compute("p", f"setp.{before}.{suffix}", start, stop))
         writer.raw(f"{top}:")
-        _read(emitter, op.body.arguments, [[index], [trips], *variables])
+        _read(emitter, op.body.arguments, [[index], [iterations], *variables])
         emitter.emit(op.body)
         _assign(emitter, variables, op.body.yielded)
         if is_counted or emitter.users[op.body.arguments[1]]:
-            writer.do(f"add.{suffix} {trips}, {trips}, 1")
-        test, tested = ("ne", trips) if is_counted else (before, index)
+            writer.do(f"add.{suffix} {iterations}, {iterations}, 1")
+        test, tested = ("ne", iterations) if is_counted else (before, index)
         writer.do(f"setp.{test}.{suffix} {again}, {tested}, {last}")
         writer.do(f"add.{suffix} {index}, {index}, {step}")
         writer.do(f"{'bra' if is_counted else _branch(emitter, op)} {top}", again)
@@ -112,7 +115,8 @@ def _while(emitter: Emitter, op: Op) -> None:
 def _if(emitter: Emitter, op: Op) -> None:
     writer, variables = emitter.writer, []
     for result in op.results:
-        count, element = len(emitter.layout(result).held), result.type.element
+        element = result.type.element
+        count = 0 if element is TOKEN else len(emitter.layout(result).held)
         kind, count = ("r", count * element.bytes // 4) if _is_packed(emitter, result) else (kind_of(element), count)
         variables.append([writer.fresh(kind) for _ in range(count)])
     otherwise, done = writer.label("else"), writer.label("done")
@@ -121,7 +125,7 @@ def _if(emitter: Emitter, op: Op) -> None:
         with writer.scope():
             emitter.emit(region)
             _assign(emitter, variables, region.yielded)
-        if following is otherwise and (variables or len(op.regions[1].ops) > 1):
+        if following is otherwise and (any(variables) or len(op.regions[1].ops) > 1):
             _jump(emitter, op, done)
         writer.raw(f"{following}:")
     _read(emitter, op.results, variables)

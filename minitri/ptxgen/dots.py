@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from minitri.ir import Buffer, Op, Value
-from minitri.ir.fragments import depth_bits, operand_layout, projection, tile_registers, word_elements
+from minitri.ir.fragments import depth_bits, fragment_bits, operand_layout, projection, tile_registers, word_elements
 from minitri.ir.layout import apply, axis_bits, axis_stride, log2, span, swizzle_width
-from minitri.ir.targets import REGISTERS
 from minitri.ir.types import F16, F64, I32, DType
 from minitri.ptxgen.emitter import Emitter, Handler
 from minitri.ptxgen.packing import pack, unpack
@@ -16,7 +15,6 @@ from minitri.ptxgen.values import Elements
 from minitri.ptxgen.writer import Register, braces, kind_of
 
 _OPERAND_NAMES = {"f32": "tf32", "i8": "s8"}
-_WIDEST_WGMMA = 256
 
 
 def _types(op: Op) -> tuple[str, str]:
@@ -30,7 +28,7 @@ def _operand(emitter: Emitter, op: Op, side: int, order: tuple[int, ...] = ()) -
     if not isinstance(operand.type, Buffer):
         return emitter.by_index(operand)
     layout = operand_layout(op, side, emitter.layout(op.result))
-    return Reader(emitter, operand, layout, order)
+    return Reader(emitter, operand, op.attrs["transfers"][side], layout, order)
 
 
 def _words(emitter: Emitter, element: DType, registers: list[Register]) -> list[Register]:
@@ -44,8 +42,7 @@ class _Fragments:
         self.emitter, self.element = emitter, op.operands[side].type.dtype
         self.projection = projection(op, side)
         depth, word = depth_bits(op, side), log2(word_elements(op))
-        ninth_row = apply(self.projection, tile_registers(op, emitter.layout(op.result))[1])
-        self.within = () if self.element is F64 else (*depth[:word], *([] if side else [ninth_row]), depth[word + 2])
+        self.within = fragment_bits(op, side, emitter.layout(op.result))
         self.steps = span(tuple(depth[2 if self.element is F64 else word + 3 :]))
         self.held = _operand(emitter, op, side, self.within)
         self.known: dict[int, str] = {}
@@ -102,7 +99,7 @@ class _Descriptors:
     def __init__(self, emitter: Emitter, op: Op, side: int) -> None:
         block, writer = SharedBlock(emitter, op.operands[side]), emitter.writer
         buffer, self.emitter, self.projection = block.type, emitter, projection(op, side)
-        self.offset, size = buffer.arrangement.offset, buffer.element.bytes
+        self.offset, size = buffer.shared_layout.offset, buffer.element.bytes
         self.steps = span(tuple(depth_bits(op, side)[log2(32 // size) :]))
         self.is_transposed = self.offset(axis_stride(buffer.shape, 1 - side)) != size
         axis = side if self.is_transposed else 1 - side
@@ -131,15 +128,6 @@ def _may_overwrite(emitter: Emitter, value: Value) -> bool:
     return value.op.name in ("wgmma", "wgmma_wait", "for", "if") and value.op in emitter.region.ops
 
 
-def _widest_wgmma(emitter: Emitter, accumulator: DType) -> int:
-    """In columns. ptxas fits each instruction into the registers that a thread starts with, whatever it gains later."""
-    attrs, columns = emitter.kernel.attrs, _WIDEST_WGMMA
-    threads = attrs.get("threads", 32 * attrs["num_warps"]) * attrs.get("blocks", 1)
-    while columns > 8 and columns * accumulator.bytes // 8 + 32 > (attrs["maxnreg"] or REGISTERS // threads // 8 * 8):
-        columns //= 2
-    return columns
-
-
 def _wgmma(emitter: Emitter, op: Op) -> Elements:
     """Gives the accumulator's words, in the layout's order. They must be left alone until `wgmma_wait`."""
     writer, layout, start = emitter.writer, emitter.layout(op.result), op.operands[2]
@@ -150,7 +138,7 @@ def _wgmma(emitter: Emitter, op: Op) -> Elements:
         words = [writer.fresh("r") if from_zero else writer.variable(word) for word in words]
     word_of = dict(zip(layout.held[:: 4 // element.bytes], words, strict=True))
 
-    widest = _widest_wgmma(emitter, element)
+    widest = op.attrs["columns"]
     columns = [bit for bit in axis_bits(start.type.shape, 1)[3:] if bit in layout.registers and bit < widest]
     within = (*tile_registers(op, layout), *columns)
     a = _Descriptors(emitter, op, 0) if isinstance(op.operands[0].type, Buffer) else _Fragments(emitter, op, 0)
@@ -178,4 +166,9 @@ def _wait(emitter: Emitter, op: Op) -> Elements:
     ]
 
 
-HANDLERS: dict[str, Handler] = {"mma": _mma, "wgmma": _wgmma, "wgmma_wait": _wait}
+HANDLERS: dict[str, Handler] = {
+    "mma": _mma,
+    "wgmma": _wgmma,
+    "wgmma_wait": _wait,
+    "as_pending": lambda emitter, op: [emitter.registers(op.source)],
+}

@@ -10,11 +10,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from minitri.analysis.def_use import users_among
 from minitri.errors import Location
 from minitri.ir import Kernel, Op, Region, Value
 from minitri.ir.layout import Layout, bits_of, log2, replicated
-from minitri.ir.targets import TARGETS
 from minitri.ptxgen.writer import Register, Writer, kind_of
+from minitri.target import MOST_THREADS
 
 _LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -30,19 +31,27 @@ Element = Register | Sum
 Handler = Callable[["Emitter", Op], Sequence[Sequence[Element]] | None]  # gives the elements of each result
 
 
+class Role(NamedTuple):
+    """The threads that run the code being written."""
+
+    warps: int
+    barrier: int = 0  # the number of their named barrier. 0 is the whole block's
+    is_elected: bool = False  # only one of them runs
+
+
 class Emitter:
     def __init__(self, kernel: Kernel, handlers: Mapping[str, Handler]) -> None:
-        self.kernel, self.handlers = kernel, handlers
-        self.writer = Writer(TARGETS[kernel.attrs["target"]], kernel.attrs["fp_fusion"])
-        self.elements: dict[Value, Sequence[Element]] = {}
-        self.users = kernel.body.users()
+        self.kernel = kernel
+        self.handlers = handlers
+        self.writer = Writer(kernel.target, kernel.options.fp_fusion)
+        self.elements: dict[Value, Sequence[Element]] = {}  # a token has none
+        self.users = users_among(kernel.body.walk())
         self.files: dict[str, int] = {}
-        self.warps: int = kernel.attrs["num_warps"]  # in the role being written
-        self.barrier = "bar.sync 0"
+        self.role = Role(kernel.warps)
         self.is_uniform = True  # whether all threads take the same branches
-        self.cursors: dict[Value, tuple[Register, Register]] = {}  # this role's slot and phase in each ring
         self.region = kernel.body
         self.thread = self.writer.compute("r", "mov.u32", "%tid.x")
+        self.rank = self.writer.compute("r", "mov.u32", "%cluster_ctarank")  # the block's number in its cluster
         self.thread_terms: set[Register] = set()  # the registers made by `thread_term`, which are all small
         self._place = ""
 
@@ -80,7 +89,7 @@ class Emitter:
             self.writer.raw(place)
 
     def layout(self, value: Value) -> Layout:
-        return value.type.layout or replicated(self.warps)
+        return value.type.layout or replicated(self.role.warps)
 
     def registers(self, value: Value) -> list[Register]:
         kind = kind_of(value.type.element)
@@ -132,10 +141,16 @@ class Emitter:
         with self.writer.before_loop():
             return self.writer.compute("p", "setp.eq.u32", self.writer.compute("r", "and.b32", self.thread, mask), 0)
 
+    def leader(self) -> Register | None:
+        """Whether this thread is the first of its role, and so does what one thread does for all."""
+        if self.role.is_elected:
+            return None
+        return self.thread_lacks((32 * self.role.warps if self.role.barrier else MOST_THREADS) - 1)
+
     def owner(self, value: Value) -> Register | None:
         """Whether this thread is the first of those that hold the same elements. None if there are no copies."""
         copies = self.layout(value).copies
-        return self.thread_lacks(copies) if copies else None
+        return self.thread_lacks(copies) if copies and not self.role.is_elected else None
 
     def both(self, first: Register | None, second: Register | None) -> Register | None:
         """The conjunction of two predicates, where None is true."""

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from minitri.ir import Op
 from minitri.ir.layout import axis_bits, log2, span
-from minitri.ir.ops import is_volatile
-from minitri.ptxgen.atomics import atomic, atomic_width
+from minitri.ir.ops import data_of, is_volatile
+from minitri.ptxgen.atomics import atomic
 from minitri.ptxgen.emitter import Element, Emitter, Handler
 from minitri.ptxgen.packing import pack, unpack
 from minitri.ptxgen.shared_memory import SharedBlock, word_list, word_type
@@ -26,7 +26,7 @@ class _Access:
         self.pointers: Sequence[Element] = emitter.elements[pointer]
         self.masks = emitter.registers(mask)
         self.owner = emitter.owner(pointer) if by_first_holder and emitter.is_uniform else None
-        self.element = op.operands[2].type.element
+        self.element = (op.buffer if op.name == "cp_async" else data_of(op)).type.element
         self.width: int = op.attrs.get("vector", 1)
 
     def vectors(self, width: int) -> list[list[int]]:
@@ -127,9 +127,7 @@ def _atomic(emitter: Emitter, op: Op) -> Elements:
     access, wanted = _Access(emitter, op, by_first_holder=True), bool(emitter.users[op.result])
     operands = [emitter.registers(operand) for operand in op.operands[2:]]
     found: dict[int, Register] = {}
-    for vector in access.vectors(
-        min(access.width, atomic_width(emitter.writer.target, op.attrs["kind"], access.element))
-    ):
+    for vector in access.vectors(access.width):
         values = [[each[at] for at in vector] for each in operands]
         old = atomic(emitter.writer, op, access.address(vector), access.when(vector), values, wanted)
         found.update(zip(vector, old, strict=wanted))
@@ -148,11 +146,17 @@ def _copy(emitter: Emitter, op: Op) -> None:
         writer.do(f"{opcode} {target}, {access.address(vector)}, {size}{source_size}", access.owner)
 
 
+def _commit(emitter: Emitter, op: Op) -> Elements:
+    emitter.writer.do("cp.async.commit_group")
+    return [[]]
+
+
 HANDLERS: dict[str, Handler] = {
     "load": _load,
     "store": _store,
     "atomic": _atomic,
-    "copy": _copy,
-    "copy_commit": lambda emitter, op: emitter.writer.do("cp.async.commit_group"),
-    "copy_wait": lambda emitter, op: emitter.writer.do(f"cp.async.wait_group {op.attrs['pending']}"),
+    "cp_async": _copy,
+    "cp_async_commit": _commit,
+    "cp_async_drain": lambda emitter, op: emitter.writer.do("cp.async.wait_all"),
+    "cp_async_wait": lambda emitter, op: emitter.writer.do(f"cp.async.wait_group {op.attrs['pending']}"),
 }

@@ -17,6 +17,7 @@ from minitri.ir.types import BF16, DType
 from minitri.ptxgen.constants import FORMATS, decode_half, encode
 from minitri.ptxgen.packing import Field, join, permute, split
 from minitri.ptxgen.writer import Register, Writer
+from minitri.target import Feature
 
 _AND_THEN_XOR = hex(0xF0 & 0xCC ^ 0xAA)  # the truth table that lop3 takes
 
@@ -37,7 +38,7 @@ def instruction(writer: Writer, name: str, dtype: DType, *operands: Register) ->
     """One operation, on single halves (%h) or on pairs (%r)."""
     kind = operands[0][1]
     suffix = f"{dtype.name}x2" if kind == "r" else dtype.name
-    if name in ("add", "sub", "mul") and dtype is BF16 and writer.target.capability < 90:
+    if name in ("add", "sub", "mul") and dtype is BF16 and not writer.target.has(Feature.BF16_ARITHMETIC):
         # Before Hopper, bf16 has only a fused multiply-add. Adding -0.0 keeps the sign of a zero product.
         a, b = operands
         extra = writer.constant(kind, encode(BF16, {"add": 1.0, "sub": -1.0, "mul": -0.0}[name]) * 0x10001)

@@ -30,8 +30,6 @@ _LIKE_OURS = re.compile(r"%(?=[phrd]\d*\b)")
 def inline_asm(writer: Writer, op: Op, operands: list[list[Register]], count: int) -> list[list[Register]]:
     """The registers of each result, for a thread that holds `count` elements."""
     step = op.attrs["pack"]
-    if step < 1:
-        raise CompilationError(f"`pack` must be at least 1, not {step}", op.location)
     ways = step if op.attrs.get("apart") else 1
     given, taken = ([value.type.element for value in values] for values in (op.results, op.operands))
     if any(elements != [each for each in elements[::ways] for _ in range(ways)] for elements in (given, taken)):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from minitri.ir.fold import fold, is_absorbing, is_neutral, shift_amount
 from minitri.ir.ops import COMMUTATIVE
 from minitri.ir.types import I32, U32, U64, DType
 from minitri.ptxgen.casts import ptx_type, resize
@@ -18,12 +18,6 @@ _OPCODES = {
     "rem": "rem.{t}", "and": "and.b{n}", "or": "or.b{n}", "xor": "xor.b{n}", "shl": "shl.b{n}", "shr": "shr.{t}",
     "min": "min.{t}", "max": "max.{t}",
 }  # fmt: skip
-_FOLDS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_, "or": operator.or_,
-    "xor": operator.xor, "min": min, "max": max,
-    "shl": lambda a, b: a << min(b % 2**32, 64), "shr": lambda a, b: a >> min(b % 2**32, 64),
-}  # fmt: skip
-_IDENTITIES = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "div": 1}
 # These can leave a narrow type's range. All but `div` (the least number by -1) ignore their operands' upper bits.
 _OVERFLOWING = frozenset(("add", "sub", "mul", "shl", "div"))
 
@@ -71,7 +65,7 @@ def _element(writer: Writer, name: str, opcode: str, dtype: DType, a: Register, 
     first: Operand = a if known_a is None else known_a
     second: Operand = b if known_b is None else known_b
     if name in ("shl", "shr"):
-        second = resize(writer, dtype, U32, b) if known_b is None else min(known_b % 2**32, 64)
+        second = resize(writer, dtype, U32, b) if known_b is None else shift_amount(known_b)
     if name == "mulhi" and dtype.bits < 64:
         return _upper_product(writer, dtype, a, second)
     if dtype.bits >= 32 or name not in _OVERFLOWING:
@@ -96,15 +90,13 @@ def _unwrapped(writer: Writer, dtype: DType, operand: Operand) -> Operand:
 
 def _with_constant(writer: Writer, name: str, dtype: DType, a: Register, known: int | None, b: int) -> Register | None:
     """`a` combined with the number `b`, where that takes less than the usual instruction."""
-    if known is not None and name in _FOLDS:
-        return constant(writer, dtype, _FOLDS[name](known, b))
-    if known is not None and name in ("div", "rem") and b != 0:
-        quotient = abs(known) // abs(b) * (1 if (known < 0) == (b < 0) else -1)
-        return constant(writer, dtype, quotient if name == "div" else known - quotient * b)
-    if _IDENTITIES.get(name) == b:
+    folded = None if known is None else fold(name, dtype, known, b)
+    if folded is not None:
+        return constant(writer, dtype, folded)
+    if is_neutral(name, dtype, b):
         return a
-    if b == 0 and name in ("mul", "and"):
-        return constant(writer, dtype, 0)
+    if is_absorbing(name, dtype, b):
+        return constant(writer, dtype, b)
     if b != 0 and name in ("div", "rem"):
         return _divide_by_constant(writer, name, dtype, a, b)
     if dtype.bits > 32 or b <= 0:

@@ -4,44 +4,49 @@ from __future__ import annotations
 
 import re
 
-from minitri.ir import Kernel, Value
+from minitri.errors import IRError
+from minitri.ir import Kernel, Stage, Value
 from minitri.ir.types import BOOL
-from minitri.ptxgen import collectives, control, dots, global_memory, roles, shapes, shared_memory, values
+from minitri.ptxgen import collectives, control, dots, global_memory, roles, shapes, shared_memory, tma, values
 from minitri.ptxgen.emitter import Emitter
 from minitri.ptxgen.writer import Register, Writer, kind_of
 
 WAITS = "// Its programs may wait for each other."
-_FAMILIES = (values, shapes, collectives, control, global_memory, shared_memory, dots, roles)
+_FAMILIES = (values, shapes, collectives, control, global_memory, shared_memory, dots, roles, tma)
 _HANDLERS = {name: handler for family in _FAMILIES for name, handler in family.HANDLERS.items()}
 
 
 def emit(kernel: Kernel) -> str:
     """The PTX of a kernel that has been through all the passes."""
-    emitter, attrs = Emitter(kernel, _HANDLERS), kernel.attrs
-    writer, parameters = emitter.writer, []
+    if kernel.stage is not Stage.FINAL:
+        raise IRError(f"PTX is written from IR at the stage `{Stage.FINAL}`, and this is at `{kernel.stage}`")
+    emitter = Emitter(kernel, _HANDLERS)
+    writer = emitter.writer
+    launch = kernel.launch
+    parameters = []
     for position, parameter in enumerate(kernel.parameters):
         name = f"${position}_{parameter.name}"
         parameters.append(f".param .b{parameter.type.element.bytes * 8} {name}")
         emitter.elements[parameter] = [_load_parameter(writer, parameter, name)]
-    parameters += [f".param .b32 $grid_{axis}" for axis in range(3) if "resident" in attrs]
-    parameters += [f".param .align 64 .b8 $map_{number}[128]" for number in range(len(attrs.get("tensor_maps", ())))]
+    parameters += [f".param .b32 $grid_{axis}" for axis in range(3) if launch.resident]
+    parameters += [f".param .align 64 .b8 $map_{number}[128]" for number in range(len(launch.tensor_maps))]
     emitter.emit(kernel.body)
     writer.do("ret")
 
     lines = [f".version {writer.target.ptx_version}", f".target {writer.target.name}", ".address_size 64", ""]
     lines += [f'.file {number} "{_printable(file)}"' for file, number in emitter.files.items()]
     lines += writer.declarations.values()
-    if attrs.get("shared"):
+    if launch.shared:
         lines.append(f".extern .shared .align 1024 .b8 {shared_memory.SHARED}[];")
-    lines += [WAITS] if attrs.get("waits") else []
+    lines += [WAITS] if launch.waits else []
     lines += ["", f".visible .entry {kernel.name}(", ",\n".join(f"  {parameter}" for parameter in parameters), ")"]
-    lines.append(f".reqntid {attrs.get('threads', 32 * attrs['num_warps'])}")
-    if "cluster" in attrs:
-        lines.append(f".reqnctapercluster {attrs['cluster']}, 1, 1")
-    if attrs.get("maxnreg"):
-        lines.append(f".maxnreg {attrs['maxnreg']}")
-    elif "blocks" in attrs:
-        lines.append(f".minnctapersm {attrs['blocks']}")
+    lines.append(f".reqntid {kernel.threads}")
+    if launch.cluster > 1:
+        lines.append(f".reqnctapercluster {launch.cluster}, 1, 1")
+    if kernel.options.maxnreg:
+        lines.append(f".maxnreg {kernel.options.maxnreg}")
+    elif launch.blocks:
+        lines.append(f".minnctapersm {launch.blocks}")
     return "\n".join([*lines, "{", writer.text(), "}", ""])
 
 

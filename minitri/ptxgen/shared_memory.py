@@ -1,4 +1,4 @@
-"""Buffers, and moving blocks between them and registers as `ir/transfers.py` plans."""
+"""Buffers, and moving blocks between them and registers in the way that each op names (`ir/transfers.py`)."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from minitri.ir import Buffer, Op, Value
 from minitri.ir.layout import Layout, span
-from minitri.ir.transfers import Transfer, plan
+from minitri.ir.transfers import Transfer, named
 from minitri.ptxgen.emitter import Emitter, Handler, Sum
 from minitri.ptxgen.packing import pack, unpack
 from minitri.ptxgen.values import Elements
@@ -42,9 +42,14 @@ class SharedBlock:
 
         The two parts' offsets combine by XOR. That is addition, and so free, for the bits that only one can have.
         """
-        bases = [self.type.arrangement.offset(basis) for basis in threads]
-        offset, shared_bits = self.type.arrangement.offset(index), functools.reduce(operator.or_, bases)
+        bases = [self.type.shared_layout.offset(basis) for basis in threads]
+        offset, shared_bits = self.type.shared_layout.offset(index), functools.reduce(operator.or_, bases)
         return self.at(offset & ~shared_bits, self.emitter.thread_term(bases, offset & shared_bits))
+
+    def way(self, name: object, layout: Layout, order: tuple[int, ...] = ()) -> Transfer:
+        way = named(name, layout, self.type.shared_layout, self.type.element.bytes, order)
+        assert way is not None
+        return way
 
     def opcode(self, name: str, way: Transfer) -> str:
         size = self.type.element.bytes << len(way.together)
@@ -56,9 +61,11 @@ class SharedBlock:
 class Reader(dict[int, Register]):
     """A buffer's elements by index, as a layout deals them out. Each is loaded when it is first asked for."""
 
-    def __init__(self, emitter: Emitter, buffer: Value, layout: Layout, preferred: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self, emitter: Emitter, buffer: Value, transfer: object, layout: Layout, order: tuple[int, ...] = ()
+    ) -> None:
         self.block = SharedBlock(emitter, buffer)
-        self.way = plan(layout, self.block.type.arrangement, buffer.type.element.bytes, True, preferred)
+        self.way = self.block.way(transfer, layout, order)
 
     def __missing__(self, index: int) -> Register:
         block, way, writer = self.block, self.way, self.block.emitter.writer
@@ -73,15 +80,14 @@ class Reader(dict[int, Register]):
 
 def _load(emitter: Emitter, op: Op) -> Elements:
     layout = emitter.layout(op.result)
-    reader = Reader(emitter, op.operands[0], layout)
+    reader = Reader(emitter, op.buffer, op.attrs["transfer"], layout)
     return [[reader[index] for index in layout.held]]
 
 
 def _store(emitter: Emitter, op: Op) -> None:
     block, value, writer = SharedBlock(emitter, op.operands[0]), op.operands[1], emitter.writer
     owner, held = emitter.owner(value), emitter.by_index(value)
-    matrices = writer.target.capability >= 90 and owner is None
-    way = plan(emitter.layout(value), block.type.arrangement, value.type.element.bytes, matrices)
+    way = block.way(op.attrs["transfer"], emitter.layout(value))
     for first in span(way.apart):
         words = pack(writer, value.type.element, [held[first | each] for each in span(way.together)])
         listed = word_list(words) if way.kind == "vector" else braces(words)
@@ -112,7 +118,7 @@ def _count(emitter: Emitter, op: Op) -> None:
         emitter.writer.do(f"red.shared.add.u32 {address}, 1", emitter.both(mask, owner))
 
 
-def allocate(emitter: Emitter, op: Op) -> Elements:
+def _allocate(emitter: Emitter, op: Op) -> Elements:
     return [[Sum(emitter.writer.compute("r", "mov.u32", SHARED), op.attrs["offset"])]]
 
 
@@ -125,7 +131,7 @@ def _slot(emitter: Emitter, op: Op) -> Elements:
 
 
 HANDLERS: dict[str, Handler] = {
-    "allocate": allocate,
+    "allocate": _allocate,
     "slot": _slot,
     "view": lambda emitter, op: [emitter.elements[op.operands[0]]],
     "shared_load": _load,

@@ -42,12 +42,15 @@ def _constant(emitter: Emitter, op: Op) -> Elements:
 def _arange(emitter: Emitter, op: Op) -> Elements:
     layout = emitter.layout(op.result)
     own = emitter.thread_term(layout.threads)
+    if any(layout.blocks):
+        in_cluster = emitter.thread_term(layout.blocks, thread=emitter.rank)
+        own = emitter.writer.compute("r", "or.b32", own or 0, in_cluster or 0)
     return [[Sum(own, op.attrs["start"] + index) for index in layout.held]]
 
 
 def _grid(emitter: Emitter, op: Op) -> Elements:
     axis = op.attrs["axis"]
-    if op.name == "num_programs" and "resident" in emitter.kernel.attrs and not op.attrs.get("physical"):
+    if op.name == "num_programs" and emitter.kernel.launch.resident and not op.attrs.get("physical"):
         return [[emitter.writer.compute("r", "ld.param.u32", f"[$grid_{axis}]")]]
     special = "%ctaid" if op.name == "program_id" else "%nctaid"
     return [[emitter.writer.compute("r", "mov.u32", f"{special}.{'xyz'[axis]}")]]
@@ -176,7 +179,7 @@ def call(emitter: Emitter, region: Region, arguments: Sequence[Sequence[Register
 
 def _print(emitter: Emitter, op: Op) -> None:
     if not op.operands:
-        debugging.print_elements(emitter.writer, op, (), [], [], emitter.thread_lacks(emitter.warps * 32 - 1))
+        debugging.print_elements(emitter.writer, op, (), [], [], emitter.thread_lacks(emitter.role.warps * 32 - 1))
         return
     first = op.operands[0]
     layout = emitter.layout(first)
@@ -203,6 +206,7 @@ HANDLERS: dict[str, Handler] = {
     "asm": _asm,
     "map": lambda emitter, op: call(emitter, op.body, _alike([emitter.registers(x) for x in op.operands])),
     "hint": lambda emitter, op: [emitter.elements[op.operands[0]]],
+    "token": lambda emitter, op: [[]],
     "assume": lambda emitter, op: None,
     "print": _print,
     "assert": _assert,

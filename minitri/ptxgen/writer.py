@@ -23,8 +23,8 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from minitri.ir.targets import Target
 from minitri.ir.types import Element
+from minitri.target import Target
 
 Register = str
 Operand = Register | int

@@ -9,12 +9,12 @@ from typing import Any
 
 from minitri import settings
 from minitri.driver.backend import current_device
+from minitri.runtime.files import compile_file
 from minitri.runtime.jit import JITFunction
 from minitri.runtime.kernel import CompiledKernel, find_kernel
 from minitri.runtime.opaque import opaque
 from minitri.runtime.options import find_target
 from minitri.runtime.source import ASTSource, GPUTarget
-from minitri.runtime.stages import compile_file
 
 
 @opaque

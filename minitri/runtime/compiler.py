@@ -17,7 +17,7 @@ from minitri.errors import CompilationError, OutOfResources
 from minitri.lang.python.source import SourceFunction
 from minitri.lang.semantics.arguments import Argument, BuildOptions, Parameter
 from minitri.passes.inserted import table_with
-from minitri.passes.order import Pass
+from minitri.passes.table import Pass
 from minitri.runtime import store
 from minitri.runtime.lowering import Lowered, lower
 from minitri.runtime.options import Options
@@ -79,8 +79,10 @@ class Request:
 
     def build(self) -> ir.Kernel:
         """A copy of the front end's IR, for passes to change."""
-        kernel = self.translation.kernel
-        return ir.Kernel(kernel.name, kernel.body.clone({}), kernel.attrs | {"divisors": self.divisors})
+        kernel = self.translation.kernel.clone()
+        kernel.options = attrs.evolve(kernel.options, divisors=self.divisors)
+        kernel.schedule = self.options.schedule or kernel.schedule
+        return kernel
 
     @property
     def passes(self) -> tuple[Pass, ...]:

@@ -16,9 +16,9 @@ from minitri.driver.backend import current_device
 from minitri.driver.device import Device, Grid, Loaded
 from minitri.driver.launcher import Launcher, make_launcher
 from minitri.errors import PTXASError
-from minitri.ir.targets import TARGETS
+from minitri.ir.remarks import Remark
+from minitri.ir.schedule import Schedule
 from minitri.lang.semantics.arguments import Constant
-from minitri.passes.context import Remark
 from minitri.runtime import compiler
 from minitri.runtime.compiler import Request
 from minitri.runtime.dispatch import Dispatcher
@@ -27,6 +27,7 @@ from minitri.runtime.opaque import opaque
 from minitri.runtime.relaunch import is_ignored, rebind
 from minitri.runtime.source import ASTSource, GPUTarget
 from minitri.runtime.specialise import Binding, KernelParam, family_key
+from minitri.target import TARGETS
 
 
 class KernelMetadata(NamedTuple):
@@ -77,7 +78,10 @@ class CompiledKernel:
     def __init__(self, request: Request, lowered: Lowered) -> None:
         self.request, self.lowered, self.program = request, lowered, lowered.program
         self.name, self.hash = self.program.name, request.key
-        ignored = (Remark("options", False, f"{option} has no effect", None) for option in request.options.ignored)
+        ignored = (
+            Remark("options", False, f"{option} has no effect", None, code="no-effect")
+            for option in request.options.ignored
+        )
         self.remarks = [*ignored, *lowered.remarks]
         build = request.options.build
         self.metadata = KernelMetadata(
@@ -103,6 +107,11 @@ class CompiledKernel:
     def asm(self) -> Mapping[str, Any]:
         """The kernel at each stage: "ttir" (tile IR), "ttgir" (GPU IR), "ptx" and "cubin"."""
         return _Stages(self)
+
+    @property
+    def schedule(self) -> Schedule:
+        """How it runs. Give this, changed or not, to a launch as `schedule=`."""
+        return self.lowered.schedule
 
     def explain(self) -> extensions.Explanation:
         """What the compiler did to this kernel, and why."""

@@ -15,12 +15,16 @@ from typing import Any
 import attrs
 
 from minitri import ir, settings
+from minitri.context import Context
 from minitri.driver.program import Program
 from minitri.errors import Location, OutOfResources
+from minitri.ir.kinds import to_literal
 from minitri.ir.printer import Printer
+from minitri.ir.remarks import Remark
+from minitri.ir.schedule import Schedule
 from minitri.ir.types import DTYPES, DType
-from minitri.passes.context import Context, Remark
-from minitri.passes.order import PASSES, Pass
+from minitri.passes import run_passes
+from minitri.passes.table import PASSES, Pass
 from minitri.runtime import store
 
 
@@ -29,17 +33,21 @@ class Lowered:
     program: Program
     tile_ir: str
     gpu_ir: str
+    schedule: Schedule
     remarks: tuple[Remark, ...]
 
     def to_bytes(self) -> bytes:
-        remarks = [(r.origin, r.applied, r.message, _frames(r.location), r.facts) for r in self.remarks]
-        return store.encode((attrs.asdict(self.program, recurse=False), self.tile_ir, self.gpu_ir, remarks))
+        remarks = [attrs.asdict(each, recurse=False) | {"location": _frames(each.location)} for each in self.remarks]
+        program = attrs.asdict(self.program, recurse=False) | {
+            "tensor_maps": list(map(to_literal, self.program.tensor_maps))
+        }
+        return store.encode((program, self.tile_ir, self.gpu_ir, to_literal(self.schedule), remarks))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Lowered:
-        program, tile_ir, gpu_ir, stored = store.decode(data)
-        remarks = tuple(Remark(name, did, text, _location(frames), facts) for name, did, text, frames, facts in stored)
-        return cls(Program(**program), tile_ir, gpu_ir, remarks)
+        program, tile_ir, gpu_ir, schedule, stored = store.decode(data)
+        remarks = tuple(Remark(**each | {"location": _location(each["location"])}) for each in stored)
+        return cls(Program(**program), tile_ir, gpu_ir, Schedule(**schedule), remarks)
 
 
 def _frames(location: Location | None) -> list[list[Any]]:
@@ -58,20 +66,22 @@ def _location(frames: list[list[Any]]) -> Location | None:
 
 
 def lower(kernel: ir.Kernel, disabled: Iterable[str], table: Sequence[Pass] = PASSES) -> Lowered:
-    from minitri.passes import run_passes
     from minitri.ptxgen import emit
 
-    context, printer, texts = Context(kernel, frozenset(disabled)), Printer(), []
+    context = Context(kernel, frozenset(disabled))
+    printer = Printer()
     verify = settings.verify() or tuple(table) != PASSES  # a user's pass, or IR edited by hand, has earned no trust
-    for level in ("tile", "gpu"):
-        run_passes(context, level, verify=verify, table=table)
-        texts.append(printer.kernel(context.kernel))
-    return Lowered(Program.of(context.kernel, emit(context.kernel)), texts[0], texts[1], tuple(context.remarks))
+    run_passes(context, [each for each in table if each.level == "tile"], verify=verify)
+    tile_ir = printer.kernel(kernel)
+    run_passes(context, [each for each in table if each.level != "tile"], verify=verify)
+    program = Program.of(kernel, emit(kernel))
+    return Lowered(program, tile_ir, printer.kernel(kernel), kernel.schedule, tuple(context.remarks))
 
 
 def launch_comment(gpu_ir: str) -> str:
-    """The head of a kernel's IR as a comment for its PTX, which alone does not say how it is to be launched."""
-    return "".join(f"// {line.removesuffix(' {')}\n" for line in gpu_ir.split("\n", 2)[:2])
+    """The header of a kernel's IR as a comment for its PTX, which alone does not say how it is to be launched."""
+    header = gpu_ir.partition(" {\n")[0]
+    return "".join(f"// {line}\n" for line in header.splitlines())
 
 
 def _dtype_named(name: str) -> DType:

@@ -12,10 +12,13 @@ import attrs
 
 from minitri import knobs, settings
 from minitri.errors import OutOfResources
-from minitri.ir.targets import TARGETS, Target, target_for
+from minitri.ir.kinds import from_literal
+from minitri.ir.schedule import Schedule
 from minitri.lang.semantics.arguments import PRECISIONS, BuildOptions
 from minitri.lang.semantics.constants import unwrap
 from minitri.passes.inserted import Insertion, insertions
+from minitri.passes.table import check_switches
+from minitri.target import TARGETS, Feature, Target, target_for
 
 
 def _names_other_libraries(given: Any) -> bool:
@@ -57,7 +60,7 @@ _REFUSED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "warp_size": (lambda given: given != 32, "a warp has 32 threads"),
     "backend_name": (lambda given: given != "cuda", "minitri compiles only for cuda"),
 }
-NAMES = frozenset({*_FIELDS, *_HINTS, *_REFUSED, "arch", "disable", "ptx_options"})
+NAMES = frozenset({*_FIELDS, *_HINTS, *_REFUSED, "arch", "disable", "ptx_options", "schedule"})
 
 
 @attrs.frozen
@@ -66,6 +69,7 @@ class Options:
     disabled: tuple[str, ...] = ()
     ptxas: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
+    schedule: Schedule | None = None
     inserted: tuple[Insertion, ...] = attrs.field(factory=insertions, kw_only=True)
 
     def without(self, switch: str) -> Options:
@@ -100,13 +104,16 @@ def parse_options(keywords: Mapping[str, Any], default_arch: Any) -> Options:
         raise OutOfResources(32 * build.num_warps, 32 * MOST_WARPS, "threads", "Reduce `num_warps`.")
     ptxas = _ptxas_words(given.get("ptx_options") or knobs.nvidia.ptxas_options or "")
     ignored = [name for name in given if name not in NAMES or given[name] != _HINTS.get(name, given[name])]
-    if build.pdl and TARGETS[build.target].capability < 90:  # older GPUs never overlap a kernel with the one before
+    if build.pdl and not TARGETS[build.target].has(
+        Feature.PDL
+    ):  # older GPUs never overlap a kernel with the one before
         build, ignored = attrs.evolve(build, pdl=False), [*ignored, "launch_pdl"]
     return Options(
         build,
         _switches(given.get("disable", ())),
         (*ptxas, *([] if build.fp_fusion else ["--fmad=false"])),
         tuple(f"{name}={given[name]!r}" for name in sorted(ignored)),
+        _schedule(given.get("schedule")),
     )
 
 
@@ -124,6 +131,14 @@ def _checked(name: str, field: str, value: Any) -> Any:
     return int(value)
 
 
+def _schedule(given: Any) -> Schedule | None:
+    if isinstance(given, Mapping):
+        return from_literal(Schedule, given)
+    if given is not None and not isinstance(given, Schedule):
+        raise TypeError(f"schedule must be a minitri.Schedule, or a dictionary of its fields, not {given!r}")
+    return given
+
+
 def _ptxas_words(given: Any) -> list[str]:
     if not isinstance(given, str):
         raise TypeError(f"ptx_options must be one string, as on a command line, not {given!r}")
@@ -134,11 +149,8 @@ def _ptxas_words(given: Any) -> list[str]:
 
 
 def _switches(given: Any) -> tuple[str, ...]:
-    from minitri.passes import SWITCHES
-
     if not isinstance(given, Iterable):
         raise TypeError(f"disable must be the names of passes, not {given!r}")
     names = settings.disable() | set(given.replace(",", " ").split() if isinstance(given, str) else given)
-    if unknown := names - set(SWITCHES):
-        raise ValueError(f"{min(unknown)!r} cannot be switched off; the switches are {', '.join(sorted(SWITCHES))}")
+    check_switches(names)
     return tuple(sorted(names))

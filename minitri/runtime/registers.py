@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 
 from minitri.driver import ptxas
-from minitri.ir.targets import REGISTERS
 from minitri.ptxgen.module import WAITS
+from minitri.target import REGISTERS
 
 _HEAVY_SPILL = 512  # bytes for each thread
 _FULL_OCCUPANCY = 32  # registers for each thread, with which a multiprocessor holds all the threads that it can

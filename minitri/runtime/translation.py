@@ -52,7 +52,7 @@ def translate(function: SourceFunction, arguments: Mapping[str, Argument], optio
             return latest
         whole = getattr(function, "whole", function)  # see `compat/torch/detached.py`
         kernel, holds = build_guarded(whole, arguments, options)
-        del kernel.attrs["divisors"]
+        kernel.options = attrs.evolve(kernel.options, divisors=())
         if len(known) >= _REMEMBERED:
             del known[next(iter(known))]
         known[key] = Translation(kernel, _digest(kernel), holds)

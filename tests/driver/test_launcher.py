@@ -45,7 +45,7 @@ def test_a_broken_requirement_names_its_pass_and_launches_nothing(launch):
 
 
 def test_arguments_taken_to_be_disjoint_are_checked(launch):
-    program, out = mark(disjoint=(("hoist", 1, 3),)), minitri.zeros(1, np.int32)
+    program, out = mark(disjoint=(("hoist", (1,), (3,)),)), minitri.zeros(1, np.int32)
     assert launch(program, (1,), out, 0, other=out) == "hoist"
     assert launch(program, (1,), out, 0, other=None) == "hoist", "an unknown extent may overlap anything"
     assert launch(program, (1,), out, 0, other=minitri.zeros(1, np.int32)) is None
@@ -66,7 +66,7 @@ def test_a_persistent_kernel_gets_few_blocks_and_the_grid(launch, each_device, g
 def test_tensor_maps_follow_the_arguments(launch, each_device, shape, strides, box):
     if each_device.properties.capability < 90:
         pytest.skip("needs TMA")
-    entry = {"base": 1, "offset": 16, "element": 4, "shape": shape, "strides": strides, "box": box, "swizzle": 32}
+    entry = {"base": 1, "element": 4, "shape": shape, "strides": strides, "box": box, "swizzle": 32}
     program = mark(", .param .align 64 .b8 map[128]", tensor_maps=(entry,))
     first, second, maps = minitri.zeros(256, np.int32), minitri.zeros(256, np.int32), []
     for out, n in ((first, 16), (first, 32), (second, 16)):

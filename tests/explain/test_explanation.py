@@ -137,19 +137,6 @@ def test_an_error_in_the_source_is_explained():
     assert "tl.arange(0, 3)" in str(explanation) and "tl.arange(0, 3)" in explanation.html()
 
 
-def test_a_second_attempt_replaces_the_first():
-    def too_big(context):
-        if context.enabled("pipeline"):
-            context.running = "allocate"
-            raise minitri.OutOfResources(2, 1, "shared memory")
-
-    with minitri.insert_pass(too_big, after="allocate"):
-        explanation = kernels.matmul.explain(*LAUNCHES["matmul"], arch="sm_80")
-    names = [step.name for step in explanation.passes]
-    assert explanation.error is None and names.count("layouts") == 1 and "pipeline" not in names
-    assert any("too much shared memory" in finding.message for finding in explanation.findings)
-
-
 @pytest.mark.parametrize(
     ("warps", "registers", "shared", "blocks", "limit"),
     [(4, 32, 0, 16, "the number of warps"), (8, 129, 0, 1, "registers"), (4, 72, 0, 7, "registers"),

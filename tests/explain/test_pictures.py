@@ -81,7 +81,7 @@ def test_the_stacks_agree_with_the_compilers_count_of_conflicts(axis, vector, si
 def test_buffers_never_overlap_in_the_picture(name, arch):
     explanation = explained(name, arch)
     buffers = pictures(explanation, "memory")[0].facts["buffers"]
-    assert max(each["offset"] + each["bytes"] for each in buffers) == explanation.trace.finished.attrs["shared"]
+    assert max(each["offset"] + each["bytes"] for each in buffers) == explanation.trace.finished.launch.shared
     for a, b in itertools.combinations(buffers, 2):
         assert a["offset"] + a["bytes"] <= b["offset"] or a["last"] < b["first"] or b["last"] < a["first"]
 

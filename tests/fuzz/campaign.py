@@ -14,9 +14,9 @@ import attrs
 
 from minitri.driver import backend
 from minitri.errors import DriverError, OutOfResources
-from minitri.ir.targets import TARGETS as ALL_TARGETS
-from minitri.ir.targets import target_for
 from minitri.passes import PASSES
+from minitri.target import TARGETS as ALL_TARGETS
+from minitri.target import target_for
 
 from .generate import TARGETS, generate
 from .mutants import check_mutant, mutants
@@ -30,10 +30,10 @@ _SIGNS = {
     "wgmma": "uses wgmma",
     "tma": "loads it with TMA",
     "producer's cp.async": "loads it with cp.async",
-    "meetings": "the producer waits",
+    "role synchronisation": "the producer waits",
     "multiply-adds": "uses plain multiply-adds",
 }
-_SILENT = "cse", "dce", "interface"  # they work on every kernel, and remark on none
+_SILENT = "cse", "dce", "interface", "uniformity", "number-loops", "instructions"  # they remark on nothing that they do
 REMARKING = (*dict.fromkeys(each.name for each in PASSES if each.name not in _SILENT), *_SIGNS, "fallback")
 
 

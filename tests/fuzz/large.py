@@ -6,9 +6,9 @@ from .dots import Dots
 class LargeTiles(Dots):
     def __init__(self, seed):
         super().__init__(seed)
-        self.aim = self.pick("turns", "multicast", "multicast", "widen")
+        self.aim = self.pick("ping-pong", "multicast", "multicast", "warps")
         self.dtype, self.tidiness = self.pick("float16", "float16", "bfloat16"), 1
-        self.warps = {"turns": 8, "widen": 4}.get(self.aim) or self.pick(4, 8, 8)
+        self.warps = {"ping-pong": 8, "warps": 4}.get(self.aim) or self.pick(4, 8, 8)
         self.plainness, self.twistiness = self.pick(0.97, 1, 1), self.pick(0, 0.1, 0.3)
         self.choose_sums()
         if self.aim == "multicast":
@@ -16,9 +16,9 @@ class LargeTiles(Dots):
             self.paddings, self.raggedness = (16, 16, 48), self.pick(0, 0, 0, 0.1)
 
     def tile_shape(self):
-        if self.aim == "turns":
+        if self.aim == "ping-pong":
             return self.pick((128, 32), (128, 64), (128, 64), (128, 128), (256, 64))
-        return self.pick((128, 256), (256, 128), *[(128, 128)] * (self.aim == "widen"))
+        return self.pick((128, 256), (256, 128), *[(128, 128)] * (self.aim == "warps"))
 
     def tile_counts(self):
         """The simulator has two multiprocessors, so more tiles than that make a resident block loop."""
@@ -27,7 +27,7 @@ class LargeTiles(Dots):
         return self.pick((1, 1), (2, 1), (1, 2), (3, 1))
 
     def loops(self):
-        usual = {"turns": [self.attention], "multicast": [self.matmul]}.get(self.aim, [self.matmul, self.attention])
+        usual = {"ping-pong": [self.attention], "multicast": [self.matmul]}.get(self.aim, [self.matmul, self.attention])
         return self.choices(usual, k=self.pick(1, 1, 1, 2)) if self.chance(0.9) else super().loops()
 
     def stages(self):

@@ -34,7 +34,7 @@ def test_a_mutant_compiles_or_is_refused_with_its_place(seed):
 
 
 def test_large_tiles_reach_the_passes_that_they_are_for():
-    missing = {"turns", "multicast", "widen"}
+    missing = {"ping-pong", "multicast", "warps"}
     for seed in itertools.islice(seeds_of({"large"}), 30):
         case, memories = generate(seed)
         inputs = case.inputs(memories)

@@ -87,7 +87,7 @@ def test_the_text_in_the_docs_runs(tmp_path):
     ("name", "text", "words"),
     [
         ("bad.ir", "kernel k() {\n  nonsense\n  yield\n}", r"bad\.ir: line 2: `nonsense` is not an op"),
-        ("bad.ir", "kernel k(%n: i32) {divisors=(3,)} {\nyield\n}", "a power of two for each"),
+        ("bad.ir", "kernel k(%n: i32) {divisors=(3,)} {\nyield\n}", "each item is a power of two"),
         ("bad.ir", "kernel k() {after='lunch'} {\nyield\n}", "not a pass"),
         ("bare.ptx", ".version 8.0\n", "does not say how to launch it"),
     ],

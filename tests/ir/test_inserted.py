@@ -77,7 +77,7 @@ def test_the_autotuners_workers_do_not_lose_it():
 
 def test_a_pass_that_breaks_the_ir_is_named():
     with minitri.settings.override(verify=0), minitri.insert_pass(functools.partial(swap, name="abs")):
-        with pytest.raises(IRError, match="after the pass `swap`"):
+        with pytest.raises(IRError, match="the pass `swap` left the IR malformed"):
             result(scale)
 
 

@@ -1,8 +1,7 @@
-"""`minitri opt` and `minitri passes`: IR text in, one pass, and the expected text out."""
+"""`minitri opt` and `minitri passes`: the commands. `tests/passes/ir/` has the cases for each pass."""
 
 import io
 import re
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -12,76 +11,21 @@ from minitri.cli import main
 from minitri.passes import PASSES
 
 SOFTMAX = str(Path(__file__).parent / "version1" / "softmax.tile.ir")
-HEAD = "kernel k(%x: *f32, %n: i32) {divisors=(16, 1)} {\n"
-CASES = {
-    "cse": """
-        %a = add %n, %n : i32
-        %b = add %n, %n : i32
-        print %a, %b {prefix='', hex=False}
-        =>
-        %a = add %n, %n : i32
-        print %a, %a {prefix='', hex=False}
-    """,
-    "dce": """
-        %used = add %n, %n : i32
-        %unused = mul %used, %n : i32
-        print %used {prefix='', hex=False}
-        =>
-        %used = add %n, %n : i32
-        print %used {prefix='', hex=False}
-    """,
-    "simplify,dce": """
-        %one = constant {value=1} : i32
-        %same = mul %n, %one : i32
-        print %same {prefix='', hex=False}
-        =>
-        print %n {prefix='', hex=False}
-    """,
-    "licm": """
-        for %n, %n, %n do(%i: i32, %trip: i32) {
-          %square = mul %n, %n : i32
-          print %square, %i {prefix='', hex=False}
-          yield
-        }
-        =>
-        %square = mul %n, %n : i32
-        for %n, %n, %n do(%i: i32, %trip: i32) {
-          print %square, %i {prefix='', hex=False}
-          yield
-        }
-    """,
-    "coalesce": """
-        %at = arange {start=0} : i32[512]
-        %base = broadcast %x : *f32[512]
-        %p = offset %base, %at : *f32[512]
-        %all = constant {value=1} : i1[512]
-        %zero = constant {value=0.0} : f32[512]
-        store %p, %all, %zero
-        =>
-        %at = arange {start=0} : i32[512]
-        %base = broadcast %x : *f32[512]
-        %p = offset %base, %at : *f32[512]
-        %all = constant {value=1} : i1[512]
-        %zero = constant {value=0.0} : f32[512]
-        store %p, %all, %zero {axis=0, run=512, vector=4}
-    """,
-}
 
 
-@pytest.mark.parametrize("names", CASES)
-def test_one_pass(names, monkeypatch, capsys):
-    before, after = textwrap.dedent(CASES[names]).split("=>\n")
-    monkeypatch.setattr("sys.stdin", io.StringIO(f"{HEAD}{before}yield\n}}"))
-    assert main(["opt", "-", "--pass", names]) == 0
-    body = textwrap.dedent("".join(capsys.readouterr().out.splitlines(keepends=True)[2:-2]))
-    assert re.sub(r"(%\w+)\.\d+", r"\1", body) == after
+def test_passes_run_on_the_standard_input(monkeypatch, capsys):
+    body = "%one = constant {value=1} : i32\n%same = mul %n, %one : i32\nprint %same {prefix='', hex=False}\nyield"
+    monkeypatch.setattr("sys.stdin", io.StringIO(f"minitri-ir 2\nkernel k(%n: i32) {{\n{body}\n}}"))
+    assert main(["opt", "-", "--pass", "simplify,dce"]) == 0
+    kernel = ir.parse(capsys.readouterr().out)
+    assert [(op.name, op.operands) for op in kernel.body.ops] == [("print", kernel.parameters), ("yield", [])]
 
 
 def test_the_pipeline_can_be_run_in_parts(tmp_path, capsys):
     late = tmp_path / "late.ir"
     assert main(["opt", SOFTMAX, "--until", "layouts", "--remarks", "-o", str(late)]) == 0
     assert "[coalesce] `x_ptr` is loaded" in capsys.readouterr().err
-    assert ir.parse(late.read_text()).attrs["after"] == "layouts"
+    assert ir.parse(late.read_text()).after == "layouts"
     assert main(["opt", str(late), "--pass", "induction", "-o", str(late)]) == 0  # an early pass does not turn it back
     assert main(["opt", str(late), "--ptx"]) == 0
     in_parts = capsys.readouterr().out
@@ -99,7 +43,7 @@ def test_a_pass_can_be_switched_off(capsys):
     [
         (["opt", SOFTMAX, "-p", "magic"], "there is no pass 'magic'"),
         (["opt", SOFTMAX, "--disable", "layouts"], "cannot be switched off"),
-        (["opt", SOFTMAX.replace("softmax", "matmul"), "-p", "dots,barriers"], "`barriers` cannot work on this IR"),
+        (["opt", SOFTMAX.replace("softmax", "matmul"), "-p", "dots,barriers"], "`dots` needs IR at the stage"),
         (["opt", SOFTMAX.replace("tile", "gpu"), "--until", "dots"], "already past `dots`"),
         (["opt", SOFTMAX + ".missing"], "cannot read"),
         (["opt", __file__], "test_opt.py: line 1: expected `kernel`"),

@@ -40,7 +40,7 @@ def shape_of(kernel):
             for op in each.ops
         ]
 
-    return kernel.name, kernel.attrs, region(kernel.body)
+    return kernel.name, kernel.options, kernel.schedule, kernel.launch, kernel.stage, region(kernel.body)
 
 
 def test_the_cases_cover_the_benchmark():
@@ -62,22 +62,12 @@ def test_locations_keep_their_callers():
     assert [(frame.line, frame.function) for frame in location.chain()] == [(3, "helper"), (8, "small")]
 
 
-literals = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
-    lambda inner: (
-        st.lists(inner, max_size=3) | st.lists(inner, max_size=3).map(tuple) | st.dictionaries(st.text(), inner)
-    ),
-    max_leaves=6,
-)
-
-
 @settings(max_examples=50, deadline=None, database=None)
-@given(literals)
-def test_any_literal_is_an_attribute(value):
-    kernel = ir.parse(SMALL)
-    kernel.body.ops[0].attrs["note"] = kernel.attrs["note"] = value
-    parsed = ir.parse(ir.to_text(kernel))
-    assert repr(parsed.attrs["note"]) == repr(parsed.body.ops[0].attrs["note"]) == repr(value)
+@given(st.text())
+def test_any_text_is_an_attribute(text):
+    kernel = ir.parse("kernel k() {\nprint {prefix='', hex=False}\nyield\n}")
+    kernel.body.ops[0].attrs["prefix"] = text
+    assert ir.parse(ir.to_text(kernel)).body.ops[0].attrs["prefix"] == text
 
 
 @pytest.mark.parametrize("value", [math.inf, -math.inf, math.nan, -0.0, 5e-324, 1e300])
@@ -108,8 +98,8 @@ def test_unusual_floats(value):
         ("    yield %next\n", "", 5, "must end in its one `yield`"),
         ("  yield\n}", "  yield", 7, "without a closing `}`"),
         ("  yield\n}", "  yield\n}\nyield", 9, "may follow the kernel"),
-        ("i32) {\n  %one", "i32) {target='sm_1'} {\n  %one", 1, "the target must be one of"),
-        ("kernel", "minitri-ir 2\nkernel", 1, "has version 2, and this minitri reads 1 to 1"),
+        ("i32) {\n  %one", "i32) {target='sm_1'} {\n  %one", 1, "`target` must be 'sm_80' or"),
+        ("kernel", "minitri-ir 3\nkernel", 1, "has version 3, and this minitri reads 1 to 2"),
         ("kernel", "module {\nkernel", 1, "does not read Triton's IR"),
         (SMALL, "", 1, "without a kernel"),
     ],

@@ -14,15 +14,15 @@ F32 = np.float32
 @minitri.jit
 def count_down(x, bounds, out, counts, STEP: tl.constexpr, STAGES: tl.constexpr, UNROLL: tl.constexpr):
     pid, r = tl.program_id(0), tl.arange(0, 128)
-    new, old, trips = tl.zeros((128,), tl.int32), r, 0
+    new, old, iterations = tl.zeros((128,), tl.int32), r, 0
     start, stop = tl.load(bounds + 2 * pid), tl.load(bounds + 2 * pid + 1)
     for i in tl.range(start, stop, STEP, num_stages=STAGES, loop_unroll_factor=UNROLL):
         i = i + 8
-        new, old = old + 2 * new + tl.load(x + i * 128 + r) + trips, new
-        trips += 1
+        new, old = old + 2 * new + tl.load(x + i * 128 + r) + iterations, new
+        iterations += 1
     tl.store(out + 2 * pid * 128 + r, new)
     tl.store(out + (2 * pid + 1) * 128 + r, old)
-    tl.store(counts + pid, trips)
+    tl.store(counts + pid, iterations)
 
 
 @each_target
@@ -34,18 +34,18 @@ def test_a_negative_step_visits_what_python_does(arch, step, stages, unroll, dty
     count_down[(6,)](x, bounds.astype(dtype), out, counts, step, stages, unroll, arch=arch)
     for pid, (start, stop) in enumerate(bounds):
         new, old = np.zeros(128, int), np.arange(128)
-        for trips, i in enumerate(range(start, stop, step)):
-            new, old = old + 2 * new + x[i + 8] + trips, new
+        for iterations, i in enumerate(range(start, stop, step)):
+            new, old = old + 2 * new + x[i + 8] + iterations, new
         np.testing.assert_array_equal(out[pid], [new, old])
         assert counts[pid] == len(range(start, stop, step))
 
 
 @minitri.jit
-def chosen_tiles(a, b, table, trips, out, ends, T: tl.constexpr):
+def chosen_tiles(a, b, table, iterations, out, ends, T: tl.constexpr):
     pid, r = tl.program_id(0), tl.arange(0, T)
     tile = r[:, None] * T + r[None, :]
     acc, cursor, last = tl.load(out + pid * T * T + tile), pid * 6, -1
-    for _ in range(tl.load(trips + pid)):
+    for _ in range(tl.load(iterations + pid)):
         last = tl.load(table + cursor)
         acc = tl.dot(tl.load(a + last * T * T + tile), tl.load(b + last * T * T + tile), acc)
         cursor += 1
@@ -57,14 +57,14 @@ def chosen_tiles(a, b, table, trips, out, ends, T: tl.constexpr):
 @each_target
 @pytest.mark.parametrize("stages", [1, 3, 5])
 @pytest.mark.parametrize(("size", "disable"), [(32, ()), (64, ()), (64, ("specialize",))], ids=str)
-def test_a_pipelined_loop_of_few_trips_or_none(arch, stages, size, disable):
-    trips, (a, b) = np.array([0, 1, 2, 3, 6, -2], np.int32), small_integers(2, 5, size, size)
+def test_a_pipelined_loop_of_few_iterations_or_none(arch, stages, size, disable):
+    iterations, (a, b) = np.array([0, 1, 2, 3, 6, -2], np.int32), small_integers(2, 5, size, size)
     table = np.random.default_rng(0).integers(0, 5, (6, 6), np.int32)
-    table[np.arange(6) >= trips[:, None]] = 1 << 17  # what a look ahead would find is far outside the arrays
+    table[np.arange(6) >= iterations[:, None]] = 1 << 17  # what a look ahead would find is far outside the arrays
     start, ends = small_integers(6, size, size, dtype=F32), np.full((6, 2), -77, np.int32)
     out = start.copy()
-    chosen_tiles[(6,)](a, b, table, trips, out, ends, size, num_stages=stages, arch=arch, disable=disable)
-    for pid, count in enumerate(trips.clip(0)):
+    chosen_tiles[(6,)](a, b, table, iterations, out, ends, size, num_stages=stages, arch=arch, disable=disable)
+    for pid, count in enumerate(iterations.clip(0)):
         chosen = table[pid, :count]
         np.testing.assert_array_equal(out[pid], start[pid] + (a[chosen].astype(F32) @ b[chosen].astype(F32)).sum(0))
         assert list(ends[pid]) == [chosen[-1] if count else -1, pid * 6 + count]

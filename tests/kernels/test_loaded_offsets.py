@@ -34,7 +34,7 @@ def test_groups_of_rows(arch, rows, warps):
         expected[start:stop] = a[start:stop].astype(np.float32) @ b[start % 3].astype(np.float32) + 1
     np.testing.assert_array_equal(c, expected)
     if is_hopper(arch):
-        assert remarks(compiled, "specialize").count("with TMA") == 2 and "with TMA" in remarks(compiled, "box-stores")
+        assert remarks(compiled, "specialize").count("with TMA") == 2 and "with TMA" in remarks(compiled, "tma-stores")
 
 
 @minitri.jit

@@ -210,10 +210,10 @@ def ledger(x_ptr, out_ptr, rows, SQUARED: tl.constexpr):
 def test_only_terms_of_one_sign_are_regrouped():
     x, out = np.zeros((4, 128), np.float32), np.ones(1, np.float32)
     x[:, 0], x[:, 77] = 2e38, -2e38
-    assert "may cancel" in declined(ledger[(1,)](x, out, 4, False), "defer")
+    assert "may cancel" in declined(ledger[(1,)](x, out, 4, False), "sink-reductions")
     assert out[0] == 0
     x = small_integers(4, 128, dtype=np.float32)
-    assert applied(ledger[(1,)](x, out, 4, True), "defer")
+    assert applied(ledger[(1,)](x, out, 4, True), "sink-reductions")
     assert out[0] == (x * x).sum()
 
 

@@ -16,25 +16,25 @@ def halves(count):
     return [Array("float16") for _ in range(count)]
 
 
-@pytest.mark.parametrize("trips", [0, 1, 3, 5, 6])
-def test_the_trips_left_over_from_unrolling_go_on_counting(trips):
+@pytest.mark.parametrize("iterations", [0, 1, 3, 5, 6])
+def test_the_iterations_left_over_from_unrolling_go_on_counting(iterations):
     @minitri.jit
-    def kernel(x, out, trips):
+    def kernel(x, out, iterations):
         at, total = x + tl.arange(0, 64), tl.arange(0, 64)
-        for _ in tl.range(trips, loop_unroll_factor=3):
+        for _ in tl.range(iterations, loop_unroll_factor=3):
             total += tl.load(at)
             at += 64
         tl.store(out + tl.arange(0, 64), total)
 
-    compare(kernel, (1,), Array("int32"), Array("int32"), trips)
+    compare(kernel, (1,), Array("int32"), Array("int32"), iterations)
 
 
 def test_a_wgmma_is_awaited_before_its_result_changes_layout():
     @minitri.jit
-    def kernel(q, k, v, out, trips):
+    def kernel(q, k, v, out, iterations):
         m, d, n = tl.arange(0, 16), tl.arange(0, 64), tl.arange(0, 32)
         acc, state = tl.zeros((16, 32), tl.float32), tl.zeros((64, 32), tl.float32)
-        for _ in range(trips):
+        for _ in range(iterations):
             acc = tl.dot(tl.load(q + m[:, None] * 64 + d[None, :]), state.to(tl.float16), acc)
             state += tl.dot(tl.load(k + d[:, None] * 32 + n[None, :]), tl.load(v + n[:, None] * 32 + n[None, :]))
         tl.store(out + m[:, None] * 32 + n[None, :], acc)
@@ -56,9 +56,9 @@ def test_a_box_that_a_scalar_masks_off_may_have_an_odd_extent():
 
 def test_an_extent_that_wraps_in_a_narrow_type():
     @minitri.jit
-    def kernel(a, b, out, rows, trips):
+    def kernel(a, b, out, rows, iterations):
         r, acc = tl.arange(0, 64), tl.zeros((64, 64), tl.float32)
-        for k in range(trips):
+        for k in range(iterations):
             tile = k * 4096 + r[:, None] * 64 + r[None, :]
             acc = tl.dot(
                 tl.load(a + tile, r[:, None] < rows.to(tl.uint8).to(tl.int32) + 1, 0.0), tl.load(b + tile), acc
@@ -71,11 +71,11 @@ def test_an_extent_that_wraps_in_a_narrow_type():
 @each_drift
 def test_a_store_waits_for_the_producer_s_earlier_load(slow_warps):
     @minitri.jit
-    def kernel(a, b, out, trips):
+    def kernel(a, b, out, iterations):
         tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
         left, acc = tl.load(a + tile), tl.zeros((64, 64), tl.float32)
         tl.store(a + tile, tl.zeros((64, 64), tl.float16))
-        for k in range(trips):
+        for k in range(iterations):
             acc = tl.dot(left, tl.load(b + k * 4096 + tile), acc)
         tl.store(out + tile, acc)
 
@@ -85,11 +85,11 @@ def test_a_store_waits_for_the_producer_s_earlier_load(slow_warps):
 @each_drift
 def test_a_store_waits_for_the_producer_s_load_of_an_index(slow_warps):
     @minitri.jit
-    def kernel(a, b, cursor, out, trips):
+    def kernel(a, b, cursor, out, iterations):
         tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
         first, acc = tl.load(cursor), tl.zeros((64, 64), tl.float32)
-        tl.store(cursor, first + trips)
-        for k in range(first, first + trips):
+        tl.store(cursor, first + iterations)
+        for k in range(first, first + iterations):
             acc = tl.dot(tl.load(a + k * 4096 + tile), tl.load(b + k * 4096 + tile), acc)
         tl.store(out + tile, acc)
 
@@ -116,11 +116,11 @@ def test_threads_that_share_an_address_in_one_block_of_pointers(kind, slow_warps
 @pytest.mark.parametrize("slow_warps", [0, 0b1111, 0b1111_0000], ids=bin)
 def test_warpgroups_that_take_turns_never_meet_during_one(slow_warps):
     @minitri.jit
-    def kernel(q, k, v, out, trips):
+    def kernel(q, k, v, out, iterations):
         m, d = tl.arange(0, 128), tl.arange(0, 32)
         rows, tile = m[:, None] * 32 + d[None, :], d[:, None] * 32 + d[None, :]
         left, acc = tl.load(q + rows) * 2, tl.zeros((128, 32), tl.float32)
-        for i in range(trips):
+        for i in range(iterations):
             weights = tl.exp2(tl.minimum(tl.maximum(tl.dot(left, tl.load(k + i * 1024 + tile)), 0), 1))
             acc = tl.dot(weights.to(tl.float16), tl.load(v + i * 1024 + tile), acc)
         tl.store(out + rows, acc)
@@ -132,10 +132,10 @@ def test_warpgroups_that_take_turns_never_meet_during_one(slow_warps):
 @pytest.mark.parametrize("options", [{"num_warps": 4}, {"num_warps": 4, "maxnreg": 128}], ids=str)
 def test_one_wgmma_fits_the_registers_that_a_thread_starts_with(options):
     @minitri.jit
-    def kernel(a, b, out, trips):
+    def kernel(a, b, out, iterations):
         m, n, k = tl.arange(0, 64), tl.arange(0, 256), tl.arange(0, 16)
         acc = tl.zeros((64, 256), tl.float32)
-        for i in range(trips):
+        for i in range(iterations):
             left = tl.load(a + i * 1024 + m[:, None] * 16 + k[None, :])
             acc = tl.dot(left, tl.load(b + i * 4096 + k[:, None] * 256 + n[None, :]), acc)
         tl.store(out + m[:, None] * 256 + n[None, :], acc)

@@ -65,7 +65,7 @@ def test_a_look_back_scan(way, warps):
         ranks, flags = np.zeros_like(keys), np.zeros(rows * bins * tiles + 32, np.int32)
         compiled = look_back[(rows * tiles,)](keys, flags, ranks, rows, tiles, bins, 512, way, num_warps=warps)
         np.testing.assert_array_equal(ranks, expected)
-    assert "serves all" in applied(compiled, "exchange")
+    assert "serves all" in applied(compiled, "lower-conversions")
 
 
 @minitri.jit
@@ -93,7 +93,7 @@ def clock(out_ptr):
 
 def test_the_clock_has_one_value():
     out = np.zeros(256, np.int64)
-    assert "serves all" in applied(clock[(1,)](out, num_warps=8), "exchange")
+    assert "serves all" in applied(clock[(1,)](out, num_warps=8), "lower-conversions")
     assert (out == out[0]).all()
 
 

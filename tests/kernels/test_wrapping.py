@@ -7,7 +7,7 @@ from support.remarks import applied, fell_back
 
 import minitri
 import minitri.language as tl
-from minitri.ir.launch import evaluate
+from minitri.ir.expressions import evaluate
 
 
 def wrap(numbers):
@@ -145,9 +145,9 @@ def far_rows(x_ptr, pages_ptr, out_ptr, stride, size, WAY: tl.constexpr):
     elif WAY == "masked":
         x = tl.load(x_ptr + (row * stride + at), mask=(row * stride + at >= 0) & (at < size - row * stride), other=-1)
     elif WAY == "carried":
-        offsets, trips = at, 0
-        while trips < row:
-            offsets, trips = offsets + stride, trips + 1
+        offsets, iterations = at, 0
+        while iterations < row:
+            offsets, iterations = offsets + stride, iterations + 1
         x = tl.load(x_ptr + offsets)
     elif WAY == "loop":
         x = tl.zeros((1024,), tl.int8)
@@ -221,7 +221,7 @@ def last_chunk(x_ptr, out_ptr, first, size, rows, columns, WAY: tl.constexpr):
     """One program, whose chunk of 1,024 begins past 2 ** 31 and is cut short by `size`."""
     start, at = (first + tl.program_id(0)) * 1024, tl.arange(0, 256)
     total = tl.zeros((256,), tl.int32)
-    if WAY == "trips":
+    if WAY == "iterations":
         offsets = start + at
         for _ in range(tl.cdiv(tl.minimum(size - start, 1024), 256)):
             total += tl.load(x_ptr + offsets)
@@ -241,7 +241,7 @@ def last_chunk(x_ptr, out_ptr, first, size, rows, columns, WAY: tl.constexpr):
     tl.store(out_ptr + at, total)
 
 
-@pytest.mark.parametrize("way", ["trips", "product", "whole tiles", "parity"])
+@pytest.mark.parametrize("way", ["iterations", "product", "whole tiles", "parity"])
 def test_sizes_and_trip_counts_beside_a_huge_array(way):
     first = 2**21 + 5
     size, x, out = first * 1024 + 512, np.zeros(SIZE, np.int8), np.zeros(256, np.int32)
@@ -271,10 +271,10 @@ def test_hashes_of_offsets_into_a_huge_array_wrap(huge):
 def test_run_time_steps_of_other_types(kind, bounds):
     @minitri.jit(do_not_specialize=["step"])
     def kernel(out_ptr, start, stop, step, KIND: tl.constexpr):
-        trips = 0
+        iterations = 0
         for _ in range(start.to(KIND), stop.to(KIND), step.to(tl.int8)):
-            trips += 1
-        tl.store(out_ptr, trips)
+            iterations += 1
+        tl.store(out_ptr, iterations)
 
     out = np.full(1, -1, np.int32)
     kernel[(1,)](out, *bounds, kind)

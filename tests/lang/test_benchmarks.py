@@ -60,7 +60,7 @@ def test_a_loop_carries_only_the_offsets_that_move():
 def test_descriptors_flatten_to_parameters_and_hints_reach_the_loop():
     kernel = built("matmul_descriptors")
     assert [each.name for each in kernel.parameters[:5]] == ["a", "a_shape_0", "a_shape_1", "a_stride_0", "b"]
-    assert kernel.attrs["divisors"] == (16,) * 12 + (1,) * 3
+    assert kernel.options.divisors == (16,) * 12 + (1,) * 3
     assert [loop.attrs for loop in kernel.body.find("for")] == [{"flatten": True}, {}]
 
 

@@ -47,7 +47,9 @@ def test_a_dot_is_turned_if_only_its_right_operand_needs_registers(left, right, 
     transposes_freely = left is np.float16
     right_needs = left is not right or (orders[1] == "C" and not transposes_freely)
     left_needs = orders[0] == "F" and not transposes_freely
-    assert bool(applied(multiply(left, right, orders), "flip")) == (is_hopper() and right_needs and not left_needs)
+    assert bool(applied(multiply(left, right, orders), "swap-operands")) == (
+        is_hopper() and right_needs and not left_needs
+    )
 
 
 @each_target
@@ -57,11 +59,11 @@ def test_unpacked_weights_are_computed_in_pairs_along_k(shape, warps, twist, arc
     compiled = multiply(np.float16, np.int8, shape=shape, twist=twist, num_warps=warps, arch=arch)
     by_wgmma = is_hopper(arch) and shape[0] >= 64
     is_turned = by_wgmma and twist != "both" and shape[1] >= 16 * warps
-    assert bool(applied(compiled, "flip")) == is_turned
-    assert bool(applied(compiled, "pairs")) == (is_turned or not by_wgmma)
+    assert bool(applied(compiled, "swap-operands")) == is_turned
+    assert bool(applied(compiled, "hoist-transpose")) == (is_turned or not by_wgmma)
 
 
-@pytest.mark.parametrize("switch", ["flip", "pairs"])
+@pytest.mark.parametrize("switch", ["swap-operands", "hoist-transpose"])
 def test_a_pass_can_be_switched_off(switch):
     assert not applied(multiply(np.float16, np.int8, disable=[switch]), switch)
 
@@ -69,8 +71,8 @@ def test_a_pass_can_be_switched_off(switch):
 @pytest.mark.parametrize("orders", ["CCC", "CCF", "CFC", "CFF"])
 def test_a_large_result_leaves_in_parts_that_every_warp_has_some_of(orders):
     compiled = multiply(np.float32, np.float32, orders, (128, 128))
-    assert ("parts" in applied(compiled, "box-stores")) == is_hopper()
-    assert not is_hopper() or "through shared memory" not in applied(compiled, "exchange")
+    assert ("parts" in applied(compiled, "tma-stores")) == is_hopper()
+    assert not is_hopper() or "through shared memory" not in applied(compiled, "lower-conversions")
 
 
 @each_target
@@ -92,4 +94,4 @@ def test_a_result_is_the_next_operand_with_no_shuffle(dtype, rows, order, arch):
     np.testing.assert_array_equal(out, np.minimum(abs(q.astype(int) @ k.T.astype(int)), 9) @ v.astype(int))
     assert ("K in the order" in remarks(compiled, "dots")) == (order == "C")
     if order == "C":
-        assert "changes layout" not in remarks(compiled, "exchange")
+        assert "changes layout" not in remarks(compiled, "lower-conversions")

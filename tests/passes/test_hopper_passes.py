@@ -41,7 +41,7 @@ def run(twist="", depth=192, pitch=256, shift=0, step=64, skew=0, aliased=False,
     return compare(matmul, (5,), *arguments, **options)
 
 
-@pytest.mark.parametrize("switch", ["simplify", "specialize", "box-stores", "persist", "overlap"])
+@pytest.mark.parametrize("switch", ["simplify", "specialize", "tma-stores", "persist", "sink-waits"])
 def test_a_pass_applies_unless_switched_off(switch):
     assert applied(run(), switch)
     assert not applied(run(disable=[switch]), switch)
@@ -58,7 +58,7 @@ def test_a_persistent_producer_loads_row_numbers_as_its_copies_need_them():
 
     compiled = compare(kernel, (3,), Array("float16"), Array("float16"), Array("int32", 0, 9), Array("float32"), 128)
     assert applied(compiled, "persist")
-    assert not applied(compiled, "exchange")
+    assert not applied(compiled, "lower-conversions")
 
 
 @pytest.mark.parametrize(
@@ -72,15 +72,16 @@ def test_a_choice_of_instruction_can_be_switched_off(switch, instruction):
 
 @pytest.mark.parametrize("depth", [0, 64, 640])
 @pytest.mark.parametrize("disable", [(), ("tma",)], ids=["tma", "cp.async"])
-def test_rings_take_any_number_of_trips(depth, disable):
+def test_rings_take_any_number_of_iterations(depth, disable):
     assert applied(run(depth=depth, pitch=640, disable=disable, slow_warps=0b1111), "specialize")
 
 
-@pytest.mark.parametrize("trips", range(7))
+@pytest.mark.parametrize("iterations", range(7))
 @pytest.mark.parametrize("stages", [3, 4])
-def test_a_loop_with_no_producer_fills_every_buffer_before_it_starts(trips, stages):
-    compiled = run(depth=64 * trips, pitch=640, num_stages=stages, disable=["specialize"], slow_warps=0b0110)
-    assert f"early={stages}" in compiled.asm["ttgir"]
+def test_a_loop_with_no_producer_fills_every_buffer_before_it_starts(iterations, stages):
+    compiled = run(depth=64 * iterations, pitch=640, num_stages=stages, disable=["specialize"], slow_warps=0b0110)
+    assert compiled.schedule.loops[0].depth == stages
+    assert f"cp.async.wait_group {stages - 1};" in compiled.asm["ptx"]
 
 
 @pytest.mark.parametrize("disable", [(), ("tma",)], ids=["tma", "cp.async"])
@@ -136,8 +137,8 @@ def test_the_launcher_keeps_overlapping_arrays_from_the_producer():
         ({"twist": "gather"}, "specialize", "plus a stride for each axis"),
         ({"num_warps": 32}, "specialize", "no room for more warps"),
         ({"num_stages": 1}, "specialize", "no load in the loop can be started early"),
-        ({"twist": "reload"}, "box-stores", "may go through the same argument"),
-        ({"twist": "ticket"}, "box-stores", "would have to wait for it"),
+        ({"twist": "reload"}, "tma-stores", "may go through the same argument"),
+        ({"twist": "ticket"}, "tma-stores", "would have to wait for it"),
         ({"twist": "ticket"}, "persist", "uses the result of an atomic"),
         ({"twist": "triangle"}, "persist", "depends on the program"),
     ],
@@ -154,16 +155,16 @@ def test_loaded_indices_take_their_share_of_the_stages():
 
 
 def test_a_wgmma_does_not_run_on_if_the_loop_reads_its_sum():
-    assert "runs on" in applied(run(), "overlap")
-    assert "runs on" not in applied(run("scaled"), "overlap")
+    assert "runs on" in applied(run(), "sink-waits")
+    assert "runs on" not in applied(run("scaled"), "sink-waits")
 
 
 @minitri.jit
-def attend(q, k, v, out, trips, FEEDS_BACK: tl.constexpr):
+def attend(q, k, v, out, iterations, FEEDS_BACK: tl.constexpr):
     m, d = tl.arange(0, 128), tl.arange(0, 32)
     rows, tile = m[:, None] * 32 + d[None, :], d[:, None] * 32 + d[None, :]
     left, acc = tl.load(q + rows), tl.zeros((128, 32), tl.float32)
-    for i in range(trips):
+    for i in range(iterations):
         scores = tl.dot(left, tl.load(k + i * 1024 + tile))
         weights = tl.exp2(tl.minimum(tl.maximum(scores, 0), 1))
         acc = tl.dot(weights.to(tl.float16), tl.load(v + i * 1024 + tile), -acc)
@@ -172,24 +173,24 @@ def attend(q, k, v, out, trips, FEEDS_BACK: tl.constexpr):
     tl.store(out + rows, acc)
 
 
-def run_attention(trips=4, feeds_back=False, **options):
+def run_attention(iterations=4, feeds_back=False, **options):
     arrays = *(Array("float16") for _ in range(3)), Array("float32")
-    return compare(attend, (1,), *arrays, trips, feeds_back, **{"num_warps": 8, **options})
+    return compare(attend, (1,), *arrays, iterations, feeds_back, **{"num_warps": 8, **options})
 
 
-@pytest.mark.parametrize(("trips", "slow_warps"), [(0, 0), (2, 0b1111), (7, 0b1111_0000)])
-@pytest.mark.parametrize("switch", ["rotate", "turns"])
-def test_two_dots_overlap_with_the_arithmetic_between_them(switch, trips, slow_warps):
-    assert applied(run_attention(trips, slow_warps=slow_warps), switch)
-    assert not applied(run_attention(trips, slow_warps=slow_warps, disable=[switch]), switch)
+@pytest.mark.parametrize(("iterations", "slow_warps"), [(0, 0), (2, 0b1111), (7, 0b1111_0000)])
+@pytest.mark.parametrize("switch", ["rotate", "ping-pong"])
+def test_two_dots_overlap_with_the_arithmetic_between_them(switch, iterations, slow_warps):
+    assert applied(run_attention(iterations, slow_warps=slow_warps), switch)
+    assert not applied(run_attention(iterations, slow_warps=slow_warps, disable=[switch]), switch)
 
 
 def test_a_rotated_loop_that_never_scales_its_sum_is_not_serialised():
     @minitri.jit
-    def kernel(q, k, v, out, trips):
+    def kernel(q, k, v, out, iterations):
         tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
         left, acc = tl.load(q + tile), tl.zeros((64, 64), tl.float32)
-        for i in range(trips):
+        for i in range(iterations):
             weights = tl.maximum(tl.dot(left, tl.load(k + i * 4096 + tile)), 0).to(tl.float16)
             acc += tl.dot(weights, tl.load(v + i * 4096 + tile))
         tl.store(out + tile, acc)
@@ -200,11 +201,11 @@ def test_a_rotated_loop_that_never_scales_its_sum_is_not_serialised():
 
 
 def test_a_loop_that_needs_its_second_dot_at_once_is_not_rotated():
-    assert "needed in the same trip" in declined(run_attention(feeds_back=True), "rotate")
+    assert "needed in the same iteration" in declined(run_attention(feeds_back=True), "rotate")
 
 
 def test_one_warpgroup_takes_no_turns():
-    assert not applied(run_attention(num_warps=4), "turns")
+    assert not applied(run_attention(num_warps=4), "ping-pong")
 
 
 @minitri.jit

@@ -1,4 +1,4 @@
-"""What the analyses say of random integer expressions holds of every element, in every program and on every trip."""
+"""What the analyses say of random integer expressions holds of every element, program and iteration."""
 
 import math
 
@@ -6,13 +6,14 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from minitri.analysis.affine import AffineAnalysis
+from minitri.analysis.axis_info import AxisAnalysis, power_dividing
+from minitri.analysis.def_use import DefUse
+from minitri.analysis.ranges import RangeAnalysis
 from minitri.ir import Builder, Kernel, Region, Type, Value, verify
-from minitri.ir.launch import evaluate
+from minitri.ir.expressions import evaluate
+from minitri.ir.options import Options
 from minitri.ir.types import BOOL, I8, I16, I32, I64, U8, U32
-from minitri.passes.analysis.affine import AffineAnalysis
-from minitri.passes.analysis.host import HostView
-from minitri.passes.analysis.indices import IndexAnalysis, power_dividing
-from minitri.passes.analysis.structure import Structure
 
 thorough = settings(max_examples=250, deadline=None, derandomize=True, database=None)
 SHAPE, PROGRAMS = (4, 16), 3
@@ -33,7 +34,11 @@ class Sample:
         self.arguments = [random.choice(NUMBERS) for _ in range(3)]
         parameters, step = [Value(Type(I32)) for _ in self.arguments], random.choice((1, 4, 16, -8))
         start, stop = self.arguments[0], self.arguments[0] + 3 * step - random.choice((0, step // 2))
-        runs = [(pid, trip, index) for pid in range(PROGRAMS) for trip, index in enumerate(range(start, stop, step))]
+        runs = [
+            (pid, iteration, index)
+            for pid in range(PROGRAMS)
+            for iteration, index in enumerate(range(start, stop, step))
+        ]
         bounds = [parameters[0], *(self.builder.constant(number, Type(I32)) for number in (stop, step))]
         pid = self.builder.value("program_id", type=Type(I32), axis=0)
         with self.builder.region(Type(I32), Type(I32)) as body:
@@ -47,7 +52,7 @@ class Sample:
         self.builder.op("for", bounds, [], [body])
         self.builder.finish()
         divisors = tuple(min(power_dividing(number), 16) for number in self.arguments)
-        self.kernel = Kernel("sample", Region(parameters, self.builder.ops), {"divisors": divisors})
+        self.kernel = Kernel("sample", Region(parameters, self.builder.ops), Options(divisors=divisors))
         verify(self.kernel)
 
     def note(self, value, elements):
@@ -125,7 +130,7 @@ samples = st.randoms(use_true_random=True).map(Sample)
 @thorough
 @given(samples)
 def test_steps_divisors_and_signs(sample):
-    analysis = IndexAnalysis(sample.kernel)
+    analysis = AxisAnalysis(sample.kernel)
     for value, elements in sample.values.items():
         facts, flat, index = analysis[value], elements.reshape(sample.runs, -1), np.arange(value.type.size)
         modulus, known = 1 << min(value.type.element.bits, 62), 0
@@ -140,7 +145,7 @@ def test_steps_divisors_and_signs(sample):
 @thorough
 @given(samples)
 def test_affine_forms_and_the_bounds_of_masks(sample):
-    analysis = AffineAnalysis(Structure(sample.kernel))
+    analysis = AffineAnalysis(DefUse(sample.kernel))
     for value, elements in sample.values.items():
         if value.type.element is BOOL:
             (form,) = analysis.below_zero(value)
@@ -152,9 +157,9 @@ def test_affine_forms_and_the_bounds_of_masks(sample):
 @thorough
 @given(samples)
 def test_the_launcher_s_intervals_cover_every_element(sample):
-    host = HostView(Structure(sample.kernel))
+    ranges = RangeAnalysis(DefUse(sample.kernel))
     for value, elements in sample.values.items():
-        if (expression := host(value)) is not None:
+        if (expression := ranges.expression(value)) is not None:
             low, high = evaluate(expression, sample.arguments, (PROGRAMS, 1, 1))
             assert low <= elements.min() and elements.max() <= high, value.op
-            assert low == high or not host.is_fixed(value), value.op
+            assert low == high or not ranges.is_fixed(value), value.op

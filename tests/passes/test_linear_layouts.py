@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minitri.ir.layout import Layout, axis_mask, bits_of, blocked, span, swizzle_width, swizzled
-from minitri.ir.transfers import exchange_arrangement, plan
+from minitri.ir.transfers import conversion_buffer_layout, plan
 
 thorough = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 randoms = st.randoms(use_true_random=True)
@@ -72,7 +72,7 @@ def test_the_swizzle_is_the_hardware_s(rows, row_bytes, size, axis):
 @given(st.sampled_from([2, 64, 512, 4096]), sizes, st.booleans(), randoms)
 def test_a_derived_arrangement_and_its_transfers(elements, size, stmatrix, random):
     layouts = any_layout(random, elements), any_layout(random, elements)
-    arrangement = exchange_arrangement(*layouts, size, stmatrix)
+    arrangement = conversion_buffer_layout(*layouts, size, stmatrix)
     offsets = np.array(span(arrangement.offsets))
     assert sorted(offsets) == list(range(0, elements * size, size))
     for layout in layouts:

@@ -74,7 +74,7 @@ def test_neighbours_share_a_division(width):
         tl.store(out + at, tl.load(x + at // WIDTH * WIDTH + (WIDTH - 1 - at % WIDTH), at % WIDTH > 0, -1))
 
     x, out, at = np.arange(2300, dtype=np.int16), np.zeros(2048, np.int16), np.arange(2048)
-    assert "one division serves" in applied(kernel[(2,)](x, out, width), "masks")
+    assert "one division serves" in applied(kernel[(2,)](x, out, width), "share-elements")
     np.testing.assert_array_equal(out, np.where(at % width, at // width * width + width - 1 - at % width, -1))
 
 
@@ -92,7 +92,7 @@ def test_counts_that_stay_equal_are_kept_once(n):
 
     x, out = np.full(2048, np.nan, np.float32), np.zeros((2, 512), np.float32)
     x[:n] = np.arange(n)
-    assert ("one update" in applied(kernel[(1,)](x, out, n), "masks")) == (n == 1600)
+    assert ("one update" in applied(kernel[(1,)](x, out, n), "share-elements")) == (n == 1600)
     np.testing.assert_allclose(out[0], np.nanmean(x.reshape(4, 512), 0), rtol=1e-6)
     np.testing.assert_array_equal(out[1], np.isfinite(x).reshape(4, 512).sum(0))
 
@@ -118,11 +118,11 @@ def test_a_long_unrolled_loop_leaves_the_launcher_few_checks(is_chain):
     def kernel(out, IS_CHAIN: tl.constexpr):
         at = index = tl.program_id(0) * 128 + tl.arange(0, 128)
         total = tl.zeros((128,), tl.int32)
-        for trip in tl.static_range(1, 301):
-            index = index + 128 if IS_CHAIN else at + 128 * trip
+        for iteration in tl.static_range(1, 301):
+            index = index + 128 if IS_CHAIN else at + 128 * iteration
             total += index % 7
         tl.store(out + at, total)
 
     out = np.zeros(256, np.int32)
     assert 0 < len(kernel[(2,)](out, is_chain).program.requires) <= 16
-    np.testing.assert_array_equal(out, sum((np.arange(256) + 128 * trip) % 7 for trip in range(1, 301)))
+    np.testing.assert_array_equal(out, sum((np.arange(256) + 128 * iteration) % 7 for iteration in range(1, 301)))

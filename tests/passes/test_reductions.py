@@ -30,7 +30,7 @@ def reduce_tile(x, out, ROWS: tl.constexpr, COLUMNS: tl.constexpr, AXIS: tl.cons
 def test_a_tile_is_reduced_along_either_axis(rows, columns, axis, warps, dtype, kind):
     arguments = Array(dtype, 0, 2), Array("int32"), rows, columns, axis, repr(kind)
     compiled = compare(reduce_tile, (1,), *arguments, num_warps=warps)
-    assert applied(compiled, "scatter").count("share out") == 1
+    assert applied(compiled, "reduce-scatter").count("share out") == 1
 
 
 @pytest.mark.parametrize("columns", [2, 32, 256])
@@ -51,28 +51,30 @@ def test_all_threads_agree_on_a_result_that_depends_on_the_order(columns):
 
 def test_sharing_out_the_rows_saves_shuffles():
     arguments = Array("float32"), Array("float32"), 128, 128, 1, "'sum'"
-    counts = [compare(reduce_tile, (1,), *arguments, disable=off).asm["ptx"].count("shfl") for off in ((), ["scatter"])]
+    counts = [
+        compare(reduce_tile, (1,), *arguments, disable=off).asm["ptx"].count("shfl") for off in ((), ["reduce-scatter"])
+    ]
     assert counts == [31, 160]
 
 
-@pytest.mark.parametrize("trips", [0, 3])
+@pytest.mark.parametrize("iterations", [0, 3])
 @pytest.mark.parametrize("kind", ["max", "one scale", "a scale for each"])
-def test_a_scattered_total_is_carried_round_a_loop(kind, trips):
+def test_a_scattered_total_is_carried_round_a_loop(kind, iterations):
     @minitri.jit
-    def kernel(x, out, trips, KIND: tl.constexpr):
+    def kernel(x, out, iterations, KIND: tl.constexpr):
         rows = tl.arange(0, 64)
         total, top, tops = tl.abs(tl.load(x + rows)), 0.0, tl.zeros((64,), tl.float32)
-        for trip in range(trips):
-            tile = tl.abs(tl.load(x + (trip * 64 + rows[:, None]) * 64 + rows[None, :]))
+        for iteration in range(iterations):
+            tile = tl.abs(tl.load(x + (iteration * 64 + rows[:, None]) * 64 + rows[None, :]))
             if KIND == "max":
                 total = tl.maximum(total, tl.max(tile, 1))
             elif KIND == "one scale":
-                new = tl.maximum(top, tl.load(x + trip))
+                new = tl.maximum(top, tl.load(x + iteration))
                 total, top = total * tl.exp2(top - new) + tl.sum(tile, 1), new
             else:
-                new = tl.maximum(tops, tl.load(x + trip + rows))
+                new = tl.maximum(tops, tl.load(x + iteration + rows))
                 total, tops = total * tl.exp2(tops - new) + tl.sum(tile, 1), new
         tl.store(out + rows, total)
 
-    compiled = compare(kernel, (1,), Array("float32", 0, 1), Array("float32"), trips, repr(kind))
-    assert bool(applied(compiled, "defer")) == (kind != "a scale for each")
+    compiled = compare(kernel, (1,), Array("float32", 0, 1), Array("float32"), iterations, repr(kind))
+    assert bool(applied(compiled, "sink-reductions")) == (kind != "a scale for each")

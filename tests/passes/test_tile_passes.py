@@ -16,10 +16,10 @@ def integers(count):
 
 
 @minitri.jit
-def running_sum(x, out, trips, n, UNROLL: tl.constexpr):
+def running_sum(x, out, iterations, n, UNROLL: tl.constexpr):
     r = tl.arange(0, 512)
     at, total, top = x + r, 0, -99
-    for _ in tl.range(trips, loop_unroll_factor=UNROLL):
+    for _ in tl.range(iterations, loop_unroll_factor=UNROLL):
         row = tl.where(r < n, tl.load(at), 0)
         total += tl.sum(row * (n + 1))
         top = tl.maximum(top, tl.max(row))
@@ -29,10 +29,12 @@ def running_sum(x, out, trips, n, UNROLL: tl.constexpr):
     tl.atomic_add(out + 512 + r, r)
 
 
-@pytest.mark.parametrize("switch", "licm induction unroll coalesce pipeline masks defer batch fences".split())
-@pytest.mark.parametrize("trips", [0, 5])
-def test_a_pass_applies_unless_switched_off(switch, trips):
-    arguments = *integers(2), trips, 400, 2
+@pytest.mark.parametrize(
+    "switch", "licm induction unroll coalesce pipeline share-elements sink-reductions merge-barriers fences".split()
+)
+@pytest.mark.parametrize("iterations", [0, 5])
+def test_a_pass_applies_unless_switched_off(switch, iterations):
+    arguments = *integers(2), iterations, 400, 2
     assert applied(compare(running_sum, (1,), *arguments), switch)
     assert not applied(compare(running_sum, (1,), *arguments, disable=[switch]), switch)
 
@@ -45,9 +47,9 @@ def test_a_clean_up_shortens_the_ir(switch):
 
 def test_a_step_that_varies_is_summed_as_a_scalar():
     @minitri.jit
-    def kernel(x, out, trips):
+    def kernel(x, out, iterations):
         at, total = x + tl.arange(0, 512), tl.zeros((512,), tl.int32)
-        for i in range(trips):
+        for i in range(iterations):
             total = total * 2 + tl.load(at)
             at += i * 16
         tl.store(out + tl.arange(0, 512), total)
@@ -58,23 +60,23 @@ def test_a_step_that_varies_is_summed_as_a_scalar():
 
 
 @minitri.jit
-def recurrence(x, gates, order, out, trips, pitch, TWIST: tl.constexpr):
+def recurrence(x, gates, order, out, iterations, pitch, TWIST: tl.constexpr):
     d = tl.arange(0, 16)
     at, state = x + d, tl.zeros((16,), tl.int32)
-    for trip in range(trips):
+    for iteration in range(iterations):
         row = tl.load(at, d < 13, 1).to(tl.int32)
-        state = (state * tl.load(gates + tl.load(order + trip)) + row + tl.sum(state)) % 1000
-        tl.store(out + (trip + 1) * pitch + d, state % 100)
-        at += 16 + (trip if TWIST == "speeds up" else state % 2 * 16 if TWIST == "wanders" else 0)
+        state = (state * tl.load(gates + tl.load(order + iteration)) + row + tl.sum(state)) % 1000
+        tl.store(out + (iteration + 1) * pitch + d, state % 100)
+        at += 16 + (iteration if TWIST == "speeds up" else state % 2 * 16 if TWIST == "wanders" else 0)
 
 
-@pytest.mark.parametrize("trips", [0, 3, 4, 11])
+@pytest.mark.parametrize("iterations", [0, 3, 4, 11])
 @pytest.mark.parametrize("twist", ["", "speeds up", "wanders", "in place"])
-def test_small_loads_of_several_trips_start_together(twist, trips):
+def test_small_loads_of_several_iterations_start_together(twist, iterations):
     x, gates, order = Array("int16", 0, 9), Array("int8", 0, 3), Array("int32", 0, 9)
     out = x if twist == "in place" else Array("int16")
-    compiled = compare(recurrence, (1,), x, gates, order, out, trips, 16, repr(twist), num_warps=2, slow_warps=1)
-    assert bool(applied(compiled, "bunch")) == (trips >= 4 and twist in ("", "speeds up"))
+    compiled = compare(recurrence, (1,), x, gates, order, out, iterations, 16, repr(twist), num_warps=2, slow_warps=1)
+    assert bool(applied(compiled, "prefetch")) == (iterations >= 4 and twist in ("", "speeds up"))
 
 
 def test_a_short_loop_of_constant_length_is_bunched_with_no_check():
@@ -84,7 +86,7 @@ def test_a_short_loop_of_constant_length_is_bunched_with_no_check():
             tl.store(out + i, tl.load(x + i))
 
     compiled = compare(kernel, (1,), *integers(2))
-    assert "3 trips start together" in applied(compiled, "bunch")
+    assert "3 iterations start together" in applied(compiled, "prefetch")
 
 
 @pytest.mark.parametrize("factor", [1, 2], ids=["bunched", "unrolled"])
@@ -95,15 +97,15 @@ def test_a_short_loop_of_constant_length_is_bunched_with_no_check():
 def test_an_unrolled_loop_ends_where_its_index_would_overflow(bounds, factor):
     @minitri.jit
     def kernel(x, out, start, stop, STEP: tl.constexpr, FACTOR: tl.constexpr):
-        trip = 0
+        iteration = 0
         for index in tl.range(start, stop, STEP, loop_unroll_factor=FACTOR):
-            tl.store(out + trip % 8, tl.load(x + trip % 8) + index)
-            trip += 1
+            tl.store(out + iteration % 8, tl.load(x + iteration % 8) + index)
+            iteration += 1
 
     x, out = np.zeros(8, np.int32), np.zeros(8, np.int32)
     compiled = kernel[(1,)](x, out, *bounds, factor)
     assert out.tolist() == [*range(*bounds), 0, 0, 0, 0][:8]
-    assert applied(compiled, "bunch" if factor == 1 else "unroll")
+    assert applied(compiled, "prefetch" if factor == 1 else "unroll")
 
 
 def test_a_kernel_that_relies_on_a_divisor_in_other_serves_no_other_divisor():
@@ -161,9 +163,9 @@ def test_a_thread_keeps_the_elements_that_one_word_holds():
 
 def test_a_loop_that_scales_rows_loads_whole_vectors_of_scales():
     @minitri.jit
-    def kernel(keys, values, out, trips):
+    def kernel(keys, values, out, iterations):
         k, v, state = tl.arange(0, 128), tl.arange(0, 8), tl.zeros((128, 8), tl.float32)
-        for i in range(trips):
+        for i in range(iterations):
             state += tl.load(keys + i * 128 + k).to(tl.float32)[:, None] * tl.load(values + i * 8 + v)[None, :]
         tl.store(out + k[:, None] * 8 + v[None, :], state)
 
@@ -193,7 +195,7 @@ def test_one_row_with_an_unknown_pitch_needs_no_barrier_and_one_address():
 
     compiled = compare(kernel, (2,), *integers(2), 1501, 1499, num_stages=1)
     assert not applied(compiled, "barriers")
-    assert "one widening serves" in applied(compiled, "masks")
+    assert "one widening serves" in applied(compiled, "share-elements")
 
 
 def test_random_numbers_are_drawn_once_for_two_layouts():
@@ -242,19 +244,19 @@ def packed_matmul(a, packed, scales, zeros, out, depth, group, shift, ROWS: tl.c
 )
 def test_repeated_elements_of_a_tile_are_loaded_once(rows, depth, group, shift, repeats):
     arrays = Array("float16"), Array("int32", 0, 999), Array("float16"), Array("int32", 0, 255), Array("float32")
-    said = applied(compare(packed_matmul, (1,), *arrays, depth, group, shift, rows), "distinct")
+    said = applied(compare(packed_matmul, (1,), *arrays, depth, group, shift, rows), "narrow-loads")
     assert {int(count) for count in re.findall(r"not (\d+) times", said)} == repeats
 
 
 def test_a_total_that_the_loop_reads_is_not_deferred():
     @minitri.jit
-    def kernel(x, out, trips):
+    def kernel(x, out, iterations):
         total = 0
-        for i in range(trips):
+        for i in range(iterations):
             total += tl.sum(tl.load(x + i * 256 + tl.arange(0, 256)))
             tl.store(out + i, total)
 
-    assert not applied(compare(kernel, (1,), *integers(2), 4), "defer")
+    assert not applied(compare(kernel, (1,), *integers(2), 4), "sink-reductions")
 
 
 @minitri.jit
@@ -266,7 +268,7 @@ def wrapped(x, out, shift, n, kept):
 @pytest.mark.parametrize(("shift", "holds"), [(0, True), (32, True), (-16, False)])
 def test_the_launcher_checks_a_dividend_s_sign(shift, holds):
     compiled = compare(wrapped, (2,), *integers(2), shift, 208, 4096)
-    assert "a store keeps the wrapped elements" in declined(compiled, "unwrap")
+    assert "a store keeps the wrapped elements" in declined(compiled, "modulo-to-mask")
     assert bool(applied(compiled, "signs")) == holds != fell_back(compiled, "signs")
 
 
@@ -278,7 +280,7 @@ def test_a_remainder_becomes_a_mask_unless_the_index_is_negative(shift, holds):
         tl.store(out + 512 + at, tl.load(x + 1024 + at % n) * 2, at < n)
 
     compiled = compare(kernel, (2,), *integers(2), shift, 12)
-    assert bool(applied(compiled, "unwrap")) == holds != fell_back(compiled, "unwrap")
+    assert bool(applied(compiled, "modulo-to-mask")) == holds != fell_back(compiled, "modulo-to-mask")
 
 
 @pytest.mark.parametrize("shift", [0, -16])
@@ -292,7 +294,7 @@ def test_a_clamp_becomes_a_mask_only_under_the_same_bound(spelling, kept, shift)
         tl.store(out + 512 + at, tl.load(x + 1024 + clamped[SPELLING]) * 2, at < n + KEPT)
 
     compiled = compare(kernel, (2,), *integers(2), shift, 300, spelling, kept)
-    assert bool(applied(compiled, "unwrap")) == (kept == 0)
+    assert bool(applied(compiled, "modulo-to-mask")) == (kept == 0)
 
 
 @pytest.mark.parametrize("lag", [0, 1])
@@ -307,7 +309,7 @@ def test_a_counter_in_step_with_the_index_is_the_index(lag):
             to = stored % 8 * 64 + tl.arange(0, 64)
             tl.store(out + to, row, to < n)
 
-    assert bool(applied(compare(kernel, (2,), *integers(2), 5, 300, lag), "unwrap")) == (lag == 0)
+    assert bool(applied(compare(kernel, (2,), *integers(2), 5, 300, lag), "modulo-to-mask")) == (lag == 0)
 
 
 def test_a_remainder_stays_if_wrapped_elements_are_summed():
@@ -317,7 +319,7 @@ def test_a_remainder_stays_if_wrapped_elements_are_summed():
         row = tl.load(x + at % n)
         tl.store(out + at, row + tl.sum(row), at < n)
 
-    assert "mixes the wrapped elements" in declined(compare(kernel, (1,), *integers(2), 200), "unwrap")
+    assert "mixes the wrapped elements" in declined(compare(kernel, (1,), *integers(2), 200), "modulo-to-mask")
 
 
 @pytest.mark.parametrize(("n", "skew", "said"), [(512, 0, "16 bytes"), (333, 0, "mask's edge"), (512, 1, "4 bytes")])
@@ -332,9 +334,9 @@ def test_vectors_are_as_wide_as_the_arguments_allow(n, skew, said):
 
 
 @minitri.jit
-def next_row(x, out, trips, BARRIER: tl.constexpr, IN_PLACE: tl.constexpr):
+def next_row(x, out, iterations, BARRIER: tl.constexpr, IN_PLACE: tl.constexpr):
     r = tl.arange(0, 512)
-    for i in range(trips):
+    for i in range(iterations):
         tl.store((x if IN_PLACE else out) + (i + 1) * 512 + r, tl.load(x + i * 512 + r) + 1)
         if BARRIER:
             tl.debug_barrier()
@@ -351,25 +353,26 @@ def test_loads_pass_stores_only_if_the_arrays_are_apart(slow_warps):
 
 
 @minitri.jit
-def row_total(x, out, trips, SIZE: tl.constexpr, STEP: tl.constexpr, TRIPS: tl.constexpr, STAGES: tl.constexpr):
+def row_total(x, out, iterations, SIZE: tl.constexpr, STEP: tl.constexpr, TRIPS: tl.constexpr, STAGES: tl.constexpr):
     r, total = tl.arange(0, SIZE), tl.zeros((SIZE,), tl.int32)
-    for i in tl.range(TRIPS or trips, num_stages=STAGES):
+    for i in tl.range(TRIPS or iterations, num_stages=STAGES):
         total += tl.load(x + (i * SIZE + r) * STEP)
     tl.store(out + r, total)
 
 
 @pytest.mark.parametrize(
-    ("size", "step", "trips", "why"),
-    [(512, 1, 3, "only 3 trips"), (512, 2, 6, "too narrow"), (128, 1, 6, "too little")],
+    ("size", "step", "iterations", "why"),
+    [(512, 1, 3, "only 3 iterations"), (512, 2, 6, "too narrow"), (128, 1, 6, "too little")],
 )
-def test_a_loop_that_would_not_gain_is_pipelined_only_if_it_asks(size, step, trips, why):
-    assert why in declined(compare(row_total, (1,), *integers(2), 0, size, step, trips, None), "pipeline")
-    assert applied(compare(row_total, (1,), *integers(2), 0, size, step, trips, 2), "pipeline")
+def test_a_loop_that_would_not_gain_is_pipelined_only_if_it_asks(size, step, iterations, why):
+    assert why in declined(compare(row_total, (1,), *integers(2), 0, size, step, iterations, None), "pipeline")
+    assert applied(compare(row_total, (1,), *integers(2), 0, size, step, iterations, 2), "pipeline")
 
 
-@pytest.mark.parametrize("trips", [3, 4])
-def test_the_launcher_counts_the_trips_of_a_loop_with_no_dot(trips):
-    assert fell_back(compare(row_total, (1,), *integers(2), trips, 512, 1, 0, None), "pipeline") == (trips < 4)
+@pytest.mark.parametrize("iterations", [3, 4])
+def test_the_launcher_counts_the_iterations_of_a_loop_with_no_dot(iterations):
+    compiled = compare(row_total, (1,), *integers(2), iterations, 512, 1, 0, None)
+    assert fell_back(compiled, "long-loops") == (iterations < 4)
 
 
 def test_no_load_passes_a_barrier():

@@ -11,10 +11,10 @@ from minitri.driver import ptxas
 from minitri.ir import Builder, Type, Value
 from minitri.ir import types as ir
 from minitri.ir.ops import COMPARISONS
-from minitri.ir.targets import TARGETS
 from minitri.ptxgen.arithmetic import constant, elementwise
 from minitri.ptxgen.packing import pack, unpack
 from minitri.ptxgen.writer import Writer
+from minitri.target import TARGETS
 
 NUMPY = {
     ir.BOOL: np.bool_, ir.I8: np.int8, ir.I16: np.int16, ir.I32: np.int32, ir.I64: np.int64,

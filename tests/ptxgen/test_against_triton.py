@@ -17,8 +17,8 @@ import minitri
 from minitri.driver import backend, ptxas
 from minitri.driver.program import Program
 from minitri.ir import types as ir
-from minitri.ir.targets import target_for
 from minitri.ptxgen.constants import FORMATS
+from minitri.target import target_for
 
 pytestmark = [
     pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="needs Triton"),

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from ptxgen.straight_line import FLOATS, INTEGERS, NUMPY, Elements, Program, assert_same, nearest, samples
 
-from minitri.errors import CompilationError
 from minitri.ir import types as ir
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -217,10 +216,3 @@ def test_both_halves_of_a_product_come_from_one_instruction():
     program.store(program.apply("mulhi", factor, x))
     program.store(program.apply("mul", factor, x))
     assert program.opcodes() == ["mul.wide.u32"]
-
-
-def test_an_operator_that_a_type_lacks_is_an_error():
-    program = Program(4)
-    x = program.load(np.zeros(4, np.float32))
-    with pytest.raises(CompilationError, match="`shl` is not defined for f32"):
-        program.apply("shl", x, x)

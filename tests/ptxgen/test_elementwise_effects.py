@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from ptxgen.straight_line import NUMPY, Elements, Program, assert_same, samples
 
+from minitri.analysis.access_cost import widest_atomic
 from minitri.errors import CompilationError, Location
 from minitri.ir import types as ir
-from minitri.ptxgen.atomics import atomic, atomic_width
+from minitri.ptxgen.atomics import atomic
 from minitri.ptxgen.debugging import assert_elements, print_elements
 from minitri.ptxgen.inline import inline_asm
 from minitri.sim import SimulationError
@@ -31,7 +32,7 @@ def test_atomics_update_where_the_mask_holds_and_give_the_old_values(dtype, arch
     for kind in [*list(UPDATES)[: 4 if dtype.is_float else None], "cas"]:
         for width in (1, 2, 4, 8):
             program = Program(64, arch, width)
-            if width > atomic_width(program.writer.target, kind, dtype):
+            if width > widest_atomic(program.writer.target, program.op("atomic", [], [dtype], kind=kind)):
                 continue
             before, new, guess = (random.choice([-3, -1, 2, 5], 64).astype(NUMPY[dtype]) for _ in range(3))
             mask, memory = samples(ir.BOOL, 64 // width).repeat(width), before.copy()

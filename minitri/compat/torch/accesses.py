@@ -13,8 +13,9 @@ from typing import Any
 import attrs
 
 from minitri import ir
+from minitri.analysis.aliasing import Aliasing
+from minitri.analysis.def_use import DefUse
 from minitri.lang.semantics.arguments import Argument, Descriptor
-from minitri.passes.analysis.structure import Structure
 from minitri.runtime.compiler import Request
 from minitri.runtime.options import parse_options
 from minitri.runtime.source import ASTSource, GPUTarget
@@ -101,15 +102,16 @@ class Module:
 
 def _accesses(kernel: ir.Kernel) -> Iterator[tuple[str, int]]:
     """Triton's name for each access, and the position of a parameter that it may go through."""
-    structure = Structure(kernel)
+    def_use = DefUse(kernel)
+    aliasing = Aliasing(def_use)
     for op in kernel.body.find(*_SPELLINGS):
         if op.attrs.get("pure"):
             continue
         addresses = op.operands if op.name == "asm" else op.operands[:1]
-        origins = None if op.name == "asm" else structure.origins(addresses[0])
+        origins = None if op.name == "asm" else aliasing.origins(addresses[0])
         if origins is None:  # it has been an integer, so take every pointer that it was computed from
-            sources = [value for value in structure.slice(addresses) if isinstance(value.type.element, ir.Pointer)]
-            origins = frozenset(structure.parameters[value] for value in sources if value in structure.parameters)
+            sources = [value for value in def_use.slice(addresses) if isinstance(value.type.element, ir.Pointer)]
+            origins = frozenset(def_use.parameters[value] for value in sources if value in def_use.parameters)
         yield from ((name, position) for name in _SPELLINGS[op.name] for position in sorted(origins))
 
 

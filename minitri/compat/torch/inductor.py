@@ -16,7 +16,7 @@ from minitri.ir.launch import NOALIAS
 from minitri.runtime import ahead_of_time
 from minitri.runtime.kernel import CompiledKernel
 
-_CHANGE_THE_LAUNCH = "widen", "specialize", "box-stores", "persist"
+_CHANGE_THE_LAUNCH = "warps", "specialize", "tma-stores", "persist"
 
 
 def _autotuner(src: Any) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 
 from minitri import settings
 from minitri.driver.backend import current_device, current_stream, device_number
-from minitri.ir.targets import REGISTERS
 from minitri.runtime.options import find_target
 from minitri.runtime.source import GPUTarget
 from minitri.runtime.timing import do_bench
+from minitri.target import REGISTERS
 
 
 class Driver:

@@ -10,9 +10,7 @@ import numpy as np
 
 from minitri.driver.backend import device_number
 from minitri.driver.dtypes import element_type
-
-_DATACENTRE_TENSOR_CORES = {80: 2048, 87: 2048, 90: 4096, 100: 8192}
-"""Operations on 16-bit numbers that a multiprocessor's tensor cores do in a cycle. Other GPUs do 1024."""
+from minitri.target import target_for
 
 
 def _on_host(value: Any) -> Any:
@@ -52,12 +50,12 @@ def _bits(dtype: Any) -> int:
 def get_max_tensorcore_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
     """The tensor cores' peak at a clock rate in kHz."""
     properties = device_number(device).properties
-    per_cycle = _DATACENTRE_TENSOR_CORES.get(properties.capability, 1024) * 16 / _bits(dtype)
+    per_cycle = target_for(properties.capability).dot_rate * 16 / _bits(dtype)
     return properties.multiprocessors * per_cycle * clock_rate / 1e9
 
 
 def get_max_simd_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
     """The peak without tensor cores, at a clock rate in kHz."""
     properties = device_number(device).properties
-    lanes = 64 if properties.capability == 80 else 128
+    lanes = target_for(properties.capability).float_rate
     return properties.multiprocessors * lanes * 2 * (2 if _bits(dtype) < 32 else 1) * clock_rate / 1e9

@@ -17,7 +17,7 @@ def draw_all(trace: Trace, numbers: Sequence[Any], grid: Grid | None) -> list[Pi
     """As many as the passes that succeeded allow. `numbers` are the launch's values, if there was one."""
     pictures = list(sectors.draw(trace, numbers, grid))
     if trace.after("layouts") and (kernel := trace.steps[-1].kernel):
-        pictures += [*layouts.draw(kernel), *banks.draw(kernel)]
+        pictures += layouts.draw(kernel)
     if trace.finished:
-        pictures += [*memory.draw(trace), *timeline.draw(trace)]
+        pictures += [*banks.draw(trace.finished), *memory.draw(trace), *timeline.draw(trace)]
     return pictures

@@ -1,4 +1,4 @@
-"""Works out the addresses of an access in one program, on each loop's first trip, by running its arithmetic."""
+"""Works out the addresses of an access in one program, on each loop's first iteration, by running its arithmetic."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from minitri.analysis.def_use import DefUse
 from minitri.driver.device import Grid
 from minitri.ir import Kernel, Op, Pointer, Value
-from minitri.passes.analysis.structure import Structure
 
 
 def _quotient(a: Any, b: Any) -> Any:
@@ -29,17 +29,17 @@ class Addresses:
     def __init__(self, kernel: Kernel, numbers: Sequence[Any], grid: Grid | None) -> None:
         self.grid = grid or (1, 1, 1)
         self.known: dict[Value, Any] = {}
-        for at, (parameter, divisor) in enumerate(zip(kernel.parameters, kernel.attrs["divisors"], strict=True)):
+        for at, (parameter, divisor) in enumerate(zip(kernel.parameters, kernel.options.divisors, strict=True)):
             # Where an array lies changes from run to run, so only what the compiler knows of it is shown.
             if isinstance(parameter.type.element, Pointer):
                 self.known[parameter] = np.int64(divisor % 16)
             elif at < len(numbers) and parameter.type.element.is_integer and abs(numbers[at]) < 1 << 63:
                 self.known[parameter] = np.int64(numbers[at])
-        self.kernel, self.structure = kernel, Structure(kernel)
+        self.kernel, self.def_use = kernel, DefUse(kernel)
 
     def of(self, wanted: Value, program: int = 0) -> Any:
         """A flat array, in the order of the elements' indices. None if it depends on what is in memory."""
-        known, needed = dict(self.known), set(self.structure.slice([wanted]))
+        known, needed = dict(self.known), set(self.def_use.slice([wanted]))
         with np.errstate(all="ignore"):
             for op in self.kernel.body.walk():
                 if op.name == "for":

@@ -7,24 +7,23 @@ from collections.abc import Iterator, Sequence
 from minitri.explain.pictures.drawing import Drawing, Picture, counted, hue
 from minitri.ir import Buffer, Kernel, Op, Value
 from minitri.ir.layout import SharedLayout, axis_bits, span
-from minitri.ir.targets import TARGETS
-from minitri.ir.transfers import plan
-from minitri.passes.analysis.buffers import allocation_of
+from minitri.ir.storage import allocation_of
+from minitri.ir.transfers import named
 
 BANKS = 32
 _CELL, _PANEL = 11, 376
 
 
-def unswizzled(arrangement: SharedLayout) -> SharedLayout:
+def unswizzled(shared_layout: SharedLayout) -> SharedLayout:
     """A swizzle XORs high bits of an offset into lower ones, so each basis's top bit is where it would have been."""
-    return SharedLayout(tuple(1 << offset.bit_length() >> 1 for offset in arrangement.offsets))
+    return SharedLayout(tuple(1 << offset.bit_length() >> 1 for offset in shared_layout.offsets))
 
 
-def words_by_bank(arrangement: SharedLayout, phase: Sequence[int], width: int) -> list[dict[int, int]]:
+def words_by_bank(shared_layout: SharedLayout, phase: Sequence[int], width: int) -> list[dict[int, int]]:
     """For each bank, the different words asked of it, and the first lane that asks for each."""
     banks: list[dict[int, int]] = [{} for _ in range(BANKS)]
     for lane, index in enumerate(span(tuple(phase))):
-        first = arrangement.offset(index) // 4
+        first = shared_layout.offset(index) // 4
         for word in range(first, first + max(width // 4, 1)):
             banks[word % BANKS].setdefault(word, lane)
     return banks
@@ -32,7 +31,6 @@ def words_by_bank(arrangement: SharedLayout, phase: Sequence[int], width: int) -
 
 def _phases(kernel: Kernel) -> Iterator[tuple[Op, Value, str, tuple[int, ...], int]]:
     """Each use of a buffer: who uses it, the index bits that vary within a phase, and the bytes at each address."""
-    has_stmatrix = TARGETS[kernel.attrs["target"]].capability >= 90
     for op in kernel.body.find("shared_store", "shared_load", "mma", "wgmma"):
         for buffer in op.operands[:2]:
             if not isinstance(block := buffer.type, Buffer):
@@ -41,12 +39,13 @@ def _phases(kernel: Kernel) -> Iterator[tuple[Op, Value, str, tuple[int, ...], i
             if op.name.startswith("shared_"):
                 stores = op.name == "shared_store"
                 if layout := (op.operands[1] if stores else op.result).type.layout:
-                    way = plan(layout, block.arrangement, size, not stores or (has_stmatrix and not layout.copies))
+                    way = named(op.attrs["transfer"], layout, block.shared_layout, size)
+                    assert way is not None
                     opcode = ("st" if stores else "ld") + (".shared" if way.kind == "vector" else "matrix")
                     yield op, buffer, opcode, way.phase, way.width
-            elif op.attrs.get("unit") != "fma" and size in block.arrangement.offsets:
+            elif op.attrs.get("unit") != "fma" and size in block.shared_layout.offsets:
                 # Tensor cores take their operands as matrices of eight rows of 16 bytes.
-                along = 1 << block.arrangement.offsets.index(size)
+                along = 1 << block.shared_layout.offsets.index(size)
                 axes = (axis_bits(block.shape, len(block.shape) - back) for back in (1, 2))
                 rows = next((bits[:3] for bits in axes if along not in bits), [])
                 yield op, buffer, "wgmma" if op.name == "wgmma" else "mma.sync's operand", tuple(rows), 16
@@ -56,11 +55,11 @@ def draw(kernel: Kernel) -> Iterator[Picture]:
     seen = set()
     for op, buffer, user, phase, width in _phases(kernel):
         assert isinstance(buffer.type, Buffer)
-        arrangement = buffer.type.arrangement
-        plain, swizzled = (words_by_bank(each, phase, width) for each in (unswizzled(arrangement), arrangement))
+        shared_layout = buffer.type.shared_layout
+        plain, swizzled = (words_by_bank(each, phase, width) for each in (unswizzled(shared_layout), shared_layout))
         cycles = [max(map(len, banks)) for banks in (plain, swizzled)]
         key = user, width, *(tuple(banks.values()) for banks in (*plain, *swizzled))
-        if key in seen or (arrangement == unswizzled(arrangement) and cycles[1] == 1):
+        if key in seen or (shared_layout == unswizzled(shared_layout) and cycles[1] == 1):
             continue
         seen.add(key)
         drawing, cell = Drawing(), min(_CELL + 3, 128 / max(cycles))

@@ -16,7 +16,7 @@ _REASONS = {
     "load": "a load",
     "store": "a store",
     "atomic": "an atomic",
-    "copy": "the addresses of a cp.async",
+    "cp_async": "the addresses of a cp.async",
     "shared_load": "a read of shared memory",
     "convert": "a conversion",
     "reduce": "the result of a reduction",

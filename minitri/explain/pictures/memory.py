@@ -4,24 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from minitri.analysis.def_use import is_innermost
+from minitri.analysis.resources import Lifetime
 from minitri.explain.pictures.drawing import Drawing, Picture, hue
 from minitri.explain.source import users_frame
 from minitri.explain.trace import Trace
-from minitri.passes import Context
-from minitri.passes.allocate import lifetimes
-from minitri.passes.analysis.buffers import footprint
-from minitri.passes.analysis.structure import LOOPS, is_innermost
+from minitri.ir.ops import ALLOCATIONS, LOOPS
+from minitri.ir.storage import footprint
 
 _LEFT, _WIDTH, _HEIGHT, _TOP = 56, 672, 200, 22
 
 
 def draw(trace: Trace) -> Iterator[Picture]:
     kernel = trace.after("allocate")
-    if kernel is None or not kernel.attrs.get("shared"):
+    if kernel is None or not kernel.launch.shared:
         return
-    ops, total, drawing = list(kernel.body.walk()), kernel.attrs["shared"], Drawing()
-    lives = lifetimes(Context(kernel))
-    height = min(_HEIGHT, 36 * sum(life.allocation.attrs.get("slots", 1) for life in lives))
+    ops, total, drawing = list(kernel.body.walk()), kernel.launch.shared, Drawing()
+    said = [remark.facts for remark in trace.remarks if remark.origin == "allocate" and remark.applied]
+    allocations = zip(kernel.body.find(*ALLOCATIONS), said, strict=True)
+    lives = [Lifetime(op, facts["first"], facts["last"]) for op, facts in allocations]
+    height = min(_HEIGHT, 36 * sum(life.slots({}) for life in lives))
     across, down = _WIDTH / (len(ops) + 1), height / total
     drawing.box(_LEFT, _TOP, _WIDTH, height, "empty")
     for position, loop in enumerate(ops):
@@ -33,7 +35,7 @@ def draw(trace: Trace) -> Iterator[Picture]:
     for number, life in enumerate(sorted(lives, key=lambda life: life.allocation.attrs["offset"])):
         op = life.allocation
         offset, size, block = op.attrs["offset"], footprint(op), op.result.type
-        slots = 1 if op.name == "ring" else op.attrs.get("slots", 1)
+        slots = 1 if op.name == "ring" else life.slots({})
         what = "mbarriers" if op.name == "ring" else f"{op.result.name} {block.element.name}{list(block.shape)}".strip()
         left, width = _LEFT + life.first * across, (life.last - life.first + 1) * across
         for slot in range(slots):

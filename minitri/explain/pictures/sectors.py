@@ -8,14 +8,13 @@ from typing import Any
 
 import attrs
 
+from minitri.analysis.access_cost import best_layout, element_bytes
 from minitri.driver.device import Grid
 from minitri.explain.accesses import Access, accesses_of
 from minitri.explain.pictures.addresses import Addresses
 from minitri.explain.pictures.drawing import Drawing, Picture, counted, hue
 from minitri.explain.trace import Trace
 from minitri.ir.layout import Layout, blocked, span
-from minitri.passes.analysis.access_cost import best_layout
-from minitri.passes.coalesce import element_bytes
 
 SECTOR = 32
 _ACROSS, _BYTE, _GAP, _ROW = 8, 2.6, 8, 24
@@ -74,7 +73,7 @@ def draw(trace: Trace, numbers: Sequence[Any], grid: Grid | None) -> Iterator[Pi
 
 
 def _picture(access: Access, addresses: Any, program: int) -> Picture:
-    op, warps = access.op, access.kernel.attrs["num_warps"]
+    op, warps = access.op, access.kernel.warps
     shape, size = op.operands[0].type.shape, element_bytes(op)
     before = WarpAccess.of(addresses, blocked(shape, len(shape) - 1, 1, warps), 1, size)
     laid_out = None if access.final is None or access.by_tma else access.final.operands[0].type

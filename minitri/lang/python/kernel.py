@@ -8,12 +8,13 @@ from typing import Any
 
 from minitri import ir
 from minitri.errors import CompilationError
+from minitri.ir.options import Options
 from minitri.lang.python.calls import call
 from minitri.lang.python.context import PythonContext
 from minitri.lang.python.frame import ascii_name
 from minitri.lang.python.source import SourceFunction
 from minitri.lang.python.statements import inline
-from minitri.lang.semantics.arguments import Argument, BuildOptions, Constant, Descriptor, Parameter
+from minitri.lang.semantics.arguments import OPTIONS_OF_THE_IR, Argument, BuildOptions, Constant, Descriptor, Parameter
 from minitri.lang.semantics.constants import like, unwrap
 from minitri.lang.semantics.context import active
 from minitri.lang.semantics.descriptors import make_tensor_descriptor
@@ -112,12 +113,10 @@ def _build(function: SourceFunction, arguments: Mapping[str, Argument], context:
             gc.enable()
     context.location = definition
     context.finish()
-    attrs = {
-        name: getattr(options, name)
-        for name in ("target", "num_warps", "num_stages", "fp_fusion", "maxnreg", "cooperative", "pdl")
-    }
-    attrs["divisors"] = tuple(parameters.divisors)
+    asked = {name: getattr(options, name) for name in OPTIONS_OF_THE_IR}
     body = ir.Region(parameters.values, context.ops)
     for argument in parameters.floats:
         argument.settle(body)
-    return ir.Kernel(_entry_name(options.name or function.__name__), body, attrs)
+    return ir.Kernel(
+        _entry_name(options.name or function.__name__), body, Options(**asked, divisors=tuple(parameters.divisors))
+    )

@@ -200,7 +200,7 @@ def _bounds(loop: ranges.range) -> tuple[list[tensor], dtype]:
     checks.require(step != 0, "the step of a range must not be zero")
     may_fall = bounds[2].dtype.is_int_signed() if step is None else step < 0
     counts_in = int64 if may_fall and index_type.is_int_unsigned() else index_type
-    if counts_in.primitive_bitwidth < 32:  # it could not hold the number of trips
+    if counts_in.primitive_bitwidth < 32:  # it could not hold the number of iterations
         counts_in = int32
     known = [each if each.handle.constant is None else each.handle.constant for each in bounds]
     return [
@@ -223,7 +223,7 @@ def for_loop(frame: Frame, node: ast.For, loop: ranges.range, run: Callable[[], 
 
     body = _Body(frame, node, iteration)
     if not body.stops:
-        counters = [index.handle, Value(Type(index.dtype.element), "trip")]
+        counters = [index.handle, Value(Type(index.dtype.element), "iteration")]
         body.emit("for", [start.handle, stop.handle, step.handle], counters, **loop.hints)
         return
     falls = step < 0 if step.handle.constant is None else step.handle.constant < 0

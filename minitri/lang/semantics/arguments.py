@@ -43,6 +43,10 @@ class Descriptor:
 Argument: TypeAlias = Parameter | Constant | Descriptor | tuple["Argument", ...]
 
 
+OPTIONS_OF_THE_IR = "target", "num_warps", "num_stages", "fp_fusion", "maxnreg", "cooperative", "pdl"
+"""Those that the passes need too, and so go into the kernel's `Options`."""
+
+
 @attrs.frozen
 class BuildOptions:
     target: str = "sm_90a"

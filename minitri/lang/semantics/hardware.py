@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from minitri.errors import CompilationError
-from minitri.ir.targets import TARGETS
 from minitri.lang.semantics.context import builtin, current
 from minitri.lang.semantics.dtypes import int32, int64
 from minitri.lang.semantics.tensor import emit, emit_op, tensor
+from minitri.target import TARGETS, Feature
 
 
 @builtin
@@ -34,7 +34,8 @@ def globaltimer() -> tensor:
 
 
 def _grid_dependency(action: str) -> None:
-    if TARGETS[target := current().options.target].capability < 90:
+    target = current().options.target
+    if not TARGETS[target].has(Feature.PDL):
         raise CompilationError(f"dependent launches need sm_90 or later, and the target is {target}")
     emit_op("asm", [], (), text=f"griddepcontrol.{action};", constraints="", pack=1, pure=False)
 

@@ -1,0 +1,61 @@
+"""Which layouts suit an access to global memory."""
+
+from __future__ import annotations
+
+import itertools
+
+from minitri.ir import Op, Pointer
+from minitri.ir.layout import LANE_BITS, Layout, axis_bits, blocked, log2
+from minitri.ir.types import BF16, F16, F32
+from minitri.target import WIDEST_ACCESS, Target
+
+_LINE = 128  # bytes: the cache looks up one line in a cycle
+_SECTOR = 32  # bytes: the L1 cache gathers the parts of one for loads, but passes each store on by itself
+_PARTIAL_WRITE = 4
+_BARRIER = 32  # what a round trip through shared memory costs however little it moves, in those cycles
+
+
+def element_bytes(access: Op) -> int:
+    pointer = access.pointer.type.element
+    assert isinstance(pointer, Pointer)
+    return pointer.pointee.bytes
+
+
+def widest_atomic(target: Target, atomic: Op) -> int:
+    """The most elements that one instruction updates."""
+    element = atomic.result.type.element
+    return target.widest_atomic // element.bytes if atomic.attrs["kind"] == "add" and element in (F16, BF16, F32) else 1
+
+
+def widest_vector(access: Op) -> int:
+    return int(access.attrs.get("ragged") or access.attrs.get("vector", 1))
+
+
+def best_layout(access: Op, warps: int, most: int = WIDEST_ACCESS) -> Layout:
+    """The widest vectors, up to `most` elements, that leave no thread idle.
+
+    Neighbours that have one address count as a vector. A copy goes to no thread's registers, so there some may idle.
+    """
+    block = access.operands[0].type
+    axis, same = access.attrs.get("axis", len(block.shape) - 1), access.attrs.get("same", 0)
+    repeats = len(list(itertools.takewhile(same.__and__, axis_bits(block.shape, axis)))) if same else 0
+    vector = min(widest_vector(access) << repeats, most)
+    if access.name != "cp_async":
+        vector = min(vector, max(block.size // (warps << LANE_BITS), 1))
+    return blocked(block.shape, axis, vector, warps)
+
+
+def cycles(access: Op, layout: Layout) -> int:
+    """The cache lines that a warp's instructions touch, summed, with a charge for writing parts of sectors."""
+    shape, axis, size = access.operands[0].type.shape, access.attrs.get("axis", 0), element_bytes(access)
+    vector = min(widest_vector(access), layout.run(shape, axis))
+    in_line = axis_bits(shape, axis)[: log2(min(access.attrs.get("run", 1), _LINE // size))]
+    lines = len(layout.held) // vector << sum(1 for basis in layout.lanes if basis and basis not in in_line)
+    fills_sectors = set(in_line[log2(vector) : log2(_SECTOR // size)]) <= set(layout.lanes)
+    return lines if fills_sectors or access.name != "store" else lines * _PARTIAL_WRITE
+
+
+def suits(access: Op, layout: Layout, best: Layout) -> bool:
+    """Whether to access memory in this layout, or rather in the best one and convert."""
+    conversion = _BARRIER + len(layout.held) * element_bytes(access)
+    return cycles(access, layout) <= cycles(access, best) + conversion

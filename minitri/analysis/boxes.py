@@ -1,0 +1,214 @@
+"""Recognises a tile of pointers that the copy engine (TMA) can move as a box.
+
+The engine is given a tensor (base, extents, pitches) by the host, and a corner by the kernel. It moves the box at that
+corner, and treats what lies outside the tensor as a mask would. So for
+
+    load(ptr + (m0 + i) * K + k0 + j, mask=(m0 + i < M) & (j < K - k0))
+
+each bound of the mask is split into what the host knows, which is the extent (M; K), and the rest, which is the
+corner (m0; k0). Whatever part of the address the corner does not account for, such as a batch's offset, becomes one
+more axis with a pitch of 16 bytes. It makes no difference whether the user wrote pointers, a block pointer or a
+descriptor.
+
+Where the address or a bound comes from loaded data, the host knows neither, and the tensor is made to reach
+*anywhere*: two extra axes carry the low and the high part of a 64-bit distance from its base, which wraps round as
+addresses do. A bounded axis gets the extent of the box itself, and the box *slides* off its end by as many rows as are
+masked, while the distance moves back by as much.
+
+The base is always an argument's own address. A tensor at an unmapped address faults on an H200 now and then, even
+though no element that is moved lies there.
+"""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+
+from minitri.analysis.affine import ONE, ZERO, Polynomial, Wrapped
+from minitri.analysis.axis_info import power_dividing
+from minitri.analysis.cache import Analyses
+from minitri.analysis.wrapping import WrappingAffine
+from minitri.ir import Buffer, Op, Pointer, Value
+from minitri.ir.expressions import Expression
+from minitri.ir.launch import TensorMap
+from minitri.ir.layout import bits_in_memory_order, swizzle_width, swizzled
+from minitri.ir.ops import data_of
+from minitri.ir.remarks import Reason
+from minitri.ir.transfers import in_order
+
+_ALIGNMENT = 16  # bytes
+_LONGEST_SIDE = 256
+_FAR = (1 << 31) - 1
+# The (extent, pitch) of the extra axes.
+_ONE_WAY = [(_FAR, _ALIGNMENT)]
+ANYWHERE = [(1 << 30, _ALIGNMENT), (1 << 30, 1 << 34)]
+_MISALIGNED = (
+    "box-misaligned",
+    "its rows are not known to start on multiples of 16 bytes",
+    "pad the rows to a multiple of 16 bytes, or say that they are with `tl.multiple_of`.",
+)
+
+
+class NotABox(Exception):
+    def __init__(self, code: str, text: str, advice: str = "") -> None:
+        self.reason = Reason(code, text, advice)
+
+
+@attrs.frozen
+class _Side:
+    axis: int  # of the block
+    pitch: Polynomial
+    start: Polynomial
+    extent: Polynomial
+    slides: bool = False  # the extent is the box's own, and the start is to be clamped to it
+
+
+@attrs.define
+class Box:
+    sides: list[_Side]  # innermost first
+    rest: Polynomial  # the elements of the offset that the corner does not account for
+    pointers: tuple[Value, Value] | None  # the tile's and the tensor's, where they differ
+    conditions: list[Polynomial]  # scalars that must be negative, or nothing is moved
+    outside: Polynomial  # an innermost coordinate that is outside the tensor
+    tensor: TensorMap  # all but its box and its swizzle, which depend on the buffer
+    checks: list[tuple[Expression, int, int]]
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return tuple(side.axis for side in self.sides)
+
+
+def box_sides(buffer: Buffer, axes: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
+    """The largest box that the engine lays out as this buffer is, and its swizzle in bytes."""
+    shape, size, inner = buffer.shape, buffer.element.bytes, axes[0]
+    rows = tuple(min(shape[axis], _LONGEST_SIDE) for axis in axes[1:])
+    if buffer.shared_layout == in_order(bits_in_memory_order(shape, inner), size):
+        return (min(shape[inner], _LONGEST_SIDE), *(rows if shape[inner] <= _LONGEST_SIDE else (1,) * len(rows))), 0
+    if buffer.shared_layout == swizzled(shape, inner, size) and buffer.size >= 8 * shape[inner]:
+        width = swizzle_width(shape, inner, size)
+        return (width // size, *rows), width
+    raise NotABox("box-buffer", "its buffer is not laid out as the engine writes")
+
+
+class BoxFinder:
+    def __init__(self, analyses: Analyses) -> None:
+        self.def_use = analyses.def_use
+        self.aliasing = analyses.aliasing
+        self.facts = analyses.axis_info
+        self.ranges = analyses.ranges
+        self.affine = WrappingAffine(self.ranges)
+
+    def find(self, access: Op) -> Box:
+        pointer = access.pointer
+        mask = access.mask
+        shape = pointer.type.shape
+        size = data_of(access).type.element.bytes
+        form = self.affine(pointer)
+        if form is None or form.pointer is None:
+            raise NotABox("not-affine", "its addresses are not a pointer plus a stride for each axis")
+        axes = sorted((axis for axis, extent in enumerate(shape) if extent > 1), key=lambda at: form.strides[at] != ONE)
+        if not 1 <= len(axes) <= 2 or form.strides[axes[0]] != ONE or shape[axes[0]] * size < _ALIGNMENT:
+            raise NotABox("not-rows", "it is not made of contiguous rows of 16 bytes or more, on at most two axes")
+        uppers, lowers, conditions = self._bounds(mask)
+
+        sides, checks, rest = list[_Side](), self.affine.checks([pointer, mask]), form.base
+        for axis in axes:
+            whole, lower = _Side(axis, form.strides[axis], ZERO, Polynomial.of(shape[axis])), lowers.get(axis)
+            if lower is not None and self.ranges.polynomial(lower) is None and self._divisor(lower) >= shape[axis]:
+                conditions.append(ZERO - lower - ONE)  # it masks the whole tile or none of it
+                lower = None
+            side = self._side(whole, uppers.get(axis), lower, rest if sides else ZERO)
+            if not side.slides:
+                # The engine reads zeros below coordinate 0, which is right only if the mask says so. It cannot store.
+                least = -_FAR if lower is not None and access.name == "load" else 0
+                checks += [(self._bounded(side.start), least, _FAR - shape[axis]), (self._fixed(side.extent), 1, _FAR)]
+                rest -= side.start * side.pitch
+            elif lower is not None:
+                checks.append((self._bounded(lower), 0, _FAR))
+            sides.append(side)
+
+        base, inner, in_bytes = self._base(form.pointer), sides[0], Polynomial.of(size)
+        is_known = (
+            base is form.pointer and self.ranges.polynomial(rest) is not None and not any(x.slides for x in sides)
+        )
+        aligned = [rest, inner.start, *(side.pitch for side in sides[1:])]
+        aligned += [inner.extent] if access.name == "store" else []
+        if self.facts[form.pointer].divisor < _ALIGNMENT or any(self._divisor(x) * size < _ALIGNMENT for x in aligned):
+            raise NotABox(*_MISALIGNED)
+        strides = [self._fixed(side.pitch * in_bytes) for side in sides[1:]]
+        checks += [(stride, _ALIGNMENT, (1 << 40) - 1) for stride in strides]
+        if is_known:
+            checks.append((self._bounded(rest), 0, (_FAR - 1) * (_ALIGNMENT // size)))
+        if any(isinstance(number, int) and not low <= number <= high for number, low, high in checks):
+            raise NotABox("box-range", "its corner, extent or pitch is out of the engine's range")
+        extra = ANYWHERE if not is_known else _ONE_WAY if rest else []
+        position = self.def_use.parameters[base]
+        tensor = TensorMap(
+            position,
+            size,
+            shape=(*(self._fixed(side.extent) for side in sides), *(extent for extent, _ in extra)),
+            strides=(*strides, *(pitch for _, pitch in extra)),
+            foreign=self.aliasing.origins(pointer) != frozenset([position]),
+        )
+        # This corner must be aligned too. A load's extent may not be, but a load can go below the tensor.
+        outside = inner.extent if access.name == "store" else Polynomial.of(-(1 << 30))
+        pointers = None if base is form.pointer else (form.pointer, base)
+        return Box(sides, rest, pointers, conditions, outside, tensor, checks)
+
+    def _side(self, whole: _Side, upper: Polynomial | None, lower: Polynomial | None, offset: Polynomial) -> _Side:
+        """The corner and the extent along one axis. `whole` has them for a tensor that is just the box."""
+        if upper is not None:
+            start = upper - upper.part(self.ranges.is_fixed) if lower is None else lower
+            extent = start - upper
+        else:  # with no upper bound, whole rows' worth of the offset can go into the corner
+            start, extent = offset.quotient(whole.pitch) if lower is None else lower, Polynomial.of(_FAR)
+        if self.ranges.polynomial(start) is not None and all(map(self.ranges.is_fixed, extent.atoms)):
+            return attrs.evolve(whole, start=start, extent=extent) if start or upper is not None else whole
+        if upper is None and lower is None:
+            return whole
+        return attrs.evolve(whole, start=ZERO if upper is None else whole.extent + upper, slides=True)
+
+    def _base(self, pointer: Value) -> Value:
+        """The argument at which the tensor starts: the pointer's own, or that of the table that it was loaded from."""
+        behind = sorted(self.def_use.parameters_behind(pointer), key=self.def_use.parameters.__getitem__)
+        for argument in behind:
+            if isinstance(argument.type.element, Pointer) and self.facts[argument].divisor >= _ALIGNMENT:
+                return argument
+        raise NotABox(*_MISALIGNED)
+
+    def _bounds(self, mask: Value) -> tuple[dict[int, Polynomial], dict[int, Polynomial], list[Polynomial]]:
+        """By axis, p such that `p + index < 0` and q such that `q + index >= 0`; and the conditions on scalars."""
+        uppers: dict[int, Polynomial] = {}
+        lowers: dict[int, Polynomial] = {}
+        conditions = []
+        for form in self.affine.below_zero(mask):
+            varying = [(axis, stride.number) for axis, stride in enumerate(form.strides) if stride] if form else []
+            if form is None or len(varying) > 1 or any(slope not in (1, -1) for _, slope in varying):
+                raise NotABox("box-mask", "its mask is not a bound on each axis")
+            if not varying:
+                conditions.append(form.base)
+                continue
+            ((axis, slope),) = varying
+            bounds, bound = (uppers, form.base) if slope == 1 else (lowers, ZERO - form.base - ONE)
+            if bounds.setdefault(axis, bound) != bound:
+                raise NotABox("box-mask", "its mask has two bounds on one side")
+        return uppers, lowers, conditions
+
+    def _divisor(self, polynomial: Polynomial) -> int:
+        terms = polynomial.terms.items()
+        divisors = (power_dividing(n) * math.prod(map(self._atom_divisor, atoms)) for atoms, n in terms)
+        return min(divisors, default=_ALIGNMENT)
+
+    def _atom_divisor(self, atom: Value) -> int:
+        return self._divisor(atom.polynomial) if isinstance(atom, Wrapped) else self.facts[atom].divisor
+
+    def _bounded(self, polynomial: Polynomial) -> Expression:
+        if (expression := self.ranges.polynomial(polynomial)) is None:
+            raise NotABox("box-loaded-bound", "a lower bound in its mask depends on loaded data")
+        return expression
+
+    def _fixed(self, polynomial: Polynomial) -> Expression:
+        if not all(map(self.ranges.is_fixed, polynomial.atoms)):
+            raise NotABox("box-pitch", "its pitch is not the same for the whole launch")
+        return self._bounded(polynomial)

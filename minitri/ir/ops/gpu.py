@@ -1,0 +1,244 @@
+"""The ops of a block of threads: layouts, shared memory, tensor cores and asynchronous copies.
+
+Asynchronous work gives a token, which its wait takes. The hardware waits by count: for all but the last `pending`
+pieces of work of one kind. So a copy's token stands for all the copies before it too, and each start takes the last
+one's. A wgmma's token is its pending sum.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minitri.ir.declarations import (
+    A_PENDING_SUM,
+    A_RING,
+    A_TOKEN,
+    BARRIER,
+    BLOCK,
+    BUFFER,
+    Effect,
+    Stage,
+    Trait,
+    define,
+)
+from minitri.ir.kinds import FLAG, MARK, NATURAL, either, integer, one_of, power_of_two, row, tuple_of
+from minitri.ir.ops import type_rules as rules
+from minitri.ir.ops.tile import AXIS, NOTHING, SCOPE, VECTORS
+from minitri.ir.schedule import MOST_DEPTH
+from minitri.target import Feature
+
+SLOTS = integer(1, MOST_DEPTH)
+_BASES = tuple_of(NATURAL)
+# The kind of instruction that moves a block between registers and a buffer, and the register bases that one covers.
+_TRANSFER = row(one_of("vector", "matrix", "transposed"), _BASES)
+_PENDING = {"pending": integer(0, MOST_DEPTH)}
+_MEMORY = BUFFER | BARRIER
+
+
+def statement(since: Stage, traits: Trait = Trait.NONE) -> dict[str, Any]:
+    """The details of an op that has an effect and no result."""
+    return {"since": since, "results": NOTHING, "traits": Trait.PINNED | traits}
+
+
+define(
+    "convert",
+    "The same block in another layout.",
+    rules.convert,
+    operands={"source": BLOCK},
+    traits=Trait.REARRANGES,
+    since=Stage.LAID_OUT,
+)
+
+# Shared memory
+
+define(
+    "allocate",
+    "Buffers of this type, from the byte `offset` on: one, or `slots`, or one for each slot of a ring. "
+    "One that is `lasting` keeps its bytes for the whole kernel.",
+    rules.allocate,
+    operands={"ring": A_RING.repeated(0, 1)},
+    results=_MEMORY,
+    optional={"slots": SLOTS, "offset": NATURAL, "lasting": MARK},
+    traits=Trait.ALLOCATES,
+    since=Stage.BUFFERED,
+)
+_VIEW: dict[str, Any] = {"results": _MEMORY, "traits": Trait.VIEWS, "since": Stage.BUFFERED}
+define("slot", "One of an allocation's buffers.", rules.slot, operands={"buffer": _MEMORY, "slot": BLOCK}, **_VIEW)
+define("view", "The same memory with another type.", rules.view, operands={"buffer": BUFFER}, **_VIEW)
+define(
+    "shared_store",
+    "From registers to a buffer.",
+    rules.shared_store,
+    operands={"buffer": BUFFER.that(Effect.WRITE), "value": BLOCK},
+    optional={"transfer": _TRANSFER},
+    **statement(Stage.BUFFERED),
+)
+define(
+    "shared_load",
+    "From a buffer to registers, in any layout.",
+    rules.shared_load,
+    operands={"buffer": BUFFER.that(Effect.READ)},
+    optional={"same": NATURAL, "transfer": _TRANSFER},
+    traits=Trait.SHARED,
+    since=Stage.BUFFERED,
+)
+define(
+    "shared_gather",
+    "The elements of a row-major buffer that have these flat indices.",
+    rules.shared_gather,
+    operands={"buffer": BUFFER.that(Effect.READ), "indices": BLOCK},
+    traits=Trait.SHARED,
+    since=Stage.BUFFERED,
+)
+define(
+    "shared_count",
+    "Atomically adds one at each index.",
+    rules.shared_count,
+    operands={"buffer": BUFFER.that(Effect.WRITE), "indices": BLOCK, "mask": BLOCK},
+    **statement(Stage.BUFFERED),
+)
+
+# Fences
+
+define(
+    "proxy_fence",
+    "Orders this thread's accesses to shared memory, or to `space`, with those of wgmma and the copy engine.",
+    rules.anything,
+    optional={"space": one_of("global")},
+    feature=Feature.TMA,
+    **statement(Stage.SELECTED),
+)
+define(
+    "fence",
+    "Orders this thread's global accesses.",
+    rules.anything,
+    required={"scope": SCOPE},
+    **statement(Stage.SELECTED, Trait.ORDERS),
+)
+define("schedule_fence", "ptxas may move no instruction across it.", rules.anything, **statement(Stage.SELECTED))
+
+# Tensor cores. Until there are layouts, `layout` has the (registers, lanes, warps) that the sum is to have.
+
+_ANCHOR = {"layout": row(_BASES, _BASES, _BASES)}
+_READ_BY_THREADS = (BLOCK | BUFFER).that(Effect.READ)
+_READ_BY_WGMMA = Effect.STARTS_READ | Effect.BY_ASYNC_PROXY
+define(
+    "mma",
+    "A dot by each warp, with mma.sync, or by each thread, with multiply-adds.",
+    rules.mma,
+    operands={"a": _READ_BY_THREADS, "b": _READ_BY_THREADS, "accumulator": BLOCK},
+    required={"unit": one_of("mma", "fma")},
+    optional=_ANCHOR | {"transfers": row(*[either(_TRANSFER, one_of(None))] * 2)},
+    traits=Trait.MULTIPLIES | Trait.SHARED | Trait.CONVERGES,
+    since=Stage.SELECTED,
+)
+define(
+    "wgmma",
+    "Starts a dot by each warpgroup, with instructions that are at most `columns` wide.",
+    rules.wgmma,
+    operands={
+        "a": (BLOCK | BUFFER).that(_READ_BY_WGMMA),
+        "b": BUFFER.that(_READ_BY_WGMMA),
+        "accumulator": BLOCK | A_PENDING_SUM,
+    },
+    results=A_PENDING_SUM,
+    optional=_ANCHOR | {"columns": power_of_two(8, 256)},
+    traits=Trait.MULTIPLIES | Trait.PINNED | Trait.SHARED | Trait.CONVERGES,
+    since=Stage.SELECTED,
+    feature=Feature.WGMMA,
+)
+define(
+    "wgmma_wait",
+    "Awaits all but the last `pending` wgmmas. It takes their sums, to give as blocks, and then the buffers read.",
+    rules.wgmma_wait,
+    operands={"awaited": (A_PENDING_SUM | BUFFER).that(Effect.ENDS_READ).repeated()},
+    results=BLOCK.repeated(),
+    required=_PENDING,
+    traits=Trait.PINNED | Trait.AWAITS | Trait.CONVERGES,
+    since=Stage.SELECTED,
+    feature=Feature.WGMMA,
+)
+define(
+    "as_pending",
+    "A block as the sum of a wgmma that is already over. It starts a loop whose wgmma runs on into the next iteration.",
+    rules.as_pending,
+    operands={"source": BLOCK},
+    results=A_PENDING_SUM,
+    since=Stage.LAID_OUT,
+)
+
+# Asynchronous copies
+
+define("token", "Stands for no copies.", rules.anything, results=A_TOKEN, traits=Trait.SHARED, since=Stage.SELECTED)
+define(
+    "cp_async",
+    "Starts a copy by each thread. Masked elements become zero.",
+    rules.cp_async,
+    operands={"pointer": BLOCK, "mask": BLOCK, "buffer": BUFFER.that(Effect.STARTS_WRITE)},
+    required={name: VECTORS[name] for name in ("axis", "run", "vector")},
+    **statement(Stage.SELECTED, Trait.READS),
+)
+define(
+    "cp_async_commit",
+    "Makes the copies since the last commit one piece of work.",
+    rules.anything,
+    operands={"token": A_TOKEN},
+    results=A_TOKEN,
+    traits=Trait.PINNED,
+    since=Stage.SELECTED,
+)
+define(
+    "cp_async_wait",
+    "Awaits this thread's copies, but for the last `pending` commits.",
+    rules.anything,
+    operands={"token": A_TOKEN, "buffers": BUFFER.that(Effect.ENDS_WRITE).repeated()},
+    required=_PENDING,
+    **statement(Stage.SELECTED, Trait.AWAITS),
+)
+
+# The copy engine moves boxes of the tensor map with the number `map`. `axes` has the buffer's axis for each of its own.
+_BOX = {"map": NATURAL, "axes": tuple_of(AXIS)}
+_COORDINATES = BLOCK.repeated(1, 5)
+define(
+    "tma_load",
+    "Starts a load, whose bytes count at the barrier. With `multicast`, both blocks of a cluster get them.",
+    rules.tma,
+    operands={"buffer": BUFFER, "barrier": BARRIER, "coordinates": _COORDINATES},
+    required=_BOX,
+    optional={"multicast": MARK},
+    feature=Feature.TMA,
+    **statement(Stage.SELECTED, Trait.READS),
+)
+define(
+    "tma_store",
+    "Starts a store.",
+    rules.tma,
+    operands={
+        "token": A_TOKEN,
+        "buffer": BUFFER.that(Effect.STARTS_READ | Effect.BY_ASYNC_PROXY),
+        "coordinates": _COORDINATES,
+    },
+    results=A_TOKEN,
+    required=_BOX,
+    traits=Trait.PINNED | Trait.WRITES,
+    since=Stage.SELECTED,
+    feature=Feature.TMA,
+)
+define(
+    "tma_store_wait",
+    "Waits until all but the last `pending` stores have read their buffers, or have `written` their boxes.",
+    rules.anything,
+    operands={"token": A_TOKEN, "buffers": BUFFER.that(Effect.ENDS_READ).repeated()},
+    required=_PENDING,
+    optional={"written": FLAG},
+    feature=Feature.TMA,
+    **statement(Stage.SELECTED, Trait.AWAITS),
+)
+define(
+    "tensor_map_prefetch",
+    "Brings a tensor map into its cache.",
+    rules.anything,
+    required={"map": NATURAL},
+    feature=Feature.TMA,
+    **statement(Stage.SELECTED),
+)

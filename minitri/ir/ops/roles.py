@@ -1,0 +1,124 @@
+"""The ops of warp specialisation: roles, the rings between them, and the mbarriers that rings are made of."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minitri.ir.declarations import A_RING, BARRIER, BLOCK, Stage, Trait, define
+from minitri.ir.kinds import FLAG, MARK, NATURAL, integer, one_of, tuple_of
+from minitri.ir.ops import type_rules as rules
+from minitri.ir.ops.gpu import SLOTS, statement
+from minitri.ir.options import WARPS
+from minitri.ir.schedule import REGISTER_COUNT
+from minitri.target import Feature
+
+define(
+    "roles",
+    "Runs its regions side by side, each in `warps` of its own, and ends the kernel. The last role has the block's "
+    "first threads, and the others follow in order. One that is `elected` runs in one thread.",
+    rules.roles,
+    required={"warps": tuple_of(WARPS), "elected": tuple_of(FLAG), "registers": tuple_of(REGISTER_COUNT)},
+    regions=None,
+    feature=Feature.ROLES,
+    **statement(Stage.SELECTED),
+)
+define(
+    "ping_pong",
+    "Two warpgroups 'take' and 'give' the turn, after a 'start'.",
+    rules.anything,
+    required={"action": one_of("start", "take", "give")},
+    **statement(Stage.ALLOCATED, Trait.CONVERGES),
+)
+
+# A ring is a queue of slots. The names are those of CUTLASS's pipelines.
+
+_RINGS: dict[str, Any] = {"since": Stage.SELECTED, "until": Stage.ALLOCATED, "feature": Feature.ROLES}
+_ON_A_RING: dict[str, Any] = {"operands": {"ring": A_RING}, **_RINGS}
+_ON_A_SLOT: dict[str, Any] = {"operands": {"ring": A_RING, "slot": BLOCK}, **_RINGS}
+_STATEMENT = statement(Stage.SELECTED)
+define(
+    "ring",
+    "A ring whose slots are filled by so many `writers`. Its barriers lie at `offset`.",
+    rules.anything,
+    results=A_RING,
+    required={"slots": SLOTS, "writers": integer(1, 1024)},
+    optional={"offset": NATURAL},
+    traits=Trait.ALLOCATES,
+    **_RINGS,
+)
+define(
+    "producer_acquire",
+    "Awaits the next empty slot, for which TMA will bring so many `bytes`. Gives its number.",
+    rules.gives_i32,
+    required={"bytes": integer(0, (1 << 20) - 1)},
+    traits=Trait.PINNED,
+    **_ON_A_RING,
+)
+define("full_barrier", "The mbarrier that tells when a slot is full.", rules.takes_slot, results=BARRIER, **_ON_A_SLOT)
+define(
+    "producer_commit", "The slot is full once each writer's copies land.", rules.takes_slot, **_STATEMENT | _ON_A_SLOT
+)
+define(
+    "consumer_wait", "Awaits the next full slot. Gives its number.", rules.gives_i32, traits=Trait.PINNED, **_ON_A_RING
+)
+define(
+    "consumer_release",
+    "Hands a slot back. If `optional`, a negative slot stands for none. A warp that has `read_by_lanes` meets first.",
+    rules.takes_slot,
+    optional={"optional": MARK, "read_by_lanes": MARK},
+    **_STATEMENT | _ON_A_SLOT,
+)
+define(
+    "role_sync",
+    "The threads of all roles wait for each other, at a ring of one slot that they all write.",
+    rules.anything,
+    **statement(Stage.SELECTED, Trait.ORDERS | Trait.CONVERGES) | _ON_A_RING,
+)
+
+# An mbarrier counts arrivals, and bytes that TMA has yet to deliver. When both reach zero, its phase flips.
+
+_MBARRIERS: dict[str, Any] = {**_STATEMENT, "feature": Feature.TMA}
+_ON_A_BARRIER: dict[str, Any] = {"operands": {"barrier": BARRIER}, **_MBARRIERS}
+define(
+    "mbarrier_init",
+    "One thread sets the `arrivals` that each phase takes.",
+    rules.anything,
+    required={"arrivals": integer(1, (1 << 20) - 1)},
+    **_ON_A_BARRIER,
+)
+define(
+    "mbarrier_init_fence", "Shows the new mbarriers to the copy engine and the cluster.", rules.anything, **_MBARRIERS
+)
+define(
+    "mbarrier_expect",
+    "One thread adds to the `bytes` that the phase waits for, and may `arrive` in the same step.",
+    rules.anything,
+    required={"bytes": integer(1, (1 << 20) - 1), "arrive": FLAG},
+    **_ON_A_BARRIER,
+)
+define(
+    "mbarrier_arrive",
+    "Where the condition holds, each thread arrives, or one lane for each warp. With `cluster`, in each of its blocks.",
+    rules.mbarrier_arrive,
+    operands={"barrier": BARRIER, "condition": BLOCK},
+    required={"by": one_of("thread", "warp")},
+    optional={"cluster": MARK},
+    **_MBARRIERS,
+)
+define(
+    "mbarrier_wait",
+    "Waits until the phase of this parity is over.",
+    rules.mbarrier_wait,
+    operands={"barrier": BARRIER, "phase": BLOCK},
+    **_MBARRIERS,
+)
+define("cp_async_arrive", "Each thread arrives when its copies so far have landed.", rules.anything, **_ON_A_BARRIER)
+define("cp_async_drain", "Awaits all of this thread's copies.", rules.anything, **_STATEMENT)
+define("warp_barrier", "The lanes of each warp wait for each other.", rules.anything, **_STATEMENT)
+define(
+    "cluster_barrier",
+    "The threads of a cluster that have not ended wait for each other.",
+    rules.anything,
+    feature=Feature.CLUSTERS,
+    **statement(Stage.SELECTED, Trait.ORDERS | Trait.CONVERGES),
+)

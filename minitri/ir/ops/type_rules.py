@@ -1,0 +1,435 @@
+"""The type rule of each op. It may take for granted that each operand, result and attribute is of its declared kind.
+
+A rule says whether the op's types agree. Where it can name what is wrong, it raises `Fault` instead.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from minitri.ir.core import Op, Region, Value, flows
+from minitri.ir.layout import axis_stride, swizzle_width, swizzled
+from minitri.ir.types import BF16, BOOL, E4M3, E5M2, F16, F32, F64, I8, I32, Buffer, DType, Pending, Pointer, Type
+from minitri.target import WARPGROUP, WIDEST_ACCESS
+
+_SUMS = {F16: (F16, F32), E4M3: (F16, F32), E5M2: (F16, F32), BF16: (F32,), F32: (F32,), F64: (F64,), I8: (I32,)}
+
+
+class Fault(Exception):
+    """Ends the sentence that begins with an op's name."""
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise Fault(fault)
+
+
+def _types(values: Iterable[Value]) -> list[Type]:
+    return [value.type for value in values]
+
+
+def _scalars(values: Iterable[Value]) -> list[Type]:
+    return [Type(value.type.element) for value in values]
+
+
+def _takes_and_yields(region: Region, takes: Sequence[Type], yields: Sequence[Type]) -> bool:
+    return _types(region.arguments) == takes and _types(region.yielded) == yields
+
+
+def _keeps_element(op: Op) -> bool:
+    return all(operand.type.element == op.result.type.element for operand in op.operands)
+
+
+def _has_axis(block: Type, *axes: int) -> bool:
+    require(all(axis < len(block.shape) for axis in axes), "names an axis that its block lacks")
+    require(len(set(axes)) == len(axes), "names an axis twice")
+    return True
+
+
+def anything(op: Op) -> bool:
+    return True
+
+
+# Sources of values
+
+
+def constant(op: Op) -> bool:
+    element = op.result.type.element
+    value = op.attrs["value"]
+    if element.is_float:
+        return isinstance(value, float)
+    return isinstance(value, int) and (not isinstance(element, DType) or element.wrap(value) == value)
+
+
+def arange(op: Op) -> bool:
+    return op.result.type.element is I32 and len(op.result.type.shape) == 1
+
+
+def gives_i32(op: Op) -> bool:
+    return op.result.type == Type(I32)
+
+
+# Elementwise ops
+
+
+def one_shape(op: Op) -> bool:
+    return len({(value.type.shape, value.type.layout) for value in op.operands + op.results}) <= 1
+
+
+def same(op: Op) -> bool:
+    return all(operand.type == op.result.type for operand in op.operands)
+
+
+def numbers(op: Op) -> bool:
+    require(isinstance(op.result.type.element, DType), "takes numbers")
+    return same(op)
+
+
+def integers(op: Op) -> bool:
+    require(op.result.type.element.is_integer, "takes integers")
+    return same(op)
+
+
+def floats(op: Op) -> bool:
+    require(op.result.type.element.is_float, "takes floats")
+    return same(op)
+
+
+def division(op: Op) -> bool:
+    if "unsigned" in op.attrs:
+        require(op.result.type.element is not BOOL, "of i1 cannot be `unsigned`")
+    return integers(op) if op.attrs.keys() & {"unsigned", "nonnegative"} else numbers(op)
+
+
+def comparison(op: Op) -> bool:
+    return op.lhs.type == op.rhs.type and op.result.type == op.lhs.type.of(BOOL)
+
+
+def select(op: Op) -> bool:
+    return op.if_true.type == op.if_false.type == op.result.type and op.condition.type == op.result.type.of(BOOL)
+
+
+def cast(op: Op) -> bool:
+    return one_shape(op) and all(isinstance(value.type.element, DType) for value in (op.source, op.result))
+
+
+def bitcast(op: Op) -> bool:
+    return one_shape(op) and op.source.type.element.bits == op.result.type.element.bits
+
+
+def offset(op: Op) -> bool:
+    moves_a_pointer = isinstance(op.pointer.type.element, Pointer) and op.distance.type.element.is_integer
+    return one_shape(op) and moves_a_pointer and op.result.type == op.pointer.type
+
+
+def instruction(op: Op) -> bool:
+    require(re.fullmatch(r"[\w.:]+", op.attrs["ptx"], re.ASCII), "takes one opcode")
+    return one_shape(op)
+
+
+def map_(op: Op) -> bool:
+    return one_shape(op) and _takes_and_yields(op.body, _scalars(op.operands), _scalars(op.results))
+
+
+def condition(op: Op) -> bool:
+    return op.condition.type.element is BOOL
+
+
+# Shapes
+
+
+def broadcast(op: Op) -> bool:
+    small = op.source.type.shape
+    large = op.result.type.shape
+    fits = not small or (len(small) == len(large) and all(s in (1, n) for s, n in zip(small, large, strict=True)))
+    return fits and _keeps_element(op)
+
+
+def reshape(op: Op) -> bool:
+    return op.source.type.size == op.result.type.size and _keeps_element(op)
+
+
+def convert(op: Op) -> bool:
+    return op.source.type.shape == op.result.type.shape != () and _keeps_element(op)
+
+
+def permute(op: Op) -> bool:
+    shape = op.source.type.shape
+    order = op.attrs["order"]
+    require(sorted(order) == list(range(len(shape))), "must name each axis once")
+    return op.result.type.shape == tuple(shape[axis] for axis in order) and _keeps_element(op)
+
+
+def part(op: Op) -> bool:
+    whole = op.source.type.size
+    parts = 1 << op.attrs["bits"].bit_count()
+    require(op.attrs["bits"] < whole and op.attrs["index"] < parts, "names a part that its block lacks")
+    return bool(op.result.type.size * parts == whole and _keeps_element(op))
+
+
+def assemble(op: Op) -> bool:
+    whole = op.result.type.size
+    parts = 1 << op.attrs["bits"].bit_count()
+    require(len(op.operands) == parts and op.attrs["bits"] < whole, "needs a part for each value of `bits`")
+    return all(operand.type.size * parts == whole for operand in op.operands) and _keeps_element(op)
+
+
+# Across elements
+
+
+def _combines(op: Op) -> bool:
+    scalars = _scalars(op.operands)
+    alike = all(len({(x.type.shape, x.type.layout) for x in values}) == 1 for values in (op.operands, op.results))
+    return alike and _scalars(op.results) == scalars and _takes_and_yields(op.body, scalars * 2, scalars)
+
+
+def reduce(op: Op) -> bool:
+    block = op.operands[0].type
+    kept = tuple(extent for axis, extent in enumerate(block.shape) if axis not in op.attrs["axes"])
+    return _has_axis(block, *op.attrs["axes"]) and _combines(op) and op.results[0].type.shape == kept
+
+
+def scan(op: Op) -> bool:
+    return _has_axis(op.operands[0].type, op.attrs["axis"]) and _combines(op) and one_shape(op)
+
+
+def gather(op: Op) -> bool:
+    source = op.source.type
+    indices = op.indices.type
+    if not _has_axis(source, op.attrs["axis"]) or len(source.shape) != len(indices.shape):
+        return False
+    others_fit = all(n <= source.shape[axis] or axis == op.attrs["axis"] for axis, n in enumerate(indices.shape))
+    return others_fit and indices.element.is_integer and op.result.type == indices.of(source.element)
+
+
+def histogram(op: Op) -> bool:
+    return op.source.type.element.is_integer and op.mask.type == op.source.type.of(BOOL) and arange(op)
+
+
+# Dots
+
+
+def _matrices(op: Op) -> bool:
+    a, b, c = _types(op.operands)
+    require(len(a.shape) == len(b.shape) in (2, 3), "takes matrices, or batches of them")
+    *batch, rows, depth = a.shape
+    columns = b.shape[-1]
+    fits = b.shape == (*batch, depth, columns) and c.shape == (*batch, rows, columns)
+    return fits and op.result.type.of(op.result.type.element) == c.of(c.element)
+
+
+def dot(op: Op) -> bool:
+    a, b, c = (operand.type.element for operand in op.operands)
+    require(a in _SUMS and (a is b or {a, b} == {E4M3, E5M2}), f"cannot multiply {a} by {b}")
+    require(isinstance(a, DType) and c in _SUMS[a], f"cannot sum products of {a} in {c}")
+    return _matrices(op)
+
+
+def _on_tensor_cores(op: Op) -> bool:
+    agree = dot(op)
+    require(op.a.type.shape[-1] * op.a.type.element.bytes >= 32, "needs a K of 32 bytes or more")
+    return agree
+
+
+def mma(op: Op) -> bool:
+    if op.attrs["unit"] == "mma":
+        return _on_tensor_cores(op)
+    require(op.result.type.element in (F16, F32, F64, I32), "by multiply-adds takes f16, f32, f64 or i32")
+    return _matrices(op) and _keeps_element(op)
+
+
+def wgmma(op: Op) -> bool:
+    if not _on_tensor_cores(op):
+        return False
+    shape = op.result.type.shape
+    require(len(shape) == 2 and shape[0] >= 64 and shape[1] >= 8, "needs a sum of at least 64 rows and 8 columns")
+    require(op.result.type.element is not F64, "does not take f64")
+    # A sum of halves lies in pairs while it is pending, and in single registers otherwise.
+    require(not isinstance(op.accumulator.type, Pending) or op.result.type.element is not F16, "cannot chain f16 sums")
+    for depth, operand in ((1, op.a), (0, op.b)):
+        if isinstance(operand.type, Buffer):
+            require(_is_wgmma_operand(operand.type, depth), "cannot read a buffer with this layout")
+    return True
+
+
+def _is_wgmma_operand(buffer: Buffer, depth: int) -> bool:
+    """Its rows must be swizzled, at least 32 bytes wide, and along K unless the elements have 16 bits."""
+    size = buffer.element.bytes
+    along = depth if buffer.shared_layout.offset(axis_stride(buffer.shape, depth)) == size else 1 - depth
+    is_wide = swizzle_width(buffer.shape, along, size) >= 32
+    return (along == depth or size == 2) and is_wide and buffer.shared_layout == swizzled(buffer.shape, along, size)
+
+
+def wgmma_wait(op: Op) -> bool:
+    sums = [operand.type for operand in op.operands if isinstance(operand.type, Pending)]
+    return _types(op.operands[: len(sums)]) == sums == [Pending.of_block(result.type) for result in op.results]
+
+
+def as_pending(op: Op) -> bool:
+    return op.result.type == Pending.of_block(op.source.type) and op.source.type.element in (F32, I32)
+
+
+# Global memory
+
+
+def _accesses(op: Op, data: Sequence[Type]) -> bool:
+    pointer = op.pointer.type
+    require(isinstance(pointer.element, Pointer), "takes pointers")
+    assert isinstance(pointer.element, Pointer)
+    pointee = pointer.element.pointee
+    require(pointee is not BOOL, "cannot access i1, which lies in memory as i8")
+    if given := op.attrs.keys() & {"axis", "run", "vector", "ragged"}:
+        require(given >= {"axis", "run", "vector"}, "needs all of `axis`, `run` and `vector`, or none")
+        _has_axis(pointer, op.attrs["axis"])
+        widest = op.attrs.get("ragged", op.attrs["vector"])
+        require("ragged" not in given or widest > op.attrs["vector"], "must have `ragged` above `vector`")
+        require(
+            widest <= op.attrs["run"] <= pointer.shape[op.attrs["axis"]], "has a vector longer than its run or axis"
+        )
+        require(widest * pointee.bytes <= WIDEST_ACCESS, f"has a vector of over {WIDEST_ACCESS} bytes")
+    return op.mask.type == pointer.of(BOOL) and all(each == pointer.of(pointee) for each in data)
+
+
+def load(op: Op) -> bool:
+    return _accesses(op, [op.other.type, op.result.type])
+
+
+def store(op: Op) -> bool:
+    return _accesses(op, [op.value.type])
+
+
+def atomic(op: Op) -> bool:
+    kind = op.attrs["kind"]
+    element = op.result.type.element
+    require(len(op.operands) == 3 + (kind == "cas"), "takes a replacement if, and only if, its kind is 'cas'")
+    require(element.bits >= 16, "needs elements of at least 16 bits")
+    require(kind not in ("and", "or", "xor") or element.is_integer, f"'{kind}' takes integers")
+    require("ragged" not in op.attrs, "cannot be ragged")
+    return _accesses(op, _types([*op.operands[2:], op.result]))
+
+
+# Control
+
+
+def for_(op: Op) -> bool:
+    counter = op.start.type
+    require(not counter.shape and counter.element.is_integer and counter.element is not BOOL, "counts in an integer")
+    counts = {len(op.initial), len(op.body.arguments) - 2, len(op.body.yielded), len(op.results)}
+    if len(counts) > 1 or set(_types([*op.bounds, op.index, op.iteration])) != {counter}:
+        return False
+    if "counted" in op.attrs:
+        require(abs(op.step.constant or 0).bit_count() == 1, "can be `counted` only if its step is a power of two")
+    return all(
+        len({*_types(readers), *(writer.operands[position].type for writer, position in writers)}) == 1
+        for writers, readers in flows(op)
+    )
+
+
+def while_(op: Op) -> bool:
+    types = _types(op.operands)
+    test, body = op.regions
+    regions_agree = _takes_and_yields(test, types, [Type(BOOL)]) and _takes_and_yields(body, types, types)
+    return regions_agree and _types(op.results) == types
+
+
+def if_(op: Op) -> bool:
+    regions_agree = all(_takes_and_yields(region, [], _types(op.results)) for region in op.regions)
+    return op.condition.type == Type(BOOL) and regions_agree
+
+
+def barrier(op: Op) -> bool:
+    require(len(op.attrs) != 1, "needs both `number` and `threads`, or neither")
+    require(op.attrs.get("threads", 0) % 32 == 0, "is for whole warps")
+    return True
+
+
+# Buffers
+
+
+def allocate(op: Op) -> bool:
+    require(not (op.operands and "slots" in op.attrs), "takes its `slots` from its ring")
+    return True
+
+
+def _buffer(value: Value) -> Buffer:
+    assert isinstance(value.type, Buffer)
+    return value.type
+
+
+def slot(op: Op) -> bool:
+    require(op.buffer.made_by("allocate"), "takes an allocation")
+    return op.result.type == op.buffer.type and op.slot.type == Type(I32)
+
+
+def view(op: Op) -> bool:
+    whole = _buffer(op.buffer)
+    seen = _buffer(op.result)
+    return seen.space == whole.space and seen.bytes <= whole.slot_bytes
+
+
+def _holds(buffer: Value, block: Type) -> bool:
+    return (buffer.type.element, buffer.type.size) == (block.element, block.size)
+
+
+def shared_store(op: Op) -> bool:
+    return _holds(op.buffer, op.value.type)
+
+
+def shared_load(op: Op) -> bool:
+    return _holds(op.buffer, op.result.type)
+
+
+def shared_gather(op: Op) -> bool:
+    return op.indices.type.element is I32 and op.result.type == op.indices.type.of(op.buffer.type.element)
+
+
+def shared_count(op: Op) -> bool:
+    return op.buffer.type.element is op.indices.type.element is I32 and op.mask.type == op.indices.type.of(BOOL)
+
+
+def cp_async(op: Op) -> bool:
+    buffer = op.buffer.type
+    agree = _accesses(op, [op.pointer.type.of(buffer.element)]) and buffer.shape == op.pointer.type.shape
+    require(op.attrs["vector"] * buffer.element.bytes >= 4, "moves at least 4 bytes at a time")
+    return agree
+
+
+def tma(op: Op) -> bool:
+    require(0 < len(op.attrs["axes"]) <= len(op.coordinates), "needs a coordinate for each of its `axes`")
+    return _has_axis(op.buffer.type, *op.attrs["axes"]) and all(each.type == Type(I32) for each in op.coordinates)
+
+
+# Roles
+
+
+def roles(op: Op) -> bool:
+    count = len(op.regions)
+    warps = op.attrs["warps"]
+    require(count and len(warps) == len(op.attrs["elected"]) == count, "needs `warps` and `elected` for each region")
+    require(len(op.attrs["registers"]) in (0, count), "needs `registers` for each region, or for none")
+    if op.attrs["registers"]:
+        require(all(32 * each % WARPGROUP == 0 for each in warps), "trades registers only between whole warpgroups")
+    # The low bits of a thread's number in the block are then its number in its role.
+    for first, own in zip(first_warps(op), warps, strict=True):
+        require(first % own == 0, "must start each role at a multiple of its warps")
+    return all(_takes_and_yields(region, [], []) for region in op.regions)
+
+
+def first_warps(roles: Op) -> list[int]:
+    """The number, in the block, of each role's first warp."""
+    *others, last = roles.attrs["warps"]
+    return [*(last + sum(others[:at]) for at in range(len(others))), 0]
+
+
+def takes_slot(op: Op) -> bool:
+    return op.slot.type == Type(I32)
+
+
+def mbarrier_arrive(op: Op) -> bool:
+    require("cluster" not in op.attrs or op.attrs["by"] == "warp", "reaches a cluster only by warps")
+    return op.condition.type == Type(BOOL)
+
+
+def mbarrier_wait(op: Op) -> bool:
+    return op.phase.type == Type(I32)

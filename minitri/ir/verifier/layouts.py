@@ -1,0 +1,188 @@
+"""Checks that an op's layouts fit the warps that run it, and that its instructions can work with them.
+
+Only `convert` moves an element to another thread at will. Every other op dictates its result's layout, given its
+operands'.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from minitri.ir import transfers
+from minitri.ir.core import Op, Value, broadcast_mask
+from minitri.ir.declarations import Stage
+from minitri.ir.fragments import fragment_bits, operand_layout
+from minitri.ir.layout import Layout, axis_bits, axis_mask, log2, replicated, stays_in_warp
+from minitri.ir.ops import ACCESSES, ELEMENTWISE
+from minitri.ir.ops.type_rules import require
+from minitri.ir.types import Buffer
+from minitri.ir.verifier.form import covers
+from minitri.ir.verifier.placement import Place
+from minitri.target import WARPGROUP, Feature
+
+# The ops that can take a block which is spread over a cluster. They move nothing from one thread to another.
+_LOCAL = ELEMENTWISE - {"asm"} | {"constant", "arange", "broadcast", "reshape", "permute", "load", "store"}
+_PASS_ON = "for", "while", "if", "yield"
+
+
+class _Layouts:
+    def __init__(self, op: Op, place: Place) -> None:
+        self.op = op
+        self.place = place
+        self.stage = place.kernel.stage
+
+    def of(self, value: Value) -> Layout:
+        return value.type.layout or replicated(self.place.warps)
+
+    def gives(self, value: Value, *layouts: Layout) -> None:
+        """A single element is in every thread, so it has no other layout to disagree with."""
+        agrees = value.type.size == 1 or self.of(value) in layouts
+        require(agrees, f"needs the layout {layouts[0]} where it has {self.of(value)}")
+
+    def stays_in_warp(self, mask: int) -> None:
+        crosses = sum(self.of(self.op.operands[0]).warps) & mask
+        require(self.stage < Stage.LOWERED or not crosses, "crosses warps")
+
+
+def check_layouts(op: Op, place: Place) -> None:
+    kernel = place.kernel
+    if kernel.stage < Stage.LAID_OUT:
+        if op.name in ("mma", "wgmma"):
+            require("layout" in op.attrs, "needs the attribute `layout` until there are layouts")
+            _check_sum(op, Layout(*op.attrs["layout"]), place)
+        return
+    for layout in filter(None, (value.type.layout for value in (*op.operands, *op.results))):
+        warps = 1 << len(layout.warps)
+        require(warps == place.warps, f"has a layout for {warps} warps where {place.warps} run")
+        if layout.blocks:
+            blocks = 1 << len(layout.blocks)
+            require(blocks == kernel.launch.cluster, f"has a layout for {blocks} blocks, which is not the cluster")
+            require(op.name in _LOCAL or op.name in _PASS_ON, "cannot take a block that is spread over a cluster")
+            require(all(layout.blocks) or op.name != "store", "would store each element from several blocks")
+    if rule := _RULES.get(op.name):
+        rule(op, _Layouts(op, place))
+
+
+def _reshape(op: Op, layouts: _Layouts) -> None:
+    layouts.gives(op.result, layouts.of(op.source))
+
+
+def _broadcast(op: Op, layouts: _Layouts) -> None:
+    layouts.gives(op.source, layouts.of(op.result).without(broadcast_mask(op)))
+
+
+def _permute(op: Op, layouts: _Layouts) -> None:
+    layouts.gives(op.result, layouts.of(op.source).permuted(op.source.type.shape, op.attrs["order"]))
+
+
+def _part(op: Op, layouts: _Layouts) -> None:
+    require(not sum(layouts.of(op.source).warps) & op.attrs["bits"], "crosses warps")
+    layouts.gives(op.result, layouts.of(op.source).without(op.attrs["bits"]))
+
+
+def _assemble(op: Op, layouts: _Layouts) -> None:
+    for part in op.operands:
+        layouts.gives(part, layouts.of(op.result).without(op.attrs["bits"]))
+
+
+def _reduce(op: Op, layouts: _Layouts) -> None:
+    block = op.operands[0]
+    mask = axis_mask(block.type.shape, *op.attrs["axes"])
+    layouts.stays_in_warp(mask)
+    layouts.gives(op.results[0], layouts.of(block).without(mask), layouts.of(block).scattered(mask))
+
+
+def _scan(op: Op, layouts: _Layouts) -> None:
+    layouts.stays_in_warp(axis_mask(op.operands[0].type.shape, op.attrs["axis"]))
+
+
+def _convert(op: Op, layouts: _Layouts) -> None:
+    stays = stays_in_warp(layouts.of(op.source), layouts.of(op.result))
+    require(layouts.stage < Stage.LOWERED or stays, "crosses warps")
+
+
+def _access(op: Op, layouts: _Layouts) -> None:
+    if "axis" not in op.attrs:
+        return
+    shape = op.pointer.type.shape
+    widest = op.attrs.get("ragged", op.attrs["vector"])
+    require(widest <= layouts.of(op.pointer).run(shape, op.attrs["axis"]), "has a vector that no one thread holds")
+    if op.name == "cp_async":
+        buffer = op.buffer.type
+        assert isinstance(buffer, Buffer)
+        offsets = [buffer.shared_layout.offset(bit) for bit in axis_bits(shape, op.attrs["axis"])[: log2(widest)]]
+        in_a_row = [buffer.element.bytes << position for position in range(len(offsets))]
+        require(offsets == in_a_row, "has a vector whose elements are not neighbours in the buffer")
+
+
+def _check_transfer(name: object, layout: Layout, buffer: Value, order: tuple[int, ...] = ()) -> None:
+    assert isinstance(buffer.type, Buffer)
+    require(name, "needs its transfer to be chosen")
+    way = transfers.named(name, layout, buffer.type.shared_layout, buffer.type.element.bytes, order)
+    require(way, "names a transfer that its layouts do not allow")
+
+
+def _shared_load(op: Op, layouts: _Layouts) -> None:
+    if layouts.stage is Stage.FINAL:
+        _check_transfer(op.attrs.get("transfer"), layouts.of(op.result), op.buffer)
+
+
+def _shared_store(op: Op, layouts: _Layouts) -> None:
+    if layouts.stage is Stage.FINAL:
+        _check_transfer(op.attrs.get("transfer"), layouts.of(op.value), op.buffer)
+        allows_matrices = layouts.place.kernel.target.has(Feature.STMATRIX) and not layouts.of(op.value).copies
+        require(allows_matrices or op.attrs["transfer"][0] == "vector", "cannot use stmatrix here")
+
+
+def _check_sum(dot: Op, layout: Layout, place: Place) -> None:
+    """The instructions fix which lane has which row and column (`fragments.py`)."""
+    shape = dot.result.type.shape
+    require(covers(layout, dot.result.type.size), "needs a layout that covers each element")
+    require(1 << len(layout.warps) == place.warps, f"has a layout that is not for its {place.warps} warps")
+    if dot.attrs.get("unit") == "fma":
+        return
+    if dot.a.type.element.is_float and dot.a.type.element.bits == 8:
+        require(place.kernel.target.has(Feature.FP8), f"of fp8 needs another target than {place.kernel.target.name}")
+    rows = axis_mask(shape, len(shape) - 2)
+    columns = axis_mask(shape, len(shape) - 1)
+    fits = not sum(layout.lanes[:2]) & ~columns and not sum(layout.lanes[2:]) & ~rows
+    second_column = layout.lanes[0] >> 1 or int(shape[-1] > 1)
+    fits = fits and second_column in (0, *layout.registers)
+    if dot.name == "wgmma":
+        require(32 * place.warps >= WARPGROUP, "needs a whole warpgroup")
+        fits = (
+            fits and layout.lanes[:2] == (2, 4) and all(basis & rows for basis in layout.lanes[2:] + layout.warps[:2])
+        )
+        fits = fits and bool(sum(layout.registers) & rows)
+    require(fits, "has a sum whose layout the tensor cores cannot give")
+
+
+def _dot(op: Op, layouts: _Layouts) -> None:
+    sums = layouts.of(op.result)
+    _check_sum(op, sums, layouts.place)
+    is_final = layouts.stage is Stage.FINAL
+    require(not is_final or op.name == "mma" or "columns" in op.attrs, "needs its `columns` to be chosen")
+    for side, operand in enumerate((op.a, op.b)):
+        wanted = operand_layout(op, side, sums)
+        if not isinstance(operand.type, Buffer):
+            layouts.gives(operand, wanted)
+        elif is_final and op.name == "mma":
+            name = op.attrs.get("transfers", (None, None))[side]
+            _check_transfer(name, wanted, operand, fragment_bits(op, side, sums))
+
+
+_RULES: dict[str, Callable[[Op, _Layouts], None]] = {
+    **dict.fromkeys((*ACCESSES, "cp_async"), _access),
+    "reshape": _reshape,
+    "broadcast": _broadcast,
+    "permute": _permute,
+    "part": _part,
+    "assemble": _assemble,
+    "reduce": _reduce,
+    "scan": _scan,
+    "convert": _convert,
+    "shared_load": _shared_load,
+    "shared_store": _shared_store,
+    "mma": _dot,
+    "wgmma": _dot,
+}

@@ -1,0 +1,94 @@
+"""Checks that an op stands where it can run, and that the launch plan provides what it needs."""
+
+from __future__ import annotations
+
+import attrs
+
+from minitri.ir.core import Kernel, Op
+from minitri.ir.declarations import DEFINITIONS, Stage, Trait
+from minitri.ir.ops import ALLOCATIONS, CONTROL
+from minitri.ir.ops.type_rules import require
+from minitri.ir.storage import alignment, footprint
+from minitri.ir.types import Buffer
+from minitri.target import REGISTERS, WARPGROUP
+
+
+@attrs.frozen
+class Place:
+    """Who runs a region."""
+
+    kernel: Kernel
+    warps: int
+    parent: Op | None = None
+    is_per_element: bool = False  # it is the function of a map or a reduction, which each thread runs by itself
+    is_divergent: bool = False  # not all the threads of the role reach it
+
+    def inside(self, op: Op, number: int) -> Place:
+        """The place of one of an op's regions."""
+        if op.name == "roles":
+            return Place(self.kernel, op.attrs["warps"][number], op, is_divergent=op.attrs["elected"][number])
+        if op.name in CONTROL:
+            return attrs.evolve(self, parent=op, is_divergent=self.is_divergent or "divergent" in op.attrs)
+        return attrs.evolve(self, parent=op, is_per_element=True)
+
+
+def check_placement(op: Op, place: Place) -> None:
+    kernel = place.kernel
+    if place.is_per_element:
+        is_scalar = not any(value.type.shape for value in (*op.operands, *op.results))
+        require(is_scalar, "takes a block, inside a function of single elements")
+        require(DEFINITIONS[op.name].since is Stage.SOURCE, "cannot stand inside a function of single elements")
+    if place.is_divergent and Trait.CONVERGES in DEFINITIONS[op.name].traits:
+        # The user's own barrier under the user's own branch on %tid is the user's to answer for.
+        is_the_users = op.name == "barrier" and not _is_elected(place)
+        require(is_the_users or op.name == "mma", "must be reached by all the threads of its role")
+    if op.name == "roles":
+        _check_roles(op, place)
+    if op.name == "ring":
+        require(place.parent is None, "must stand at the top of the kernel")
+    if op.name in ALLOCATIONS and kernel.stage >= Stage.ALLOCATED:
+        require("offset" in op.attrs, "needs the attribute `offset`")
+        require(op.attrs["offset"] % alignment(op) == 0, f"must lie at a multiple of {alignment(op)} bytes")
+        require(op.attrs["offset"] + footprint(op) <= kernel.launch.shared, "ends past the launch's shared memory")
+    if "map" in op.attrs:
+        _check_tensor_map(op, kernel)
+    if op.name == "ping_pong":
+        require(32 * place.warps == 2 * WARPGROUP, "is for a role of two warpgroups")
+    if op.name == "barrier":
+        require(op.attrs.get("threads", 0) <= kernel.threads, "waits for more threads than the block has")
+    if op.attrs.keys() & {"multicast", "cluster"}:
+        require(kernel.launch.cluster == 2, "is for a cluster of two blocks")
+    if op.name == "yield" and place.parent is None:
+        require(not op.operands, "gives nothing at the end of a kernel")
+        has_roles = any(each.name == "roles" for each in kernel.body.ops)
+        require(has_roles or kernel.threads == 32 * kernel.warps, "ends a kernel whose `threads` are not its warps'")
+
+
+def _is_elected(place: Place) -> bool:
+    return place.parent is not None and place.parent.name == "roles"
+
+
+def _check_roles(op: Op, place: Place) -> None:
+    kernel = place.kernel
+    warps = op.attrs["warps"]
+    require(place.parent is None and kernel.body.ops[-2] is op, "must be the kernel's last op")
+    require(warps[-1] == kernel.warps, f"must give its last role the kernel's {kernel.warps} warps")
+    require(32 * sum(warps) == kernel.threads, f"must have the launch's {kernel.threads} threads")
+    require(len(warps) <= 12, "has more roles than there are named barriers")
+    if op.attrs["registers"]:
+        require(kernel.launch.blocks, "trades registers, so the launch must say how many `blocks` share them")
+        at_launch = REGISTERS // (kernel.threads * (kernel.launch.blocks or 1)) // 8 * 8
+        wanted = sum(32 * count * each for count, each in zip(warps, op.attrs["registers"], strict=True))
+        require(wanted <= at_launch * kernel.threads, "asks for more registers than the block has")
+
+
+def _check_tensor_map(op: Op, kernel: Kernel) -> None:
+    require(op.attrs["map"] < len(kernel.launch.tensor_maps), "names a tensor map that the launch lacks")
+    if not op.operands:
+        return
+    tensor = kernel.launch.tensor_maps[op.attrs["map"]]
+    buffer = op.buffer.type
+    assert isinstance(buffer, Buffer)
+    require(len(op.coordinates) == len(tensor.shape), "needs a coordinate for each axis of its tensor map")
+    fits = all(side <= buffer.shape[axis] for side, axis in zip(tensor.box, op.attrs["axes"], strict=False))
+    require(fits and tensor.element == buffer.element.bytes, "has a buffer that is not made of its tensor map's boxes")

@@ -1,1 +1,0 @@
-"""Analyses: they answer questions about a kernel and change nothing."""

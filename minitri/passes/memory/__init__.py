@@ -1,0 +1,1 @@
+"""Passes that settle how global and shared memory are reached."""

@@ -1,0 +1,101 @@
+"""Memory coalescing: find how wide each access to global memory can be, and along which axis.
+
+Memory is served in 32-byte sectors, and a thread's widest access is 16 bytes. So a block is moved fastest if each
+thread takes 16 adjacent bytes and its neighbours take the next. This pass records what the addresses allow; layout
+inference then deals the elements out to match.
+
+    %x = load %p, %mask, %zero       =>      %x = load %p, %mask, %zero {axis=1, run=64, vector=8}
+
+`run` elements are adjacent along `axis`, and `vector` of them are also aligned and share a mask bit. Where only the
+mask is in the way, the access is `ragged`: a thread uses whole vectors unless the mask's edge cuts one of its own.
+Elements of a load whose indices differ only in the bits `same` have one address, and a thread reads it once.
+"""
+
+from __future__ import annotations
+
+from minitri.analysis.access_cost import element_bytes
+from minitri.context import Context
+from minitri.ir import Op, Pointer, Value
+from minitri.ir.layout import axis_stride
+from minitri.ir.ops import ACCESSES, is_volatile
+from minitri.ir.remarks import Reason
+from minitri.target import WIDEST_ACCESS
+
+VERBS = {"load": "loaded", "store": "stored", "atomic": "updated"}
+_PAD_THE_MASK = "round the mask's bound up to a multiple of 16 bytes, and pad the array to match."
+_PAD_THE_ROWS = (
+    "pad the rows so that each starts at a multiple of 16 bytes. If they do already, say so with `tl.multiple_of`."
+)
+_NOT_NEIGHBOURS = Reason(
+    "not-neighbours",
+    "neighbouring elements are not known to be neighbours in memory",
+    "make one axis of the block step through memory by one element: pass a contiguous array, or a stride of 1. "
+    "If it does already, say so with `tl.max_contiguous`.",
+)
+
+
+def coalesce(context: Context) -> None:
+    for op in context.analyses.find(*ACCESSES):
+        if op.pointer.type.size > 1:
+            _coalesce(context, op)
+
+
+def _coalesce(context: Context, op: Op) -> None:
+    facts = context.analyses.axis_info
+    pointer = facts[op.pointer]
+    shape = op.pointer.type.shape
+    size = element_bytes(op)
+    # Of the axes along which addresses are neighbours, the one with the longest runs.
+    run, _, axis = max((pointer.run(shape, each, size), shape[each] > 1, each) for each in range(len(shape)))
+
+    # A vector must fit an instruction, be made of neighbours, be aligned, and lie on one side of the mask's edge.
+    most = min(shape[axis], WIDEST_ACCESS // size)
+    adjacent = min(run, most)
+    aligned = adjacent
+    while aligned > 1 and pointer.divisor_without((aligned - 1) * axis_stride(shape, axis)) < aligned * size:
+        aligned //= 2
+    vector = min(aligned, facts[op.mask].run(shape, axis, 0))
+
+    op.attrs.update(axis=axis, run=run, vector=vector)
+    if op.name == "load" and not is_volatile(op) and facts[op.result].equal_bits:
+        op.attrs["same"] = facts[op.result].equal_bits
+    is_ragged = (
+        vector < aligned and vector * size < WIDEST_ACCESS // 2 and op.name != "atomic" and context.enabled("ragged")
+    )
+    if is_ragged:
+        op.attrs["ragged"] = aligned
+        vector = aligned
+
+    why = None
+    if vector < aligned:
+        why = Reason(
+            "mask-edge", f"the mask may change within a vector{_culprits(context, op.mask, aligned)}", _PAD_THE_MASK
+        )
+    elif aligned < adjacent:
+        why = Reason(
+            "misaligned", f"the address may not be aligned{_culprits(context, op.pointer, adjacent)}", _PAD_THE_ROWS
+        )
+    elif adjacent < most:
+        why = _NOT_NEIGHBOURS
+    aliasing = context.analyses.aliasing
+    name = aliasing.describe(aliasing.origins(op.pointer))
+    message = f"{name} is {VERBS[op.name]} {vector * size} bytes at a time"
+    if why:
+        context.remark(op, False, f"{message} because {why.text}", why, pointer=name, bytes=vector * size)
+    elif is_ragged:
+        context.did(op, f"{message}, except at the mask's edge", "ragged", pointer=name, bytes=vector * size)
+    else:
+        context.did(op, message, pointer=name, bytes=vector * size)
+
+
+def _culprits(context: Context, value: Value, elements: int) -> str:
+    """The arguments behind a value that are not multiples of a vector."""
+    kernel = context.kernel
+    sources = context.analyses.def_use.parameters_behind(value)
+    found = []
+    for parameter, divisor in zip(kernel.parameters, kernel.options.divisors, strict=True):
+        element = parameter.type.element
+        needed = elements * element.pointee.bytes if isinstance(element, Pointer) else elements
+        if parameter in sources and not element.is_float and divisor < min(needed, WIDEST_ACCESS):
+            found.append(f"`{parameter.name}` is " + ("odd" if divisor == 1 else f"a multiple of only {divisor}"))
+    return ": " + " and ".join(found) if found else ""

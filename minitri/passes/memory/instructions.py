@@ -1,0 +1,86 @@
+"""Instruction selection: make the last choices between instructions, so that `ptxgen` has none left.
+
+Most ops have one translation. These have several, and which is best depends on the layouts and on the target:
+
+    a move between registers and a buffer       plain vectors, or ldmatrix and stmatrix: whichever takes fewest cycles
+    a wgmma                                     as many columns at a time as a thread has registers for
+    an atomic                                   vectors no wider than the target has for its kind
+    a `for` loop                                a test of its count of iterations, or of its index
+"""
+
+from __future__ import annotations
+
+from minitri.analysis.access_cost import widest_atomic
+from minitri.analysis.resources import FOR_ONE_INSTRUCTION, registers_at_launch
+from minitri.context import Context
+from minitri.ir import Buffer, Op, Value, transfers
+from minitri.ir.fragments import fragment_bits, operand_layout
+from minitri.ir.layout import Layout, replicated
+from minitri.ir.remarks import Reason
+from minitri.target import Feature
+
+_WIDEST_WGMMA = 256
+_NARROWEST_WGMMA = 8
+
+
+def instructions(context: Context) -> None:
+    for op in context.analyses.find("shared_load", "shared_store", "mma", "wgmma", "atomic", "for"):
+        if op.name == "shared_load":
+            op.attrs["transfer"] = _transfer(op.buffer, _layout(context, op.result), may_use_matrices=True)
+        elif op.name == "shared_store":
+            layout = _layout(context, op.value)
+            # stmatrix is for whole warps, and only the first of the threads that hold an element stores it.
+            op.attrs["transfer"] = _transfer(
+                op.buffer, layout, context.target.has(Feature.STMATRIX) and not layout.copies
+            )
+        elif op.name == "mma":
+            op.attrs["transfers"] = tuple(_operand_transfer(op, side) for side in (0, 1))
+        elif op.name == "wgmma":
+            op.attrs["columns"] = _widest_wgmma(context, op)
+        elif op.name == "atomic":
+            _narrow_atomic(context, op)
+        elif _is_worth_counting(op):
+            op.attrs["counted"] = True
+
+
+def _layout(context: Context, value: Value) -> Layout:
+    return value.type.layout or replicated(context.warps)
+
+
+def _transfer(buffer: Value, layout: Layout, may_use_matrices: bool, order: tuple[int, ...] = ()) -> object:
+    assert isinstance(buffer.type, Buffer)
+    return transfers.plan(layout, buffer.type.shared_layout, buffer.type.element.bytes, may_use_matrices, order).name
+
+
+def _operand_transfer(dot: Op, side: int) -> object:
+    operand = dot.b if side else dot.a
+    sums = dot.result.type.layout
+    assert sums is not None
+    if not isinstance(operand.type, Buffer):
+        return None
+    return _transfer(operand, operand_layout(dot, side, sums), True, fragment_bits(dot, side, sums))
+
+
+def _widest_wgmma(context: Context, dot: Op) -> int:
+    """ptxas fits each instruction into the registers that a thread starts with, whatever its role gains later."""
+    kernel = context.kernel
+    registers = kernel.options.maxnreg or registers_at_launch(kernel.threads, kernel.launch.blocks or 1)
+    columns = _WIDEST_WGMMA
+    # A warpgroup holds 64 rows, so each thread has half of a column.
+    while columns > _NARROWEST_WGMMA and columns * dot.result.type.element.bytes // 8 + FOR_ONE_INSTRUCTION > registers:
+        columns //= 2
+    return columns
+
+
+def _narrow_atomic(context: Context, atomic: Op) -> None:
+    widest = widest_atomic(context.target, atomic)
+    if atomic.attrs.get("vector", 1) > widest:
+        atomic.attrs["vector"] = widest
+        why = Reason("no-wider-atomic", "this GPU has no wider atomic of this kind")
+        context.declined(atomic, f"the atomic takes only {widest} elements at a time", why)
+
+
+def _is_worth_counting(loop: Op) -> bool:
+    """ptxas unrolls a loop, and so overlaps its loads, only if it is counted. A pipelined loop overlaps them anyway."""
+    is_pipelined = loop.body.find("cp_async", "mbarrier_wait", "wgmma")
+    return abs(loop.step.constant or 0).bit_count() == 1 and not is_pipelined

@@ -1,0 +1,1 @@
+"""Passes that overlap a loop's loads, dots and arithmetic. The planner in `schedule/` says which of them apply."""

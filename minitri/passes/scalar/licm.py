@@ -1,0 +1,37 @@
+"""Loop-invariant code motion: move what a loop does not change out of the loop.
+
+A hoisted value holds its registers for the whole loop. That is a bargain for an innermost loop, but a block hoisted
+out of an outer loop would crowd the loops within it, so from there only scalars move.
+
+    for %k ... {                          %r = arange
+      %r = arange                  =>     for %k ... {
+      %p = add %r, %k                       %p = add %r, %k
+"""
+
+from __future__ import annotations
+
+from minitri.analysis.def_use import is_innermost
+from minitri.context import Context
+from minitri.ir import Builder, Op, rewrite
+from minitri.ir.ops import LOOPS, is_pure
+
+
+def licm(context: Context) -> None:
+    def hoist(loop: Op, builder: Builder) -> None:
+        if loop.name not in LOOPS or loop.attrs.get("disable_licm"):
+            return
+        varying, blocks_too, before = loop.inner_values(), is_innermost(loop), len(builder.ops)
+        for region in loop.regions:
+            kept = []
+            for op in region.ops:
+                affordable = blocks_too or not any(result.type.shape for result in op.results)
+                if affordable and is_pure(op) and varying.isdisjoint(op.inputs()):
+                    builder.ops.append(op)
+                    varying.difference_update(op.results)
+                else:
+                    kept.append(op)
+            region.ops = kept
+        if moved := sum(op.name != "constant" for op in builder.ops[before:]):
+            context.did(loop, f"{moved} ops moved out of the loop", ops=moved)
+
+    rewrite(context.kernel.body, hoist)

@@ -1,0 +1,72 @@
+"""Sharing equal elements: work out once what is the same for several of a thread's, or a constant apart.
+
+`columns < width` is the same for each eight columns if `width` is a multiple of eight. A whole vector's load reads only
+the first of those mask bits, but a `where` reads them all, and would have each computed. Likewise, neighbouring indices
+have one quotient and remainders that count up, an offset needs widening once, and the counts that a loop keeps under
+such a mask stay equal.
+
+    %live = lt %columns, %width       =>      %live = lt %columns, %width {same=7}
+    %column = rem %index, %width              %column = rem %index, %width {steps=((1, 1), (2, 2), (4, 4))}
+
+`same` has the bits of an element's index that make no difference, and `steps` what each of the others adds.
+"""
+
+from __future__ import annotations
+
+from minitri.analysis.axis_info import without_wrapping
+from minitri.analysis.cache import Analyses
+from minitri.context import Context
+from minitri.ir import Op, Value
+from minitri.ir.ops import ACCESSES, COMPARISONS, ELEMENTWISE, REARRANGING, is_formula
+from minitri.ir.types import I32, I64
+
+
+def share_elements(context: Context) -> None:
+    analyses = context.analyses
+    kernel = context.kernel
+    for op, kind in sorted(_candidates(analyses).items(), key=lambda item: item[0].result.serial):
+        known = analyses.axis_info[op.result]
+        if kind == "widening" and not known.nonnegative:
+            known = without_wrapping(known, I32)
+        counts_up = kind in ("division", "widening") and op.result.type.element.bits >= 32
+        steps = tuple((1 << position, step) for position, step in enumerate(known.steps) if step and counts_up)
+        if not known.equal_bits and not steps:
+            continue
+        op.attrs.update({name: found for name, found in (("same", known.equal_bits), ("steps", steps)) if found})
+        # The code now relies on these arguments' divisors, though they may reach no address.
+        relied_on = {analyses.def_use.parameters[each] for each in analyses.def_use.parameters_behind(op.result)}
+        if kernel.launch.sensitive is not None:
+            kernel.plan_launch(sensitive=tuple(sorted(relied_on.union(kernel.launch.sensitive))))
+        elements = 1 << known.equal_bits.bit_count() + len(steps)
+        context.did(op, f"one {kind} serves {elements} elements", kind, elements=elements)
+
+
+def _candidates(analyses: Analyses) -> dict[Op, str]:
+    """The ops that it may pay to share, each with its kind. Only a `select` or a narrow access reads every element."""
+    conditions = [op.condition for op in analyses.find("select") if op.result.type.shape]
+    narrow = [op for op in analyses.find(*ACCESSES) if op.attrs.get("vector") == 1]
+    if not conditions and not narrow:
+        return {}
+    pointers = [op.pointer for op in narrow]
+    read = analyses.def_use.slice(conditions + pointers + [op.mask for op in narrow])
+    terms = analyses.def_use.slice(pointers, until=lambda value: not _is_linear(value))
+    return {
+        **dict.fromkeys(_updates_of_equal_elements(analyses), "update"),
+        **{op: "comparison" for x in read if (op := x.made_by(*COMPARISONS)) and op.lhs.type.element.is_integer},
+        **{op: "division" for x in read if (op := x.made_by("div", "rem")) and "unsigned" in op.attrs},
+        **{op: "widening" for x in terms if (op := x.made_by("cast")) and _widens(op)},
+    }
+
+
+def _updates_of_equal_elements(analyses: Analyses) -> list[Op]:
+    variables = {x for loop in analyses.find("for") for x in loop.variables if analyses.axis_info[x].equal_bits}
+    updates = (op for op in analyses.find(*ELEMENTWISE) if not variables.isdisjoint(op.operands))
+    return [op for op in updates if is_formula(op) and len(op.results) == 1]
+
+
+def _widens(cast: Op) -> bool:
+    return (cast.source.type.element, cast.result.type.element) == (I32, I64)
+
+
+def _is_linear(value: Value) -> bool:
+    return value.made_by("offset", "add", "sub", "mul", *REARRANGING) is not None

@@ -1,0 +1,1 @@
+"""Passes that keep threads, roles and programs in order."""

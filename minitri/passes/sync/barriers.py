@@ -1,0 +1,251 @@
+"""Barrier insertion: put barriers and fences where threads hand data to each other, and nowhere else.
+
+Warps drift apart freely. If one writes what another reads, or overwrites what another has yet to read, they must meet
+in between. The pass walks the kernel with the accesses made since the last barrier, and adds one before the first
+access that conflicts with any of them.
+
+    shared_store %s, %x                  shared_store %s, %x
+    %y = shared_load %s          =>      barrier
+                                         %y = shared_load %s
+
+The same goes for global memory that two accesses may both reach, unless each address stays with one thread: a kernel's
+meaning must not depend on which thread holds which element. What passes between threads and the asynchronous units
+needs a fence as well (`proxies.py`).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import attrs
+
+from minitri.analysis import inline
+from minitri.analysis.affine import Affine
+from minitri.analysis.aliasing import may_alias, writes_memory
+from minitri.analysis.ordering import releases
+from minitri.context import Context
+from minitri.ir import Builder, Op, Region, Value, rewrite
+from minitri.ir.layout import replicated
+from minitri.ir.ops import ACCESSES, DOTS, LOOPS, Effect, buffer_effects
+from minitri.ir.remarks import Reason
+from minitri.ir.storage import allocation_of, footprint, ring_of
+from minitri.passes.sync.proxies import insert_proxy_fences
+
+_MOST_PENDING = 48  # accesses: a barrier once in so many is cheap, and keeps the pass linear
+_GLOBAL = ACCESSES | {"cp_async", "tma_store"}
+# An access must be ordered after earlier ones when it starts, and later ones after it from when it ends.
+_STARTS = Effect.STARTS_READ | Effect.STARTS_WRITE
+_ENDS = Effect.ENDS_READ | Effect.ENDS_WRITE
+_WRITES = Effect.STARTS_WRITE | Effect.ENDS_WRITE
+
+
+@attrs.frozen
+class _Access:
+    op: Op
+    writes: bool
+    allocation: Op | None = None  # None for global memory
+    earlier_iteration_of: Op | None = None
+
+
+Pending = frozenset[_Access]
+
+
+def barriers(context: Context) -> None:
+    insert_proxy_fences(context.analyses.ops, context.kernel.body)
+    finder = _Finder(context)
+    finder.visit(context.kernel.body, frozenset())
+
+    def insert(op: Op, builder: Builder) -> None:
+        if op in finder.reasons:
+            builder.op("barrier")
+            context.did(op, f"a barrier before `{op.name}`: {finder.reasons[op].text}", finder.reasons[op].code)
+
+    rewrite(context.kernel.body, insert)
+
+
+class _Finder:
+    def __init__(self, context: Context) -> None:
+        analyses = context.analyses
+        self.context = context
+        self.def_use = analyses.def_use
+        self.users = analyses.users
+        self.affine = analyses.affine
+        self.aliasing = analyses.aliasing
+        self.ordering = analyses.ordering
+        accesses = (op for op in analyses.ops if op.name in _GLOBAL or inline.accesses_memory(op))
+        self.origins = {op: self.aliasing.accessed(op) for op in accesses}
+        self.unordered: set[Op] = set()  # the accesses in the divergent op that is being visited
+        # This is kept from one visit of a loop to the next. To start afresh would double the work with each level.
+        self.left_by_a_iteration: dict[Op, Pending] = {}
+        self.reasons: dict[Op, Reason] = {}
+
+    def visit(self, region: Region, pending: Pending) -> Pending:
+        for op in region.ops:
+            if "divergent" in op.attrs:
+                pending = self._divergent(op, pending)
+            elif op.name in LOOPS:
+                # An operand that was stored before the loop needs one barrier, not one on each iteration.
+                pending = self._loop(op, self._clear_for(op, op.body.find(*DOTS), pending))
+            elif op.name in ("if", "roles"):
+                # A pipeline's copies are skipped only at its end, and the barrier that they need serves its reads too.
+                pending = self._clear_for(op, op.regions[0].find("cp_async") if op.name == "if" else [], pending)
+                pending = frozenset[_Access]().union(*(self.visit(inner, pending) for inner in op.regions))
+            elif op.name in ("barrier", "role_sync", "cluster_barrier"):
+                pending = frozenset()
+            elif op in self.origins or any(buffer_effects(op)):
+                pending = self._clear_for(op, [op], pending).union(self._accesses(op, _ENDS))
+        return pending
+
+    def _divergent(self, op: Op, pending: Pending) -> Pending:
+        """Not all threads enter a loop or a branch that depends on their number, so they meet before it and after."""
+        accesses = [inner for inner in op.walk() if inner in self.origins and inner not in self.unordered]
+        pending = self._clear_for(op, accesses, pending)
+        self.unordered.update(accesses)
+        shared = frozenset(each for each in pending if each.allocation)
+        if op.name == "if":
+            shared = self.visit(op.regions[0], shared) | self.visit(op.regions[1], shared)
+        else:
+            shared = self._loop(op, shared)
+        self.unordered.difference_update(accesses)
+        return shared.union(pending, *(self._accesses(access, _ENDS) for access in accesses))
+
+    def _clear_for(self, place: Op, ops: list[Op], pending: Pending) -> Pending:
+        """Put a barrier before `place` if any of these ops needs one. Gives what is then pending."""
+        accesses = [access for op in ops for access in self._accesses(op, _STARTS)]
+        if len(pending) > _MOST_PENDING and any(each.writes for each in (*accesses, *pending)) and accesses:
+            self.reasons.setdefault(
+                place, Reason("many-accesses", "too many accesses have gone by to compare with each")
+            )
+        elif place not in self.reasons and len(pending) <= _MOST_PENDING:
+            hazards = (self._hazard(old, new) for new in accesses for old in pending)
+            if found := set(filter(None, hazards)):
+                self.reasons[place] = min(found, key=lambda reason: reason.text)
+        return frozenset() if place in self.reasons else pending
+
+    def _loop(self, loop: Op, entering: Pending) -> Pending:
+        """A body starts with what was pending before the loop, and with what an earlier iteration left."""
+        inside = set(loop.walk())
+        while True:
+            start = entering | self.left_by_a_iteration.get(loop, frozenset())
+            ends = [start]
+            for region in loop.regions:
+                ends.append(self.visit(region, ends[-1]))
+            left = frozenset(attrs.evolve(each, earlier_iteration_of=loop) for each in ends[-1] if each.op in inside)
+            if left <= start:
+                return ends[1] if loop.name == "while" else start
+            self.left_by_a_iteration[loop] = left | self.left_by_a_iteration.get(loop, frozenset())
+
+    def _accesses(self, op: Op, when: Effect) -> Iterator[_Access]:
+        if op in self.origins and op not in self.unordered:
+            yield _Access(op, writes_memory(op))
+        for buffer, effect in buffer_effects(op):
+            allocation = allocation_of(buffer)
+            has_own_barriers = op.name == "cp_async" and ring_of(allocation)
+            if effect & when and not has_own_barriers:
+                yield _Access(op, bool(effect & _WRITES), allocation)
+
+    def _hazard(self, old: _Access, new: _Access) -> Reason | None:
+        if not (old.writes or new.writes) or (old.allocation is None) != (new.allocation is None):
+            return None
+        if old.allocation is None or new.allocation is None:
+            return self._global_hazard(old, new.op)
+        starts = [allocation.attrs["offset"] for allocation in (old.allocation, new.allocation)]
+        if starts[0] >= starts[1] + footprint(new.allocation) or starts[1] >= starts[0] + footprint(old.allocation):
+            return None
+        return Reason("shared-memory", f"other threads' `{old.op.name}` of the same shared memory must be over")
+
+    def _global_hazard(self, old: _Access, new: Op) -> Reason | None:
+        first = old.op
+        if first.name == new.name == "tma_store":  # one thread starts them, and waits in between
+            return None
+        if self._are_in_no_order(first, new):
+            return None
+        # One thread makes all of a program's scalar atomics, and orders them by itself.
+        is_one_thread = all(op.name == "atomic" and op.result.type.size == 1 for op in (first, new))
+        if releases(new) and not is_one_thread:
+            return Reason("release", "a release speaks for all that the program has done, in any thread")
+        if self.ordering.acquires(first) and not is_one_thread:
+            return Reason("acquire", "an acquire speaks for all that the program goes on to do, in any thread")
+        if not may_alias(self.origins[first], self.origins[new]) or self._stay_with_their_threads(old, new):
+            return None
+        pointer = self.aliasing.describe(self.origins[first])
+        return Reason("global-memory", f"other threads' `{first.name}` through {pointer} must be over")
+
+    def _are_in_no_order(self, first: Op, second: Op) -> bool:
+        """Whether two blocks of atomics only add to the same totals, so that nobody could tell which came first."""
+        if first.name != "atomic" or second.name != "atomic" or second.result.type.size == 1:
+            return False
+        commute = first.attrs["kind"] == second.attrs["kind"] not in ("exch", "cas")
+        # A later atomic that releases may be a flag, and the order of two sums of floats shows in their rounding.
+        is_silent = first is second or (second.result.type.element.is_integer and not releases(second))
+        is_heeded = self.users[first.result] or self.users[second.result] or self.ordering.acquires(first)
+        return commute and is_silent and not is_heeded
+
+    def _stay_with_their_threads(self, old: _Access, new: Op) -> bool:
+        """Whether each address that both accesses touch is touched by the same one thread."""
+        if not {"tma_store", "asm"}.isdisjoint((old.op.name, new.name)):
+            return False
+        before, after = old.op.operands[0], new.operands[0]
+        layout = before.type.layout or replicated(self.context.warps)
+        # Only the first holder of an element writes it, or loads it where it may be changing.
+        one_thread = not layout.copies or all(op.name != "load" or "changing" in op.attrs for op in (old.op, new))
+        if before.type.size == after.type.size == 1:
+            return one_thread
+        loop = old.earlier_iteration_of
+        unmoved = loop is None or not self.def_use.is_inside(before, loop)
+        first, second = self.affine(before), self.affine(after)
+        if not first or not second or first.pointer is not second.pointer or first.strides != second.strides:
+            return False
+        reach, distance = _reach(first, before), (first.base - second.base).number
+        if reach is None or distance is None or before.type.shape != after.type.shape:
+            return False
+        if not unmoved and not self._marches_past(first, loop, reach + abs(distance)):
+            return False
+        # Where elements may share an address, as clamped or loaded indices do, another thread may hold the other.
+        if not _is_one_to_one(first, before):
+            return abs(distance) >= reach
+        same = distance == 0 and one_thread and before.type == after.type and "cp_async" not in (old.op.name, new.name)
+        return same or not _spans(_axes(first, before), distance)
+
+    def _marches_past(self, form: Affine, loop: Op | None, reach: int) -> bool:
+        """Whether each iteration moves the block by at least `reach` elements."""
+        if loop is None or loop.name != "for" or form.pointer is None or self.def_use.is_inside(form.pointer, loop):
+            return False
+        moving = form.base - form.base.part(lambda atom: not self.def_use.is_inside(atom, loop))
+        iterations = (loop.body.arguments[1],)
+        return set(moving.terms) == {iterations} and abs(moving.terms[iterations]) >= reach
+
+
+def _axes(form: Affine, pointer: Value) -> list[tuple[int, int]]:
+    """(stride, extent) for a block whose strides are constants, smallest first."""
+    axes = zip(form.strides, pointer.type.shape, strict=True)
+    return sorted((abs(stride.number or 0), extent) for stride, extent in axes if extent > 1)
+
+
+def _spans(axes: list[tuple[int, int]], distance: int) -> bool:
+    """Whether two addresses of a one-to-one block lie this far apart. If not, two such blocks interleave."""
+    if not axes:
+        return distance == 0
+    *smaller, (stride, extent) = axes
+    nearest = {distance // stride, -(-distance // stride)}
+    return any(abs(steps) < extent and _spans(smaller, distance - steps * stride) for steps in nearest)
+
+
+def _is_one_to_one(form: Affine, pointer: Value) -> bool:
+    """Whether each constant stride steps over all that the smaller ones reach."""
+    reach = 1
+    for stride, extent in _axes(form, pointer):
+        if stride < reach:
+            return False
+        reach += stride * (extent - 1)
+    return True
+
+
+def _reach(form: Affine, pointer: Value) -> int | None:
+    """The number of elements from a block's lowest address to its highest, if that is a constant."""
+    reach = 1
+    for stride, extent in zip(form.strides, pointer.type.shape, strict=True):
+        if stride.number is None and extent > 1:
+            return None
+        reach += abs(stride.number or 0) * (extent - 1)
+    return reach

@@ -1,0 +1,160 @@
+"""Lowering rings: spell out each ring as mbarriers.
+
+An mbarrier counts arrivals, and bytes that TMA has yet to deliver. When both reach zero it flips its phase and starts
+again. Each slot of a ring has two: `full`, which the consumers wait on, and `empty`, for the producer. Each role goes
+round the ring with two variables: the slot, and the phase to wait for, which flips on each lap. The producer starts
+with the phase that a fresh barrier counts as already over, since every slot starts empty.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from minitri.context import Context
+from minitri.ir import Builder, Op, Region, Type, Value, rewrite
+from minitri.ir.state import State, thread_state
+from minitri.ir.types import BARRIER_BUFFER, BOOL, I32, MBARRIER
+
+_ADVANCING = "producer_acquire", "consumer_wait", "role_sync"
+
+
+class _Ring:
+    def __init__(self, ring: Op, releasing_warps: int, builder: Builder) -> None:
+        self.slots: int = ring.attrs["slots"]
+        self.writers: int = ring.attrs["writers"]
+        self.full = self._barriers(builder, "full", ring.attrs["offset"])
+        self.empty = self._barriers(builder, "empty", ring.attrs["offset"] + self.slots * MBARRIER.bytes)
+        for slot in range(self.slots):
+            number = builder.constant(slot, Type(I32))
+            builder.op("mbarrier_init", [builder.value("slot", self.full, number)], arrivals=self.writers)
+            if releasing_warps:
+                builder.op("mbarrier_init", [builder.value("slot", self.empty, number)], arrivals=releasing_warps)
+
+    def _barriers(self, builder: Builder, name: str, offset: int) -> Value:
+        barriers = builder.value("allocate", type=BARRIER_BUFFER, slots=self.slots, offset=offset)
+        barriers.name = name
+        return barriers
+
+    @property
+    def variables(self) -> list[Hashable]:
+        """What a role keeps for this ring."""
+        return [(self, "phase"), *([(self, "slot")] if self.slots > 1 else [])]
+
+    def advance(self, builder: Builder, state: State, barriers: Value) -> Value:
+        """Wait on the next slot's barrier, and give the slot's number."""
+        phase = state[self, "phase"]
+        slot = state.get((self, "slot")) or builder.constant(0, Type(I32))
+        builder.op("mbarrier_wait", [builder.value("slot", barriers, slot), phase])
+        flipped = builder.binary("xor", phase, 1)
+        if self.slots == 1:
+            state[self, "phase"] = flipped
+            return slot
+        wraps = builder.binary("eq", slot, self.slots - 1)
+        state[self, "slot"] = builder.value(
+            "select", wraps, builder.constant(0, slot.type), builder.binary("add", slot, 1)
+        )
+        state[self, "phase"] = builder.value("select", wraps, flipped, phase)
+        return slot
+
+
+def lower_rings(context: Context) -> None:
+    kernel = context.kernel
+    roles = next(iter(context.analyses.find("roles")), None)
+    regions = roles.regions if roles else [kernel.body]
+    warps = roles.attrs["warps"] if roles else [kernel.warps]
+    cluster = kernel.launch.cluster
+    rings: dict[Value, _Ring] = {}
+
+    def lower(op: Op, builder: Builder) -> None:
+        if op.name == "ring":
+            # One lane arrives for each warp that releases, in each block of the cluster.
+            releasing = (
+                count for region, count in zip(regions, warps, strict=True) if _uses(region, op, "consumer_release")
+            )
+            rings[op.result] = _Ring(op, sum(releasing) * cluster, builder)
+            context.did(op, f"the ring is {2 * op.attrs['slots']} mbarriers", slots=op.attrs["slots"])
+            if not roles:
+                _publish_barriers(context, builder)
+        elif op.name == "allocate" and op.operands:
+            op.attrs["slots"] = rings[op.operands.pop()].slots
+        elif op is roles:
+            _publish_barriers(context, builder)
+
+    rewrite(kernel.body, lower)
+    kernel.body.ops = [op for op in kernel.body.ops if op.name != "ring"]
+    for region in regions:
+        _lower_role(region, rings, is_clustered=cluster > 1)
+    if roles:
+        _end_roles(roles, is_clustered=cluster > 1)
+
+
+def _uses(region: Region, ring: Op, name: str) -> bool:
+    return any(op.ring is ring.result for op in region.find(name))
+
+
+def _publish_barriers(context: Context, builder: Builder) -> None:
+    """Nobody may use an mbarrier until it is initialised, in this block and in those that it shares tiles with."""
+    launch = context.kernel.launch
+    for number in range(len(launch.tensor_maps)):
+        builder.op("tensor_map_prefetch", map=number)
+    builder.op("mbarrier_init_fence")
+    builder.op("cluster_barrier" if launch.cluster > 1 else "barrier")
+
+
+def _end_roles(roles: Op, is_clustered: bool) -> None:
+    for region, is_elected in zip(roles.regions[:-1], roles.attrs["elected"], strict=False):
+        if not is_elected:  # a thread that has ended can no longer arrive for its copies
+            region.ops.insert(-1, Builder(location=roles.location).op("cp_async_drain"))
+    if is_clustered:  # a block's barriers must outlive the other block's last release
+        roles.body.ops.insert(-1, Builder(location=roles.location).op("cluster_barrier"))
+
+
+def _lower_role(region: Region, rings: dict[Value, _Ring], is_clustered: bool) -> None:
+    top = Builder()
+    state: State = {}
+    for op in region.find(*_ADVANCING):
+        ring = rings[op.ring]
+        for variable, name in zip(ring.variables, ("phase", "slot"), strict=False):
+            if variable not in state:
+                state[variable] = top.constant(name == "phase" and op.name == "producer_acquire", Type(I32))
+                state[variable].name = name
+
+    def updates(op: Op) -> list[Hashable]:
+        return rings[op.ring].variables if op.name in _ADVANCING else []
+
+    def step(op: Op, builder: Builder, state: State) -> Sequence[Value] | None:
+        if not op.operands or op.operands[0] not in rings:
+            return None
+        return _lower_op(op, rings[op.ring], builder, state, is_clustered)
+
+    thread_state(region, state, updates, step)
+    region.ops[:0] = top.ops
+
+
+def _lower_op(op: Op, ring: _Ring, builder: Builder, state: State, is_clustered: bool) -> list[Value]:
+    if op.name == "producer_acquire":
+        slot = ring.advance(builder, state, ring.empty)
+        if op.attrs["bytes"]:
+            # A producer of one thread arrives at once. The bytes alone then keep the slot from counting as full.
+            full = builder.value("slot", ring.full, slot)
+            builder.op("mbarrier_expect", [full], bytes=op.attrs["bytes"], arrive=ring.writers == 1)
+        return [slot]
+    if op.name == "consumer_wait":
+        return [ring.advance(builder, state, ring.full)]
+    if op.name == "full_barrier":
+        return [builder.value("slot", ring.full, op.slot)]
+    always = builder.constant(True, Type(BOOL))
+    if op.name == "producer_commit":
+        builder.op("cp_async_arrive", [builder.value("slot", ring.full, op.slot)])
+    elif op.name == "consumer_release":
+        has_slot = builder.binary("ge", op.slot, 0) if "optional" in op.attrs else always
+        if "read_by_lanes" in op.attrs:
+            builder.op("warp_barrier")
+        reach = {"cluster": True} if is_clustered else {}
+        builder.op("mbarrier_arrive", [builder.value("slot", ring.empty, op.slot), has_slot], by="warp", **reach)
+    else:
+        assert op.name == "role_sync"
+        first = builder.value("slot", ring.full, builder.constant(0, Type(I32)))
+        builder.op("mbarrier_arrive", [first, always], by="thread")
+        ring.advance(builder, state, ring.full)
+    return []

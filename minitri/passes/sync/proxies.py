@@ -1,0 +1,96 @@
+"""Fence shared memory between ordinary instructions and the asynchronous units.
+
+The tensor cores and the copy engine reach shared memory by a path of their own, the async proxy. A barrier orders
+only what goes by one path, so a proxy fence is needed wherever memory passes from threads to those units: before a
+wgmma reads what threads wrote, and before the copy engine refills a slot that threads read.
+
+    %x = shared_load %slot                %x = shared_load %slot
+    consumer_release %ring, %n        =>      proxy_fence
+                                          consumer_release %ring, %n
+
+A fence waits for the thread's earlier accesses, so it is dear. Where one follows soon in any case, as when the
+loaded block is cast and stored again for a wgmma, the release is moved behind that one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minitri.ir import Builder, Op, Region, Value, rewrite
+from minitri.ir.ops import CONTROL, Effect, buffer_effects
+from minitri.ir.storage import allocation_of, allocations_used, ring_of
+
+# The producer may need the slot before any of these can end, so a release is never moved past one.
+_MAY_WAIT = CONTROL | {"consumer_wait", "barrier", "role_sync", "atomic", "yield"}
+
+
+def insert_proxy_fences(ops: list[Op], body: Region) -> None:
+    """`ops` are all those of the body."""
+    _fence_writes(ops, body)
+    filled_by_tma = {
+        slot.ring.op for op in ops if op.name == "tma_load" and (slot := op.barrier.made_by("full_barrier"))
+    }
+    read_by_lanes = {ring for op in ops for ring in _rings_read_by_lanes(op)}
+    for region in (region for op in ops for region in op.regions):
+        for release in [op for op in region.ops if op.name == "consumer_release" and op.ring.op in read_by_lanes]:
+            release.attrs["read_by_lanes"] = True  # one lane releases for its warp, so the lanes must meet first
+            if release.ring.op in filled_by_tma:
+                _fence_reads(region, release)
+    if any(op.name == "wgmma_wait" for op in ops):
+        rewrite(body, _keep_waits_from_fences)
+
+
+def _rings_read_by_lanes(op: Op) -> list[Op | None]:
+    return [ring_of(allocation_of(buffer)) for buffer, effect in buffer_effects(op) if effect is Effect.READ]
+
+
+def _is_fence(op: Op) -> bool:
+    return op.name == "proxy_fence" and "space" not in op.attrs
+
+
+def _fence_writes(ops: list[Op], body: Region) -> None:
+    effects = [each for op in ops for each in buffer_effects(op)]
+    by_proxy = {allocation_of(buffer) for buffer, effect in effects if Effect.BY_ASYNC_PROXY in effect}
+    copied = {allocation_of(buffer) for buffer, effect in effects if effect is Effect.STARTS_WRITE}
+    rings = {ring_of(allocation) for allocation in by_proxy & copied}
+
+    def fence(op: Op, builder: Builder) -> Sequence[Value] | None:
+        if op.name in ("shared_store", "cp_async_wait"):
+            needed = not by_proxy.isdisjoint(allocations_used(op))
+        else:  # the producer does not wait for its copies, so the fence falls to the consumers
+            needed = op.name == "consumer_wait" and op.ring.op in rings
+        if not needed:
+            return None
+        builder.ops.append(op)
+        builder.op("proxy_fence")
+        return op.results
+
+    if by_proxy:
+        rewrite(body, fence)
+
+
+def _fence_reads(region: Region, release: Op) -> None:
+    """See that a fence stands between the lanes' last read of a ring and this release."""
+    ops = region.ops
+    at = ops.index(release)
+
+    def reads_ring(op: Op) -> bool:
+        return any(release.ring.op in _rings_read_by_lanes(inner) for inner in op.walk())
+
+    latest = next((op for op in reversed(ops[:at]) if _is_fence(op) or reads_ring(op)), None)
+    if latest is not None and _is_fence(latest):
+        return
+    following = next(op for op in ops[at:] if _is_fence(op) or op.name in _MAY_WAIT)
+    if _is_fence(following):
+        ops.remove(release)
+        ops.insert(ops.index(following) + 1, release)
+    else:
+        ops.insert(at, Builder(location=release.location).op("proxy_fence"))
+
+
+def _keep_waits_from_fences(op: Op, builder: Builder) -> None:
+    """ptxas 12.9 crashes on a wgmma's wait that follows a fence with only arithmetic between."""
+    if op.name == "wgmma_wait":
+        earlier = (each.name for each in reversed(builder.ops) if each.name.startswith(("wgmma", "proxy_fence")))
+        if next(earlier, None) == "proxy_fence":
+            builder.op("schedule_fence")

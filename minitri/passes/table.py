@@ -1,0 +1,245 @@
+"""The one table of passes, in the order in which they run, and the reasons for that order.
+
+A pass has one name: that of its file, its function and its switch.
+"""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import sys
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import attrs
+
+from minitri.context import Context
+from minitri.errors import IRError
+from minitri.ir import Kernel, Stage
+from minitri.ir.launch import INT32_OFFSETS, NOALIAS, TMA
+from minitri.ir.ops import ACCESSES, COLLECTIVES, LOOPS
+from minitri.passes.layout.layouts import layouts
+from minitri.passes.layout.lower_conversions import lower_conversions
+from minitri.passes.layout.lower_reductions import lower_reductions
+from minitri.passes.layout.reduce_scatter import reduce_scatter
+from minitri.passes.layout.sink_reductions import sink_reductions
+from minitri.passes.layout.warps import warps
+from minitri.passes.memory.allocate import allocate
+from minitri.passes.memory.coalesce import coalesce
+from minitri.passes.memory.instructions import instructions
+from minitri.passes.memory.interface import interface
+from minitri.passes.memory.lower_gathers import lower_gathers
+from minitri.passes.memory.narrow_loads import narrow_loads
+from minitri.passes.pipelining.multicast import multicast
+from minitri.passes.pipelining.number_loops import number_loops
+from minitri.passes.pipelining.persist import persist
+from minitri.passes.pipelining.ping_pong import ping_pong
+from minitri.passes.pipelining.pipeline import pipeline
+from minitri.passes.pipelining.prefetch import prefetch
+from minitri.passes.pipelining.rotate import rotate
+from minitri.passes.pipelining.specialize import specialize
+from minitri.passes.pipelining.tma_stores import tma_stores
+from minitri.passes.scalar.cse import cse
+from minitri.passes.scalar.dce import dce
+from minitri.passes.scalar.induction import induction
+from minitri.passes.scalar.licm import licm
+from minitri.passes.scalar.modulo_to_mask import modulo_to_mask
+from minitri.passes.scalar.offsets import offsets
+from minitri.passes.scalar.ranges import ranges
+from minitri.passes.scalar.share_elements import share_elements
+from minitri.passes.scalar.signs import signs
+from minitri.passes.scalar.simplify import simplify
+from minitri.passes.scalar.steps import RISING_STEPS, steps
+from minitri.passes.scalar.unroll import unroll
+from minitri.passes.sync.barriers import barriers
+from minitri.passes.sync.fences import fences
+from minitri.passes.sync.lower_rings import lower_rings
+from minitri.passes.sync.merge_barriers import merge_barriers
+from minitri.passes.sync.polling import polling
+from minitri.passes.sync.uniformity import uniformity
+from minitri.passes.tensor_cores.dots import dots
+from minitri.passes.tensor_cores.hoist_transpose import hoist_transpose
+from minitri.passes.tensor_cores.sink_waits import sink_waits
+from minitri.passes.tensor_cores.swap_operands import swap_operands
+from minitri.schedule.memory import plan_memory
+from minitri.schedule.overlap import plan_ping_pong, plan_rotations
+from minitri.schedule.persistence import plan_multicast, plan_persistence
+from minitri.schedule.pipelining import LONG_LOOPS, plan_pipelines, plan_prefetches
+from minitri.schedule.producer import plan_producer
+from minitri.schedule.stores import plan_stores
+from minitri.schedule.warps import choose_warps
+
+
+@attrs.frozen
+class Pass:
+    run: Callable[..., None]  # takes the context, and the plan if it has a planner
+    needs: Stage = Stage.SOURCE  # or any later one
+    gives: Stage | None = None
+    required: bool = False
+    plan: Callable[[Context], Any] | None = None  # it runs even if the pass is off, so that the schedule says so
+    acts_on: Collection[str] = ()  # the pass is skipped for a kernel that has none of these ops
+    name: str = attrs.Factory(lambda self: self.run.__name__.replace("_", "-"), takes_self=True)
+    level: str = "gpu"  # "tile" for those whose result is a kernel's `asm["ttir"]`
+
+    @property
+    def explanation(self) -> str:
+        """What problem it solves, from the top of its file. A user's pass may say so in its function."""
+        module = inspect.getdoc(sys.modules[self.run.__module__]) or ""
+        return module if self.run.__module__.startswith(__package__) else inspect.getdoc(self.run) or module
+
+    @property
+    def title(self) -> str:
+        """Its name in a textbook."""
+        return self.explanation.partition("\n")[0].partition(": ")[0]
+
+
+_DIVISIONS = "div", "rem"
+_TILE_PASSES = (
+    Pass(dce),
+    Pass(offsets, required=True),
+    Pass(simplify),
+    Pass(steps, required=True, acts_on=["for"]),
+    Pass(licm, acts_on=LOOPS),
+    Pass(cse),
+    Pass(polling, gives=Stage.TILE, required=True, acts_on=["while"]),
+    Pass(induction, acts_on=["for"]),
+    Pass(unroll, acts_on=["for"]),
+    Pass(simplify),
+    Pass(cse, acts_on=LOOPS),
+    Pass(modulo_to_mask),
+    Pass(signs, acts_on=_DIVISIONS),
+    Pass(ranges),
+    Pass(licm, acts_on=LOOPS),
+)
+_GPU_PASSES = (
+    Pass(interface, required=True),
+    Pass(uniformity, required=True),
+    Pass(number_loops, required=True),
+    Pass(narrow_loads, acts_on=["dot"]),
+    Pass(coalesce, acts_on=ACCESSES),
+    Pass(lower_gathers, gives=Stage.BUFFERED, required=True, acts_on=["gather", "histogram"]),
+    Pass(warps, plan=choose_warps),
+    Pass(swap_operands, acts_on=["dot"]),
+    Pass(hoist_transpose, acts_on=["dot"]),
+    Pass(dots, Stage.BUFFERED, gives=Stage.SELECTED, required=True, acts_on=["dot"]),
+    Pass(specialize, Stage.SELECTED, plan=plan_producer, acts_on=["wgmma"]),
+    Pass(tma_stores, Stage.SELECTED, plan=plan_stores, acts_on=["roles"]),
+    Pass(persist, Stage.SELECTED, plan=plan_persistence, acts_on=["roles"]),
+    Pass(pipeline, Stage.SELECTED, plan=plan_pipelines, acts_on=["for"]),
+    Pass(simplify),
+    Pass(multicast, Stage.SELECTED, plan=plan_multicast, acts_on=["roles"]),
+    Pass(share_elements),
+    Pass(reduce_scatter, acts_on=["reduce"]),
+    Pass(layouts, Stage.SELECTED, gives=Stage.LAID_OUT, required=True),
+    Pass(sink_reductions, Stage.LAID_OUT, acts_on=["reduce"]),
+    Pass(prefetch, Stage.LAID_OUT, plan=plan_prefetches, acts_on=["for"]),
+    Pass(lower_reductions, Stage.LAID_OUT, required=True, acts_on=COLLECTIVES),
+    Pass(lower_conversions, Stage.LAID_OUT, gives=Stage.LOWERED, required=True),
+    Pass(cse),
+    Pass(merge_barriers, Stage.LOWERED, acts_on=["shared_load"]),
+    Pass(rotate, Stage.LOWERED, plan=plan_rotations, acts_on=["roles"]),
+    Pass(sink_waits, Stage.LOWERED, acts_on=["wgmma"]),
+    Pass(allocate, Stage.LOWERED, gives=Stage.ALLOCATED, required=True, plan=plan_memory),
+    Pass(barriers, Stage.ALLOCATED, required=True),
+    Pass(fences, Stage.LAID_OUT, acts_on=["atomic"]),
+    Pass(ping_pong, Stage.ALLOCATED, plan=plan_ping_pong, acts_on=["roles"]),
+    Pass(lower_rings, Stage.ALLOCATED, required=True, acts_on=["ring"]),
+    Pass(instructions, Stage.ALLOCATED, gives=Stage.FINAL, required=True),
+)
+PASSES = (*(attrs.evolve(each, level="tile") for each in _TILE_PASSES), *_GPU_PASSES)
+
+# What the order must keep, besides the stages: the first run of the one pass comes before the last run of the other.
+CONSTRAINTS = (
+    ("offsets", "simplify", "a constant that is folded has wrapped, and could no longer be widened"),
+    ("steps", "induction", "every later pass takes a loop's direction as known"),
+    ("licm", "induction", "a variable is an induction only once its increment has left the loop"),
+    ("cse", "simplify", "`a - a / b * b` is seen to be a remainder only once each `b` is the same value"),
+    ("induction", "simplify", "a closed form starts as `first + iterations * step`, whatever those are"),
+    ("modulo-to-mask", "signs", "a `%` that becomes a mask needs no check of its sign"),
+    ("interface", "uniformity", "which arguments overlap decides which loads may be changing"),
+    ("uniformity", "warps", "programs that wait for each other keep their warps"),
+    ("number-loops", "specialize", "the schedule knows a loop by its number"),
+    ("coalesce", "dots", "an operand lies in shared memory as it does in global memory"),
+    ("warps", "dots", "a dot is shared out among the warps"),
+    ("specialize", "pipeline", "a kernel with a producer needs no other pipeline"),
+    ("tma-stores", "persist", "one program's stores drain while the next one runs"),
+    ("persist", "multicast", "the blocks of a cluster go round their rings together"),
+    ("pipeline", "layouts", "a copy's addresses get a layout of their own"),
+    ("reduce-scatter", "layouts", "it only marks reductions, and layout inference deals their results out"),
+    ("sink-reductions", "prefetch", "it knows a running total only before the loop is unrolled"),
+    ("lower-reductions", "lower-conversions", "it leaves conversions"),
+    ("rotate", "sink-waits", "it takes each wgmma to have a wait of its own"),
+    ("barriers", "fences", "a barrier is placed by an atomic's `sem`, which sharing its fences takes away"),
+    ("barriers", "ping-pong", "a warpgroup that met a barrier during its turn would wait for ever"),
+    ("ping-pong", "lower-rings", "a turn is placed by the waits for slots"),
+)
+
+# Choices within a pass that can be switched off like a pass.
+CHOICES = {
+    INT32_OFFSETS: "offsets in 32 bits, for arrays that they can span; without it, all offsets are exact",
+    LONG_LOOPS: "taking a loop with no dot to be long enough to load ahead in, where the launcher finds that it is",
+    NOALIAS: "taking arguments not to overlap, where the launcher finds that they do not",
+    "ragged": "whole vectors under a mask whose edge is not aligned",
+    RISING_STEPS: "taking a step that is known only at launch to count up, where the launcher finds that it does",
+    "tensor-cores": "mma.sync and wgmma; without them dots are multiply-adds",
+    TMA: "the copy engine; without it a producer uses cp.async, and results leave by ordinary stores",
+    "wgmma": "Hopper's asynchronous dots; without them, mma.sync",
+}
+SWITCHES = frozenset(each.name for each in PASSES if not each.required) | frozenset(CHOICES)
+
+
+def check_order(table: Sequence[Pass]) -> None:
+    names = [each.name for each in table]
+    for first, second, reason in CONSTRAINTS:
+        assert second in names[names.index(first) :], f"`{first}` must come before `{second}`: {reason}"
+    stage = Stage.SOURCE
+    for each in table:
+        assert each.needs <= stage, f"`{each.name}` needs the stage `{each.needs}`"
+        stage = each.gives or stage
+
+
+check_order(PASSES)
+
+
+def nearest(name: str, names: Collection[str]) -> str:
+    """The end of an error about a name that is not known. Passes are also found by the words that explain them."""
+    found = difflib.get_close_matches(name, names, 1, cutoff=0.7) or [each for each in names if name in each.split("-")]
+    if not found and len(name) > 2:
+        stem = name.lower().removesuffix("s")
+        counts = {each.name: each.explanation.lower().count(stem) for each in PASSES if each.name in names}
+        found = [each for each in counts if counts[each] == max(counts.values()) > 0]
+    found = found or difflib.get_close_matches(name, names, 1, cutoff=0.3)
+    return f"; did you mean {found[0]!r}?" if found else ""
+
+
+def check_switches(names: Collection[str]) -> None:
+    for name in sorted(set(names) - SWITCHES):
+        is_required = any(each.name == name for each in PASSES)
+        hint = "; it is a required pass." if is_required else nearest(name, sorted(SWITCHES)) or "."
+        raise ValueError(f"{name!r} cannot be switched off{hint} The switches are {', '.join(sorted(SWITCHES))}")
+
+
+# Kernels that are saved part of the way
+
+
+def passes_left(kernel: Kernel, table: Sequence[Pass] = PASSES) -> tuple[Pass, ...]:
+    """Those after the pass that the kernel names, or else after the one that gave it its stage.
+
+    Tile IR that names none goes through them all, which does no harm and lets a launch take back an assumption.
+    """
+    names = [each.name for each in table]
+    if kernel.after is None:
+        start = 0 if kernel.stage <= Stage.TILE else [each.gives for each in table].index(kernel.stage) + 1
+        return tuple(table[start:])
+    if kernel.after not in names:
+        raise IRError(f"the kernel's `after` is {kernel.after!r}, which is not a pass{nearest(kernel.after, names)}")
+    start = names.index(kernel.after) + 1
+    reached = max((each.gives for each in table[:start] if each.gives), default=Stage.SOURCE)
+    if reached != kernel.stage and max(reached, kernel.stage) > Stage.TILE:
+        raise IRError(f"after `{kernel.after}` a kernel is at the stage `{reached}`, not `{kernel.stage}`")
+    return tuple(table[start:])
+
+
+def is_landmark(name: str) -> bool:
+    """Whether a pass tells how far a kernel has come. One that runs in several places does not."""
+    return sum(each.name == name for each in PASSES) == 1

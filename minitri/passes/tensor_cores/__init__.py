@@ -1,0 +1,1 @@
+"""Passes that put dots on the tensor cores, and keep those busy."""

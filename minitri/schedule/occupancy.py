@@ -1,0 +1,67 @@
+"""How many blocks of a specialised kernel share a multiprocessor, and how the roles share a block's registers.
+
+Every thread starts with the same number. The producer then gives some up, and the consumers wait until they can have
+theirs. So the two must add up, or the kernel hangs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minitri.analysis.resources import blocks_that_fit, registers_at_launch, registers_of_loops, shared_budget
+from minitri.context import Context
+from minitri.ir import Op
+from minitri.schedule import policy
+from minitri.target import MOST_REGISTERS, REGISTERS, WARPGROUP
+
+Occupancy = tuple[int, tuple[int, ...]]
+"""The blocks; and the registers of (producer, consumers), or () if there are enough for both anyway."""
+
+
+def blocks_without_producer(context: Context, loops: Sequence[Op], shared: int) -> int:
+    """How many blocks would share a multiprocessor as the kernel was written."""
+    registers = min(registers_of_loops(loops, context.warps), MOST_REGISTERS)
+    return min(blocks_that_fit(context.target, shared), REGISTERS // (32 * context.warps * registers))
+
+
+def choose_occupancy(context: Context, loops: Sequence[Op], shared: int, by_tma: bool) -> Occupancy:
+    schedule = context.kernel.schedule
+    needed = registers_of_loops(loops, context.warps)
+    splits = policy.PRODUCER_BY_TMA if by_tma else policy.PRODUCER_BY_COPIES
+    counts = list(range(policy.MOST_SPECIALISED_BLOCKS, 0, -1))
+    if schedule.blocks and _at_launch(context, schedule.blocks) >= policy.FEWEST_CONSUMER_REGISTERS:
+        counts = [schedule.blocks]
+    fitting = [count for count in counts if count == counts[-1] or shared <= shared_budget(context.target, count)]
+    for blocks in fitting:
+        if schedule.registers is not None and _add_up(context, blocks, schedule.registers):
+            return blocks, schedule.registers
+    for blocks in fitting:
+        if _at_launch(context, blocks) > MOST_REGISTERS:
+            return blocks, ()
+        for producer, spare in splits:
+            consumers = _left_by(context, blocks, producer)
+            if producer <= _at_launch(context, blocks) and consumers >= needed + spare:
+                return blocks, (producer, consumers)
+    # No split leaves the consumers registers to spare. The estimate is generous, so the producer may still get its due.
+    blocks = counts[-1]
+    producer = splits[-1][0]
+    if not by_tma and needed <= _left_by(context, blocks, producer):
+        producer = min(policy.PRODUCER_FOR_ADDRESSES, _at_launch(context, blocks))
+    return blocks, (producer, _left_by(context, blocks, producer))
+
+
+def _add_up(context: Context, blocks: int, registers: tuple[int, ...]) -> bool:
+    if not registers:
+        return _at_launch(context, blocks) >= policy.FEWEST_CONSUMER_REGISTERS
+    producer, consumers = registers
+    return producer <= _at_launch(context, blocks) <= consumers <= _left_by(context, blocks, producer)
+
+
+def _at_launch(context: Context, blocks: int) -> int:
+    return registers_at_launch(32 * context.warps + WARPGROUP, blocks)
+
+
+def _left_by(context: Context, blocks: int, producer: int) -> int:
+    """What each consumer can have, if each thread of the producer keeps so many."""
+    groups = 32 * context.warps // WARPGROUP
+    return min((_at_launch(context, blocks) * (groups + 1) - producer) // groups // 8 * 8, MOST_REGISTERS)

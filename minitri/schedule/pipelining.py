@@ -1,0 +1,291 @@
+"""Which of a loop's loads start early in the loop's own warps, how early, and where their data waits.
+
+They go by cp.async into shared memory, or, if they are small, into registers. A loop with a dot always gains. One
+without is left alone unless the gain is clear, or `tl.range` or the schedule asks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import attrs
+
+from minitri.analysis.affine import constant_iterations
+from minitri.analysis.axis_info import counts_up
+from minitri.analysis.def_use import is_innermost, needed_for
+from minitri.analysis.dependence import can_run_early, is_plain_load
+from minitri.analysis.resources import blocks_that_fit, out_of_shared_memory, registers_needed
+from minitri.analysis.staged_loads import StagedLoad
+from minitri.context import Context
+from minitri.ir import Op, Value
+from minitri.ir.ops import DOTS, is_pure
+from minitri.ir.remarks import Reason, switched_off
+from minitri.ir.schedule import MOST_DEPTH, LoopSchedule
+from minitri.schedule import policy
+from minitri.schedule.choices import PROGRAMS_WAIT, TWO_STAGES_TOO_BIG, choices_for, decide_for_loops
+from minitri.schedule.memory import Room, check_stages, least_scratch
+from minitri.target import WIDEST_ACCESS
+
+LONG_LOOPS = "long-loops"
+FROM_THE_COUNTER = "compute the addresses from the loop's counter, or load the indices before the loop."
+_NOT_PIPELINED = "not pipelined"
+
+
+@attrs.frozen
+class Pipeline:
+    loop: Op
+    loads: list[StagedLoad]
+    ahead: set[Op | Value]  # the ops and the variables behind their addresses, which run ahead too
+    stages: int
+    buffers: int  # for each load: as many as stages, or one fewer
+    copies_last: bool  # the copies start at the end of an iteration, and not at its start
+
+
+def stages_asked(context: Context, loop: Op) -> int:
+    return min(int(loop.attrs.get("num_stages", context.kernel.options.num_stages)), MOST_DEPTH)
+
+
+def plan_pipelines(context: Context) -> list[Pipeline]:
+    loops = [] if "roles" in context.analyses.names else context.analyses.find("for")
+    loops = [loop for loop in loops if "number" in loop.attrs and is_innermost(loop) and loop.body.find("load")]
+    room = Room(context) if loops else None
+    pipelines = []
+    choices: dict[Op, dict[str, object]] = {}
+    for loop in loops:
+        assert room is not None
+        planner = _LoopPlanner(context, loop, room)
+        pipeline = planner.plan()
+        if pipeline:
+            pipelines.append(pipeline)
+            choices[loop] = {
+                "loads": "cp.async",
+                "depth": pipeline.stages,
+                "refill": pipeline.buffers < pipeline.stages,
+            }
+        elif planner.prefetches:
+            choices[loop] = {"loads": "registers", "depth": planner.forced.depth}
+        else:
+            choices[loop] = {"loads": "plain"}
+    decide_for_loops(context, choices, "loads", "depth", "refill")
+    return pipelines
+
+
+class _LoopPlanner:
+    def __init__(self, context: Context, loop: Op, room: Room) -> None:
+        self.context = context
+        self.def_use = context.analyses.def_use
+        self.loop = loop
+        self.room = room
+        # Programs that wait for each other may take only the shared memory that their author allowed for.
+        self.waits = context.kernel.launch.waits
+        self.forced = choices_for(context, loop)
+        if self.waits and self.forced.loads != "plain":
+            self.forced = LoopSchedule()
+        self.is_forced = self.forced.loads is not None or self.forced.depth is not None
+        self.has_dots = bool(loop.body.find(*DOTS))
+        self.is_optional = "num_stages" not in loop.attrs and not self.has_dots
+        self.iterations = constant_iterations(context.analyses.affine, loop)
+        self.loads: list[StagedLoad] = []
+        self.ahead: set[Op | Value] = set()
+        self.prefetches = False
+
+    def plan(self) -> Pipeline | None:
+        context = self.context
+        if why := self._obstacle_to_any():
+            return self._decline(why)
+        stages = self.forced.depth or max(stages_asked(context, self.loop), 2 if self.is_forced else 0)
+        may_copy = stages > 1 and context.enabled("pipeline") and self.forced.loads != "registers"
+        refused = self._take_loads() if may_copy else {}
+        if self._prefers_registers(leaves_some=bool(refused)):
+            self.prefetches = self._is_long_enough()
+            why = Reason("prefetched", "its loads are so small that several iterations' can wait in registers")
+            return self._decline(why) if self.prefetches else None
+        if not context.enabled("pipeline"):
+            return self._decline(switched_off("pipeline"))
+        if stages < 2:
+            return self._decline(Reason("one-stage", "num_stages is 1", "`num_stages=3`."))
+        for load, why in refused.items():
+            context.declined(load, "the load is not pipelined", why)
+        if not self.loads:
+            return None
+        if self.is_optional and not self.is_forced and (why := self._futility(refused)):
+            return self._decline(why)
+        return self._fit(stages)
+
+    def _decline(self, why: Reason) -> Pipeline | None:
+        self.context.declined(self.loop, _NOT_PIPELINED, why)
+        return None
+
+    # What is legal
+
+    def _obstacle_to_any(self) -> Reason | None:
+        if self.forced.loads == "plain":
+            return Reason("scheduled", "its schedule says so")
+        if self.iterations is not None and self.iterations < 2:
+            return Reason("one-iteration", "it has one iteration")
+        if any("divergent" in op.attrs for op in (self.loop, *self.def_use.ancestors(self.loop))):
+            return Reason("divergent", "not all threads may run it, and a pipeline needs barriers")
+        return PROGRAMS_WAIT if self.waits and self.is_optional else None
+
+    def _take_loads(self) -> dict[Op, Reason]:
+        """Gives those that are not staged, and why. From the end, so that indices are met after what they address."""
+        refused = {}
+        for load in reversed(self.loop.body.ops):
+            is_candidate = is_plain_load(load) and "axis" in load.attrs and load not in self.ahead
+            if is_candidate and (why := self._take(StagedLoad.of(load, self.def_use.users))):
+                refused[load] = why
+        return refused
+
+    def _take(self, staged: StagedLoad) -> Reason | None:
+        if why := staged.obstacle_to_cp_async:
+            return why
+        if self.waits and not staged.stores and "num_stages" not in self.loop.attrs:
+            return PROGRAMS_WAIT
+        if not staged.stores and staged.buffer.bytes < policy.SMALLEST_STAGED and not self.has_dots:
+            return Reason("too-small", "it is too small to gain")
+        if self.is_optional and staged.copy_bytes < policy.NARROWEST_COPY:
+            return Reason("narrow-copies", "its copies would be too narrow to gain")
+        needed = needed_for(self.def_use, self.loop, (staged.load.pointer, staged.load.mask))
+        if why := self._obstacle(staged.load, needed):
+            return why
+        if any(other.load in needed for other in self.loads):
+            return Reason("depends-on-load", "its address depends on another pipelined load", FROM_THE_COUNTER)
+        self.loads.insert(0, staged)
+        self.ahead.update(needed)
+        return None
+
+    def _obstacle(self, load: Op, needed: list[Op | Value]) -> Reason | None:
+        """Why a load cannot start early, given what its address needs."""
+        ops = [each for each in needed if isinstance(each, Op)]
+        if slow := [op for op in ops if not (can_run_early(op) or (op.name == "if" and is_pure(op)))]:
+            return Reason("depends-on-op", f"its address depends on a `{slow[0].name}` in the loop", FROM_THE_COUNTER)
+        loads = {op: op for op in (load, *ops) if is_plain_load(op)}
+        dependence = self.context.analyses.dependence
+        obstacles = dependence.obstacles(loads, excused=lambda op: self.loop not in self.def_use.ancestors(op))
+        return next(iter(obstacles.values()), None)
+
+    def _can_prefetch(self) -> bool:
+        return all(
+            is_plain_load(load)
+            and self.def_use.parent[load] is self.loop
+            and not self._obstacle(load, needed_for(self.def_use, self.loop, load.operands))
+            for load in self.loop.body.find("load")
+        )
+
+    # What is worth doing
+
+    def _prefers_registers(self, leaves_some: bool) -> bool:
+        """Copies are no help if they leave a load to be waited for, or move under a vector for each thread."""
+        if self.has_dots or not self.context.enabled("prefetch"):
+            return False
+        if self.is_forced:
+            return self.forced.loads == "registers" and self._can_prefetch()
+        copies_do = not leaves_some and self._staged_bytes() >= WIDEST_ACCESS * 32 * self.context.warps
+        return not copies_do and self.is_optional and self._is_light() and self._can_prefetch()
+
+    def _is_light(self) -> bool:
+        """Whether the loop's stores hold its loads back, and several iterations' loads would fit in registers."""
+        threads = 32 * self.context.warps
+        ops = self.loop.body.walk()
+        loaded = [op.result.type for op in ops if op.name == "load"]
+        computed = [x.type for op in ops if op.name not in ("broadcast", "reshape", "constant") for x in op.results]
+        return (
+            bool(self.loop.body.find("store", "atomic"))
+            and self.context.warps <= policy.PREFETCHING_WARPS
+            and sum(-(-x.size * x.element.bytes // (4 * threads)) for x in loaded) <= policy.PREFETCHED_REGISTERS
+            and sum(-(-x.size // threads) for x in computed) <= policy.PREFETCHING_WORK
+        )
+
+    def _staged_bytes(self) -> int:
+        return sum(each.buffer.bytes for each in self.loads)
+
+    def _futility(self, refused: Collection[Op]) -> Reason | None:
+        if self.iterations is not None and self.iterations < policy.FEWEST_ITERATIONS:
+            return Reason("few-iterations", f"it has no dot, and only {self.iterations} iterations")
+        if sum(load.result.type.size * load.result.type.element.bytes for load in refused) > self._staged_bytes():
+            return Reason("most-loads-stay", "most of its loads would still be waited for")
+        # What a broadcast makes larger is shared by many threads, so the barrier has work to set against it.
+        largest = max((each.buffer for each in self.loads), key=lambda buffer: buffer.bytes)
+        is_shared = any(op.result.type.size > largest.size for op in self.loop.body.find("broadcast"))
+        if largest.bytes < WIDEST_ACCESS * 32 * self.context.warps and not is_shared:
+            return Reason("little-loaded", "an iteration loads too little to repay a barrier")
+        return None
+
+    def _is_long_enough(self) -> bool:
+        """A loop that covers a row in a few iterations has little to overlap, and would only crowd out other blocks.
+
+        If its length comes from the arguments, the launcher checks it.
+        """
+        context = self.context
+        ranges = context.analyses.ranges
+        matters = self.is_optional and not self.is_forced and context.analyses.names.isdisjoint(DOTS)
+        is_fixed = counts_up(self.loop) and all(map(ranges.is_fixed, self.loop.bounds))
+        if not matters or self.iterations is not None or not is_fixed:
+            return True
+        if not context.enabled(LONG_LOOPS):
+            self._decline(Reason("few-iterations", "it has no dot, and may have few iterations"))
+            return False
+        start, stop, step = map(ranges.expression, self.loop.bounds)
+        context.require(
+            LONG_LOOPS, ("sub", ("sub", stop, start), ("mul", step, policy.FEWEST_ITERATIONS - 1)), 1, 1 << 64
+        )
+        return True
+
+    def _fit(self, stages: int) -> Pipeline | None:
+        context = self.context
+        target = context.target
+        stage_bytes = sum(staged.buffer.slot_bytes for staged in self.loads)
+        room = self.room.during(self.loop, {op for each in self.loads for op in each.replaced}) - least_scratch(context)
+        if not self.forced.depth:
+            check_stages(context, self.loop, self.loads, stages)
+            if self.is_optional and not self.is_forced:
+                room = min(room, target.shared_limit // 2, policy.STAGED_BYTES_A_THREAD * 32 * context.warps)
+            if room < 2 * stage_bytes:
+                return self._decline(TWO_STAGES_TOO_BIG)
+            stages = min(stages, room // stage_bytes)
+        buffers = stages - self._refills(stages, stage_bytes)
+        if buffers * stage_bytes > room:
+            needed = target.shared_limit - room + buffers * stage_bytes
+            raise out_of_shared_memory(target, needed, [(buffers, each.buffer, each.load) for each in self.loads])
+        if not self._is_long_enough():
+            return None
+        # A wgmma that only accumulates will run on into the next iteration, and frees its buffer only then.
+        dots = self.loop.body.find(*DOTS)
+        runs_on = [dot.name for dot in dots] == ["wgmma"] and dots[0].accumulator in self.loop.variables
+        return Pipeline(self.loop, self.loads, self.ahead, stages, buffers, copies_last=runs_on or buffers < stages)
+
+    def _refills(self, stages: int, stage_bytes: int) -> bool:
+        """Refilling the buffer just read takes a second barrier, but the buffer saved may let another block fit."""
+        if stages < 3 or self.loop.body.find("wgmma"):
+            return False
+        if self.forced.refill is not None:
+            return self.forced.refill
+        fewer, more = (blocks_that_fit(self.context.target, count * stage_bytes) for count in (stages, stages - 1))
+        return self.waits or (self.has_dots and fewer < min(more, policy.BLOCKS_ENOUGH))
+
+
+def plan_prefetches(context: Context) -> dict[Op, int]:
+    """How many iterations' loads start together, in each loop whose loads wait in registers.
+
+    It is settled after layouts: a row that is broadcast may be held by many threads, and take more than its size says.
+    """
+    depths = {}
+    choices: dict[Op, dict[str, object]] = {}
+    for loop in context.analyses.find("for"):
+        chosen = choices_for(context, loop)
+        if chosen.loads != "registers":
+            continue
+        loaded = [op.result for op in loop.body.ops if op.name == "load"]
+        registers = max(sum(max(registers_needed([block], context.warps), 1) for block in loaded), 1)
+        iterations = constant_iterations(context.analyses.affine, loop) or policy.PREFETCH_DEPTH
+        depth = chosen.depth or min(policy.PREFETCH_DEPTH, iterations, policy.PREFETCHED_REGISTERS_IN_ALL // registers)
+        if depth < 2:
+            why = Reason("registers", "the loads of two iterations would take too many registers")
+            context.declined(loop, "not prefetched", why)
+            kernel = context.kernel
+            kernel.schedule = kernel.schedule.with_loop(loop.attrs["number"], attrs.evolve(chosen, loads="plain"))
+        else:
+            depths[loop] = depth
+            choices[loop] = {"depth": depth}
+    decide_for_loops(context, choices)
+    return depths

@@ -1,0 +1,73 @@
+"""Every threshold that says what is worth doing. None of them affects a result. Each was found by timing on an H100."""
+
+# Warps
+
+CROWDED_REGISTERS = 232  # more than one warpgroup can have, beside a producer and a second block
+ROWS_FOR_TWO_WARPGROUPS = 128  # with fewer they repeat the arithmetic between dots, which only a spill is worse than
+
+# Software pipelining. A loop with no dot hides latency by sharing the multiprocessor, so it must not crowd others out.
+
+STAGED_BYTES_A_THREAD = 384  # for a loop with no dot
+BLOCKS_ENOUGH = 5  # on a multiprocessor: past this, registers are what limits them
+SMALLEST_STAGED = 256  # bytes: less than this is as well left to the cache
+NARROWEST_COPY = 8  # bytes: a copy takes a load's instruction and a read's, and gives up the L1 cache
+FEWEST_ITERATIONS = 4  # with fewer, filling the pipeline is most of the work
+
+# Prefetching in registers
+
+PREFETCH_DEPTH = 4  # iterations
+PREFETCHED_REGISTERS = 8  # for the loads of one iteration
+PREFETCHED_REGISTERS_IN_ALL = 64
+PREFETCHING_WARPS = 4  # a larger block hides the wait by itself, and the registers would cost it its neighbours
+PREFETCHING_WORK = (
+    600  # elements that a thread computes in an iteration: with more, the wait is not what takes the time
+)
+
+# Warp specialisation
+
+SMALLEST_SPECIALISED = 64 * 64  # results of a loop's dots: with fewer, starting the roles costs more than they save
+RING_DEPTH = 6  # slots, where `num_stages` asks for fewer and the memory would go unused
+MINOR_LOAD = 8  # a load this many times smaller than another shares its ring
+PRODUCERS_LARGEST_REDUCTION = 512  # elements: it has registers for no more
+MOST_SPECIALISED_BLOCKS = 3  # on a multiprocessor
+FOR_RESULTS = 8 * 1024  # bytes of shared memory to leave beside the rings, for the results on their way out
+# A producer's registers, best first, each with what the consumers must then have to spare. With none to spare ptxas
+# waits for dots sooner, so the producer gets more than it must only after that.
+PRODUCER_BY_TMA = (40, 8), (24, 0)
+PRODUCER_BY_COPIES = (104, 24), (88, 24), (72, 24), (56, 24), (40, 24)
+PRODUCER_FOR_ADDRESSES = 72  # one that computes addresses is sure to spill with the fewest
+FEWEST_CONSUMER_REGISTERS = 40
+
+# TMA stores
+
+STORE_BYTES = 32 * 1024, 16 * 1024, 8 * 1024  # for a whole tile, or for two parts of a larger one
+RING_DEPTH_BESIDE_STORES = 3  # what their buffers should leave the rings
+SMALLEST_TMA_STORE = 2048  # bytes
+NARROWEST_STORED_ROW = 64  # bytes, in a part of a tile
+FEWEST_STORED_ROWS = 16
+
+# Clusters
+
+WELL_ALIGNED_PITCH = 64  # bytes: with such a pitch, multicast gains nothing and keeping in step costs a little
+
+# Overlapping dots and arithmetic
+
+FEWEST_ROTATED_ITERATIONS = 3
+SPECIAL_FUNCTIONS_SHARE = 0.75  # of the dots' time: past this, a rotated loop gains by ping-pong too
+BYTES_READ_IN_FLIGHT = 32 * 1024  # of operands' buffers, past which a wgmma is awaited before more are filled
+
+# Shared memory
+
+LARGEST_CONVERSION = 32 * 1024  # bytes that change layout in one part
+SCRATCH_A_THREAD = 8  # bytes that any conversion can make do with, in many parts
+# Reusing memory takes a barrier between the two uses, which costs more than a small buffer's bytes are worth.
+SMALL_BUFFER = 1024
+SMALL_BUFFERS_IN_ALL = 4096
+
+# Layouts
+
+FEW_SHUFFLES = 8  # for a conversion: more go through shared memory
+FEW_PARTIAL_RESULTS = 8  # a thread may as well read and combine so many by itself, which is quicker than shuffling
+MANY_REDUCTIONS = 16  # their shuffles then cost more than a conversion
+MANY_SPECIAL_FUNCTIONS = 16  # for a thread to work out where many others work out the same
+MOST_CONVERTED_OPERANDS = 8  # small blocks, for the sake of computing a large one afresh

@@ -1,0 +1,127 @@
+"""Which of a specialised kernel's results leave by TMA, and in how many parts."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import attrs
+
+from minitri.analysis.aliasing import may_alias
+from minitri.analysis.boxes import Box, BoxFinder, NotABox
+from minitri.analysis.cache import Analyses
+from minitri.analysis.def_use import DefUse
+from minitri.analysis.inline import accesses_memory
+from minitri.analysis.resources import shared_budget
+from minitri.context import Context
+from minitri.ir import Op, Value
+from minitri.ir.launch import TMA
+from minitri.ir.ops import Trait, traits
+from minitri.ir.remarks import Reason
+from minitri.ir.storage import slot_bytes, slots_of
+from minitri.schedule import policy
+from minitri.schedule.choices import LESS_SHARED_MEMORY, decide
+from minitri.schedule.memory import Room, least_scratch
+
+_NOT_BY_TMA = "the store does not use TMA"
+
+
+@attrs.frozen
+class TmaStore:
+    box: Box
+    cut: int  # the axis along which the tile is cut into parts
+    parts: int
+    follows_a_load: bool  # the threads may have loaded what the engine is to overwrite
+
+
+def plan_stores(context: Context) -> dict[Op, TmaStore]:
+    roles = context.analyses.find("roles")
+    forced = context.kernel.schedule.store_bytes
+    is_wanted = roles and forced != 0 and context.enabled("tma-stores") and context.enabled(TMA)
+    boxes = _find_boxes(context, roles[0]) if is_wanted else {}
+    free = Room(context).during(roles[0]) - least_scratch(context) if boxes else 0
+    for room in ([forced] if forced else _rooms(context)) if boxes else ():
+        stores = {store: _in_parts(context.analyses, roles[0], store, box, room) for store, box in boxes.items()}
+        if _bytes_needed(stores) <= free:
+            decide(context, store_bytes=room)
+            return stores
+    for store in boxes:
+        context.declined(
+            store, _NOT_BY_TMA, Reason("shared-memory", "there is no shared memory left", LESS_SHARED_MEMORY)
+        )
+    decide(context, store_bytes=0 if roles else None)
+    return {}
+
+
+def _find_boxes(context: Context, roles: Op) -> dict[Op, Box]:
+    analyses = context.analyses
+    finder = BoxFinder(analyses)
+    accesses = [op for op in analyses.ops if traits(op) & (Trait.READS | Trait.WRITES | Trait.ORDERS)]
+    own_loads = set(roles.body.find("load"))  # the producer's come first in the text, but not in time
+    boxes = {}
+    for store in roles.body.find("store"):
+        block = store.value.type
+        if len(block.shape) > 1 and block.size * block.element.bytes >= policy.SMALLEST_TMA_STORE:
+            try:
+                _check_order(analyses, store, accesses, own_loads)
+                boxes[store] = finder.find(store)
+            except NotABox as refusal:
+                context.declined(store, _NOT_BY_TMA, refusal.reason)
+    return boxes
+
+
+def _check_order(analyses: Analyses, store: Op, accesses: Sequence[Op], own_loads: Collection[Op]) -> None:
+    """The engine's writes land at no known time, so nothing in the kernel may depend on them."""
+    origins = analyses.aliasing.accessed(store)
+    for other in accesses:
+        may_follow = analyses.def_use.may_precede(store, other)
+        if _publishes(other) and may_follow:
+            raise NotABox("ordered", f"a later `{other.name}` would have to wait for it")
+        if other is not store and (traits(other) & (Trait.READS | Trait.WRITES) or accesses_memory(other)):
+            is_earlier_read = other in own_loads and not may_follow
+            if not is_earlier_read and may_alias(origins, analyses.aliasing.accessed(other)):
+                raise NotABox("overwritten", f"another `{other.name}` may go through the same argument")
+
+
+def _publishes(op: Op) -> bool:
+    """Whether an op may tell someone that earlier stores are over. The roles meet only for the kernel's own loads."""
+    is_silent = op.name == "role_sync" or op.attrs.get("sem") in ("relaxed", "acquire")
+    return Trait.ORDERS in traits(op) and not is_silent
+
+
+def _rooms(context: Context) -> Sequence[int]:
+    """The sizes to try, best first. Where blocks share a multiprocessor, the rings' depth comes before them."""
+    blocks = context.kernel.launch.blocks or 1
+    allocations = context.analyses.find("allocate")
+    taken = sum(slot_bytes(op) * min(slots_of(op) or 1, policy.RING_DEPTH_BESIDE_STORES) for op in allocations)
+    left = shared_budget(context.target, blocks) - taken
+    return [room for room in policy.STORE_BYTES if room < left or blocks == 1] or policy.STORE_BYTES[-1:]
+
+
+def _in_parts(analyses: Analyses, roles: Op, store: Op, box: Box, room: int) -> TmaStore:
+    block = store.value.type
+    size = block.size * block.element.bytes
+    cut = _axis_to_cut(analyses.def_use, store.value, box)
+    thinnest = policy.NARROWEST_STORED_ROW // block.element.bytes if cut == box.axes[0] else policy.FEWEST_STORED_ROWS
+    parts = 1 if size <= room else min(size // (room // 2), max(block.shape[cut] // thinnest, 1))
+    accessed = analyses.aliasing.accessed
+    follows_a_load = any(may_alias(accessed(store), accessed(load)) for load in roles.body.find("load"))
+    return TmaStore(box, cut, parts, follows_a_load)
+
+
+def _axis_to_cut(def_use: DefUse, value: Value, box: Box) -> int:
+    """Every warp should hold some of each part. The warps share out a dot's rows, so the cut is between its columns."""
+    shape = value.type.shape
+    if len(shape) > 2 or len(box.axes) < 2:
+        return box.axes[0]
+    sources = def_use.slice([value], until=lambda x: x.type.shape != shape or x.made_by("permute") is not None)
+    turned = (op.source for x in sources if (op := x.made_by("permute")) and x.type.shape == shape)
+    return 0 if any(x.made_by("wgmma_wait") for x in turned) else 1
+
+
+def _bytes_needed(stores: dict[Op, TmaStore]) -> int:
+    """Parts of one size take turns with the same one or two buffers."""
+    buffers: dict[int, int] = {}
+    for store, plan in stores.items():
+        size = store.value.type.size * store.value.type.element.bytes // plan.parts
+        buffers[size] = max(buffers.get(size, 0), min(plan.parts, 2))
+    return sum(size * count for size, count in buffers.items())

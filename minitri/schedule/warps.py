@@ -1,0 +1,58 @@
+"""How many warps compute."""
+
+from __future__ import annotations
+
+from minitri.analysis.def_use import loops_of_dots
+from minitri.analysis.inline import sees_the_launch
+from minitri.analysis.resources import registers_needed, registers_of_loops
+from minitri.context import Context
+from minitri.ir import Op
+from minitri.ir.remarks import Reason
+from minitri.schedule import policy
+from minitri.schedule.choices import decide
+from minitri.target import Feature
+
+
+def choose_warps(context: Context) -> Op | None:
+    """Gives the loop for whose sake the block gets more warps than were asked for, if there is one."""
+    kernel = context.kernel
+    asked = kernel.options.num_warps
+    forced = kernel.schedule.warps
+    if forced is not None:
+        why = _obstacle(context) if forced != asked else None
+        if why:
+            context.declined(None, f"the block keeps its {asked} warps", why)
+        decide(context, warps=asked if why else forced)
+        return None
+    loop = _crowded_loop(context) if context.enabled("warps") else None
+    decide(context, warps=2 * asked if loop else asked)
+    return loop
+
+
+def _obstacle(context: Context) -> Reason | None:
+    """Why the number of warps could show."""
+    if context.kernel.launch.waits:
+        return Reason("programs-wait", "the programs may count on all running at once")
+    if context.kernel.options.maxnreg:
+        return Reason("fixed-size", "`maxnreg` was chosen for this number of warps", "leave out `maxnreg`.")
+    if sees_the_launch(context.kernel):
+        return Reason("asm-sees-launch", "the kernel may count on its number of threads")
+    return None
+
+
+def _crowded_loop(context: Context) -> Op | None:
+    uses_wgmma = context.target.has(Feature.WGMMA) and context.enabled("wgmma") and "dot" in context.analyses.names
+    if not uses_wgmma or context.warps != 4 or context.kernel.options.maxnreg:
+        return None
+    loops = loops_of_dots(context.kernel.body)
+    if registers_of_loops(loops, context.warps) <= policy.CROWDED_REGISTERS:
+        return None
+    sums = [dot.result for loop in loops for dot in loop.body.find("dot")]
+    spills = any(registers_needed([each], context.warps) > policy.CROWDED_REGISTERS for each in sums)
+    fewest_rows = policy.ROWS_FOR_TWO_WARPGROUPS // (2 if spills else 1)
+    why = _obstacle(context)
+    if any(len(each.type.shape) > 2 or each.type.shape[0] < fewest_rows for each in sums):
+        why = Reason("few-rows", "they have too few rows for two warpgroups")
+    if why:
+        context.declined(loops[0], "the sums crowd the registers, but the block keeps its warps", why)
+    return None if why else loops[0]

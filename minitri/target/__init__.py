@@ -1,0 +1,84 @@
+"""The one table of GPUs: what each can do, how much it has, and how fast it is.
+
+Nothing else compares compute capabilities. A pass asks for a feature or a limit, so a new GPU is a new row.
+"""
+
+from __future__ import annotations
+
+import enum
+
+import attrs
+
+WARPGROUP = 128  # the threads that issue a wgmma together, and that make up a producer
+MOST_THREADS = 1024  # in a block
+REGISTERS = 65536  # of a multiprocessor
+MOST_REGISTERS = 248  # of a thread, in the steps of eight in which they are given out
+WIDEST_ACCESS = 16  # bytes that a thread moves in one instruction
+RESERVED_SHARED = 1024  # bytes of a multiprocessor's shared memory that each block costs besides its own
+
+
+class Feature(enum.Enum):
+    FP8 = "fp8 conversions and dots"
+    BF16_ARITHMETIC = "bf16 sums, products, comparisons and atomics"
+    STMATRIX = "stmatrix"
+    PDL = "programmatic dependent launch"
+    CLUSTERS = "clusters"
+    TMA = "TMA"
+    WGMMA = "wgmma"
+    ROLES = "warp roles that trade registers"
+
+
+@attrs.frozen
+class Target:
+    name: str
+    capability: int  # 90 for 9.0
+    ptx_version: str  # from 8.1 on, parameters may take over 4 KB
+    features: frozenset[Feature]
+    shared_limit: int  # bytes for one block
+    most_warps: int  # on a multiprocessor
+    most_blocks: int
+    widest_atomic: int  # bytes in one atomic sum of floats
+    dot_rate: int  # operations on 16-bit numbers that a multiprocessor's tensor cores do in a cycle
+    float_rate: int  # multiply-adds of f32 in a cycle
+    special_rate: int = 16  # exponentials, reciprocals and the like in a cycle
+
+    def has(self, feature: Feature) -> bool:
+        return feature in self.features
+
+    @property
+    def memories(self) -> dict[str, int]:
+        """The spaces that a buffer can lie in, each with the bytes that a block may have."""
+        return {"shared": self.shared_limit}
+
+    def runs_on(self, capability: int) -> bool:
+        """PTX runs on later GPUs too, unless its target's name ends in `a`."""
+        return capability == self.capability or (capability > self.capability and not self.name.endswith("a"))
+
+
+_AMPERE: frozenset[Feature] = frozenset()
+_ADA = _AMPERE | {Feature.FP8}
+_BLACKWELL = _ADA | {Feature.BF16_ARITHMETIC, Feature.STMATRIX, Feature.PDL, Feature.CLUSTERS, Feature.TMA}
+_HOPPER = _BLACKWELL | {Feature.WGMMA, Feature.ROLES}
+_KB = 1024
+
+TARGETS = {
+    target.name: target
+    for target in (
+        #                    PTX    features    shared   warps blocks atomic dots floats
+        Target("sm_80",  80,  "8.1", _AMPERE,    163 * _KB, 64,   32,    4,   2048,  64),
+        Target("sm_86",  86,  "8.1", _AMPERE,     99 * _KB, 48,   16,    4,   1024, 128),
+        Target("sm_87",  87,  "8.1", _AMPERE,    163 * _KB, 48,   16,    4,   2048, 128),
+        Target("sm_89",  89,  "8.4", _ADA,        99 * _KB, 48,   24,    4,   1024, 128),
+        Target("sm_90a", 90,  "8.4", _HOPPER,    227 * _KB, 64,   32,   16,   4096, 128),
+        Target("sm_100", 100, "8.6", _BLACKWELL, 227 * _KB, 64,   32,   16,   8192, 128),
+        Target("sm_120", 120, "8.7", _BLACKWELL,  99 * _KB, 48,   24,   16,   1024, 128),
+    )
+}  # fmt: skip
+
+
+def target_for(capability: int) -> Target:
+    """The best target whose PTX runs on a GPU of this compute capability."""
+    usable = [target for target in TARGETS.values() if target.runs_on(capability)]
+    if not usable:
+        raise ValueError(f"minitri needs compute capability 8.0 or later, not {capability / 10}")
+    return usable[-1]
