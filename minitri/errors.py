@@ -70,7 +70,10 @@ class OutOfResources(TritonError):
 
     def __init__(self, required: int, limit: int, name: str, advice: str = "") -> None:
         super().__init__(required, limit, name, advice)
-        self.required, self.limit, self.name, self.advice = required, limit, name, advice
+        self.required = required
+        self.limit = limit
+        self.name = name
+        self.advice = advice
 
     def __str__(self) -> str:
         return f"out of {self.name}: the kernel needs {self.required} and the limit is {self.limit}. {self.advice}"

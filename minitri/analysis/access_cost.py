@@ -36,8 +36,9 @@ def best_layout(access: Op, warps: int, most: int = WIDEST_ACCESS) -> Layout:
 
     Neighbours that have one address count as a vector. A copy goes to no thread's registers, so there some may idle.
     """
-    block = access.operands[0].type
-    axis, same = access.attrs.get("axis", len(block.shape) - 1), access.attrs.get("same", 0)
+    block = access.pointer.type
+    axis = access.attrs.get("axis", len(block.shape) - 1)
+    same = access.attrs.get("same", 0)
     repeats = len(list(itertools.takewhile(same.__and__, axis_bits(block.shape, axis)))) if same else 0
     vector = min(widest_vector(access) << repeats, most)
     if access.name != "cp_async":
@@ -47,7 +48,9 @@ def best_layout(access: Op, warps: int, most: int = WIDEST_ACCESS) -> Layout:
 
 def cycles(access: Op, layout: Layout) -> int:
     """The cache lines that a warp's instructions touch, summed, with a charge for writing parts of sectors."""
-    shape, axis, size = access.operands[0].type.shape, access.attrs.get("axis", 0), element_bytes(access)
+    shape = access.pointer.type.shape
+    axis = access.attrs.get("axis", 0)
+    size = element_bytes(access)
     vector = min(widest_vector(access), layout.run(shape, axis))
     in_line = axis_bits(shape, axis)[: log2(min(access.attrs.get("run", 1), _LINE // size))]
     lines = len(layout.held) // vector << sum(1 for basis in layout.lanes if basis and basis not in in_line)

@@ -10,7 +10,8 @@ from minitri.ir.layout import LANE_BITS, Layout, axis_bits, bits_of, log2
 
 def for_multiply_adds(block: Type, warps: int) -> Layout:
     """The squarer a thread's tile, the fewer operands it reads for each multiply-add."""
-    (batch, rows, columns), count = _bits(block), log2(warps)
+    batch, rows, columns = _bits(block)
+    count = log2(warps)
     run = min(2, max(log2(block.size) - LANE_BITS - count, 0))
     lanes = _alternate(rows, columns[run:], LANE_BITS, run, rows_first=False)
     rest = [[bit for bit in bits if bit not in lanes] for bits in (rows, columns[run:])]
@@ -22,7 +23,8 @@ def for_multiply_adds(block: Type, warps: int) -> Layout:
 
 def for_mma(block: Type, warps: int, b: Value | None, rows_first: bool) -> Layout:
     """`b` is given if it is computed."""
-    (batch, rows, columns), count = _bits(block), log2(warps)
+    batch, rows, columns = _bits(block)
+    count = log2(warps)
     spare = max(len(columns) - 3 - max(count - len(rows[4:]), 0), 0)
     columns = columns[min(_packed(loaded_bits(b, 1)), spare) if b else 0 :]
     dealt = batch + _alternate(rows[4:], columns[3:][::-1], count, -1, rows_first)
@@ -31,12 +33,15 @@ def for_mma(block: Type, warps: int, b: Value | None, rows_first: bool) -> Layou
 
 def for_wgmma(block: Type, warps: int, a: Value | None) -> Layout:
     """`a` is given if its rows may be taken in any order: three bits for the lanes, one for a register, the warps'."""
-    (_, rows, columns), count, bits = _bits(block), log2(warps), loaded_bits(a, 0) if a else 0
+    _, rows, columns = _bits(block)
+    count = log2(warps)
+    bits = loaded_bits(a, 0) if a else 0
     if bits == 32:  # the swizzle moves bits 2 and 3 by K, so lanes that differed in them would share banks
         rows[2:5] = rows[4], rows[2], rows[3]
     else:
         skip = min(_packed(bits), max(len(rows) - 3 - count, 1))
-        own, others = rows[:skip], rows[skip:]
+        own = rows[:skip]
+        others = rows[skip:]
         rows = others[:3] + own[:1] + others[3:] + own[1:]
     return accumulator_layout(block.size, rows, columns, _alternate(rows[4:], columns[3:][::-1], count, -1, True))
 
@@ -49,7 +54,9 @@ def _bits(block: Type) -> tuple[list[int], list[int], list[int]]:
 
 def _alternate(rows: list[int], columns: list[int], count: int, lead: int, rows_first: bool) -> list[int]:
     """`count` bits, each from the axis that has more left. The columns are taken to have `lead` more than listed."""
-    rows, columns, chosen = list(rows), list(columns), []
+    rows = list(rows)
+    columns = list(columns)
+    chosen = []
     for _ in range(count):
         take_row = rows and (rows_first or not columns or len(rows) >= len(columns) + lead)
         chosen.append((rows if take_row else columns or [0]).pop(0))

@@ -93,7 +93,8 @@ class Wrapped(Value):
     polynomial: Polynomial = attrs.field(kw_only=True)
 
 
-ZERO, ONE = Polynomial.of(0), Polynomial.of(1)
+ZERO = Polynomial.of(0)
+ONE = Polynomial.of(1)
 
 
 @attrs.frozen
@@ -136,7 +137,9 @@ class AffineAnalysis:
         return self(value)
 
     def _derive(self, value: Value) -> Affine | None:
-        op, shape, element = value.op, value.type.shape, value.type.element
+        op = value.op
+        shape = value.type.shape
+        element = value.type.element
         if element not in (I32, I64) and not isinstance(element, Pointer):
             return None
         if op is None:
@@ -152,10 +155,11 @@ class AffineAnalysis:
 
     def _loop_index(self, value: Value) -> Affine | None:
         loop = self.def_use.owner.get(value)
-        if loop is None or loop.name != "for" or value is not loop.body.arguments[0]:
+        if loop is None or loop.name != "for" or value is not loop.index:
             return None
-        start, step = self(loop.operands[0]), self(loop.operands[2])
-        return start + step.times(Polynomial.of(loop.body.arguments[1])) if start and step else None
+        start = self(loop.start)
+        step = self(loop.step)
+        return start + step.times(Polynomial.of(loop.iteration)) if start and step else None
 
     def below_zero(self, mask: Value) -> list[Affine | None]:
         """A mask as forms that must all be negative. None stands for a condition of another kind."""
@@ -173,11 +177,12 @@ class AffineAnalysis:
             for operand in op.operands:
                 yield from self._masks[operand]
         elif op is not None and op.name in _KEEP_CONDITIONS:
-            yield from (form and _RULES[op.name](op, form) for form in self._masks[op.operands[0]])
-        elif op is not None and op.name in ("lt", "le", "gt", "ge") and op.operands[0].type.element in (I32, I64):
-            lesser, greater = map(self.as_whole_number, op.operands[:: 1 if op.name[0] == "l" else -1])
+            yield from (form and _RULES[op.name](op, form) for form in self._masks[op.source])
+        elif op is not None and op.name in ("lt", "le", "gt", "ge") and op.lhs.type.element in (I32, I64):
+            sides = (op.lhs, op.rhs) if op.name in ("lt", "le") else (op.rhs, op.lhs)
+            lesser, greater = map(self.as_whole_number, sides)
             form = lesser - greater if lesser and greater else None
-            yield attrs.evolve(form, base=form.base - ONE) if form and op.name[1] == "e" else form
+            yield attrs.evolve(form, base=form.base - ONE) if form and op.name in ("le", "ge") else form
         else:
             yield None
 
@@ -196,7 +201,7 @@ def _multiply(op: Op, a: Affine, b: Affine) -> Affine | None:
 
 
 def _shift(op: Op, a: Affine, b: Affine) -> Affine | None:
-    amount = op.operands[1].constant
+    amount = op.rhs.constant
     return a.times(Polynomial.of(1 << amount)) if amount is not None and 0 <= amount < 31 else None
 
 
@@ -212,7 +217,8 @@ def _hint(op: Op, a: Affine) -> Affine | None:
 
 def _reshape(op: Op, a: Affine) -> Affine | None:
     """Only axes of extent 1 may come and go, unless the block is uniform."""
-    before, after = op.operands[0].type.shape, op.result.type.shape
+    before = op.source.type.shape
+    after = op.result.type.shape
     if any(a.strides) and [n for n in before if n > 1] != [n for n in after if n > 1]:
         return None
     strides = iter(stride for stride, extent in zip(a.strides, before, strict=True) if extent > 1)
@@ -225,7 +231,7 @@ _RULES: dict[str, Callable[..., Affine | None]] = {
     "sub": lambda op, a, b: a - b,
     "mul": _multiply,
     "shl": _shift,
-    "cast": lambda op, a: a if (op.operands[0].type.element, op.result.type.element) == (I32, I64) else None,
+    "cast": lambda op, a: a if (op.source.type.element, op.result.type.element) == (I32, I64) else None,
     "hint": _hint,
     "convert": lambda op, a: a,
     "broadcast": lambda op, a: a if a.strides else attrs.evolve(a, strides=(ZERO,) * len(op.result.type.shape)),

@@ -9,7 +9,7 @@ from __future__ import annotations
 from minitri.analysis import inline
 from minitri.analysis.def_use import Ancestry, DefUse
 from minitri.ir import Op, Pointer, Value
-from minitri.ir.ops import REARRANGING, Trait, traits
+from minitri.ir.ops import ACCESSES, REARRANGING, Trait, traits
 
 Origins = frozenset[int] | None
 """The positions of some pointer parameters. None stands for a pointer that could point anywhere."""
@@ -64,7 +64,7 @@ def writes_memory(op: Op) -> bool:
 
 
 def _holds_floats(access: Op) -> bool | None:
-    pointer = access.operands[0].type.element if access.name != "asm" else None
+    pointer = access.pointer.type.element if access.name in ACCESSES else None
     return pointer.pointee.is_float if isinstance(pointer, Pointer) else None
 
 

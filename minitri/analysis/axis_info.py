@@ -136,7 +136,7 @@ def _add(op: Op, a: AxisInfo, b: AxisInfo) -> AxisInfo:
 
 
 def _multiply(op: Op, a: AxisInfo, b: AxisInfo) -> AxisInfo:
-    for facts, other in ((a, op.operands[1]), (b, op.operands[0])):
+    for facts, other in ((a, op.rhs), (b, op.lhs)):
         if other.constant is not None:
             return _scaled(facts, other.constant)
     divisor = min(a.divisor_without() * b.divisor_without(), HUGE)
@@ -144,14 +144,14 @@ def _multiply(op: Op, a: AxisInfo, b: AxisInfo) -> AxisInfo:
 
 
 def _shift_left(op: Op, a: AxisInfo, b: AxisInfo) -> AxisInfo:
-    amount = op.operands[1].constant
+    amount = op.rhs.constant
     if amount is not None and 0 <= amount < op.result.type.element.bits:
         return _scaled(a, 1 << amount)
     return AxisInfo(_equal_where_all_are((a, b)), a.divisor_without())
 
 
 def _shift_right(op: Op, a: AxisInfo, b: AxisInfo) -> AxisInfo:
-    amount = op.operands[1].constant
+    amount = op.rhs.constant
     if amount is None or not 0 <= amount < op.result.type.element.bits - 1:
         return AxisInfo(_equal_where_all_are((a, b)), 1, a.nonnegative)
     _, low = a.low_part(1 << amount)
@@ -171,11 +171,11 @@ def _wrapped(a: AxisInfo, b: AxisInfo, group: int, low: int, nonnegative: bool) 
 
 
 def low_part_for_division(op: Op, a: AxisInfo, b: AxisInfo) -> tuple[int, int]:
-    return a.low_part(min(b.divisor_without(), 1 << op.operands[0].type.element.bits - 1))
+    return a.low_part(min(b.divisor_without(), 1 << op.lhs.type.element.bits - 1))
 
 
 def _divide(op: Op, a: AxisInfo, b: AxisInfo) -> AxisInfo:
-    by = op.operands[1].constant or 0
+    by = op.rhs.constant or 0
     positive = a.nonnegative or bool(op.attrs.get("nonnegative") or op.attrs.get("unsigned"))
     # Dividing would turn a wrap into an error that is no multiple of the type's range. Two i32 that are not negative
     # cannot lie on opposite sides of one, but an i64 may have been made from i32 that do.
@@ -201,7 +201,8 @@ def _divide(op: Op, a: AxisInfo, b: AxisInfo) -> AxisInfo:
 
 
 def _and(op: Op, a: AxisInfo, b: AxisInfo) -> AxisInfo:
-    mask, nonnegative = op.operands[1].constant, a.nonnegative or b.nonnegative
+    mask = op.rhs.constant
+    nonnegative = a.nonnegative or b.nonnegative
     if mask is not None and mask & 1:
         return _wrapped(a, b, *a.low_part(power_dividing(mask + 1)), nonnegative)
     return AxisInfo(_equal_where_all_are((a, b)), max(a.divisor_without(), b.divisor_without()), nonnegative)
@@ -225,7 +226,8 @@ def _select(op: Op, condition: AxisInfo, a: AxisInfo, b: AxisInfo) -> AxisInfo:
 
 
 def _cast(op: Op, a: AxisInfo) -> AxisInfo:
-    source, target = op.operands[0].type.dtype, op.result.type.dtype
+    source = op.source.type.dtype
+    target = op.result.type.dtype
     if target.bits > source.bits:
         return _widened(a, source)
     return AxisInfo(a.steps, a.divisor)
@@ -234,7 +236,7 @@ def _cast(op: Op, a: AxisInfo) -> AxisInfo:
 def _offset(op: Op, pointer: AxisInfo, elements: AxisInfo) -> AxisInfo:
     element = op.result.type.element
     assert isinstance(element, Pointer)
-    return _sum(pointer, _scaled(_widened(elements, op.operands[1].type.dtype), element.pointee.bytes), element.bits)
+    return _sum(pointer, _scaled(_widened(elements, op.distance.type.dtype), element.pointee.bytes), element.bits)
 
 
 _ARITHMETIC: dict[str, Callable[..., AxisInfo]] = {
@@ -246,7 +248,8 @@ _ARITHMETIC: dict[str, Callable[..., AxisInfo]] = {
 
 
 def _hint(op: Op, a: AxisInfo) -> AxisInfo:
-    block, steps = op.result.type, list(a.steps)
+    block = op.result.type
+    steps = list(a.steps)
     unit = block.element.pointee.bytes if isinstance(block.element, Pointer) else 1
     for name, step in (("contiguity", unit), ("constancy", 0)):
         for axis, length in enumerate(op.attrs.get(name, ())[: len(block.shape)]):
@@ -258,17 +261,18 @@ def _hint(op: Op, a: AxisInfo) -> AxisInfo:
         return attrs.evolve(facts, divisor=max([a.divisor, *promised]))
     # The promise is about the first element of each contiguous run, and the runs may be longer than we can tell.
     run, axis = max((facts.run(block.shape, axis, unit), axis) for axis in range(len(block.shape)))
-    trusted = run == block.shape[axis] or op.operands[0].made_by("load") is not None
+    trusted = run == block.shape[axis] or op.source.made_by("load") is not None
     return attrs.evolve(facts, divisor=max(a.divisor, promised[axis] if trusted else min(promised[axis], run * unit)))
 
 
 def _broadcast(op: Op, a: AxisInfo) -> AxisInfo:
-    repeated, kept = broadcast_mask(op), iter(a.steps)
+    repeated = broadcast_mask(op)
+    kept = iter(a.steps)
     return attrs.evolve(a, steps=tuple(0 if bit & repeated else next(kept) for bit in bits_of(op.result.type.size - 1)))
 
 
 def _permute(op: Op, a: AxisInfo) -> AxisInfo:
-    moved = dict(zip(permutation(op.operands[0].type.shape, op.attrs["order"]), a.steps, strict=True))
+    moved = dict(zip(permutation(op.source.type.shape, op.attrs["order"]), a.steps, strict=True))
     return attrs.evolve(a, steps=tuple(moved[bit] for bit in sorted(moved)))
 
 
@@ -345,8 +349,9 @@ class AxisAnalysis:
     def _control(self, op: Op) -> None:
         """Assume that variables keep their initial facts, and weaken those until they hold."""
         if op.name == "for":
-            start, _, step = (self[operand] for operand in op.operands[:3])
-            index, iterations = op.body.arguments[:2]
+            start, _, step = (self[operand] for operand in op.bounds)
+            index = op.index
+            iterations = op.iteration
             self._set(index, AxisInfo((), min(start.divisor, step.divisor), start.nonnegative and counts_up(op)))
             self._set(iterations, AxisInfo((), 1, True))
         variables = list(flows(op))
@@ -370,12 +375,13 @@ class AxisAnalysis:
 
 
 def counts_up(loop: Op) -> bool:
-    return bool((loop.operands[2].constant or 0) >= 0)
+    return bool((loop.step.constant or 0) >= 0)
 
 
 def _promised_nonnegative(body: Region) -> set[Value]:
     """What `tl.assume` says at the top level, where it is sure to be reached."""
-    promised, conditions = set(), [op.operands[0] for op in body.ops if op.name == "assume"]
+    promised = set()
+    conditions = [op.condition for op in body.ops if op.name == "assume"]
     for condition in conditions:
         if both := condition.made_by("and"):
             conditions += both.operands

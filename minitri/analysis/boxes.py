@@ -81,7 +81,9 @@ class Box:
 
 def box_sides(buffer: Buffer, axes: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
     """The largest box that the engine lays out as this buffer is, and its swizzle in bytes."""
-    shape, size, inner = buffer.shape, buffer.element.bytes, axes[0]
+    shape = buffer.shape
+    size = buffer.element.bytes
+    inner = axes[0]
     rows = tuple(min(shape[axis], _LONGEST_SIDE) for axis in axes[1:])
     if buffer.shared_layout == in_order(bits_in_memory_order(shape, inner), size):
         return (min(shape[inner], _LONGEST_SIDE), *(rows if shape[inner] <= _LONGEST_SIDE else (1,) * len(rows))), 0
@@ -112,9 +114,12 @@ class BoxFinder:
             raise NotABox("not-rows", "it is not made of contiguous rows of 16 bytes or more, on at most two axes")
         uppers, lowers, conditions = self._bounds(mask)
 
-        sides, checks, rest = list[_Side](), self.affine.checks([pointer, mask]), form.base
+        sides = list[_Side]()
+        checks = self.affine.checks([pointer, mask])
+        rest = form.base
         for axis in axes:
-            whole, lower = _Side(axis, form.strides[axis], ZERO, Polynomial.of(shape[axis])), lowers.get(axis)
+            whole = _Side(axis, form.strides[axis], ZERO, Polynomial.of(shape[axis]))
+            lower = lowers.get(axis)
             if lower is not None and self.ranges.polynomial(lower) is None and self._divisor(lower) >= shape[axis]:
                 conditions.append(ZERO - lower - ONE)  # it masks the whole tile or none of it
                 lower = None
@@ -128,7 +133,9 @@ class BoxFinder:
                 checks.append((self._bounded(lower), 0, _FAR))
             sides.append(side)
 
-        base, inner, in_bytes = self._base(form.pointer), sides[0], Polynomial.of(size)
+        base = self._base(form.pointer)
+        inner = sides[0]
+        in_bytes = Polynomial.of(size)
         is_known = (
             base is form.pointer and self.ranges.polynomial(rest) is not None and not any(x.slides for x in sides)
         )
@@ -162,7 +169,8 @@ class BoxFinder:
             start = upper - upper.part(self.ranges.is_fixed) if lower is None else lower
             extent = start - upper
         else:  # with no upper bound, whole rows' worth of the offset can go into the corner
-            start, extent = offset.quotient(whole.pitch) if lower is None else lower, Polynomial.of(_FAR)
+            start = offset.quotient(whole.pitch) if lower is None else lower
+            extent = Polynomial.of(_FAR)
         if self.ranges.polynomial(start) is not None and all(map(self.ranges.is_fixed, extent.atoms)):
             return attrs.evolve(whole, start=start, extent=extent) if start or upper is not None else whole
         if upper is None and lower is None:

@@ -26,11 +26,14 @@ class Ancestry:
     """The wanted values among all that a value comes from. Answers are kept, so that a long chain is walked once."""
 
     def __init__(self, sources: Callable[[Value], list[Value]], wanted: Callable[[Value], bool]) -> None:
-        self.sources, self.wanted = sources, wanted
+        self.sources = sources
+        self.wanted = wanted
         self._known: dict[Value, frozenset[Value]] = {}
 
     def __call__(self, start: Value) -> frozenset[Value]:
-        found, seen, pending = set[Value](), {start}, [start]
+        found = set[Value]()
+        seen = {start}
+        pending = [start]
         for value in pending:
             if value in self._known:
                 found |= self._known[value]

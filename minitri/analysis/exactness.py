@@ -63,7 +63,7 @@ class Exactness:
             sums = self._following(self.may_wrap(exact), _is_additive)
             tests.update(op for op in self.tests if not sums.isdisjoint(_integers(op)))
             wanted = [value for op in tests for value in _integers(op)]
-            wanted += [op.body.arguments[0] for op in tests if op.name == "for"]
+            wanted += [op.index for op in tests if op.name == "for"]
             for heir in {heir for value in sums for heir in self._heirs.get(value, ())} - exact:
                 if heir.made_by(*_MEASURING) or (heir.made_by(*_MIXING) and self._adds_no_product(heir, exact)):
                     wanted += [heir, *self._sources(heir)]
@@ -80,7 +80,7 @@ class Exactness:
         """The loops round some addresses, and the masks and branches that compare an i32 with a size of 64 bits."""
         def_use = self.def_use
         loops = {outer for op in addresses for outer in def_use.ancestors(op)}
-        guards = [op.operands[1] for op in def_use.position if op.name in ACCESSES]
+        guards = [op.mask for op in def_use.position if op.name in ACCESSES]
         guards += [value for op in def_use.position if op.name in CONTROL for value in controls(op)]
         for value in def_use.slice(guards, until=is_index):
             test = value.made_by("lt", "le", "gt", "ge")
@@ -96,8 +96,8 @@ class Exactness:
     def _sources(self, value: Value) -> list[Value]:
         """The integers that a value is computed from. A narrowing cast asks for the wrap, and so has none."""
         op = value.op
-        if (loop := self.def_use.owner.get(value)) and loop.name == "for" and value is loop.body.arguments[0]:
-            return loop.operands[:3]
+        if (loop := self.def_use.owner.get(value)) and loop.name == "for" and value is loop.index:
+            return loop.bounds
         if op is None or op.name not in ARITHMETIC:
             return self.def_use.assigned.get(value, [])
         return [] if op.name == "cast" and value.type.element is I32 else _integers(op)
@@ -122,7 +122,7 @@ class Exactness:
 
 
 def _integers(op: Op) -> list[Value]:
-    return list(filter(is_index, op.operands[:3] if op.name == "for" else op.operands))
+    return list(filter(is_index, op.bounds if op.name == "for" else op.operands))
 
 
 def _is_scrambled(dividend: Value) -> bool:

@@ -36,8 +36,8 @@ def _rests_on(def_use: DefUse, value: Value) -> list[Value] | None:
         return None
     if op.name == "abs" or (op.name == "instruction" and op.attrs["ptx"].startswith(_NEVER_NEGATIVE)):
         return []
-    if op.name in ("mul", "fma") and op.operands[0] is op.operands[1]:
-        return op.operands[2:]
+    if op.name in ("mul", "fma") and op.lhs is op.rhs:
+        return [op.addend] if op.name == "fma" else []
     if op.name == "max" and any(each.constant is not None and each.constant >= 0 for each in op.operands):
         return []
     if op.name == "reduce" and [inner.name for inner in op.body.ops[:-1]] in (["add"], ["min"], ["max"]):

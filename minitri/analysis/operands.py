@@ -11,7 +11,7 @@ def source_of(operand: Value) -> tuple[Value, list[int]]:
     """The block that an operand is a rearrangement of, and the operand's index bit for each of that block's."""
     bits = bits_of(operand.type.size - 1)
     while op := operand.made_by("permute", "reshape"):
-        operand = op.operands[0]
+        operand = op.source
         if op.name == "permute":
             bits = [apply(bits, bit) for bit in permutation(operand.type.shape, op.attrs["order"])]
     return operand, bits
@@ -19,7 +19,8 @@ def source_of(operand: Value) -> tuple[Value, list[int]]:
 
 def computed_from(value: Value) -> list[Value]:
     """The blocks that a value is made from, element by element."""
-    seen, pending = {value: None}, [value]
+    seen = {value: None}
+    pending = [value]
     for each in pending:
         if each.op is not None and (each.op.name in ELEMENTWISE or each.op.name in REARRANGING):
             fresh = [operand for operand in each.op.operands if operand.type.shape and operand not in seen]
@@ -38,7 +39,8 @@ def loaded_bits(operand: Value, side: int) -> int:
     depth = operand.type.shape[-1 - side]
     is_across = {operand: side == 1}  # whether a block's last axis is the one that is not K
     for value in computed_from(operand):
-        op, shape = value.op, value.type.shape
+        op = value.op
+        shape = value.type.shape
         if op is None:
             continue
         if op.name == "load" and len(shape) == len(operand.type.shape) and value.type.size <= operand.type.size:
@@ -54,7 +56,8 @@ def loaded_bits(operand: Value, side: int) -> int:
 def contiguous_axis(operand: Value) -> int | None:
     """The axis along which an operand was loaded, or else the last axis of what was computed."""
     source, bits = source_of(operand)
-    load, shape = source.made_by("load"), operand.type.shape
+    load = source.made_by("load")
+    shape = operand.type.shape
     along = apply(bits, axis_stride(source.type.shape, load.attrs.get("axis", 0)) if load else 1)
     return next((axis for axis in range(len(shape)) if axis_mask(shape, axis) & along), None)
 

@@ -30,7 +30,7 @@ class LoopTest:
         return all(value.op and not value.made_by("load", "atomic", "asm") for value in self._behind([pointer]))
 
     def rereads(self) -> list[Op]:
-        return [op for value in self.values if (op := value.made_by("load")) and self.is_fixed(op.operands[0])]
+        return [op for value in self.values if (op := value.made_by("load")) and self.is_fixed(op.pointer)]
 
     def counts(self) -> bool:
         """Whether the test depends on a variable whose next value is computed from its last."""
@@ -77,4 +77,4 @@ def _draws_a_ticket(aliasing: Aliasing, loop: Op, atomic: Op) -> bool:
     """A loop that only counts up gets to its end with no other program running, as one that takes work from a queue."""
     counter = aliasing.accessed(atomic)
     updates = (op for op in loop.walk() if op.name == "atomic" and may_alias(counter, aliasing.accessed(op)))
-    return all(op.attrs["kind"] == "add" and (op.operands[2].constant or 0) > 0 for op in updates)
+    return all(op.attrs["kind"] == "add" and (op.value.constant or 0) > 0 for op in updates)

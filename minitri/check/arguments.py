@@ -17,8 +17,11 @@ class Footprint:
     """The bytes of an array's own elements. A view may share its allocation with others, and may have gaps."""
 
     def __init__(self, name: str, address: int, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> None:
-        self.name, self.address, self.itemsize = name, address, itemsize
-        self.shape, self.strides = tuple(shape), tuple(strides)
+        self.name = name
+        self.address = address
+        self.itemsize = itemsize
+        self.shape = tuple(shape)
+        self.strides = tuple(strides)
         reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
         self.low = self.high = address
         if 0 not in shape:
@@ -37,7 +40,8 @@ class Footprint:
             return cls(name, array.address, owner.shape, [size * stride for stride in owner.stride()], size)
         if hasattr(owner, "strides") and hasattr(owner, "itemsize"):
             return cls(name, array.address, owner.shape, owner.strides, owner.itemsize)
-        size, (low, high) = array.dtype.bytes, array.extent
+        size = array.dtype.bytes
+        low, high = array.extent
         shape, strides = array.elements or (((high - low) // size,), (size,))
         return cls(name, array.address if array.elements else low, shape, strides, size)
 

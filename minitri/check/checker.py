@@ -37,7 +37,9 @@ class Checker:
         self.findings: list[Finding] = []
         self.profiles: dict[CompiledKernel, Profile] = {}
         self.unwritten = Unwritten()
-        self._device, self._wants_profiles, self._ignored = device, profiles, ignored
+        self._device = device
+        self._wants_profiles = profiles
+        self._ignored = ignored
         self._checked: dict[tuple[CompiledKernel, tuple[str, ...]], tuple[Variant, Launcher]] = {}
         self._profiled: dict[CompiledKernel, Launcher] = {}
         self._lock = threading.RLock()
@@ -112,7 +114,8 @@ def _as_finding(variant: Variant) -> Iterator[None]:
         if error.place is None or error.kind in ("syntax", "unsupported", "launch"):
             raise
         instruction = variant.instruction(error.place)
-        site, reason = instruction.site, error.reason
+        site = instruction.site
+        reason = error.reason
         if error.kind == "deadlock":
             reason = "this program waits for ever, since no program that is running can change what it waits for"
         elif error.kind == "residency":
@@ -130,7 +133,8 @@ def checking(profile: bool = False, ignore: Collection[str] = ()) -> Iterator[Ch
         raise ValueError(f"{min(unknown)!r} cannot be ignored; choose from {', '.join(IGNORABLE)}")
     device = simulator()
     assert isinstance(device, SimulatedDevice)
-    checker, before = Checker(device, profile, ignore), (CompiledKernel.stand_in, device.on_allocate)
+    checker = Checker(device, profile, ignore)
+    before = (CompiledKernel.stand_in, device.on_allocate)
     with contextlib.ExitStack() as stack:
         stack.enter_context(settings.override(backend="sim"))  # which also makes warm launches ask for launchers again
         CompiledKernel.stand_in = checker.launcher

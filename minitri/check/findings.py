@@ -48,7 +48,11 @@ class Finding(TritonError):
 
     def __init__(self, kind: str, reason: str, step: Step, relation: str = "", other: Step | None = None) -> None:
         super().__init__(kind, reason, step, relation, other)
-        self.kind, self.reason, self.step, self.relation, self.other = kind, reason, step, relation, other
+        self.kind = kind
+        self.reason = reason
+        self.step = step
+        self.relation = relation
+        self.other = other
 
     def __str__(self) -> str:
         second = [f"{self.relation}:", self.other] if self.other else []

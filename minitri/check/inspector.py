@@ -39,8 +39,11 @@ class Inspector(Observer):
         unwritten: Unwritten,
         ignored: Collection[str],
     ) -> None:
-        self._variant, self._memory, self._grid = variant, memory, grid
-        self._unwritten, self._ignored = unwritten, ignored
+        self._variant = variant
+        self._memory = memory
+        self._grid = grid
+        self._unwritten = unwritten
+        self._ignored = ignored
         self._block = variant.program.threads
         self._footprints = list(map(Footprint.of, variant.program.parameter_names, arrays))
         self._store: list[Request] = []  # the instructions so far of the store that is under way
@@ -56,7 +59,8 @@ class Inspector(Observer):
     # What the simulator tells
 
     def global_access(self, request: Request) -> None:
-        instruction, granule = self._variant.instruction(request.place), self._variant.granule
+        instruction = self._variant.instruction(request.place)
+        granule = self._variant.granule
         self._check_overflow()
         self._check_alignment(instruction, request)
         threads = request.threads.repeat(request.size // granule)
@@ -101,8 +105,10 @@ class Inspector(Observer):
         if not self._overflows or (probes := self._variant.overflow) is None:
             return
         first = min(self._overflows)
-        (access, origins), culprit = probes.accesses[first.access], probes.culprits[first.blame]
-        program, argument = self._program_id(first.program * self._block), self._variant.names(origins)
+        access, origins = probes.accesses[first.access]
+        culprit = probes.culprits[first.blame]
+        program = self._program_id(first.program * self._block)
+        argument = self._variant.names(origins)
         reason = (
             f"this {_OPERATIONS[culprit.name]} does not fit in int32, and goes into an address. "
             "Compute it in 64 bits, with `.to(tl.int64)`"
@@ -119,7 +125,8 @@ class Inspector(Observer):
         skews = request.addresses % request.size
         if instruction.held and skews.any():  # for the user's own PTX, the simulator's words are as good
             row = (skews != 0).argmax()
-            thread, address = int(request.threads[row]), int(request.addresses[row])
+            thread = int(request.threads[row])
+            address = int(request.addresses[row])
             reason = (
                 f"this {instruction.noun} moves {request.size} bytes at a time, but "
                 f"{self._spell(instruction, address)} is {skews[row]} bytes past a multiple of {request.size}"
@@ -133,7 +140,8 @@ class Inspector(Observer):
         arguments = self._arguments(instruction.site.origins)
         if arguments is None or "view" in self._ignored:
             return
-        low, high = addresses.min(), addresses.max()
+        low = addresses.min()
+        high = addresses.max()
         if any(each.is_dense and each.low <= low and high < each.high for each in arguments):
             return
         inside = np.logical_or.reduce([each.holds(addresses) for each in arguments])
@@ -141,7 +149,8 @@ class Inspector(Observer):
             raise self._stray(instruction, threads[~inside], addresses[~inside])
 
     def _check_allocation(self, instruction: Instruction, threads: Array, addresses: Array) -> None:
-        allocation, granule = self._memory.near(int(addresses[0])), self._variant.granule
+        allocation = self._memory.near(int(addresses[0]))
+        granule = self._variant.granule
         if allocation is None:
             raise self._stray(instruction, threads, addresses)
         offsets = addresses - allocation.address
@@ -172,14 +181,16 @@ class Inspector(Observer):
 
     def _stray(self, instruction: Instruction, threads: Array, addresses: Array) -> Finding:
         thread, address = self._first(instruction, threads, addresses)
-        argument, allocation = self._nearest(instruction.site.origins, address), self._memory.near(address)
+        argument = self._nearest(instruction.site.origins, address)
+        allocation = self._memory.near(address)
         kind = "bounds"
         reason = f"this {instruction.noun} of {self._spell(instruction, address)} is outside "
         reason += str(argument) if argument else "every array"
         if victims := [each for each in self._footprints if each and each.holds(np.array([address]))[0]]:
             reason += f". That memory is {victims[0].spell(address)}"
         elif allocation and allocation.address <= address < allocation.end:
-            kind, reason = "view", reason + ". That memory belongs to the array that it is a view of"
+            kind = "view"
+            reason = reason + ". That memory belongs to the array that it is a view of"
         return Finding(kind, reason, self._step(instruction, thread, address))
 
     def _explain(self, race: Race) -> Finding:
@@ -193,7 +204,8 @@ class Inspector(Observer):
         if later.program != earlier.program:
             reason = f"nothing orders this {noun} of {where} and another program's {other_noun} of it"
         elif this.site is other.site and noun == other_noun:
-            reason, other_noun = f"two elements of this store write different values to {where}", "element"
+            reason = f"two elements of this store write different values to {where}"
+            other_noun = "element"
         else:
             reason = (
                 f"nothing orders this {noun} of {where} and the same program's {other_noun} of "
@@ -213,11 +225,13 @@ class Inspector(Observer):
         return argument.spell(address) if argument else f"the address {address % 2**64:#x}"
 
     def _step(self, instruction: Instruction, thread: int, address: int, element: tuple[int, ...] = ()) -> Step:
-        site, argument = instruction.site, self._nearest(instruction.site.origins, address)
+        site = instruction.site
+        argument = self._nearest(instruction.site.origins, address)
         element = element or instruction.element(thread % self._block, address)
         name = argument.name if argument else self._variant.names(site.origins)
         return Step(site.location, self._program_id(thread), element, name)
 
     def _program_id(self, thread: int) -> Point:
-        number, (width, height, _) = thread // self._block, self._grid
+        number = thread // self._block
+        width, height, _ = self._grid
         return number % width, number // width % height, number // (width * height)

@@ -22,7 +22,7 @@ from minitri.analysis.aliasing import Aliasing
 from minitri.analysis.def_use import DefUse
 from minitri.ir import Builder, Kernel, Op, Region, Type, Value
 from minitri.ir.core import flows
-from minitri.ir.ops import ACCESSES, CONTROL, REARRANGING
+from minitri.ir.ops import ACCESSES, CONTROL, REARRANGING, data_operands
 from minitri.ir.types import I32, I64
 
 CLEAN = I32.limits[1]
@@ -37,7 +37,7 @@ def probe(builder: Builder, number: int, operands: Sequence[Value] = ()) -> None
 
 
 def _may_overflow(op: Op) -> bool:
-    narrows = op.name == "cast" and op.operands[0].type.element is I64
+    narrows = op.name == "cast" and op.source.type.element is I64
     return (op.name in _WRAPPING or narrows) and op.result.type.element is I32
 
 
@@ -61,12 +61,12 @@ class OverflowProbes:
             return self._def_use.assigned[value]
         if value.op is None or value.op.name not in _PASSING:
             return []
-        operands = value.op.operands[value.op.name == "select" :]
+        operands = data_operands(value.op)
         return [operand for operand in operands if not operand.type.element.is_float]
 
     def _find_suspects(self, kernel: Kernel) -> set[Value]:
         """The values that lie on a path from an op that may overflow to an address."""
-        heirs: dict[Value, list[Value]] = {op.operands[0]: [] for op in kernel.body.find(*ACCESSES)}
+        heirs: dict[Value, list[Value]] = {op.pointer: [] for op in kernel.body.find(*ACCESSES)}
         pending = list(heirs)
         while pending:
             value = pending.pop()
@@ -98,7 +98,7 @@ class OverflowProbes:
                 self._carry(builder, op)
             elif op.name == "yield":
                 op.operands += [self._of(builder, value) for value in yielded]
-            elif op.name in ACCESSES and op.operands[0] in self._blame and not self._is_exact(op.operands[0]):
+            elif op.name in ACCESSES and op.pointer in self._blame and not self._is_exact(op.pointer):
                 self._probe(builder, op)
             builder.ops.append(op)
             if op.name in _PASSING and op.result in self._suspects:
@@ -127,7 +127,7 @@ class OverflowProbes:
         if op.name in REARRANGING:
             return builder.value(op.name, *(self._of(builder, each) for each in op.operands), type=type, **op.attrs)
         if op.name == "select":
-            return builder.value("select", op.operands[0], *(self._of(builder, each) for each in op.operands[1:]))
+            return builder.value("select", op.condition, self._of(builder, op.if_true), self._of(builder, op.if_false))
         blames = [self._blame[operand] for operand in op.operands if operand in self._blame]
         if _may_overflow(op):
             wide = [builder.cast(operand, I64) for operand in op.operands]
@@ -140,8 +140,10 @@ class OverflowProbes:
         return functools.reduce(functools.partial(builder.value, "min"), blames or [builder.constant(CLEAN, type)])
 
     def _probe(self, builder: Builder, access: Op) -> None:
-        pointer, mask = access.operands[:2]
-        shape, blame = pointer.type.shape, self._blame[pointer]
+        pointer = access.pointer
+        mask = access.mask
+        shape = pointer.type.shape
+        blame = self._blame[pointer]
         operands = [builder.value("select", mask, blame, builder.constant(CLEAN, blame.type))]
         for axis, extent in enumerate(shape):
             along = tuple(extent if each == axis else 1 for each in range(len(shape)))

@@ -19,7 +19,9 @@ from minitri.sim.lanes import WARP
 from minitri.sim.observer import Action
 from minitri.sim.types import Array
 
-SECTOR_BYTES, BANKS, BANK_BYTES = 32, 32, 4
+SECTOR_BYTES = 32
+BANKS = 32
+BANK_BYTES = 4
 
 
 @attrs.define
@@ -51,7 +53,8 @@ class Profile(Observer):
     """The counts of one kernel, summed over its launches."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.launches = name, 0
+        self.name = name
+        self.launches = 0
         self.lines: defaultdict[tuple[str, int], Counts] = defaultdict(Counts)
 
     @property
@@ -62,10 +65,12 @@ class Profile(Observer):
         return self.lines[place.source_file or "", place.source_line or 0]
 
     def global_access(self, request: Request) -> None:
-        counts, warps = self._at(request.place), request.threads // WARP
+        counts = self._at(request.place)
+        warps = request.threads // WARP
         # A vector is aligned, so it lies in one sector, and two vectors are either the same or apart.
         order = np.lexsort((request.addresses, warps))
-        warps, addresses = warps[order], request.addresses[order]
+        warps = warps[order]
+        addresses = request.addresses[order]
         new_warp = np.diff(warps) != 0
         requests = 1 + int(new_warp.sum())
         sectors = 1 + int((new_warp | (np.diff(addresses // SECTOR_BYTES) != 0)).sum())
@@ -80,7 +85,8 @@ class Profile(Observer):
             counts.store_sectors += sectors
 
     def shared_access(self, request: Request) -> None:
-        counts, groups = self._at(request.place), _groups(request)
+        counts = self._at(request.place)
+        groups = _groups(request)
         # A vector covers an aligned run of banks, so its first word conflicts exactly when the others do.
         words = request.addresses // BANK_BYTES
         span = int(words.max()) + 1

@@ -67,7 +67,8 @@ class Unwritten:
         def watched(make: Callable[..., Any]) -> Callable[..., Any]:
             @functools.wraps(make)
             def make_and_add(*arguments: Any, **keywords: Any) -> Any:
-                array, caller = make(*arguments, **keywords), sys._getframe(1).f_globals.get("__name__", "")
+                array = make(*arguments, **keywords)
+                caller = sys._getframe(1).f_globals.get("__name__", "")
                 is_plain = type(array) is np.ndarray and not array.dtype.hasobject and array.dtype.kind not in "SUT"
                 if is_plain and caller.partition(".")[0] not in ("numpy", "minitri"):  # they fill what they make
                     self.add_array(array)
@@ -110,7 +111,9 @@ class _AfterImport(importlib.abc.MetaPathFinder):
     """Calls a function with a module, as soon as that has been imported."""
 
     def __init__(self, name: str, then: Callable[[ModuleType], object]) -> None:
-        self._name, self._then, self._is_asking = name, then, False
+        self._name = name
+        self._then = then
+        self._is_asking = False
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != self._name or self._is_asking:

@@ -71,7 +71,8 @@ class Variant:
     """A kernel that comes from a file of GPU IR or PTX is past instrumenting. It is checked as it is."""
 
     def __init__(self, request: Request, compiled: Program) -> None:
-        self.program, self.sites = compiled, list[Site]()
+        self.program = compiled
+        self.sites = list[Site]()
         self.overflow: OverflowProbes | None = None
         self.granule = 1  # divides the size and the address of every access
         if any(each.name == "coalesce" for each in request.passes):
@@ -116,11 +117,13 @@ class Variant:
 
     def _read(self, place: Place) -> Instruction:
         if tag := _TAG.search(self._lines[place.line - 1]):
-            site, held = self.sites[int(tag[1])], tuple(map(int, tag[2].split()))
+            site = self.sites[int(tag[1])]
+            held = tuple(map(int, tag[2].split()))
         else:
             known = place.source_file and place.source_line
             location = Location(place.source_file or "", place.source_line or 0, function=self.program.name)
-            site, held = Site(location if known else None), ()
+            site = Site(location if known else None)
+            held = ()
         name, *words = next(word for word in place.text.split() if word[0] != "@").split(".")
         noun = {"atom": "atomic", "red": "atomic", "st": "store"}.get(name, "load")
         reads = name != "st" and (site.is_heeded or "exch" not in words)

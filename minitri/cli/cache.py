@@ -13,7 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    folder, files = settings.cache_dir(), store.files()
+    folder = settings.cache_dir()
+    files = store.files()
     if arguments.action == "clear":
         store.clear()
         left = len(store.files())

@@ -46,7 +46,8 @@ def _run_program(arguments: argparse.Namespace) -> int:
 
 
 def _summary(checker: Checker) -> str:
-    faults, launches = len(checker.findings), checker.launches
+    faults = len(checker.findings)
+    launches = checker.launches
     if not launches:
         return "the program launched no kernel, so nothing was checked"
     return f"{faults or 'no'} fault{'s' * (faults != 1)} in {launches} launch{'es' * (launches != 1)}"

@@ -36,7 +36,9 @@ class Example(NamedTuple):
 def _softmax(random: np.random.Generator, large: bool) -> Example:
     rows, width = (8192, 4000) if large else (16, 1000)
     x = random.standard_normal((rows, width), np.float32)
-    source, out, block = to_device(x), empty(x.shape), 1 << width.bit_length()
+    source = to_device(x)
+    out = empty(x.shape)
+    block = 1 << width.bit_length()
 
     def run(warmup: bool = False) -> CompiledKernel:
         return demo_kernels.softmax.run(source, out, width, block, grid=(rows,), warmup=warmup)
@@ -48,7 +50,8 @@ def _softmax(random: np.random.Generator, large: bool) -> Example:
 def _matmul(random: np.random.Generator, large: bool) -> Example:
     size = 4096 if large else 128
     a, b = (random.standard_normal((size, size), np.float32).astype(np.float16) for _ in range(2))
-    arrays, grid = (to_device(a), to_device(b), empty(a.shape, np.float16)), (size // 128, size // 128)
+    arrays = (to_device(a), to_device(b), empty(a.shape, np.float16))
+    grid = (size // 128, size // 128)
 
     def run(warmup: bool = False) -> CompiledKernel:
         return demo_kernels.matmul.run(*arrays, size, size, size, 128, 128, 64, grid=grid, warmup=warmup)
@@ -83,7 +86,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    device, random = current_device(), np.random.default_rng(0)
+    device = current_device()
+    random = np.random.default_rng(0)
     on_gpu = not device.is_simulated
     print(f"Running on {device.properties.name}. The kernels are in {demo_kernels.__file__}")
     results = [_show(make(random, on_gpu), on_gpu) for make in (_softmax, _matmul)]

@@ -114,6 +114,7 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             finding = check()
         except (TritonError, ValueError) as error:
-            finding, status = Finding("FAILED", str(error)), 1
+            finding = Finding("FAILED", str(error))
+            status = 1
         print(f"{name:9}{finding.found}" + (finding.advice and f"\n{'':9}{finding.advice}"))
     return status

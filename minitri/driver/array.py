@@ -32,8 +32,10 @@ class DeviceArray:
             raise TypeError(f"a device array cannot hold {self.dtype}")
         if min(self.shape, default=0) < 0:
             raise ValueError(f"a device array cannot have the shape {self.shape}")
-        self.element, self.itemsize = element, element.bytes
-        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        self.element = element
+        self.itemsize = element.bytes
+        self.ndim = len(self.shape)
+        self.size = math.prod(self.shape)
         self.nbytes = self.size * self.itemsize
         self.strides = tuple(self.itemsize * math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim))  # bytes
         self.device = device or current_device()

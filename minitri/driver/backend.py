@@ -139,7 +139,8 @@ def place_finder() -> Callable[[], Place]:
         raise DriverError(FORKED)
     if torch := _torch_with_cuda():
         # `torch.cuda.current_stream()` alone costs more than a launch.
-        get_ordinal, get_stream = torch._cuda_getDevice, torch._cuda_getCurrentRawStream
+        get_ordinal = torch._cuda_getDevice
+        get_stream = torch._cuda_getCurrentRawStream
         return lambda: (_gpus[ordinal := get_ordinal()], get_stream(ordinal))
     from minitri.driver.cuda import current_ordinal
 

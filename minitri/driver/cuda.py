@@ -305,7 +305,8 @@ class CudaDevice(Device):
         return Loaded(self._starter(program, function), int(function), registers, local_bytes)
 
     def _load_module(self, program: Program, assemble: Assembler, doing: str) -> Any:
-        target, capability = TARGETS[program.target], self.properties.capability
+        target = TARGETS[program.target]
+        capability = self.properties.capability
         if not target.runs_on(capability):
             raise DriverError(
                 f"{program.name} was compiled for {target.name}, which does not run on {self.properties.name} "
@@ -350,8 +351,10 @@ class CudaDevice(Device):
         return start
 
     def tensor_map(self, address: int, shape: TensorMapShape) -> bytes:
-        result, rank = _aligned(TENSOR_MAP_BYTES), len(shape.shape)
-        wide, narrow = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
+        result = _aligned(TENSOR_MAP_BYTES)
+        rank = len(shape.shape)
+        wide = ctypes.c_uint64 * rank
+        narrow = ctypes.c_uint32 * rank
         swizzle = f"{shape.swizzle}B" if shape.swizzle else "NONE"
         self._call(
             f"encoding the tensor map {shape}",
@@ -383,7 +386,8 @@ def _driver_function(name: str, *parameters: Any) -> Callable[..., int]:
 @functools.cache
 def _tensor_map_encoder() -> Callable[..., int]:
     """`cuTensorMapEncodeTiled` itself. It needs its result aligned to 64 bytes, which the bindings' wrapper is not."""
-    pointer, number = ctypes.c_void_p, ctypes.c_int
+    pointer = ctypes.c_void_p
+    number = ctypes.c_int
     return _driver_function("cuTensorMapEncodeTiled", pointer, number, number, *[pointer] * 5, *[number] * 4)
 
 
@@ -392,14 +396,16 @@ def _elapsed_time(start: Any, end: Any) -> Any:
     try:
         return cu.cuEventElapsedTime(start, end)
     except RuntimeError:  # how the bindings say that they found no such function
-        milliseconds, older = ctypes.c_float(), _driver_function("cuEventElapsedTime", *[ctypes.c_void_p] * 3)
+        milliseconds = ctypes.c_float()
+        older = _driver_function("cuEventElapsedTime", *[ctypes.c_void_p] * 3)
         status = older(ctypes.addressof(milliseconds), int(start), int(end))
         return cu.CUresult(status), milliseconds.value
 
 
 def _launch_with_attributes(program: Program) -> Callable[..., Any]:
     """A function like `cuLaunchKernel`, for the launches that need the slower `cuLaunchKernelEx`."""
-    cooperative, overlapping = cu.CUlaunchAttribute(), cu.CUlaunchAttribute()
+    cooperative = cu.CUlaunchAttribute()
+    overlapping = cu.CUlaunchAttribute()
     cooperative.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
     cooperative.value.cooperative = 1
     overlapping.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
@@ -411,7 +417,8 @@ def _launch_with_attributes(program: Program) -> Callable[..., Any]:
         config.gridDimX, config.gridDimY, config.gridDimZ = arguments[:3]
         config.blockDimX, config.blockDimY, config.blockDimZ = arguments[3:6]
         config.sharedMemBytes, config.hStream, addresses, extra = arguments[6:]
-        config.attrs, config.numAttrs = attributes, len(attributes)
+        config.attrs = attributes
+        config.numAttrs = len(attributes)
         return cu.cuLaunchKernelEx(config, function, addresses, extra)
 
     return launch

@@ -74,7 +74,9 @@ def make_launcher(device: Device, program: Program, start: Start) -> Launcher:
 
 class _GuardedLauncher:
     def __init__(self, device: Device, program: Program, start: Start) -> None:
-        self.device, self.program, self.start = device, program, start
+        self.device = device
+        self.program = program
+        self.start = start
         maps = program.tensor_maps
         self.in_maps = {x for entry in maps for x in (*entry.shape, *entry.strides)}
         expressions = [*self.in_maps, *(expression for _, expression, _, _ in program.requires)]
@@ -119,7 +121,8 @@ class _GuardedLauncher:
         def value(expression: Expression) -> int:
             return evaluate(expression, values, grid)[0]
 
-        extents, strides = tuple(map(value, entry.shape)), tuple(map(value, entry.strides))
+        extents = tuple(map(value, entry.shape))
+        strides = tuple(map(value, entry.strides))
         shape = TensorMapShape(entry.element, extents, strides, entry.box, entry.swizzle)
         # A model launches one kernel on the weights of each layer in turn.
         return functools.lru_cache(_REMEMBERED)(lambda base: self.device.tensor_map(base, shape))

@@ -116,7 +116,8 @@ def _from_device_array(name: str, array: DeviceArray, device: Device, stream: in
 
 
 def _from_numpy(name: str, array: Any, device: Device, stream: int) -> Operand:
-    dtype, address = _element(name, array.dtype), array.ctypes.data
+    dtype = _element(name, array.dtype)
+    address = array.ctypes.data
     if not array.flags.aligned:
         raise ValueError(f"argument '{name}' is not aligned to the size of its elements. Pass a copy.")
     extent = _span(address, array.shape, array.strides, dtype.bytes)
@@ -177,7 +178,8 @@ def _from_dlpack(name: str, array: Any, device: Device, stream: int) -> Operand:
 
 
 def _from_pointer(name: str, array: Any, device: Device, stream: int) -> Operand:
-    dtype, address = _element(name, array.dtype), array.data_ptr()
+    dtype = _element(name, array.dtype)
+    address = array.data_ptr()
     # It may wrap an array, to give it another type or other strides. That array says where the memory is.
     base = getattr(array, "base", getattr(array, "_base", None))
     if base is None and is_torch_tensor(type(data := getattr(array, "data", None))):

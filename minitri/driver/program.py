@@ -10,7 +10,8 @@ from minitri.ir import Kernel
 from minitri.ir.kinds import records
 from minitri.ir.launch import Guard, Positions, TensorMap
 
-TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
+TENSOR_MAP_BYTES = 128
+TENSOR_MAP_ALIGNMENT = 64
 STRUCT_CODES = {"i1": "?", "f32": "f", "f64": "d", "f16": "H", "bf16": "H", "e4m3": "B", "e5m2": "B"} | {
     f"{sign}{bits}": code if sign == "i" else code.upper()
     for sign in "iu"
@@ -61,7 +62,8 @@ class Program:
         codes = ["Q" if name.startswith("*") else STRUCT_CODES[name] for name in self.parameter_types]
         fields = [(code, struct.calcsize(code)) for code in codes + ["i"] * (3 if self.resident else 0)]
         fields += [(f"{TENSOR_MAP_BYTES}s", TENSOR_MAP_ALIGNMENT)] * len(self.tensor_maps)
-        layout, offsets = "", []
+        layout = ""
+        offsets = []
         for code, alignment in fields:
             layout += "x" * (-struct.calcsize(layout) % alignment)
             offsets.append(struct.calcsize(layout))

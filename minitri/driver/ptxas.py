@@ -80,7 +80,8 @@ class Ptxas:
         try:
             # The files have fixed names, so nothing that a user wrote reaches a path.
             folder = Path(tempfile.mkdtemp(prefix="minitri-"))
-            source, binary = folder / "kernel.ptx", folder / "kernel.cubin"
+            source = folder / "kernel.ptx"
+            binary = folder / "kernel.cubin"
             source.write_text(ptx, encoding="utf-8")
         except OSError as error:
             raise PTXASError(f"cannot write ptxas's input: {error}. Free some space, or set TMPDIR.") from None

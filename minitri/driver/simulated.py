@@ -121,7 +121,8 @@ class SimulatedDevice(Device):
 
         An observed launch takes no seed, so that what the observer reports does not depend on one.
         """
-        kernel, (block, _) = Kernel(program.ptx), program.parameter_block()
+        kernel = Kernel(program.ptx)
+        block, _ = program.parameter_block()
 
         def start(grid: Grid, stream: int, values: Sequence[Any], arrays: object = None) -> None:
             if 0 in grid:
@@ -130,7 +131,8 @@ class SimulatedDevice(Device):
                 for name, kind, value in zip(program.parameter_names, program.parameter_types, values, strict=False):
                     if kind.startswith("*") and self.memory.near(value):
                         self.memory.rename(value, name)  # so that a fault names the argument
-                parameters, observer = block.pack(*values), observe(grid, arrays) if observe else None
+                parameters = block.pack(*values)
+                observer = observe(grid, arrays) if observe else None
                 checks = attrs.evolve(chosen_checks(), **switches)
                 seed = 0 if observer else settings.sim_seed()
                 shape = grid, program.threads, program.shared

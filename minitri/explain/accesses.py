@@ -48,7 +48,7 @@ def accesses_of(trace: Trace) -> list[Access]:
         same = [other for other in same if other.location == op.location]
         alike = (other for other in same if other.attrs.get("run") == op.attrs.get("run"))
         final = next(alike, same[0] if same else None)
-        access = Access(kernel, op, aliasing.describe(aliasing.origins(op.operands[0])), final)
+        access = Access(kernel, op, aliasing.describe(aliasing.origins(op.pointer)), final)
         if final or not finals:
             found.setdefault((op.name, op.location or op, access.pointer, access.vector), access)
     return list(found.values())

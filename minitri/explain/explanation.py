@@ -43,14 +43,16 @@ class Explanation:
 
     def __init__(self, request: Request, values: Sequence[Any] = (), grid: Grid | None = None) -> None:
         self.name: str = request.function.__name__
-        self.grid, self.notes = grid, list[str]()
+        self.grid = grid
+        self.notes = list[str]()
         self.trace = Trace(request)
         numbers = [value.address if isinstance(value, Operand) else value for value in values]
         while grid and self.trace.finished and (broken := _broken(self.trace.finished, values, numbers, grid)):
             self.notes.append(f"This launch runs a variant with `{broken[0]}` switched off, because {broken[1]}.")
             request = attrs.evolve(request, options=request.options.without(broken[0]))
             self.trace = Trace(request)
-        self.request, self.numbers = request, numbers
+        self.request = request
+        self.numbers = numbers
         built = self.trace.steps[0].kernel
         parameters = zip(built.parameters if built else (), values, strict=False)
         self._integers = {parameter.name: value for parameter, value in parameters if type(value) is int}
@@ -122,7 +124,8 @@ class Explanation:
     @property
     def configuration(self) -> str:
         """The target, the options and the constants that tell this compilation from the function's others."""
-        build, disabled = self.request.options.build, self.request.options.disabled
+        build = self.request.options.build
+        disabled = self.request.options.disabled
         facts = [build.target, f"num_warps={build.num_warps}", f"num_stages={build.num_stages}"]
         facts += [f"{name}={_brief(x.value)}" for name, x in self.request.arguments.items() if isinstance(x, Constant)]
         return ", ".join(facts + ([f"disable={' '.join(disabled)}"] if disabled else []))
@@ -192,7 +195,8 @@ def explain_call(function: JITFunction[Any], args: Sequence[Any], kwargs: Mappin
 
 def explain_launch(kernel: KernelInterface[Any], *args: Any, grid: Any = None, **kwargs: Any) -> Explanation:
     """Explain what `kernel[grid](*args, **kwargs)` would run, without running it."""
-    function, calls = innermost(kernel), []
+    function = innermost(kernel)
+    calls = []
 
     def note(*args: Any, **kwargs: Any) -> None:
         calls.append((args, kwargs))

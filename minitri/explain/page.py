@@ -49,11 +49,13 @@ class _Kernel:
         self.pool: dict[Line, int] = {}
 
     def data(self) -> dict[str, Any]:
-        explanation, place = self.explanation, self.source.place
+        explanation = self.explanation
+        place = self.source.place
         steps = [self.step(step) for step in explanation.passes]
         lines = [(text, place(location)) for text, location in self.pool]
         ptx = explanation.ptx.rstrip("\n").split("\n") if explanation.ptx else []
-        ptx_places, used = self.source.places_in_ptx(explanation.ptx), explanation.resources
+        ptx_places = self.source.places_in_ptx(explanation.ptx)
+        used = explanation.resources
         findings = [
             attrs.asdict(each, recurse=False) | {"location": place(each.location), "where": each.place}
             for each in explanation.findings

@@ -21,7 +21,8 @@ def recording(wanted: Callable[[str], bool] = lambda name: True) -> Iterator[lis
     """
     explanations: list[Explanation] = []
     seen: set[str] = set()
-    lock, original = threading.Lock(), JITFunction.run
+    lock = threading.Lock()
+    original = JITFunction.run
 
     def run(self: JITFunction[Any], *args: Any, grid: Any = None, warmup: bool = False, **kwargs: Any) -> Any:
         if not wanted(self.__name__):

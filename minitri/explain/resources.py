@@ -15,7 +15,8 @@ from minitri.driver.ptxas import Assembly
 from minitri.ir import Kernel
 from minitri.target import REGISTERS
 
-_QUARTERS, _REGISTERS_A_QUARTER = 4, REGISTERS // 4  # a warp's registers all lie in one quarter
+_QUARTERS = 4
+_REGISTERS_A_QUARTER = REGISTERS // _QUARTERS  # a warp's registers all lie in one quarter
 
 
 @attrs.frozen

@@ -47,7 +47,8 @@ def disassemble(cubin: bytes) -> Listing:
         return Listing((), f"nvdisasm did not run: {error}")
     if done.returncode:
         return Listing((), f"nvdisasm failed: {done.stderr.decode(errors='replace').strip()}")
-    lines, origin = [], 0
+    lines = []
+    origin = 0
     for line in done.stdout.decode(errors="replace").splitlines():
         if found := _PTX_LINE.search(line):
             origin = int(found[1])

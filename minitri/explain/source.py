@@ -77,7 +77,8 @@ class SourceMap:
 
         known = {(plain(file), line, column): number for (file, line, column), number in self._place.items()}
         files = {number: plain(name) for number, name in re.findall(r'^\.file (\d+) "(.*)"', ptx, re.MULTILINE)}
-        places, current = [], NOWHERE
+        places = []
+        current = NOWHERE
         for line in ptx.split("\n"):
             if found := re.match(r"\s*\.loc (\d+) (\d+) (\d+)", line):
                 current = known.get((files.get(found[1], ""), int(found[2]), int(found[3])), NOWHERE)

@@ -71,7 +71,8 @@ class _Pool:
     """The remarks, and which of them some finding has used."""
 
     def __init__(self, remarks: Sequence[Remark]) -> None:
-        self.remarks, self.taken = remarks, set[int]()
+        self.remarks = remarks
+        self.taken = set[int]()
 
     def take(self, op: Op, *origins: str) -> list[Remark]:
         found = [remark for remark in self.remarks if remark.origin in origins and remark.location == op.location]

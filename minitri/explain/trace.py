@@ -18,7 +18,8 @@ from minitri.passes.table import is_landmark
 from minitri.ptxgen import emit
 from minitri.runtime.compiler import Request, python_lock
 
-FRONT_END, BACK_END = "front end", "ptx"
+FRONT_END = "front end"
+BACK_END = "ptx"
 _ABOUT_FRONT_END = """Translate the Python function to tile IR.
 
 Each value is a whole block, and there are no threads yet. Helpers are inlined, and whatever depends only on constants

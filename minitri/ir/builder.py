@@ -91,7 +91,8 @@ class Builder:
     def region(self, *types: Type) -> Iterator[Region]:
         """Build into a new region, with arguments of these types."""
         region = Region([Value(argument) for argument in types])
-        outer, self.ops = self.ops, region.ops
+        outer = self.ops
+        self.ops = region.ops
         try:
             yield region
         finally:

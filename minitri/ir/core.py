@@ -104,6 +104,7 @@ class Op:
     if_true = _Operand()
     if_false = _Operand()
     indices = _Operand()
+    blocks = _Operands()
     # Memory
     pointer = _Operand()
     distance = _Operand()
@@ -142,6 +143,10 @@ class Op:
     def bounds(self) -> list[Value]:
         """A `for` loop's start, stop and step."""
         return [self.start, self.stop, self.step]
+
+    @bounds.setter
+    def bounds(self, bounds: Iterable[Value]) -> None:
+        self.start, self.stop, self.step = bounds
 
     @property
     def index(self) -> Value:
@@ -299,5 +304,6 @@ def flows(op: Op) -> Iterator[tuple[list[tuple[Op, int]], list[Value]]]:
 
 def broadcast_mask(op: Op) -> int:
     """The index bits of a broadcast's result that its operand lacks."""
-    small, large = op.operands[0].type.shape, op.result.type.shape
+    small = op.source.type.shape
+    large = op.result.type.shape
     return axis_mask(large, *(axis for axis in range(len(large)) if not small or small[axis] == 1))

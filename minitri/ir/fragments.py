@@ -36,14 +36,15 @@ def tile_registers(dot: Op, accumulator: Layout) -> tuple[int, int]:
     """The accumulator's index bits for an instruction's second column and for its ninth row."""
     shape = dot.result.type.shape
     column = accumulator.lanes[0] >> 1 or int(shape[-1] > 1)
-    has_sixteen_rows = dot.operands[0].type.element.bits != 64
+    has_sixteen_rows = dot.a.type.element.bits != 64
     rows = [bit for bit in axis_bits(shape, len(shape) - 2) if bit in accumulator.registers]
     return column, _bit(rows, 0) if has_sixteen_rows else 0
 
 
 def projection(dot: Op, side: int) -> list[int]:
     """For each index bit of the accumulator, the bit of A (side 0) or B (side 1) that it reads, or zero."""
-    shape, operand = dot.result.type.shape, dot.operands[side].type.shape
+    shape = dot.result.type.shape
+    operand = dot.operands[side].type.shape
     dropped = len(shape) - 1 - side
     return [
         bit
@@ -59,11 +60,12 @@ def depth_bits(dot: Op, side: int) -> list[int]:
 
 
 def word_elements(dot: Op) -> int:
-    return max(4 // dot.operands[0].type.element.bytes, 1)
+    return max(4 // dot.a.type.element.bytes, 1)
 
 
 def operand_layout(dot: Op, side: int, accumulator: Layout) -> Layout:
-    bases, lanes = projection(dot, side), accumulator.lanes
+    bases = projection(dot, side)
+    lanes = accumulator.lanes
     if dot.attrs.get("unit") == "fma":
         lanes = tuple(apply(bases, lane) for lane in lanes)
     else:

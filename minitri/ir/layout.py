@@ -192,7 +192,8 @@ def replicated(warps: int) -> Layout:
 
 def dealt(bits: Sequence[int], vector: int, warps: int) -> Layout:
     """Deal index bits out in the order given: `vector` elements to a thread, then lanes, warps, and registers again."""
-    first, count = log2(vector), LANE_BITS + log2(warps)
+    first = log2(vector)
+    count = LANE_BITS + log2(warps)
     threads = (*bits[first : first + count], *(0,) * count)[:count]
     return Layout((*bits[:first], *bits[first + count :]), threads[:LANE_BITS], threads[LANE_BITS:])
 
@@ -240,7 +241,8 @@ def swizzled(shape: Shape, axis: int, element_bytes: int) -> SharedLayout:
     succession falls in eight different groups of banks.
     """
     width = swizzle_width(shape, axis, element_bytes)
-    ordered, along = bits_in_memory_order(shape, axis), log2(shape[axis])
+    ordered = bits_in_memory_order(shape, axis)
+    along = log2(shape[axis])
     in_row = log2(width // element_bytes)
     ordered = ordered[:in_row] + ordered[along:] + ordered[in_row:along]
     plain = {bit: element_bytes << position for position, bit in enumerate(ordered)}

@@ -50,7 +50,9 @@ class _Line:
     """The tokens of one line, and how many of them have been read."""
 
     def __init__(self, number: int, text: str) -> None:
-        self.number, self.text, self.position = number, text, 0
+        self.number = number
+        self.text = text
+        self.position = 0
         found = ((str(match.lastgroup), match.group().strip()) for match in _TOKEN.finditer(text.rstrip()))
         self.tokens = [*(token for token in found if token[0] != "comment"), ("end", "")]
 
@@ -365,7 +367,8 @@ class _Parser:
         while self.line.accept("do"):
             op.regions.append(self.region(self.arguments()))
         self.line.finish()
-        closing, self.line = self.line, line
+        closing = self.line
+        self.line = line
         op.results = [self.define(text, block, op) for text, block in zip(names, types, strict=True)]
         self.line = closing
         return op

@@ -57,7 +57,8 @@ def rank(vectors: Iterable[int]) -> int:
 
 def _chunk(shared_layout: SharedLayout, element_bytes: int) -> list[int]:
     """The index bits, in order, of the longest aligned run of up to 16 bytes that no swizzle disturbs."""
-    offsets, bits = shared_layout.offsets, []
+    offsets = shared_layout.offsets
+    bits = []
     step = element_bytes
     while step < 16 and step in offsets and sum(bool(offset & step) for offset in offsets) == 1:
         bits.append(1 << offsets.index(step))
@@ -139,7 +140,8 @@ def _swizzle(chunk: list[int], phases: list[tuple[int, ...]], bits: list[int], e
 def conversion_buffer_layout(source: Layout, target: Layout, element_bytes: int, stmatrix: bool) -> SharedLayout:
     """The shared layout through which a block passes fastest from one layout to another."""
     bits = sorted(filter(None, source.registers + source.threads))
-    length, word = log2(16 // element_bytes), log2(max(4 // element_bytes, 1))
+    length = log2(16 // element_bytes)
+    word = log2(max(4 // element_bytes, 1))
     sides = ((source, stmatrix and not source.copies), (target, True))
     chunks = [[bit for bit in source.registers if bit in target.registers][:length]]
     for layout, _ in sides:

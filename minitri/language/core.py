@@ -105,9 +105,12 @@ __all__ = [
 
 # Triton does not export these from `tl`, but libraries reach for them here.
 builtin = extern = foreign_builtin
-_aggregate, extern_elementwise = aggregates.aggregate, symbols.extern_elementwise
+_aggregate = aggregates.aggregate
+extern_elementwise = symbols.extern_elementwise
 tensor_descriptor_base = tensor_descriptor
 _unwrap_if_constexpr = unwrap
 CONSTEXPR_0 = constexpr(0)
 TRITON_BUILTIN = "__triton_builtin__"
-get_int_dtype, is_builtin, item = dtypes.get_int_dtype, context.is_builtin, shapes.item
+get_int_dtype = dtypes.get_int_dtype
+is_builtin = context.is_builtin
+item = shapes.item

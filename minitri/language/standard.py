@@ -16,9 +16,12 @@ __all__ = [
 
 # The rest is private in Triton, but libraries import it.
 _get_int_dtype = dtypes.get_int_dtype
-_sum_combine, _prod_combine = arithmetic.add, arithmetic.mul
-_xor_combine, _or_combine = tensor.__xor__, tensor.__or__
-_elementwise_max, _elementwise_min = arithmetic.maximum, arithmetic.minimum
+_sum_combine = arithmetic.add
+_prod_combine = arithmetic.mul
+_xor_combine = tensor.__xor__
+_or_combine = tensor.__or__
+_elementwise_max = arithmetic.maximum
+_elementwise_min = arithmetic.minimum
 _argmax_combine_tie_break_left = _argmax_combine_tie_break_fast = reductions.greater_pair
 _argmin_combine_tie_break_left = _argmin_combine_tie_break_fast = reductions.lesser_pair
 

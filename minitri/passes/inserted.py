@@ -70,7 +70,8 @@ def insertions() -> tuple[Insertion, ...]:
 
 def table_with(inserted: Sequence[Insertion]) -> tuple[Pass, ...]:
     """All the passes, in order. Those inserted at one place run in the order of their insertion."""
-    table, own = list(PASSES), {each.name for each in inserted}
+    table = list(PASSES)
+    own = {each.name for each in inserted}
     for each in inserted:
         names = [other.name for other in table]
         position = names.index(each.after) + 1 if each.after in names else 0

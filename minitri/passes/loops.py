@@ -11,7 +11,7 @@ from minitri.ir.types import DTYPES
 
 
 def trip_count(builder: Builder, loop: Op) -> Value:
-    start, stop, step = loop.operands[:3]
+    start, stop, step = loop.bounds
     if counts_up(loop):
         return iterations_between(builder, start, stop, step)
     return iterations_between(builder, stop, start, builder.constant(-step.constant, step.type))
@@ -30,9 +30,8 @@ def iterations_between(builder: Builder, start: Value, stop: Value, step: Value)
 
 def counters_at(builder: Builder, loop: Op, iterations: Value) -> dict[Value, Value]:
     """The loop's index and iteration counter as they are after `iterations` iterations, as a mapping for `clone`."""
-    start, _, step = loop.operands[:3]
-    index = builder.value("add", start, builder.value("mul", iterations, step))
-    return dict(zip(loop.body.arguments[:2], (index, iterations), strict=True))
+    index = builder.value("add", loop.start, builder.value("mul", iterations, loop.step))
+    return {loop.index: index, loop.iteration: iterations}
 
 
 def types_of(values: Iterable[Value]) -> list[Type]:
@@ -44,8 +43,11 @@ def unroll_by(builder: Builder, loop: Op, factor: int, first: Collection[Op | Va
 
     What is in `first`, which must need nothing else, is done for all of those iterations before the rest.
     """
-    counter, initial, variables = loop.operands[0].type, loop.operands[3:], loop.body.arguments[2:]
-    zero, one = builder.constant(0, counter), builder.constant(1, counter)
+    counter = loop.start.type
+    initial = loop.initial
+    variables = loop.variables
+    zero = builder.constant(0, counter)
+    one = builder.constant(1, counter)
     count = trip_count(builder, loop)
     rounds = builder.binary("div", count, factor)
     with builder.region(counter, counter, *types_of(initial)) as body:
@@ -61,11 +63,13 @@ def unroll_by(builder: Builder, loop: Op, factor: int, first: Collection[Op | Va
                 state |= zip(own, builder.replay(ops, mapping, list(own.values())), strict=True)
         builder.finish(*state.values())
     unrolled = builder.op("for", [zero, rounds, one, *initial], types_of(initial), [body], **loop.attrs)
-    done, (index, iterations) = builder.binary("mul", rounds, factor), loop.body.arguments[:2]
+    done = builder.binary("mul", rounds, factor)
+    index = loop.index
+    iterations = loop.iteration
     # After the very last iteration the index may have overflowed, and would seem to be short of the end again.
     resume = counters_at(builder, loop, done)[index]
-    stop = builder.value("select", builder.value("lt", done, count), loop.operands[1], resume)
-    loop.operands = [resume, stop, loop.operands[2], *unrolled.results]
+    stop = builder.value("select", builder.value("lt", done, count), loop.stop, resume)
+    loop.operands = [resume, stop, loop.step, *unrolled.results]
     # The second loop counts its iterations from zero, but closed inductions need all the iterations so far.
     top = Builder(location=loop.location)
     loop.body.substitute({iterations: top.value("add", iterations, done)})

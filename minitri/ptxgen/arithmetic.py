@@ -15,7 +15,7 @@ from minitri.ir.types import BF16, BOOL, F16, F32, F64, U8, U64, DType, Element
 from minitri.ptxgen import halves, integers
 from minitri.ptxgen.casts import bitcast, cast, ptx_type
 from minitri.ptxgen.constants import constant, immediates
-from minitri.ptxgen.packing import join, split, word_if_packed
+from minitri.ptxgen.packing import word_if_packed
 from minitri.ptxgen.writer import REGISTER_TYPES, Register, Writer, kind_of
 from minitri.target import Feature
 
@@ -37,15 +37,16 @@ _ON_BOOLS = {
 
 def elementwise(writer: Writer, op: Op, operands: list[list[Register]]) -> list[Register]:
     """The registers of the op's result."""
-    name, result = op.name, op.result.type
+    name = op.name
+    result = op.result.type
     if name == "cast":
-        return cast(writer, op.operands[0].type.dtype, result.dtype, operands[0], op.attrs.get("rounding"))
+        return cast(writer, op.source.type.dtype, result.dtype, operands[0], op.attrs.get("rounding"))
     if name == "bitcast":
-        return bitcast(writer, op.operands[0].type.element, result.element, operands[0])
+        return bitcast(writer, op.source.type.element, result.element, operands[0])
     if name == "select":
         return select(writer, result.element, *operands)
     if name in COMPARISONS:
-        return compare(writer, name, op.operands[0].type.element, *operands)
+        return compare(writer, name, op.lhs.type.element, *operands)
     if name == "instruction":
         return _each(writer, kind_of(result.element), op.attrs["ptx"], [v.type.element for v in op.operands], operands)
     if op.attrs.get("unsigned"):
@@ -92,7 +93,8 @@ def compare(writer: Writer, name: str, element: Element, left: list[Register], r
     if element is BOOL and name == "ne":
         return arithmetic(writer, "xor", BOOL, [left, right])
     if isinstance(element, DType) and (wider := _compared_as(writer, element)):
-        left, right = cast(writer, element, wider, left), cast(writer, element, wider, right)
+        left = cast(writer, element, wider, left)
+        right = cast(writer, element, wider, right)
         element = wider
     if not element.is_float and all(register in writer.constants for register in left + right):
         dtype = element if isinstance(element, DType) else U64
@@ -123,11 +125,12 @@ def select(
     if kind == "h":
         # Neighbours that share a condition, as under a mask of whole rows, are chosen together and stay packed.
         for low in range(0, len(results) - 1, 2):
-            condition, pair = conditions[low], slice(low, low + 2)
+            condition = conditions[low]
+            pair = slice(low, low + 2)
             is_packed = word_if_packed(writer, *chosen[pair]) or word_if_packed(writer, *others[pair])
             if is_packed and condition == conditions[low + 1] and condition not in writer.constants:
-                words = join(writer, *chosen[pair]), join(writer, *others[pair])
-                results[pair] = split(writer, writer.compute("r", "selp.b32", *words, condition))
+                words = writer.join(*chosen[pair]), writer.join(*others[pair])
+                results[pair] = writer.split(writer.compute("r", "selp.b32", *words, condition))
     return results
 
 

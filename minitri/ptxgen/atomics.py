@@ -6,7 +6,7 @@ from minitri.ir.core import Op
 from minitri.ir.types import BF16, F16, DType, Element
 from minitri.ptxgen.arithmetic import arithmetic, logic
 from minitri.ptxgen.casts import ptx_type
-from minitri.ptxgen.packing import pack, split, unpack
+from minitri.ptxgen.packing import pack, unpack
 from minitri.ptxgen.writer import Register, Writer, braces
 from minitri.target import Feature, Target
 
@@ -15,7 +15,9 @@ def atomic(
     writer: Writer, op: Op, address: str, when: Register | None, values: list[list[Register]], wanted: bool
 ) -> list[Register]:
     """Updates the vector at `address`. If they are `wanted`, gives its old values, or zeros where `when` is false."""
-    element, kind, count = op.operands[2].type.element, op.attrs["kind"], len(values[0])
+    element = op.value.type.element
+    kind = op.attrs["kind"]
+    count = len(values[0])
     operands = [_as_operand(writer, element, registers) for registers in values]
     old = [writer.variable(writer.constant(register[1], 0)) for register in operands[0]]
     if isinstance(element, DType) and _needs_loop(writer.target, kind, element):
@@ -53,7 +55,7 @@ def _as_operand(writer: Writer, element: Element, registers: list[Register]) -> 
         return registers
     if len(registers) > 1:
         return pack(writer, element, registers)
-    return registers if element.is_float else [split(writer, registers[0])[0]]
+    return registers if element.is_float else [writer.split(registers[0])[0]]
 
 
 def _from_operand(writer: Writer, element: Element, registers: list[Register], count: int) -> list[Register]:
@@ -89,7 +91,8 @@ def _float_extreme(
     writer: Writer, op: Op, address: str, when: Register | None, value: Register, old: Register | None
 ) -> None:
     """Positive floats are ordered as signed integers are, and negative ones the other way from unsigned ones."""
-    bits, kind = op.operands[2].type.element.bits, op.attrs["kind"]
+    bits = op.value.type.element.bits
+    kind = op.attrs["kind"]
     opposite = "min" if kind == "max" else "max"
     for test, operation in (("ge", f"{kind}.s{bits}"), ("lt", f"{opposite}.u{bits}")):
         applies = writer.compute("p", f"setp.{test}.s{bits}", value, 0)
@@ -103,7 +106,9 @@ def _compare_and_swap_loop(
     writer: Writer, op: Op, dtype: DType, address: str, when: Register | None, values: list[Register], old: Register
 ) -> None:
     """Computes the update from a guess at what memory holds, and tries again if the guess was wrong."""
-    bits, kind, again = 16 * len(values), op.attrs["kind"], writer.label("retry")
+    bits = 16 * len(values)
+    kind = op.attrs["kind"]
+    again = writer.label("retry")
     with writer.only_if(when) if when else writer.scope():
         writer.do(f"ld.relaxed.{op.attrs['scope']}.global.b{bits} {old}, {address}")
         writer.raw(f"{again}:")

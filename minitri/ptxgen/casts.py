@@ -7,6 +7,7 @@ either exact or rounds to odd, which keeps all that the second rounding needs to
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from minitri.ir.types import BF16, BOOL, E4M3, E5M2, F16, F32, U8, U16, DType, Element
 from minitri.ptxgen import halves
@@ -18,18 +19,24 @@ from minitri.ptxgen.packing import (
     field_of,
     gather_bytes,
     is_signed_integer,
-    join,
     low_bits,
     pack,
     permute,
-    split,
     unpack,
     word_if_packed,
 )
-from minitri.ptxgen.writer import Register, Writer, kind_of
+from minitri.ptxgen.writer import Note, Register, Writer, kind_of
 from minitri.target import Feature
 
 _LARGEST = {E4M3: 448.0, E5M2: 57344.0}
+
+
+class Extension(NamedTuple):
+    narrow: Register
+    type: str
+
+
+EXTENDS = Note[Register, Extension]()  # the 32-bit number that a 64-bit register holds
 
 
 def ptx_type(element: Element) -> str:
@@ -89,11 +96,11 @@ def resize(writer: Writer, source: Element, target: Element, register: Register)
         if (value := integer_in(writer, source, register)) is not None:
             return writer.constant("d", value)
         wide = writer.compute("d", "cvt.s64.s32" if signed else "cvt.u64.u32", register)
-        writer.remember(f"extends {wide}", (register, "s32" if signed else "u32"))
+        writer.remember(EXTENDS, wide, Extension(register, "s32" if signed else "u32"))
         return wide
     if source.bits == 64:
-        narrow = writer.recall(f"extends {register}") or split(writer, register)
-        register = narrow[0]
+        extension = writer.recall(EXTENDS, register)
+        register = extension.narrow if extension else writer.split(register)[0]
     if target.bits == 32 or (source.bits < target.bits and (target.is_signed or not signed)):
         return register
     word, offset = (register, 0) if source.bits == 64 else low_bits(writer, source, register, target.bits)
@@ -135,7 +142,7 @@ def _f32_from_bf16(writer: Writer, low: Register, high: Register) -> Sequence[Re
     if word := word_if_packed(writer, low, high):
         return writer.compute("r", "shl.b32", word, 16), writer.compute("r", "and.b32", word, "0xffff0000")
     zero = writer.constant("h", 0)
-    return join(writer, zero, low), join(writer, zero, high)
+    return writer.join(zero, low), writer.join(zero, high)
 
 
 def _to_odd_f32(writer: Writer, source: DType, registers: Sequence[Register]) -> list[Register]:
@@ -157,8 +164,8 @@ def _to_half(writer: Writer, source: DType, target: DType, registers: Sequence[R
             by_register = dict(zip(registers, fields, strict=True))
             return _by_pairs(
                 registers,
-                lambda low, high: split(
-                    writer, halves.from_small_integers(writer, target, by_register[low], by_register[high])
+                lambda low, high: writer.split(
+                    halves.from_small_integers(writer, target, by_register[low], by_register[high])
                 ),
             )
     if target is F16 and source.is_integer:
@@ -181,12 +188,13 @@ def _byte_field(writer: Writer, source: DType, register: Register) -> Field:
 
 
 def _f16_from_fp8(writer: Writer, source: DType, low: Register, high: Register) -> Sequence[Register]:
-    (first,), (second,) = bytes_of(writer, source, low), bytes_of(writer, source, high)
+    (first,) = bytes_of(writer, source, low)
+    (second,) = bytes_of(writer, source, high)
     if source is E4M3 and writer.target.has(Feature.FP8):
         if first[0] == second[0] and (first[1], second[1]) == (2, 3):
-            both = split(writer, first[0])[1]
+            both = writer.split(first[0])[1]
         else:
-            both = split(writer, gather_bytes(writer, [first, second]))[0]
+            both = writer.split(gather_bytes(writer, [first, second]))[0]
         return writer.split(writer.compute("r", "cvt.rn.f16x2.e4m3x2", both))
     if first[0] == second[0]:
         tops = permute(writer, first[0], "0", [4, first[1], 4, second[1]])
@@ -213,7 +221,7 @@ def _to_fp8(writer: Writer, source: DType, target: DType, registers: Sequence[Re
         return [_fp8_in_software(writer, target, value, mode) for value in _to_odd_f32(writer, source, registers)]
     opcode = f"cvt.rn.satfinite.{target}x2"
     if source is F16:
-        pairs = [writer.compute("h", f"{opcode}.f16x2", join(writer, *pair)) for pair in _pairs(registers)]
+        pairs = [writer.compute("h", f"{opcode}.f16x2", writer.join(*pair)) for pair in _pairs(registers)]
     else:
         singles = _to_odd_f32(writer, source, registers)
         pairs = [writer.compute("h", f"{opcode}.f32", high, low) for low, high in _pairs(singles)]

@@ -20,8 +20,9 @@ _CHAINS = 4  # independent chains of combining, enough to hide an instruction's 
 
 class _Collective:
     def __init__(self, emitter: Emitter, op: Op) -> None:
-        self.emitter, self.op = emitter, op
-        self.layout = emitter.layout(op.operands[0])
+        self.emitter = emitter
+        self.op = op
+        self.layout = emitter.layout(op.blocks[0])
         self.types = [operand.type.element for operand in op.operands]
 
     def combine(self, left: Columns, right: Columns) -> Columns:
@@ -43,7 +44,8 @@ def _pick(values: Sequence[dict[int, Register]], indices: Sequence[int], plus: i
 
 def _reduce(emitter: Emitter, op: Op) -> Elements:
     work = _Collective(emitter, op)
-    mask, layout = axis_mask(op.operands[0].type.shape, *op.attrs["axes"]), work.layout
+    mask = axis_mask(op.blocks[0].type.shape, *op.attrs["axes"])
+    layout = work.layout
     held = [emitter.by_index(operand) for operand in op.operands]
     kept = span(tuple(basis for basis in layout.registers if not basis & mask))
     terms = [_pick(held, kept, index) for index in span(tuple(basis for basis in layout.registers if basis & mask))]
@@ -53,7 +55,8 @@ def _reduce(emitter: Emitter, op: Op) -> Elements:
         chains[number % len(chains)] = work.combine(chains[number % len(chains)], term)
     while len(chains) > 1:
         chains = [work.combine(*pair) for pair in zip(chains[::2], chains[1::2], strict=True)]
-    values, (only, *rest) = chains[0], op.body.ops
+    values = chains[0]
+    only, *rest = op.body.ops
     is_simple = len(rest) == 1 and only.name in COMMUTATIVE and set(only.operands) == set(op.body.arguments)
     taken = emitter.layout(op.results[0]).lanes
     reduced = [position for position, basis in enumerate(layout.lanes) if basis & mask]
@@ -75,8 +78,11 @@ def _swap_halves(
     work: _Collective, values: Columns, indices: Sequence[int], lane: int, bit: int
 ) -> tuple[Columns, tuple[int, ...]]:
     """Of two lanes, the first goes on with the elements whose index lacks `bit`, and the second with the others."""
-    held, left = [dict(zip(indices, each, strict=True)) for each in values], tuple(at for at in indices if not at & bit)
-    low, high, is_first = _pick(held, left), _pick(held, left, bit), work.emitter.thread_lacks(lane)
+    held = [dict(zip(indices, each, strict=True)) for each in values]
+    left = tuple(at for at in indices if not at & bit)
+    low = _pick(held, left)
+    high = _pick(held, left, bit)
+    is_first = work.emitter.thread_lacks(lane)
     received = work.shuffle(work.select(is_first, high, low), "bfly", lane)
     return work.combine(work.select(is_first, low, high), received), left
 
@@ -93,14 +99,16 @@ class _Scan(_Collective):
         if not bits:
             return held, held
         run = self._lowest_run(bits)
-        rest, in_registers = bits[len(run) :], run[0] in self.layout.registers
+        rest = bits[len(run) :]
+        in_registers = run[0] in self.layout.registers
         groups = [index for index in held[0] if not index & sum(run)]
         steps = self._in_order(run) if in_registers else [0]
         inclusive = [_pick(held, groups, step) for step in steps]
         if in_registers:
             for at in range(1, len(steps)):
                 inclusive[at] = self.combine(inclusive[at - 1], inclusive[at])
-            exclusive, totals = [inclusive[0], *inclusive[:-1]], inclusive[-1]
+            exclusive = [inclusive[0], *inclusive[:-1]]
+            totals = inclusive[-1]
         else:
             inclusive, exclusive, totals = self._across_lanes(inclusive[0], run)
         if rest:
@@ -121,7 +129,8 @@ class _Scan(_Collective):
         ]
 
     def _lowest_run(self, bits: list[int]) -> list[int]:
-        lanes, run = self.layout.lanes, bits[:1]
+        lanes = self.layout.lanes
+        run = bits[:1]
         for bit in bits[1:]:
             adjacent = bit in lanes and run[-1] in lanes and lanes.index(bit) == lanes.index(run[-1]) + 1
             if not adjacent and (bit in lanes or run[-1] in lanes):
@@ -146,8 +155,10 @@ class _Scan(_Collective):
         return self.emitter.writer.compute("p", "setp.eq.u32", self._place(bits), 0)
 
     def _across_lanes(self, values: Columns, run: list[int]) -> tuple[list[Columns], list[Columns], Columns]:
-        mask, reverse = self._lane_mask(run), self.op.attrs["reverse"]
-        mode, nearest = "down" if reverse else "up", mask & -mask
+        mask = self._lane_mask(run)
+        reverse = self.op.attrs["reverse"]
+        mode = "down" if reverse else "up"
+        nearest = mask & -mask
         for doubling in range(len(run)):
             reaches = self.emitter.writer.compute("p", "setp.ge.u32", self._place(run), nearest << doubling)
             values = self.select(reaches, self.combine(self.shuffle(values, mode, nearest << doubling), values), values)
@@ -167,7 +178,8 @@ class _Scan(_Collective):
 
 
 def _scan(emitter: Emitter, op: Op) -> Elements:
-    work, bits = _Scan(emitter, op), axis_bits(op.operands[0].type.shape, op.attrs["axis"])
+    work = _Scan(emitter, op)
+    bits = axis_bits(op.blocks[0].type.shape, op.attrs["axis"])
     results = work.scan([emitter.by_index(operand) for operand in op.operands], bits)
     return _pick(results[bool(op.attrs.get("exclusive"))], work.layout.held)
 

@@ -59,14 +59,16 @@ def _jump(emitter: Emitter, op: Op, label: str, when: Register | None = None) ->
 
 
 def _for(emitter: Emitter, op: Op) -> None:
-    writer, counter = emitter.writer, op.operands[0].type.dtype
-    start, stop, step = map(emitter.scalar, op.operands[:3])
-    kind, bits, stride = kind_of(counter), max(counter.bits, 32), op.operands[2].constant or 0
+    writer = emitter.writer
+    counter = op.start.type.dtype
+    start, stop, step = map(emitter.scalar, op.bounds)
+    kind = kind_of(counter)
+    bits = max(counter.bits, 32)
+    stride = op.step.constant or 0
     suffix = f"{'s' if counter.is_signed else 'u'}{bits}"
     before, nearer, end = ("gt", "min", counter.limits[1]) if stride < 0 else ("lt", "max", counter.limits[0])
-    is_counted = (
-        "counted" in op.attrs
-    )  # ptxas unrolls a loop only if it counts its iterations and ends in a plain `bra`
+    # ptxas unrolls a loop only if it counts its iterations and ends in a plain `bra`.
+    is_counted = "counted" in op.attrs
     if is_counted:
         distance = writer.compute(kind, f"sub.{suffix}", *((start, stop) if stride < 0 else (stop, start)))
         more = writer.compute(
@@ -76,16 +78,19 @@ def _for(emitter: Emitter, op: Op) -> None:
     else:  # the test looks at the index before its step, since after the last one it may have overflowed
         furthest = writer.compute(kind, f"{nearer}.{suffix}", stop, writer.compute(kind, f"add.{suffix}", step, end))
         last = writer.compute(kind, f"sub.{suffix}", furthest, step)
-    index, iterations = writer.variable(start), writer.variable(writer.constant(kind, 0))
-    variables = _declare(emitter, op.operands[3:])
-    top, done, again = writer.label("loop"), writer.label("done"), writer.fresh("p")
+    index = writer.variable(start)
+    iterations = writer.variable(writer.constant(kind, 0))
+    variables = _declare(emitter, op.initial)
+    top = writer.label("loop")
+    done = writer.label("done")
+    again = writer.fresh("p")
     with writer.scope(is_inner_loop=not op.body.find(*LOOPS)):
         _jump(emitter, op, done, "!" + writer.compute("p", f"setp.{before}.{suffix}", start, stop))
         writer.raw(f"{top}:")
         _read(emitter, op.body.arguments, [[index], [iterations], *variables])
         emitter.emit(op.body)
         _assign(emitter, variables, op.body.yielded)
-        if is_counted or emitter.users[op.body.arguments[1]]:
+        if is_counted or emitter.users[op.iteration]:
             writer.do(f"add.{suffix} {iterations}, {iterations}, 1")
         test, tested = ("ne", iterations) if is_counted else (before, index)
         writer.do(f"setp.{test}.{suffix} {again}, {tested}, {last}")
@@ -96,9 +101,11 @@ def _for(emitter: Emitter, op: Op) -> None:
 
 
 def _while(emitter: Emitter, op: Op) -> None:
-    writer, (test, body) = emitter.writer, op.regions
+    writer = emitter.writer
+    test, body = op.regions
     variables = _declare(emitter, op.operands)
-    top, done = writer.label("while"), writer.label("done")
+    top = writer.label("while")
+    done = writer.label("done")
     with writer.scope():
         writer.raw(f"{top}:")
         _read(emitter, test.arguments, variables)
@@ -113,14 +120,16 @@ def _while(emitter: Emitter, op: Op) -> None:
 
 
 def _if(emitter: Emitter, op: Op) -> None:
-    writer, variables = emitter.writer, []
+    writer = emitter.writer
+    variables = []
     for result in op.results:
         element = result.type.element
         count = 0 if element is TOKEN else len(emitter.layout(result).held)
         kind, count = ("r", count * element.bytes // 4) if _is_packed(emitter, result) else (kind_of(element), count)
         variables.append([writer.fresh(kind) for _ in range(count)])
-    otherwise, done = writer.label("else"), writer.label("done")
-    _jump(emitter, op, otherwise, "!" + emitter.scalar(op.operands[0]))
+    otherwise = writer.label("else")
+    done = writer.label("done")
+    _jump(emitter, op, otherwise, "!" + emitter.scalar(op.condition))
     for region, following in zip(op.regions, (otherwise, done), strict=True):
         with writer.scope():
             emitter.emit(region)

@@ -39,9 +39,11 @@ class _Fragments:
     """The registers of A or B that one tensor-core instruction takes."""
 
     def __init__(self, emitter: Emitter, op: Op, side: int) -> None:
-        self.emitter, self.element = emitter, op.operands[side].type.dtype
+        self.emitter = emitter
+        self.element = op.operands[side].type.dtype
         self.projection = projection(op, side)
-        depth, word = depth_bits(op, side), log2(word_elements(op))
+        depth = depth_bits(op, side)
+        word = log2(word_elements(op))
         self.within = fragment_bits(op, side, emitter.layout(op.result))
         self.steps = span(tuple(depth[2 if self.element is F64 else word + 3 :]))
         self.held = _operand(emitter, op, side, self.within)
@@ -58,11 +60,16 @@ class _Fragments:
 def _mma(emitter: Emitter, op: Op) -> Elements:
     if op.attrs["unit"] == "fma":
         return _multiply_add(emitter, op)
-    writer, layout, element = emitter.writer, emitter.layout(op.result), op.result.type.dtype
-    a, b, sums = _Fragments(emitter, op, 0), _Fragments(emitter, op, 1), emitter.by_index(op.operands[2])
+    writer = emitter.writer
+    layout = emitter.layout(op.result)
+    element = op.result.type.dtype
+    a = _Fragments(emitter, op, 0)
+    b = _Fragments(emitter, op, 1)
+    sums = emitter.by_index(op.accumulator)
     column, row = tile_registers(op, layout)
     within = span((column,) if element is F64 else (column, row))
-    (result, operands), saturate = _types(op), ".satfinite" if element is I32 else ""
+    result, operands = _types(op)
+    saturate = ".satfinite" if element is I32 else ""
     shape = "m8n8k4" if element is F64 else f"m16n8k{32 // a.element.bytes}"
     opcode = f"mma.sync.aligned.{shape}.row.col{saturate}.{result}.{operands}.{result}"
     tiles = span(tuple(basis for basis in layout.registers if basis not in (column, row)))
@@ -78,11 +85,15 @@ def _mma(emitter: Emitter, op: Op) -> Elements:
 
 
 def _multiply_add(emitter: Emitter, op: Op) -> Elements:
-    element, held = op.result.type.dtype, emitter.layout(op.result).held
+    element = op.result.type.dtype
+    held = emitter.layout(op.result).held
     opcode = "mad.lo.s32" if element is I32 else f"fma.rn.{element.name}"
-    a, b, sums = _operand(emitter, op, 0), _operand(emitter, op, 1), emitter.registers(op.operands[2])
+    a = _operand(emitter, op, 0)
+    b = _operand(emitter, op, 1)
+    sums = emitter.registers(op.accumulator)
     rows, columns = ([apply(projection(op, side), index) for index in held] for side in (0, 1))
-    compute, kind = emitter.writer.compute, kind_of(element)
+    compute = emitter.writer.compute
+    kind = kind_of(element)
     for across, down in zip(span(tuple(depth_bits(op, 0))), span(tuple(depth_bits(op, 1))), strict=True):
         terms = zip(rows, columns, sums, strict=True)
         sums = [compute(kind, opcode, a[row | across], b[column | down], total) for row, column, total in terms]
@@ -97,9 +108,13 @@ class _Descriptors:
     """
 
     def __init__(self, emitter: Emitter, op: Op, side: int) -> None:
-        block, writer = SharedBlock(emitter, op.operands[side]), emitter.writer
-        buffer, self.emitter, self.projection = block.type, emitter, projection(op, side)
-        self.offset, size = buffer.shared_layout.offset, buffer.element.bytes
+        block = SharedBlock(emitter, op.operands[side])
+        writer = emitter.writer
+        buffer = block.type
+        self.emitter = emitter
+        self.projection = projection(op, side)
+        self.offset = buffer.shared_layout.offset
+        size = buffer.element.bytes
         self.steps = span(tuple(depth_bits(op, side)[log2(32 // size) :]))
         self.is_transposed = self.offset(axis_stride(buffer.shape, 1 - side)) != size
         axis = side if self.is_transposed else 1 - side
@@ -130,8 +145,11 @@ def _may_overwrite(emitter: Emitter, value: Value) -> bool:
 
 def _wgmma(emitter: Emitter, op: Op) -> Elements:
     """Gives the accumulator's words, in the layout's order. They must be left alone until `wgmma_wait`."""
-    writer, layout, start = emitter.writer, emitter.layout(op.result), op.operands[2]
-    element, size = start.type.dtype, op.operands[0].type.element.bytes
+    writer = emitter.writer
+    layout = emitter.layout(op.result)
+    start = op.accumulator
+    element = start.type.dtype
+    size = op.a.type.element.bytes
     from_zero = start.constant == 0
     words = _words(emitter, element, emitter.registers(start))
     if not _may_overwrite(emitter, start):
@@ -141,9 +159,10 @@ def _wgmma(emitter: Emitter, op: Op) -> Elements:
     widest = op.attrs["columns"]
     columns = [bit for bit in axis_bits(start.type.shape, 1)[3:] if bit in layout.registers and bit < widest]
     within = (*tile_registers(op, layout), *columns)
-    a = _Descriptors(emitter, op, 0) if isinstance(op.operands[0].type, Buffer) else _Fragments(emitter, op, 0)
+    a = _Descriptors(emitter, op, 0) if isinstance(op.a.type, Buffer) else _Fragments(emitter, op, 0)
     b = _Descriptors(emitter, op, 1)
-    (result, operands), saturate = _types(op), ".satfinite" if element is I32 else ""
+    result, operands = _types(op)
+    saturate = ".satfinite" if element is I32 else ""
     opcode = f"wgmma.mma_async.sync.aligned.m64n{8 << len(columns)}k{32 // size}{saturate}.{result}.{operands}"
     flags = "" if element is I32 else ", 1, 1"
     if size == 2:

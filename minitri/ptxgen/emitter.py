@@ -56,7 +56,8 @@ class Emitter:
         self._place = ""
 
     def emit(self, region: Region) -> None:
-        outer, self.region = self.region, region
+        outer = self.region
+        self.region = region
         for op in region.ops[:-1]:
             if op.location is not None:
                 self._locate(op.location)
@@ -69,8 +70,10 @@ class Emitter:
 
     def _from_the_first(self, op: Op, elements: Sequence[Element]) -> list[Element]:
         """Take elements from the one that they equal, or are a constant above. What computed them is then dead."""
-        by_index, steps = dict(zip(self.layout(op.result).held, elements, strict=True)), op.attrs.get("steps", ())
-        following, kind = op.attrs.get("same", 0) | sum(bit for bit, _ in steps), kind_of(op.result.type.element)
+        by_index = dict(zip(self.layout(op.result).held, elements, strict=True))
+        steps = op.attrs.get("steps", ())
+        following = op.attrs.get("same", 0) | sum(bit for bit, _ in steps)
+        kind = kind_of(op.result.type.element)
         if not steps:
             return [by_index[index & ~following] for index in by_index]
         return [
@@ -123,7 +126,8 @@ class Emitter:
         for position, basis in enumerate(bases):
             for bit in bits_of(basis):
                 masks[log2(bit) - position] |= 1 << position
-        writer, total = self.writer, None
+        writer = self.writer
+        total = None
         with writer.before_loop():
             for distance, mask in masks.items():
                 term = writer.compute("r", "and.b32", thread or self.thread, mask)

@@ -20,8 +20,11 @@ class _Access:
     """An access's elements, cut into vectors. A vector is a list of positions among the thread's elements."""
 
     def __init__(self, emitter: Emitter, op: Op, by_first_holder: bool) -> None:
-        self.emitter, self.op, self.writer = emitter, op, emitter.writer
-        pointer, mask = op.operands[:2]
+        self.emitter = emitter
+        self.op = op
+        self.writer = emitter.writer
+        pointer = op.pointer
+        mask = op.mask
         self.layout = emitter.layout(pointer)
         self.pointers: Sequence[Element] = emitter.elements[pointer]
         self.masks = emitter.registers(mask)
@@ -30,7 +33,7 @@ class _Access:
         self.width: int = op.attrs.get("vector", 1)
 
     def vectors(self, width: int) -> list[list[int]]:
-        along = axis_bits(self.op.operands[0].type.shape, self.op.attrs["axis"])[: log2(width)] if width > 1 else []
+        along = axis_bits(self.op.pointer.type.shape, self.op.attrs["axis"])[: log2(width)] if width > 1 else []
         within = span(tuple(1 << self.layout.registers.index(bit) for bit in along))
         return [[first | each for each in within] for first in range(len(self.pointers)) if not first & within[-1]]
 
@@ -49,7 +52,8 @@ class _Access:
 
     def is_cut(self, vectors: list[list[int]]) -> Register:
         """Whether the mask's edge runs through any of this thread's vectors."""
-        compute, masks = self.writer.compute, self.masks
+        compute = self.writer.compute
+        masks = self.masks
         changes = (
             compute("p", "xor.pred", masks[each[0]], masks[at])
             for each in vectors
@@ -62,7 +66,8 @@ class _Access:
 
     def instruction(self, name: str, vector: list[int]) -> tuple[str, str]:
         """The opcode, and any last operand that it needs."""
-        attrs, kind = self.op.attrs, word_type(len(vector) * self.element.bytes)
+        attrs = self.op.attrs
+        kind = word_type(len(vector) * self.element.bytes)
         if attrs.get("volatile"):
             return f"{name}.volatile.global{kind}", ""
         if attrs.get("cache"):
@@ -74,11 +79,14 @@ class _Access:
 
 
 def _load(emitter: Emitter, op: Op) -> Elements:
-    access, writer = _Access(emitter, op, by_first_holder="changing" in op.attrs), emitter.writer
-    element, others = access.element, emitter.registers(op.operands[2])
+    access = _Access(emitter, op, by_first_holder="changing" in op.attrs)
+    writer = emitter.writer
+    element = access.element
+    others = emitter.registers(op.other)
 
     def read(vector: list[int]) -> list[Register]:
-        when, fill = access.when(vector), pack(writer, element, [others[at] for at in vector])
+        when = access.when(vector)
+        fill = pack(writer, element, [others[at] for at in vector])
         words = [writer.variable(word) if when else writer.fresh("r") for word in fill]
         opcode, policy = access.instruction("ld", vector)
         text = f"{f'@{when} ' if when else ''}{opcode} {word_list(words)}, {access.address(vector)}{policy}"
@@ -105,8 +113,9 @@ def _load(emitter: Emitter, op: Op) -> Elements:
 
 
 def _store(emitter: Emitter, op: Op) -> None:
-    access, writer = _Access(emitter, op, by_first_holder=True), emitter.writer
-    values = emitter.registers(op.operands[2])
+    access = _Access(emitter, op, by_first_holder=True)
+    writer = emitter.writer
+    values = emitter.registers(op.value)
 
     def write(vector: list[int]) -> None:
         words = pack(writer, access.element, [values[at] for at in vector])
@@ -124,7 +133,8 @@ def _store(emitter: Emitter, op: Op) -> None:
 
 
 def _atomic(emitter: Emitter, op: Op) -> Elements:
-    access, wanted = _Access(emitter, op, by_first_holder=True), bool(emitter.users[op.result])
+    access = _Access(emitter, op, by_first_holder=True)
+    wanted = bool(emitter.users[op.result])
     operands = [emitter.registers(operand) for operand in op.operands[2:]]
     found: dict[int, Register] = {}
     for vector in access.vectors(access.width):
@@ -135,8 +145,10 @@ def _atomic(emitter: Emitter, op: Op) -> Elements:
 
 
 def _copy(emitter: Emitter, op: Op) -> None:
-    access, writer = _Access(emitter, op, by_first_holder=True), emitter.writer
-    block, size = SharedBlock(emitter, op.operands[2]), access.width * access.element.bytes
+    access = _Access(emitter, op, by_first_holder=True)
+    writer = emitter.writer
+    block = SharedBlock(emitter, op.buffer)
+    size = access.width * access.element.bytes
     for vector in access.vectors(access.width):
         target = block.address(access.layout.threads, access.layout.held[vector[0]])
         mask = emitter.both(access.masks[vector[0]], None)

@@ -15,10 +15,11 @@ from collections.abc import Sequence
 
 from minitri.ir.types import BF16, DType
 from minitri.ptxgen.constants import FORMATS, decode_half, encode
-from minitri.ptxgen.packing import Field, join, permute, split
-from minitri.ptxgen.writer import Register, Writer
+from minitri.ptxgen.packing import Field, permute
+from minitri.ptxgen.writer import Note, Register, Writer
 from minitri.target import Feature
 
+_DIFFERENCE = Note[tuple[DType, Register], tuple[Register, Register]]()  # a converted pair, as (biased, bias)
 _AND_THEN_XOR = hex(0xF0 & 0xCC ^ 0xAA)  # the truth table that lop3 takes
 
 
@@ -27,8 +28,8 @@ def arithmetic(writer: Writer, name: str, dtype: DType, operands: Sequence[Seque
     count = len(operands[0])
     results: list[Register] = []
     for low in range(0, count - 1, 2):
-        words = [join(writer, operand[low], operand[low + 1]) for operand in operands]
-        results += split(writer, _rebias(writer, name, dtype, words) or instruction(writer, name, dtype, *words))
+        words = [writer.join(operand[low], operand[low + 1]) for operand in operands]
+        results += writer.split(_rebias(writer, name, dtype, words) or instruction(writer, name, dtype, *words))
     if count % 2:
         results.append(instruction(writer, name, dtype, *(operand[-1] for operand in operands)))
     return results
@@ -52,7 +53,8 @@ def from_small_integers(writer: Writer, dtype: DType, low: Field, high: Field) -
     fraction_bits = FORMATS[dtype].fraction_bits
     if max(low.width, high.width) > fraction_bits:
         return _bf16_from_bytes(writer, low, high)
-    low, high = _under(writer, low, fraction_bits), _under(writer, high, fraction_bits)
+    low = _under(writer, low, fraction_bits)
+    high = _under(writer, high, fraction_bits)
     mask = pattern = 0
     for place, field in ((0, low), (16, high)):
         shift = field.offset % 8
@@ -68,7 +70,7 @@ def from_small_integers(writer: Writer, dtype: DType, low: Field, high: Field) -
         biased = writer.compute("r", "lop3.b32", _spread(writer, low, high), hex(mask), hex(pattern), _AND_THEN_XOR)
     bias = writer.constant("r", pattern)
     pair = instruction(writer, "sub", dtype, biased, bias)
-    writer.remember(f"biased {dtype} {pair}", (biased, bias))
+    writer.remember(_DIFFERENCE, (dtype, pair), (biased, bias))
     return pair
 
 
@@ -100,14 +102,15 @@ def _rebias(writer: Writer, name: str, dtype: DType, words: Sequence[Register]) 
     """(biased - bias) - c as biased - (bias + c), where the first difference and the new constant are exact."""
     if name not in ("add", "sub") or words[1] not in writer.constants:
         return None
-    note = writer.recall(f"biased {dtype} {words[0]}")
+    note = writer.recall(_DIFFERENCE, (dtype, words[0]))
     if note is None:
         return None
+    biased, old_bias = note
     merged = 0
     for place in (0, 16):
-        bias, term = (decode_half(dtype, writer.constants[word] >> place & 0xFFFF) for word in (note[1], words[1]))
+        bias, term = (decode_half(dtype, writer.constants[word] >> place & 0xFFFF) for word in (old_bias, words[1]))
         total = bias + term if name == "sub" else bias - term
         if not (2 * term).is_integer() or abs(term) > 1024 or decode_half(dtype, encode(dtype, total)) != total:
             return None
         merged |= encode(dtype, total) << place
-    return instruction(writer, "sub", dtype, note[0], writer.constant("r", merged))
+    return instruction(writer, "sub", dtype, biased, writer.constant("r", merged))

@@ -18,9 +18,10 @@ from minitri.errors import CompilationError
 from minitri.ir.core import Op
 from minitri.ir.types import BOOL, U32, Element, Pointer
 from minitri.ptxgen.casts import cast
-from minitri.ptxgen.packing import Field, extract, join, pack, split, unpack
-from minitri.ptxgen.writer import Register, Writer, kind_of
+from minitri.ptxgen.packing import Field, extract, pack, unpack
+from minitri.ptxgen.writer import Note, Register, Writer, kind_of
 
+_OUTPUTS = Note[tuple[str, ...], tuple[Register, ...]]()
 _KINDS = {"b": "p", "c": "h", "h": "h", "r": "r", "f": "r", "l": "d", "d": "d"}
 _WIDTHS = {"p": 1, "h": 16, "r": 32, "d": 64}
 _PLACEHOLDER = re.compile(r"\$(?:\$|(\d+)|\{(\d+)(?::\w+)?\})")
@@ -54,7 +55,8 @@ def _by_packs(
         queues = [[operand[min(start + index, count - 1)] for index in range(step)] for operand in operands]
         arguments = []
         for (index, size), letter in zip(inputs, letters[len(outputs) :], strict=True):
-            share, queues[index] = queues[index][:size], queues[index][size:]
+            share = queues[index][:size]
+            queues[index] = queues[index][size:]
             arguments.append(_bind(writer, op, taken[index], share, letter, letters))
         registers = _run(writer, op, text, letters, arguments)
         for (index, size), register in zip(outputs, registers, strict=True):
@@ -110,15 +112,15 @@ def _bind(
         return registers[0]
     word = extract(writer, Field(pack(writer, element, registers)[0], 0, 8 * element.bytes * len(registers), False))
     if kind == "d":
-        return join(writer, word, writer.constant("r", 0))
-    return split(writer, word)[0] if kind == "h" else word
+        return writer.join(word, writer.constant("r", 0))
+    return writer.split(word)[0] if kind == "h" else word
 
 
 def _read(writer: Writer, op: Op, element: Element, register: Register, count: int) -> list[Register]:
     """The elements that an output holds."""
     kind = register[1]
     if isinstance(element, Pointer) and kind == "r":  # asm that is run for its effect often names any type to hand
-        return [join(writer, register, writer.constant("r", 0))]
+        return [writer.join(register, writer.constant("r", 0))]
     _check_fits(op, element, count, kind)
     if kind == kind_of(element) and element.bits == _WIDTHS[kind]:
         return [register]
@@ -131,8 +133,8 @@ def _read(writer: Writer, op: Op, element: Element, register: Register, count: i
 
 def _run(writer: Writer, op: Op, text: str, letters: Sequence[str], arguments: Sequence[str]) -> Sequence[Register]:
     """Writes the text once, and gives its output registers."""
-    key = f"asm {letters} {arguments} {text}"
-    if op.attrs["pure"] and (known := writer.recall(key)):
+    key = text, *letters, *arguments
+    if op.attrs["pure"] and (known := writer.recall(_OUTPUTS, key)):
         return known
     outputs = [writer.fresh(_KINDS[letter]) for letter in letters[: len(letters) - len(arguments)]]
     names = [*outputs, *arguments]
@@ -151,5 +153,5 @@ def _run(writer: Writer, op: Op, text: str, letters: Sequence[str], arguments: S
 
     lines = [line.strip() for line in _PLACEHOLDER.sub(substitute, text).splitlines()]
     writer.raw("\n    ".join(["{", *filter(None, lines)]) + "\n  }")
-    writer.remember(key, tuple(outputs))
+    writer.remember(_OUTPUTS, key, tuple(outputs))
     return outputs

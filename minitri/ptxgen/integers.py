@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from minitri.ir.fold import fold, is_absorbing, is_neutral, shift_amount
 from minitri.ir.ops import COMMUTATIVE
 from minitri.ir.types import I32, U32, U64, DType
-from minitri.ptxgen.casts import ptx_type, resize
+from minitri.ptxgen.casts import EXTENDS, ptx_type, resize
 from minitri.ptxgen.constants import constant, integer_in
-from minitri.ptxgen.packing import Field, extract, field_of, low_bits, split
-from minitri.ptxgen.writer import Operand, Register, Writer, kind_of
+from minitri.ptxgen.packing import Field, extract, field_of, low_bits
+from minitri.ptxgen.writer import RESULT, Operand, Register, Writer, kind_of
 
 # {n} is the width, and {t} the type with its sign.
 _OPCODES = {
@@ -28,7 +28,8 @@ def binary(
     if name in ("div", "rem") and dtype.bits == 64 and writer.constants.keys().isdisjoint(right):
         return _divide_wide(writer, name, dtype, left, right)
     opcode = _OPCODES[name].format(n=max(dtype.bits, 32), t=ptx_type(dtype))
-    kind, constants = kind_of(dtype), writer.constants
+    kind = kind_of(dtype)
+    constants = writer.constants
     is_plain = dtype.bits == 32 and name != "mulhi"
     return [
         writer.compute(kind, opcode, a, b)
@@ -57,7 +58,8 @@ def magnitude(writer: Writer, dtype: DType, register: Register) -> Register:
 def _element(writer: Writer, name: str, opcode: str, dtype: DType, a: Register, b: Register) -> Register:
     if a in writer.constants and name in COMMUTATIVE:
         a, b = b, a
-    known_a, known_b = integer_in(writer, dtype, a), integer_in(writer, dtype, b)
+    known_a = integer_in(writer, dtype, a)
+    known_b = integer_in(writer, dtype, b)
     if known_b is not None and (simpler := _with_constant(writer, name, dtype, a, known_a, known_b)):
         return simpler
     if name == "mul" and dtype.bits == 64 and (product := _widening_product(writer, a, b)):
@@ -119,20 +121,21 @@ def _upper_product(writer: Writer, dtype: DType, a: Register, b: Operand) -> Reg
     # One instruction gives both halves, and Philox goes on to ask for the lower.
     low, high = writer.split(writer.compute("d", f"mul.wide.{ptx_type(dtype)}", a, b))
     for spelling in {I32.wrap(b), U32.wrap(b)} if isinstance(b, int) else {b}:
-        writer.remember(f"mul.lo.s32 {a}, {spelling}", (low,))
-    writer.remember(f"mul.lo.s32 {b}, {a}", (low,))
+        writer.remember(RESULT, ("mul.lo.s32", a, spelling), low)
+    writer.remember(RESULT, ("mul.lo.s32", b, a), low)
     return high
 
 
 def _widening_product(writer: Writer, a: Register, b: Register) -> Register | None:
     """A 64-bit product of 32-bit numbers takes one instruction rather than three."""
-    left, right = writer.recall(f"extends {a}"), writer.recall(f"extends {b}")
+    left = writer.recall(EXTENDS, a)
+    right = writer.recall(EXTENDS, b)
     if left is None:
         return None
-    if right is not None and right[1] == left[1]:
-        return writer.compute("d", f"mul.wide.{left[1]}", left[0], right[0])
+    if right is not None and right.type == left.type:
+        return writer.compute("d", f"mul.wide.{left.type}", left.narrow, right.narrow)
     if writer.constants.get(b, 2**31) < 2**31:
-        return writer.compute("d", f"mul.wide.{left[1]}", left[0], writer.constants[b])
+        return writer.compute("d", f"mul.wide.{left.type}", left.narrow, writer.constants[b])
     return None
 
 
@@ -149,7 +152,8 @@ def _divide_by_constant(
     def do(name: str, a: Register, b: Register | int) -> Register:
         return binary(writer, name, wide, [a], [constant(writer, wide, b) if isinstance(b, int) else b])[0]
 
-    bits, size = wide.bits, abs(divisor)
+    bits = wide.bits
+    size = abs(divisor)
     shift = (size - 1).bit_length() - 1
     is_power_of_two = size & size - 1 == 0
     multiplier = (1 << bits + shift) // size + 1
@@ -178,7 +182,7 @@ def _divide_wide(
     """64-bit division is a long subroutine, and most 64-bit indices fit in 32 bits: try that first."""
     upper = writer.constant("r", 0)
     for register in dict.fromkeys([*left, *right]):
-        (upper,) = binary(writer, "or", U32, [upper], [split(writer, register)[1]])
+        (upper,) = binary(writer, "or", U32, [upper], [writer.split(register)[1]])
     results = {}
     for a, b in dict.fromkeys(zip(left, right, strict=True)):
         narrow = writer.compute("r", f"{name}.u32", resize(writer, dtype, U32, a), resize(writer, dtype, U32, b))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from minitri.ir.types import BOOL, Element
-from minitri.ptxgen.writer import Register, Writer, braces, kind_of
+from minitri.ptxgen.writer import WHOLE, Note, Register, Writer, kind_of
 
 
 class Field(NamedTuple):
@@ -23,16 +23,21 @@ class Field(NamedTuple):
     signed: bool
 
 
+_FIELD = Note[Register, Field]()
+_PACKED = Note[tuple[Element, tuple[Register, ...]], Register]()  # the word that holds some elements
+_UNPACKED = Note[tuple[Element, int, Register], tuple[Register, ...]]()  # the first so many elements of a word
+
+
 def is_signed_integer(element: Element) -> bool:
     return element.is_signed and element.is_integer
 
 
 def field_of(writer: Writer, element: Element, register: Register) -> Field:
     """The narrowest field that is known to equal a %r register of this type."""
-    note = writer.recall(f"field {register}")
-    if note is None or int(note[2]) > element.bits:
+    field = writer.recall(_FIELD, register)
+    if field is None or field.width > element.bits:
         return Field(register, 0, element.bits, is_signed_integer(element))
-    return Field(note[0], int(note[1]), int(note[2]), note[3] == "signed")
+    return field
 
 
 def extract(writer: Writer, field: Field) -> Register:
@@ -55,7 +60,7 @@ def extract(writer: Writer, field: Field) -> Register:
         register = permute(writer, word, "0", taken + [filler] * (4 - len(taken)))
     else:
         register = writer.compute("r", f"bfe.{letter}32", word, offset, width)
-    writer.remember(f"field {register}", (word, str(offset), str(width), "signed" if signed else "unsigned"))
+    writer.remember(_FIELD, register, field)
     return register
 
 
@@ -80,7 +85,8 @@ def gather_bytes(writer: Writer, sources: Sequence[tuple[Register, int]]) -> Reg
         values = (writer.constants[word] >> 8 * byte & 0xFF for word, byte in sources)
         return writer.constant("r", int.from_bytes(bytes(values), "little"))
     if len(words) > 2:
-        low, high = gather_bytes(writer, sources[:2]), gather_bytes(writer, sources[2:])
+        low = gather_bytes(writer, sources[:2])
+        high = gather_bytes(writer, sources[2:])
         return permute(writer, low, high, [0, 1, 4, 5][: len(sources)])
     return permute(writer, words[0], words[-1], [4 * words.index(word) + byte for word, byte in sources])
 
@@ -89,38 +95,20 @@ def bytes_of(writer: Writer, element: Element, register: Register) -> list[tuple
     """Where the bytes of an 8-bit or 16-bit element in a %r register are, for `gather_bytes`."""
     word, offset = low_bits(writer, element, register, element.bits)
     if offset % 8:
-        word, offset = register, 0
+        word = register
+        offset = 0
     return [(word, offset // 8 + byte) for byte in range(element.bytes)]
-
-
-def join(writer: Writer, low: Register, high: Register) -> Register:
-    """As `Writer.join`, but constants stay constants and a later split is free."""
-    if low in writer.constants and high in writer.constants:
-        kind, width = ("r", 16) if low[1] == "h" else ("d", 32)
-        return writer.constant(kind, writer.constants[low] | writer.constants[high] << width)
-    whole = writer.join(low, high)
-    writer.remember(f"split {whole}", (low, high))
-    return whole
-
-
-def split(writer: Writer, whole: Register) -> tuple[Register, ...]:
-    """As `Writer.split`, but constants stay constants."""
-    if whole not in writer.constants:
-        return writer.split(whole)
-    kind, width = ("h", 16) if whole[1] == "r" else ("r", 32)
-    return writer.constant(kind, writer.constants[whole]), writer.constant(kind, writer.constants[whole] >> width)
 
 
 def word_if_packed(writer: Writer, low: Register, high: Register) -> Register | None:
     """The word that already holds these two halves, if there is one."""
-    found = writer.recall(f"mov.b32 {braces((low, high))}")
-    return found[0] if found else None
+    return writer.recall(WHOLE, (low, high))
 
 
 def pack(writer: Writer, element: Element, registers: Sequence[Register]) -> list[Register]:
     """The words that hold these elements as memory does. Under four bytes, the word's upper bits are arbitrary."""
     if element.bits == 64:
-        return [word for register in registers for word in split(writer, register)]
+        return [word for register in registers for word in writer.split(register)]
     if element.bits == 32:
         return list(registers)
     step = 4 // element.bytes
@@ -130,7 +118,7 @@ def pack(writer: Writer, element: Element, registers: Sequence[Register]) -> lis
 def unpack(writer: Writer, element: Element, words: Sequence[Register], count: int) -> list[Register]:
     """The first `count` elements that these words hold."""
     if element.bits == 64:
-        return [join(writer, words[2 * index], words[2 * index + 1]) for index in range(count)]
+        return [writer.join(words[2 * index], words[2 * index + 1]) for index in range(count)]
     if element.bits == 32:
         return list(words[:count])
     step = 4 // element.bytes
@@ -142,11 +130,11 @@ def unpack(writer: Writer, element: Element, words: Sequence[Register], count: i
 
 def _pack_word(writer: Writer, element: Element, registers: Sequence[Register]) -> Register:
     if kind_of(element) == "h" and len(registers) == 2:
-        return join(writer, *registers)
-    if known := writer.recall(f"pack {element} {' '.join(registers)}"):
-        return known[0]
+        return writer.join(*registers)
+    if known := writer.recall(_PACKED, (element, tuple(registers))):
+        return known
     if kind_of(element) == "h":
-        word = join(writer, registers[0], registers[0])
+        word = writer.join(registers[0], registers[0])
     elif element is BOOL:
         word = gather_bytes(writer, [(_byte_of_bool(writer, register), 0) for register in registers])
     else:
@@ -157,25 +145,26 @@ def _pack_word(writer: Writer, element: Element, registers: Sequence[Register]) 
 
 def _unpack_word(writer: Writer, element: Element, word: Register, count: int) -> Sequence[Register]:
     if kind_of(element) == "h" and count == 2:
-        return split(writer, word)
-    if known := writer.recall(f"unpack {element} {count} {word}"):
+        return writer.split(word)
+    if known := writer.recall(_UNPACKED, (element, count, word)):
         return known
     registers: Sequence[Register]
     if kind_of(element) == "h":
-        registers = split(writer, word)[:1]
+        registers = writer.split(word)[:1]
     elif element is BOOL:
         masked = (writer.compute("r", "and.b32", word, 0xFF << 8 * byte) for byte in range(count))
         registers = [writer.compute("p", "setp.ne.u32", byte, 0) for byte in masked]
     else:
-        width, signed = element.bits, is_signed_integer(element)
+        width = element.bits
+        signed = is_signed_integer(element)
         registers = [extract(writer, Field(word, width * index, width, signed)) for index in range(count)]
     _note_packed(writer, element, word, registers)
     return registers
 
 
 def _note_packed(writer: Writer, element: Element, word: Register, registers: Sequence[Register]) -> None:
-    writer.remember(f"pack {element} {' '.join(registers)}", (word,))
-    writer.remember(f"unpack {element} {len(registers)} {word}", tuple(registers))
+    writer.remember(_PACKED, (element, tuple(registers)), word)
+    writer.remember(_UNPACKED, (element, len(registers), word), tuple(registers))
 
 
 def _byte_of_bool(writer: Writer, predicate: Register) -> Register:

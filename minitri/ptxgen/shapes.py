@@ -20,7 +20,8 @@ def shuffle(
     emitter: Emitter, element: ElementType, registers: Sequence[Register], mode: str, lane: Operand
 ) -> list[Register]:
     """Each lane gets another's registers. Narrow elements travel packed."""
-    writer, clamp = emitter.writer, 0 if mode == "up" else 31
+    writer = emitter.writer
+    clamp = 0 if mode == "up" else 31
     words = [
         writer.compute("r", f"shfl.sync.{mode}.b32", word, lane, clamp, -1) for word in pack(writer, element, registers)
     ]
@@ -41,7 +42,7 @@ def _choose(
 
 def _renamed(emitter: Emitter, op: Op, sources: Sequence[int]) -> Elements:
     """`sources` has the operand's index bit for each register bit of the result."""
-    held = dict(zip(emitter.layout(op.operands[0]).held, emitter.elements[op.operands[0]], strict=True))
+    held = dict(zip(emitter.layout(op.source).held, emitter.elements[op.source], strict=True))
     return [[held[index] for index in span(tuple(sources))]]
 
 
@@ -51,13 +52,15 @@ def _broadcast(emitter: Emitter, op: Op) -> Elements:
 
 
 def _permute(emitter: Emitter, op: Op) -> Elements:
-    moves = permutation(op.operands[0].type.shape, op.attrs["order"])
+    moves = permutation(op.source.type.shape, op.attrs["order"])
     return _renamed(emitter, op, [1 << moves.index(basis) for basis in emitter.layout(op.result).registers])
 
 
 def _part(emitter: Emitter, op: Op) -> Elements:
-    source, bits = op.operands[0], op.attrs["bits"]
-    layout, chosen = emitter.layout(source), apply(bits_of(bits), op.attrs["index"])
+    source = op.source
+    bits = op.attrs["bits"]
+    layout = emitter.layout(source)
+    chosen = apply(bits_of(bits), op.attrs["index"])
     in_lanes = sum(layout.lanes) & bits
     wanted = [index for index in range(len(layout.held)) if layout.held[index] & bits == chosen & ~in_lanes]
     if not in_lanes:
@@ -69,7 +72,8 @@ def _part(emitter: Emitter, op: Op) -> Elements:
 
 
 def _assemble(emitter: Emitter, op: Op) -> Elements:
-    layout, bits = emitter.layout(op.result), op.attrs["bits"]
+    layout = emitter.layout(op.result)
+    bits = op.attrs["bits"]
     whole = {
         spread(index, bits) | apply(bits_of(bits), number): register
         for number, part in enumerate(op.operands)
@@ -86,8 +90,10 @@ def _convert(emitter: Emitter, op: Op) -> Elements:
     An index bit that the source has in a lane says which lane to read. One that it has in a register says which
     register, and if the target has that bit in its thread's number, both are fetched and the thread chooses.
     """
-    source, target, element = emitter.layout(op.operands[0]), emitter.layout(op.result), op.result.type.element
-    held = emitter.by_index(op.operands[0])
+    source = emitter.layout(op.source)
+    target = emitter.layout(op.result)
+    element = op.result.type.element
+    held = emitter.by_index(op.source)
     lane_of = {basis: 1 << position for position, basis in enumerate(source.lanes) if basis}
     by = {1 << position: basis for position, basis in enumerate(target.threads) if basis in source.registers}
     stays = all(target.lanes[log2(lane)] == basis for basis, lane in lane_of.items())
@@ -105,7 +111,7 @@ def _convert(emitter: Emitter, op: Op) -> Elements:
 
 HANDLERS: dict[str, Handler] = {
     "broadcast": _broadcast,
-    "reshape": lambda emitter, op: [emitter.elements[op.operands[0]]],
+    "reshape": lambda emitter, op: [emitter.elements[op.source]],
     "permute": _permute,
     "part": _part,
     "assemble": _assemble,

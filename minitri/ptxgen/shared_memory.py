@@ -30,7 +30,10 @@ class SharedBlock:
     def __init__(self, emitter: Emitter, buffer: Value) -> None:
         start = emitter.elements[buffer][0]
         assert isinstance(buffer.type, Buffer) and isinstance(start, Sum) and start.register is not None
-        self.emitter, self.type, self.base, self.skip = emitter, buffer.type, start.register, start.constant
+        self.emitter = emitter
+        self.type = buffer.type
+        self.base = start.register
+        self.skip = start.constant
 
     def at(self, offset: int, term: Register | None = None) -> str:
         """The address `offset` + `term` bytes in."""
@@ -43,7 +46,8 @@ class SharedBlock:
         The two parts' offsets combine by XOR. That is addition, and so free, for the bits that only one can have.
         """
         bases = [self.type.shared_layout.offset(basis) for basis in threads]
-        offset, shared_bits = self.type.shared_layout.offset(index), functools.reduce(operator.or_, bases)
+        offset = self.type.shared_layout.offset(index)
+        shared_bits = functools.reduce(operator.or_, bases)
         return self.at(offset & ~shared_bits, self.emitter.thread_term(bases, offset & shared_bits))
 
     def way(self, name: object, layout: Layout, order: tuple[int, ...] = ()) -> Transfer:
@@ -68,8 +72,11 @@ class Reader(dict[int, Register]):
         self.way = self.block.way(transfer, layout, order)
 
     def __missing__(self, index: int) -> Register:
-        block, way, writer = self.block, self.way, self.block.emitter.writer
-        first, within = index & ~sum(way.together), span(way.together)
+        block = self.block
+        way = self.way
+        writer = self.block.emitter.writer
+        first = index & ~sum(way.together)
+        within = span(way.together)
         words = [writer.fresh("r") for _ in range(max(len(within) * block.type.element.bytes // 4, 1))]
         listed = word_list(words) if way.kind == "vector" else braces(words)
         writer.define(words, f"{block.opcode('ld', way)} {listed}, {block.address(way.addressed, first)}")
@@ -85,8 +92,11 @@ def _load(emitter: Emitter, op: Op) -> Elements:
 
 
 def _store(emitter: Emitter, op: Op) -> None:
-    block, value, writer = SharedBlock(emitter, op.operands[0]), op.operands[1], emitter.writer
-    owner, held = emitter.owner(value), emitter.by_index(value)
+    block = SharedBlock(emitter, op.buffer)
+    value = op.value
+    writer = emitter.writer
+    owner = emitter.owner(value)
+    held = emitter.by_index(value)
     way = block.way(op.attrs["transfer"], emitter.layout(value))
     for first in span(way.apart):
         words = pack(writer, value.type.element, [held[first | each] for each in span(way.together)])
@@ -96,15 +106,15 @@ def _store(emitter: Emitter, op: Op) -> None:
 
 def _indexed(emitter: Emitter, op: Op) -> list[str]:
     """The addresses of the elements that the second operand names, in a row-major buffer."""
-    block = SharedBlock(emitter, op.operands[0])
+    block = SharedBlock(emitter, op.buffer)
     size = block.type.element.bytes
-    return [
-        block.at(0, emitter.writer.compute("r", "mul.lo.s32", at, size)) for at in emitter.registers(op.operands[1])
-    ]
+    return [block.at(0, emitter.writer.compute("r", "mul.lo.s32", at, size)) for at in emitter.registers(op.indices)]
 
 
 def _gather(emitter: Emitter, op: Op) -> Elements:
-    writer, element, found = emitter.writer, op.result.type.element, []
+    writer = emitter.writer
+    element = op.result.type.element
+    found = []
     for address in _indexed(emitter, op):
         words = [writer.fresh("r") for _ in range(max(element.bytes // 4, 1))]
         writer.define(words, f"ld.shared{word_type(element.bytes)} {word_list(words)}, {address}")
@@ -113,8 +123,8 @@ def _gather(emitter: Emitter, op: Op) -> Elements:
 
 
 def _count(emitter: Emitter, op: Op) -> None:
-    owner = emitter.owner(op.operands[1])
-    for address, mask in zip(_indexed(emitter, op), emitter.registers(op.operands[2]), strict=True):
+    owner = emitter.owner(op.indices)
+    for address, mask in zip(_indexed(emitter, op), emitter.registers(op.mask), strict=True):
         emitter.writer.do(f"red.shared.add.u32 {address}, 1", emitter.both(mask, owner))
 
 
@@ -123,7 +133,8 @@ def _allocate(emitter: Emitter, op: Op) -> Elements:
 
 
 def _slot(emitter: Emitter, op: Op) -> Elements:
-    block, number = SharedBlock(emitter, op.operands[0]), emitter.elements[op.operands[1]][0]
+    block = SharedBlock(emitter, op.buffer)
+    number = emitter.elements[op.slot][0]
     if isinstance(number, Sum) and number.register is None:
         return [[Sum(block.base, block.skip + number.constant * block.type.slot_bytes)]]
     base = emitter.writer.compute("r", "mad.lo.s32", emitter.added(number, "r"), block.type.slot_bytes, block.base)
@@ -133,7 +144,7 @@ def _slot(emitter: Emitter, op: Op) -> Elements:
 HANDLERS: dict[str, Handler] = {
     "allocate": _allocate,
     "slot": _slot,
-    "view": lambda emitter, op: [emitter.elements[op.operands[0]]],
+    "view": lambda emitter, op: [emitter.elements[op.buffer]],
     "shared_load": _load,
     "shared_store": _store,
     "shared_gather": _gather,

@@ -30,7 +30,8 @@ def _is_summed(value: Value) -> bool:
 
 
 def _constant(emitter: Emitter, op: Op) -> Elements:
-    element, number = op.result.type.element, op.attrs["value"]
+    element = op.result.type.element
+    number = op.attrs["value"]
     each: Element
     if _is_summed(op.result):
         each = Sum(None, (I32 if element.bits == 32 else I64).wrap(number))
@@ -80,11 +81,12 @@ def _pairwise(emitter: Emitter, op: Op, function: Callable[[Sum, Sum], Element])
 
 def _linear(emitter: Emitter, op: Op) -> Elements:
     """add, sub, mul and shl, which all distribute over a sum even when they wrap."""
-    shift = op.operands[1].constant
+    shift = op.rhs.constant
     if not _is_summed(op.result) or (op.name == "shl" and shift not in range(op.result.type.element.bits)):
         return _elementwise(emitter, op)
     kind = kind_of(op.result.type.element)
-    signed, compute = I32 if kind == "r" else I64, emitter.writer.compute
+    signed = I32 if kind == "r" else I64
+    compute = emitter.writer.compute
     suffix = f"s{signed.bits}"
 
     def add(a: Sum, b: Sum) -> Element:
@@ -109,17 +111,17 @@ def _linear(emitter: Emitter, op: Op) -> Elements:
 
 def _cast(emitter: Emitter, op: Op) -> Elements:
     """A range is far from overflow, so it may be widened term by term."""
-    elements = emitter.elements[op.operands[0]]
+    elements = emitter.elements[op.source]
     sums = [x for x in elements if isinstance(x, Sum) and abs(x.constant) < 1 << 30]
     is_range = len(sums) == len(elements) and all(not x.register or x.register in emitter.thread_terms for x in sums)
-    if not is_range or (op.operands[0].type.element, op.result.type.element) != (I32, I64):
+    if not is_range or (op.source.type.element, op.result.type.element) != (I32, I64):
         return _elementwise(emitter, op)
     return [[Sum(x.register and emitter.writer.compute("d", "cvt.s64.s32", x.register), x.constant) for x in sums]]
 
 
 def _bitcast(emitter: Emitter, op: Op) -> Elements:
-    same = _is_summed(op.operands[0]) and _is_summed(op.result)
-    return [emitter.elements[op.operands[0]]] if same else _elementwise(emitter, op)
+    same = _is_summed(op.source) and _is_summed(op.result)
+    return [emitter.elements[op.source]] if same else _elementwise(emitter, op)
 
 
 def _anchors(offsets: Sequence[Element]) -> dict[Sum, int]:
@@ -138,9 +140,12 @@ def _anchors(offsets: Sequence[Element]) -> dict[Sum, int]:
 
 
 def _offset(emitter: Emitter, op: Op) -> Elements:
-    pointer, counts = op.result.type.element, op.operands[1]
+    pointer = op.result.type.element
+    counts = op.distance
     assert isinstance(pointer, Pointer)
-    size, element, compute = pointer.pointee.bytes, counts.type.dtype, emitter.writer.compute
+    size = pointer.pointee.bytes
+    element = counts.type.dtype
+    compute = emitter.writer.compute
     anchors = _anchors(emitter.elements[counts])
 
     def move(base: Sum, count: Sum) -> Element:
@@ -170,7 +175,8 @@ def call(emitter: Emitter, region: Region, arguments: Sequence[Sequence[Register
     if count > 1 and not is_straight:
         runs = [call(emitter, region, [[each[at]] for each in arguments]) for at in range(count)]
         return [[run[position][0] for run in runs] for position in range(len(region.yielded))]
-    was_uniform, emitter.is_uniform = emitter.is_uniform, False
+    was_uniform = emitter.is_uniform
+    emitter.is_uniform = False
     emitter.elements.update(zip(region.arguments, arguments, strict=True))
     emitter.emit(region)
     emitter.is_uniform = was_uniform
@@ -189,7 +195,7 @@ def _print(emitter: Emitter, op: Op) -> None:
 
 
 def _assert(emitter: Emitter, op: Op) -> None:
-    condition = op.operands[0]
+    condition = op.condition
     owner = emitter.owner(condition) if emitter.is_uniform else None
     debugging.assert_elements(emitter.writer, op, emitter.registers(condition), owner)
 
@@ -205,7 +211,7 @@ HANDLERS: dict[str, Handler] = {
     "offset": _offset,
     "asm": _asm,
     "map": lambda emitter, op: call(emitter, op.body, _alike([emitter.registers(x) for x in op.operands])),
-    "hint": lambda emitter, op: [emitter.elements[op.operands[0]]],
+    "hint": lambda emitter, op: [emitter.elements[op.source]],
     "token": lambda emitter, op: [[]],
     "assume": lambda emitter, op: None,
     "print": _print,

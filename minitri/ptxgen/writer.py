@@ -1,8 +1,9 @@
 """Collects PTX instructions, and keeps the text short: ptxas's time grows with it.
 
-A pure instruction is numbered by its text, so one that is asked for twice is written once, and one whose result
-is never used is dropped at the end. That lets the rest of the emitter be naive: it asks for every element of a
-broadcast block, or unpacks a word that is only packed again, and pays nothing.
+One op of the IR stands for many elements, and only here do those become instructions, so the passes cannot see which
+of them repeat. A pure instruction that is asked for twice is written once, and one whose result is never used is
+dropped at the end. That lets the rest of the emitter be naive: it asks for every element of a broadcast block, or
+unpacks a word that is only packed again, and pays nothing.
 
 Registers are untyped bits. A value of the IR lives in these:
 
@@ -19,7 +20,8 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
 
 import attrs
 
@@ -28,7 +30,11 @@ from minitri.target import Target
 
 Register = str
 Operand = Register | int
+Key = TypeVar("Key", bound=Hashable)
+Fact = TypeVar("Fact")
+
 REGISTER_TYPES = {"p": "pred", "h": "b16", "r": "b32", "d": "b64"}
+_BITS = {"h": 16, "r": 32, "d": 64}
 _REGISTER = re.compile(r"%[phrd]\d+")
 
 
@@ -43,12 +49,21 @@ def braces(registers: Sequence[Operand]) -> str:
     return "{" + ", ".join(map(str, registers)) + "}"
 
 
+class Note(Generic[Key, Fact]):
+    """A kind of fact about registers, such as which word two halves came from."""
+
+
+RESULT = Note[tuple[Operand, ...], Register]()  # of a pure instruction, by its opcode and operands
+HALVES = Note[Register, tuple[Register, Register]]()
+WHOLE = Note[tuple[Register, Register], Register]()
+
+
 @attrs.define
 class _Scope:
     """Straight-line code, whose results are known to all that it encloses."""
 
     outer: _Scope | None = None
-    known: dict[str, tuple[Register, ...]] = attrs.Factory(dict)
+    known: dict[Hashable, Any] = attrs.Factory(dict)
     is_inner_loop: bool = False
     # Each line, with the registers that it exists to define: none if it must stay regardless.
     lines: list[tuple[str, tuple[Register, ...]]] = attrs.Factory(list)
@@ -84,20 +99,20 @@ class Writer:
 
     def compute(self, kind: str, opcode: str, *operands: Operand) -> Register:
         """The result of a pure instruction."""
-        arguments = ", ".join(map(str, operands))
-        key, scope = f"{opcode} {arguments}", self._scope
-        known = self.recall(key)
-        if known is None:
-            known = scope.known[key] = (f"%{kind}{next(self._numbers[kind])}",)
-            scope.lines.append((f"{opcode} {known[0]}, {arguments};", known))
-        return known[0]
+        key = opcode, *operands
+        result = self.recall(RESULT, key)
+        if result is None:
+            result = self.fresh(kind)
+            self.remember(RESULT, key, result)
+            self._scope.lines.append((f"{opcode} {result}, {', '.join(map(str, operands))};", (result,)))
+        return result
 
     def constant(self, kind: str, bits: int) -> Register:
         """A register that holds these bits."""
         if kind == "p":
             register = self.compute("p", "setp.ne.u32", bits & 1, 0)
         else:
-            bits &= (1 << int(REGISTER_TYPES[kind][1:])) - 1
+            bits &= (1 << _BITS[kind]) - 1
             register = self.compute(kind, f"mov.{REGISTER_TYPES[kind]}", bits if bits < 1024 else hex(bits))
         self.constants[register] = bits
         return register
@@ -112,30 +127,41 @@ class Writer:
         self.define([register], f"mov.{REGISTER_TYPES[source[1]]} {register}, {source}")
         return register
 
-    def split(self, whole: Register) -> tuple[Register, ...]:
+    def split(self, whole: Register) -> tuple[Register, Register]:
         """The (low, high) halves of a 32-bit or a 64-bit register."""
-        key = f"split {whole}"
-        halves = self.recall(key)
+        kind = "h" if whole[1] == "r" else "r"
+        if whole in self.constants:
+            bits = self.constants[whole]
+            return self.constant(kind, bits), self.constant(kind, bits >> _BITS[kind])
+        halves = self.recall(HALVES, whole)
         if halves is None:
-            kind = "h" if whole[1] == "r" else "r"
             halves = self.fresh(kind), self.fresh(kind)
             self.define(halves, f"mov.{REGISTER_TYPES[whole[1]]} {braces(halves)}, {whole}")
-            self.remember(key, halves)
-            self.remember(f"mov.{REGISTER_TYPES[whole[1]]} {braces(halves)}", (whole,))
+            self.remember(HALVES, whole, halves)
+            self.remember(WHOLE, halves, whole)
         return halves
 
     def join(self, low: Register, high: Register) -> Register:
         """The inverse of `split`."""
         kind = "r" if low[1] == "h" else "d"
-        return self.compute(kind, f"mov.{REGISTER_TYPES[kind]}", braces((low, high)))
+        if low in self.constants and high in self.constants:
+            return self.constant(kind, self.constants[low] | self.constants[high] << _BITS[low[1]])
+        whole = self.recall(WHOLE, (low, high))
+        if whole is None:
+            whole = self.fresh(kind)
+            self.define([whole], f"mov.{REGISTER_TYPES[kind]} {whole}, {braces((low, high))}")
+            self.remember(WHOLE, (low, high), whole)
+        self.remember(HALVES, whole, (low, high))
+        return whole
 
-    def remember(self, key: str, registers: tuple[Register, ...]) -> None:
-        """Note a fact about registers, for as long as the instructions written so far are sure to have run."""
-        self._scope.known[key] = registers
+    def remember(self, note: Note[Key, Fact], key: Key, fact: Fact) -> None:
+        """It holds for as long as the instructions written so far are sure to have run."""
+        self._scope.known[note, key] = fact
 
-    def recall(self, key: str) -> tuple[Register, ...] | None:
+    def recall(self, note: Note[Key, Fact], key: Key) -> Fact | None:
         scope = self._scope
-        while (found := scope.known.get(key)) is None and scope.outer is not None:
+        entry = note, key
+        while (found := scope.known.get(entry)) is None and scope.outer is not None:
             scope = scope.outer
         return found
 

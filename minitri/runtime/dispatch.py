@@ -65,7 +65,9 @@ class Dispatcher:
         constants: Collection[str],
         choose: Choose,
     ) -> None:
-        self.name, self.parameters, self.constants = name, parameters, constants
+        self.name = name
+        self.parameters = parameters
+        self.constants = constants
         self.choose = choose
         self.by_class: dict[tuple[Any, ...], Callable[..., CompiledKernel] | None] = {}
         self.by_handle: dict[int, tuple[Any, ...]] = {}  # what `CompiledKernel.run` needs on each device

@@ -68,17 +68,22 @@ class JITFunction(SourceFunction, KernelInterface[T]):
     ) -> None:
         super().__init__(fn)
         tell_torch()
-        self.module, self.version, self.debug, self.noinline = fn.__module__, version, debug, noinline
+        self.module = fn.__module__
+        self.version = version
+        self.debug = debug
+        self.noinline = noinline
         self.do_not_specialize = list(do_not_specialize or ())
         self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
-        self._repr, self.launch_metadata = repr, launch_metadata
+        self._repr = repr
+        self.launch_metadata = launch_metadata
         self.pre_run_hooks: list[Callable[..., object]] = []
         self.compiled: dict[Any, list[CompiledKernel]] = {}  # by family of requests
         self._dispatcher: Dispatcher | None = None
 
     @functools.cached_property
     def params(self) -> list[KernelParam]:
-        plain, unaligned = set(self.do_not_specialize), set(self.do_not_specialize_on_alignment)
+        plain = set(self.do_not_specialize)
+        unaligned = set(self.do_not_specialize_on_alignment)
         return [
             KernelParam.declared(at, each, bool(plain & {at, each.name}), bool(unaligned & {at, each.name}))
             for at, each in enumerate(self._declared)
@@ -153,7 +158,8 @@ class JITFunction(SourceFunction, KernelInterface[T]):
             args, kwargs = self._in_order(args, kwargs)
         values, given = dispatcher.bind(None, *args, **kwargs)
         keywords = {name.removeprefix(ALSO_OPTION): value for name, value in given.items() if name != "stream"}
-        binding, named = Binding(*current_place()), {each.name: x for each, x in zip(self.params, values, strict=True)}
+        binding = Binding(*current_place())
+        named = {each.name: x for each, x in zip(self.params, values, strict=True)}
         return self._bind(binding, values, keywords), binding, keywords | named
 
     def _bind(self, binding: Binding, values: Sequence[Any], keywords: Mapping[str, Any]) -> Request:

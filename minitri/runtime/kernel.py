@@ -76,8 +76,11 @@ class CompiledKernel:
     """While `minitri check` runs, gives the launcher to use in place of a kernel's own."""
 
     def __init__(self, request: Request, lowered: Lowered) -> None:
-        self.request, self.lowered, self.program = request, lowered, lowered.program
-        self.name, self.hash = self.program.name, request.key
+        self.request = request
+        self.lowered = lowered
+        self.program = lowered.program
+        self.name = self.program.name
+        self.hash = request.key
         ignored = (
             Remark("options", False, f"{option} has no effect", None, code="no-effect")
             for option in request.options.ignored
@@ -205,7 +208,8 @@ class CompiledKernel:
 
     @functools.cached_property
     def _dispatcher(self) -> Dispatcher:
-        compiled, plain = self.request.arguments, inspect.Parameter.POSITIONAL_OR_KEYWORD
+        compiled = self.request.arguments
+        plain = inspect.Parameter.POSITIONAL_OR_KEYWORD
         constants = {name for name, argument in compiled.items() if isinstance(argument, Constant)}
         # Callers may leave out the constants at the end.
         needed = max((at + 1 for at, name in enumerate(compiled) if name not in constants), default=0)

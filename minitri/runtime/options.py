@@ -107,7 +107,8 @@ def parse_options(keywords: Mapping[str, Any], default_arch: Any) -> Options:
     if build.pdl and not TARGETS[build.target].has(
         Feature.PDL
     ):  # older GPUs never overlap a kernel with the one before
-        build, ignored = attrs.evolve(build, pdl=False), [*ignored, "launch_pdl"]
+        build = attrs.evolve(build, pdl=False)
+        ignored = [*ignored, "launch_pdl"]
     return Options(
         build,
         _switches(given.get("disable", ())),

@@ -30,7 +30,8 @@ def key_reader(positions: tuple[int, ...], classes: tuple[type | None, ...]) -> 
     """
     arrays = [f"names[a{at}.dtype]" for at, kind in enumerate(classes) if kind is None]
     tests = [f"type(a{at}) is class{at}" for at, kind in enumerate(classes) if kind is not None]
-    parameters, key = listed(f"a{at}" for at in range(len(classes))), listed([*(f"a{at}" for at in positions), *arrays])
+    parameters = listed(f"a{at}" for at in range(len(classes)))
+    key = listed([*(f"a{at}" for at in positions), *arrays])
     namespace = {"names": _DTYPE_NAMES, **{f"class{at}": kind for at, kind in enumerate(classes)}}
     reader: Callable[..., Any] = eval(
         f"lambda {parameters}: ({key}) if {' and '.join(tests) or True} else None", namespace

@@ -38,7 +38,10 @@ class ASTSource:
         constexprs: Mapping[Any, Any] | None = None,
         attrs: Mapping[Path, Any] | None = None,
     ) -> None:
-        self.fn, self.name, self.signature, self.attrs = fn, fn.__name__, signature, attrs or {}
+        self.fn = fn
+        self.name = fn.__name__
+        self.signature = signature
+        self.attrs = attrs or {}
         self._inferred: set[Path] = set()  # the types that a launch took from its arguments
         named = [*signature, *(key for key in constexprs or () if not isinstance(key, tuple))]
         if unknown := [name for name in named if name not in fn.arg_names]:
@@ -86,7 +89,8 @@ class ASTSource:
             raise TypeError(f"parameter '{name}' of {self.name} has neither a type nor a value")
         kind = dtypes.str_to_ty(spelling)
         if isinstance(kind, dtypes.tensor_descriptor_type):
-            element, block = kind.block_type.element_ty, tuple(kind.block_type.shape)
+            element = kind.block_type.element_ty
+            block = tuple(kind.block_type.shape)
             strides = (Parameter(dtypes.int64, 16 // element.itemsize),) * (len(block) - 1) + (Constant(1),)
             base = Parameter(dtypes.pointer_type(element), 16)
             return Descriptor(base, (Parameter(dtypes.int32),) * len(block), strides, block)

@@ -33,7 +33,8 @@ _unchecked_bytes: dict[Path, float] = {}
 @functools.cache
 def code_version() -> str:
     """A hash of minitri's own source."""
-    root, digest = Path(__file__).parent.parent, hashlib.sha256()
+    root = Path(__file__).parent.parent
+    digest = hashlib.sha256()
     for path in sorted(root.rglob("*.py")):
         with contextlib.suppress(OSError):
             digest.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())
@@ -84,7 +85,9 @@ def read(kind: str, key: str) -> bytes | None:
 
 
 def write(kind: str, key: str, content: bytes) -> None:
-    folder, name, limit = settings.cache_dir(), f"{key}.{kind}", settings.cache_megabytes() * 2**20
+    folder = settings.cache_dir()
+    name = f"{key}.{kind}"
+    limit = settings.cache_megabytes() * 2**20
     if limit <= 0:
         return
     with contextlib.suppress(OSError):

@@ -18,7 +18,8 @@ class TensorDescriptor:
     padding: str = "zero"
 
     def __post_init__(self) -> None:
-        rank, itemsize = len(self.shape), self.base.dtype.itemsize
+        rank = len(self.shape)
+        itemsize = self.base.dtype.itemsize
         rules = {
             "the rank must be 1 to 5": 1 <= rank <= 5,
             "shape, strides and block shape must be as long": len(self.strides) == rank == len(self.block_shape),

@@ -11,7 +11,8 @@ class MockTensor:
     """A tensor of this dtype at an aligned address, for compiling a kernel with `warmup` before there is data."""
 
     def __init__(self, dtype: Any, shape: Sequence[int] | None = None) -> None:
-        self.dtype, self.shape = dtype, shape or [1]
+        self.dtype = dtype
+        self.shape = shape or [1]
 
     @staticmethod
     def wrap_dtype(arg: Any) -> Any:
@@ -33,7 +34,9 @@ class TensorWrapper:
     """A tensor whose bytes a kernel takes to be of another type."""
 
     def __init__(self, base: Any, dtype: Any) -> None:
-        self.base, self.dtype, self.shape = base, dtype, base.shape
+        self.base = base
+        self.dtype = dtype
+        self.shape = base.shape
 
     def __getattr__(self, name: str) -> Any:
         if name in ("data", "device", "element_size", "stride", "zero_"):

@@ -144,7 +144,8 @@ class _Reading:
 
     def argument(self, text: str, sample: Any) -> bool:
         """Gives whether an argument of this class can be read quickly."""
-        kind, value = type(sample), f"v{len(self.values)}"
+        kind = type(sample)
+        value = f"v{len(self.values)}"
         if sample is None or isinstance(sample, str | dtypes.dtype | SourceFunction):
             return self.constant(text, sample)
         if isinstance(sample, tuple):
@@ -187,7 +188,9 @@ def write_launch(
         "stream_handle": stream_handle, "structure": structure, "three_axes": three_axes,
         "unusual_integer": _unusual_integer, **exits,
     }  # fmt: skip
-    reading, texts, other_classes = _Reading(), [f"a{at}" for at in range(len(samples))], []
+    reading = _Reading()
+    texts = [f"a{at}" for at in range(len(samples))]
+    other_classes = []
     for parameter, text, sample in zip(parameters, texts, samples, strict=True):
         if not (reading.constant if parameter.name in constants else reading.argument)(text, sample):
             return None

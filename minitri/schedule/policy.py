@@ -19,9 +19,7 @@ PREFETCH_DEPTH = 4  # iterations
 PREFETCHED_REGISTERS = 8  # for the loads of one iteration
 PREFETCHED_REGISTERS_IN_ALL = 64
 PREFETCHING_WARPS = 4  # a larger block hides the wait by itself, and the registers would cost it its neighbours
-PREFETCHING_WORK = (
-    600  # elements that a thread computes in an iteration: with more, the wait is not what takes the time
-)
+PREFETCHING_WORK = 600  # elements that a thread computes in an iteration: with more, the wait matters little
 
 # Warp specialisation
 

@@ -183,4 +183,5 @@ class MBarrier:
             self.missing = self.count
             self.gathering[ORDERED, self.channel] = self._clocks.now
             self.published = self.gathering.copy()
-            self._ended, self.awaited = self._ended + self.awaited, []
+            self._ended = self._ended + self.awaited
+            self.awaited = []

@@ -19,7 +19,8 @@ from minitri.sim.errors import Fault
 from minitri.sim.lanes import WARP, Lanes
 from minitri.sim.types import Array
 
-ORDERED, FENCED = 0, 1
+ORDERED = 0
+FENCED = 1
 
 
 class Clocks:
@@ -47,7 +48,8 @@ class Clocks:
 
     def release(self, message: Array, threads: Array) -> None:
         """Add to a message all that these threads, of one team, have done or know of."""
-        first, last = threads[0] // WARP, threads[-1] // WARP
+        first = threads[0] // WARP
+        last = threads[-1] // WARP
         known = self.table[first] if first == last else self.table[np.unique(threads // WARP)].max(axis=0)
         np.maximum(message, known, out=message)
         message[ORDERED, threads % self.team] = self.now

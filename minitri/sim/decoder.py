@@ -70,7 +70,9 @@ class Decoder:
         self._private: dict[tuple[str, DType], int] = {}
 
     def begin(self, statement: Statement, opcode: Opcode) -> Instruction:
-        self.statement, self.opcode, self.operands = statement, opcode, statement.operands
+        self.statement = statement
+        self.opcode = opcode
+        self.operands = statement.operands
         self.instruction = instruction = Instruction(statement.place)
         if statement.guard:
             instruction.negated = statement.guard[0] == "!"

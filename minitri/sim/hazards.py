@@ -64,7 +64,8 @@ class Event:
     def announce(self, rows: Array | slice, channels: Array | int, time: int) -> None:
         if self.signal is None:
             self.signal = np.zeros(len(self.threads), np.intp), np.full(len(self.threads), NEVER, np.int32)
-        self.signal[0][rows], self.signal[1][rows] = channels, time
+        self.signal[0][rows] = channels
+        self.signal[1][rows] = time
 
     def precedes(self, clocks: Clocks, rows: Array, threads: Array, plane: int) -> Array:
         """Whether each of these rows is ordered before the thread beside it."""
@@ -115,7 +116,8 @@ class Hazards:
         self.checks = checks
         granule = program.granule
         self.granule = granule
-        self._stride, self._start = stride, start
+        self._stride = stride
+        self._start = start
         self._written_at = np.zeros(size // granule, np.int32)
         self._read_at = np.zeros(size // granule, np.int32)
         self._writes: dict[int, Access] = {}
@@ -208,7 +210,8 @@ class Hazards:
     def _compare(self, old: Access, new: Access, suspects: Array, plane: int) -> None:
         """The exact test: pair up the threads that touched the same granule."""
         theirs, their_rows = old.sorted
-        granules, threads = new.granules[suspects], new.threads[suspects.nonzero()[0]]
+        granules = new.granules[suspects]
+        threads = new.threads[suspects.nonzero()[0]]
         first = theirs.searchsorted(granules)
         counts = theirs.searchsorted(granules, "right") - first
         ours = np.arange(len(granules)).repeat(counts)

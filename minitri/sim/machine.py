@@ -89,7 +89,8 @@ class Wgmma(NamedTuple):
 
 class Machine:
     def __init__(self, launch: Launch, first_block: int, blocks: int) -> None:
-        geometry, program = launch.geometry, launch.program
+        geometry = launch.geometry
+        program = launch.program
         self.launch = launch
         self.memory = launch.memory
         self.checks = launch.checks
@@ -178,7 +179,9 @@ class Machine:
         )
 
     def _initial_registers(self) -> Registers:
-        launch, program, width = self.launch, self.launch.program, self.width
+        launch = self.launch
+        program = self.launch.program
+        width = self.width
         blocks, threads = np.divmod(np.arange(width), self.block_lanes)
         live = pack(threads < launch.geometry.block_threads)
         undefined = {dtype: launch.constant(_UNDEFINED, dtype, width) for dtype in set(program.types)}
@@ -191,5 +194,6 @@ class Machine:
             value = special_register(name, launch.geometry, blocks + self.first_block, threads, threads % WARP)
             given[slot] = np.broadcast_to(value, width).astype(program.types[slot])
         for slot, value in given.items():
-            values[slot], taints[slot] = value, 0
+            values[slot] = value
+            taints[slot] = 0
         return Registers(values, taints, program.names, width, live)

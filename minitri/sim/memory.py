@@ -147,7 +147,8 @@ class Memory:
         self, addresses: Array, size: int, threads: Array, bounds: bool
     ) -> list[tuple[Allocation, Array | slice]]:
         """The allocations that the addresses lie in, each with which addresses those are."""
-        low, high = int(addresses.min()), int(addresses.max())
+        low = int(addresses.min())
+        high = int(addresses.max())
         allocation = self._regions.get(low >> REGION_BITS)
         parts: list[tuple[Allocation, Array | slice]] = []
         if allocation and allocation.address <= low and high + size <= allocation.end:

@@ -83,8 +83,10 @@ def parse(text: str) -> dict[str, Entry]:
     statements: list[Statement] = []
     scope = module = Scope(None)
     parameters: list[Variable] = []
-    source_file, source_line = None, None
-    line, position = 1, 0
+    source_file = None
+    source_line = None
+    line = 1
+    position = 0
     for match in _ITEM.finditer(text):
         kind = match.lastgroup or "junk"
         start = match.start(kind)
@@ -96,7 +98,8 @@ def parse(text: str) -> dict[str, Entry]:
                 operands = _OPERAND.findall(match["operands"])
                 statements.append(Statement(match["guard"], match["opcode"], operands, scope, place))
             elif kind == "loc":
-                source_file, source_line = files.get(match["loc_file"]), int(match["loc_line"])
+                source_file = files.get(match["loc_file"])
+                source_line = int(match["loc_line"])
             elif kind == "label":
                 scope.labels[match[kind]] = len(statements)
             elif kind == "open":
@@ -108,7 +111,8 @@ def parse(text: str) -> dict[str, Entry]:
                 _declare(match[kind], scope)
             elif kind == "header":
                 entry = _entry(match)
-                statements, parameters = entry.statements, entry.parameters
+                statements = entry.statements
+                parameters = entry.parameters
                 if match["linkage"] == "entry":
                     entries[entry.name] = entry
             elif kind not in ("file", "ignored"):

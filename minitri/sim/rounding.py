@@ -98,12 +98,14 @@ def fma_f64(a: Array, b: Array, c: Array, mode: str = "rn") -> Array:
     plain = np.where(finite & np.isinf(c), c, -(-product - c) if mode == "rm" else product + c)
     hard = finite & np.isfinite(c) & (a != 0) & (b != 0)
     if mode == "rn":
-        (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+        (a_high, a_low) = _halves(a)
+        (b_high, b_low) = _halves(b)
         error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
         total, lost = two_sum(c, product)
         result = total + odd_sum(lost, error)
         safe = hard & np.isfinite(result) & (np.abs(product) > 1e-250)
-        plain, hard = np.where(safe, result, plain), hard & ~safe
+        plain = np.where(safe, result, plain)
+        hard = hard & ~safe
     return exactly(lambda x, y, z: x * y + z, (a, b, c), hard, plain, mode)
 
 

@@ -24,7 +24,8 @@ from minitri.sim.program import Instruction
 from minitri.sim.spins import State, Watch
 from minitri.sim.types import U32, Array
 
-_IDLE_ROUNDS, _BUSY_ROUNDS = 32, 256
+_IDLE_ROUNDS = 32
+_BUSY_ROUNDS = 256
 """Let other batches run after this many rounds of polling in which memory has not changed, or no thread has ended."""
 _LONGEST_RUN = 128
 """A group stops after this many instructions, to see whether a delay is over."""
@@ -50,7 +51,10 @@ class Scheduler:
     def run(self) -> Iterator[None]:
         """Yields when the batch seems to be waiting for other blocks."""
         machine = self.machine
-        version, live, idle_rounds, busy_rounds = machine.memory.version, machine.registers.live, 0, 0
+        version = machine.memory.version
+        live = machine.registers.live
+        idle_rounds = 0
+        busy_rounds = 0
         while True:
             self._moved = False
             while self._ready:
@@ -63,7 +67,10 @@ class Scheduler:
                 return
             if not self._moved:
                 raise self.deadlock()
-            polling, self._ready, self._blocked, self._polling = self._polling, self._blocked, {}, {}
+            polling = self._polling
+            self._ready = self._blocked
+            self._blocked = {}
+            self._polling = {}
             for index, bits in polling.items():
                 _join(self._ready, index, bits)
             idle_rounds = idle_rounds + bool(polling) if version == machine.memory.version else 0
@@ -72,7 +79,8 @@ class Scheduler:
                 idle_rounds = busy_rounds = 0
                 self._wake(math.inf)
                 yield
-            version, live = machine.memory.version, machine.registers.live
+            version = machine.memory.version
+            live = machine.registers.live
 
     def state(self) -> State:
         return State.of(self.machine, self._ready)
@@ -127,8 +135,10 @@ class Scheduler:
 
     def _run_group(self, index: int, bits: int, stop: int) -> None:
         """Run these lanes until they branch, wait, or come to `stop`, where they catch up with another group."""
-        machine, instructions = self.machine, self._instructions
-        registers, owned = machine.registers, machine.owned
+        machine = self.machine
+        instructions = self._instructions
+        registers = machine.registers
+        owned = machine.owned
         group = machine.lanes(bits)
         pace = None if self.watch else machine.pace  # a cycle shows only if the same state has the same sequel
         races = machine.races
@@ -179,7 +189,8 @@ class Scheduler:
             machine.barriers.threads_exited(machine.registers.live)
             machine.cluster_barriers.threads_exited(machine.registers.live)
         elif instruction.target <= index and (machine.polled or self._trips == _TRIPS):
-            machine.polled, self._trips = False, 0
+            machine.polled = False
+            self._trips = 0
             _join(self._polling, instruction.target, taken)
         else:
             self._trips += instruction.target <= index
@@ -202,7 +213,8 @@ class Scheduler:
 
     def _early(self, instruction: Instruction, group: Lanes) -> int:
         """The lanes that have come to a collective instruction before others that must take part."""
-        machine, size = self.machine, instruction.together
+        machine = self.machine
+        size = instruction.together
         absent = machine.registers.live & ~group.bits
         if instruction.members is not None:
             absent_by_warp = np.frombuffer(absent.to_bytes(machine.width // 8, "little"), U32).repeat(WARP)

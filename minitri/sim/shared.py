@@ -22,7 +22,9 @@ class SharedMemory:
     ) -> None:
         self.size = size
         self.stride = SHARED_START + -(-size // 1024) * 1024
-        self._block_lanes, self._cluster, self._checks = block_lanes, cluster, checks
+        self._block_lanes = block_lanes
+        self._cluster = cluster
+        self._checks = checks
         self.data = np.full(blocks * self.stride, 0xFF, U8)
         self._shadow = np.full(blocks * self.stride, 0xFF if checks.poison else 0, U8)
         self.hazards: Hazards | None = None
@@ -65,7 +67,8 @@ class SharedMemory:
     ) -> Access | None:
         """Write a unit at each position, and record the access."""
         size = values.itemsize
-        index, units = flat >> size.bit_length() - 1, self.data.view(values.dtype)
+        index = flat >> size.bit_length() - 1
+        units = self.data.view(values.dtype)
         access = None
         if self.hazards:
             same = self._equal(units.take(index), values, self.hazards.granule)

@@ -37,7 +37,8 @@ class Watch:
     """Follows all the running batches, one instruction at a time, from the states that it is given."""
 
     def __init__(self, memory: Memory, states: Sequence[State]) -> None:
-        self._memory, self._states = memory, states
+        self._memory = memory
+        self._states = states
         self._touched: dict[Instruction, set[int]] = {}  # for each instruction that has run, its bytes of global memory
         self._lanes: defaultdict[Machine, dict[Instruction, int]] = defaultdict(dict)
         self._originals: dict[int, int] = {}  # what each of those bytes held at the start
@@ -72,7 +73,8 @@ class Watch:
 
     def polls(self, machine: Machine) -> list[tuple[Instruction, int]]:
         """The reads of global memory that steer a batch, each with its lanes."""
-        steering, lanes = self._steering()[0], self._lanes[machine]
+        steering = self._steering()[0]
+        lanes = self._lanes[machine]
         return [(each, lanes[each]) for each in lanes if each in steering and each.writes and self._touched[each]]
 
     def only_waits(self, machines: Sequence[Machine]) -> bool:
@@ -89,7 +91,9 @@ class Watch:
 
     def _steering(self) -> tuple[set[Instruction], set[int], set[int]]:
         """The instructions, the registers and the bytes that decide what runs next."""
-        instructions, slots, addresses = set[Instruction](), set[int](), set[int]()
+        instructions = set[Instruction]()
+        slots = set[int]()
+        addresses = set[int]()
         while fresh := [
             each
             for each, touched in self._touched.items()

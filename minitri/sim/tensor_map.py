@@ -73,6 +73,8 @@ def decode_tensor_map(data: bytes, lane: int) -> TensorMap:
     magic, rank, element_bytes, swizzle_bytes, fill_nan, address, *axes, element_type = _LAYOUT.unpack(data)
     if magic != _MAGIC:
         raise Fault("launch", "the operand is not a tensor map made by encode_tensor_map", lane)
-    shape, strides, box = tuple(axes[:rank]), (element_bytes, *axes[5 : 4 + rank]), tuple(axes[9 : 9 + rank])
+    shape = tuple(axes[:rank])
+    strides = (element_bytes, *axes[5 : 4 + rank])
+    box = tuple(axes[9 : 9 + rank])
     name = element_type.rstrip(b"\0").decode()
     return TensorMap(address, element_bytes, shape, strides, box, swizzle_bytes, bool(fill_nan), name)

@@ -129,7 +129,8 @@ def make_ir(
     constants = {path: x for path, x in self.constants.items() if _is_constant(self, path)}
     arguments = ASTSource(self.fn, self.signature, constants).arguments()
     kernel = Request(self.fn, arguments, parse_options({}, target.arch)).build()
-    body, owners = _Body([]), []
+    body = _Body([])
+    owners = []
     for position, argument in enumerate(arguments.values()):
         values = [_Identified() for _ in range(_width(argument))]
         owners += [values[0] for _ in parameters_of(argument)]

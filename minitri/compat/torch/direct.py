@@ -62,7 +62,10 @@ def write_run(
     arguments = list(named.values())
     texts = [f"a{at}" for at in range(len(arguments))]
     needed = max((at + 1 for at, argument in enumerate(arguments) if not isinstance(argument, Constant)), default=0)
-    addresses, tests, values, arrays = [], [str(all(map(_goes_as_it_is, arguments)))], [], []
+    addresses = []
+    tests = [str(all(map(_goes_as_it_is, arguments)))]
+    values = []
+    arrays = []
     for at, (parameter_name, argument) in enumerate(named.items()):
         if isinstance(argument, Constant) and parameter_name not in ignored:
             tests.append(_constant_test(texts[at], argument))

@@ -16,7 +16,8 @@ class FileCacheManager:
     """A folder of files under a key, for a library's own use."""
 
     def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:
-        self.key, self.cache_dir = key, os.path.join(knobs.cache.dir, key)
+        self.key = key
+        self.cache_dir = os.path.join(knobs.cache.dir, key)
 
     def _make_path(self, filename: str) -> str:
         return os.path.join(self.cache_dir, filename)

@@ -20,7 +20,8 @@ def after_compiling(request: Request) -> None:
 
 
 def _call(hook: Any, request: Request) -> Any:
-    function, build = request.function, request.options.build
+    function = request.function
+    build = request.options.build
     source = ASTSource.of(function, request.arguments)
     options = {
         "num_warps": build.num_warps, "num_ctas": 1, "num_stages": build.num_stages,

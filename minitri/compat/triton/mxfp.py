@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Self
 import torch
 
 _E2M1 = 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0
-_BIAS, _NAN = 127, 255  # of e8m0
+_BIAS = 127
+_NAN = 255  # of e8m0
 
 
 class _Coded:
@@ -20,9 +21,12 @@ class _Coded:
 
     def __init__(self, data: Any = None, size: int | tuple[int, ...] | None = None, device: Any = None) -> None:
         if data is not None:
-            self.data, self.size, self.device = self._encode(data).to(torch.uint8), tuple(data.shape), data.device
+            self.data = self._encode(data).to(torch.uint8)
+            self.size = tuple(data.shape)
+            self.device = data.device
         elif size is not None:
-            self.size, self.device = size if isinstance(size, tuple) else (size,), device
+            self.size = size if isinstance(size, tuple) else (size,)
+            self.device = device
         else:
             raise ValueError(f"an {type(self).__name__} needs `data` or a `size`")
 
@@ -46,7 +50,8 @@ class MXFP4Tensor(_Coded):
 
     @staticmethod
     def _encode(values: Any) -> Any:
-        size, codes = values.abs(), 8 * values.signbit()
+        size = values.abs()
+        codes = 8 * values.signbit()
         for below, (low, high) in enumerate(itertools.pairwise(_E2M1)):
             codes += ~(size < (low + high) / 2 if below % 2 else size <= (low + high) / 2)
         return codes

@@ -20,14 +20,16 @@ _UNCHECKED = 0x7FFF0000  # the extent of the two axes in front
 def create_ragged_descriptor(T: Any, block_shape: Sequence[int], ragged_dim: int = 0) -> TensorDescriptor:
     """A descriptor for `load_ragged` and its kin, of an array of rank 2 or 3."""
     plain = TensorDescriptor.from_tensor(T, block_shape)
-    shape, rank = list(plain.shape), len(plain.shape)
+    shape = list(plain.shape)
+    rank = len(plain.shape)
     if rank > 3 or not -rank <= ragged_dim < rank or ragged_dim % rank == rank - 1:
         raise ValueError(
             f"axis {ragged_dim} of {rank} cannot be ragged: the rank is 2 or 3, and the last axis is fixed"
         )
     if shape[ragged_dim] > _ROWS:
         raise ValueError(f"a ragged axis has at most {_ROWS} rows, not {shape[ragged_dim]}")
-    shape[ragged_dim], pitch = _ROWS, plain.strides[ragged_dim]
+    shape[ragged_dim] = _ROWS
+    pitch = plain.strides[ragged_dim]
     # A stride cannot be negative, but `_ROWS` times the first is -_ROWS * pitch once the address wraps.
     strides = [2**64 // _ROWS - pitch, pitch, *plain.strides]
     return TensorDescriptor(T, [_UNCHECKED, _UNCHECKED, *shape], strides, [1, 1, *block_shape])

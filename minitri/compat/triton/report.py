@@ -61,7 +61,8 @@ class _Results:
     def plot(self, show: bool, file: Path | None) -> None:
         import matplotlib.pyplot as pyplot
 
-        benchmark, xs = self.benchmark, [values[0] for values in self.inputs]
+        benchmark = self.benchmark
+        xs = [values[0] for values in self.inputs]
         figure, axes = pyplot.subplots()
         for at, name in enumerate(benchmark.line_names):
             middles, lows, highs = zip(*(lines[at] for lines in self.figures), strict=True)
@@ -87,7 +88,8 @@ class Mark:
     """A function with its benchmarks."""
 
     def __init__(self, fn: Callable[..., Any], benchmarks: Benchmark | Sequence[Benchmark]) -> None:
-        self.fn, self.benchmarks = fn, benchmarks
+        self.fn = fn
+        self.benchmarks = benchmarks
 
     def run(
         self,
@@ -100,9 +102,12 @@ class Mark:
         **keywords: Any,
     ) -> Any:
         benchmarks = [self.benchmarks] if isinstance(self.benchmarks, Benchmark) else self.benchmarks
-        tables, images, folder = [], [], Path(save_path)
+        tables = []
+        images = []
+        folder = Path(save_path)
         for benchmark in benchmarks:
-            results, name = _Results(benchmark, self.fn, keywords), benchmark.plot_name
+            results = _Results(benchmark, self.fn, keywords)
+            name = benchmark.plot_name
             tables.append(results.table(diff_col))
             texts = _texts(tables[-1], save_precision)
             if print_data:

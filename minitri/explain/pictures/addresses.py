@@ -35,15 +35,17 @@ class Addresses:
                 self.known[parameter] = np.int64(divisor % 16)
             elif at < len(numbers) and parameter.type.element.is_integer and abs(numbers[at]) < 1 << 63:
                 self.known[parameter] = np.int64(numbers[at])
-        self.kernel, self.def_use = kernel, DefUse(kernel)
+        self.kernel = kernel
+        self.def_use = DefUse(kernel)
 
     def of(self, wanted: Value, program: int = 0) -> Any:
         """A flat array, in the order of the elements' indices. None if it depends on what is in memory."""
-        known, needed = dict(self.known), set(self.def_use.slice([wanted]))
+        known = dict(self.known)
+        needed = set(self.def_use.slice([wanted]))
         with np.errstate(all="ignore"):
             for op in self.kernel.body.walk():
                 if op.name == "for":
-                    firsts = [known.get(op.operands[0]), np.int64(0), *map(known.get, op.operands[3:])]
+                    firsts = [known.get(op.start), np.int64(0), *map(known.get, op.initial)]
                     known.update(zip(op.body.arguments, firsts, strict=True))
                 elif op.name == "while":
                     known.update(zip(op.body.arguments, map(known.get, op.operands), strict=True))

@@ -11,7 +11,8 @@ from minitri.ir.storage import allocation_of
 from minitri.ir.transfers import named
 
 BANKS = 32
-_CELL, _PANEL = 11, 376
+_CELL = 11
+_PANEL = 376
 
 
 def unswizzled(shared_layout: SharedLayout) -> SharedLayout:
@@ -38,7 +39,7 @@ def _phases(kernel: Kernel) -> Iterator[tuple[Op, Value, str, tuple[int, ...], i
             size = block.element.bytes
             if op.name.startswith("shared_"):
                 stores = op.name == "shared_store"
-                if layout := (op.operands[1] if stores else op.result).type.layout:
+                if layout := (op.value if stores else op.result).type.layout:
                     way = named(op.attrs["transfer"], layout, block.shared_layout, size)
                     assert way is not None
                     opcode = ("st" if stores else "ld") + (".shared" if way.kind == "vector" else "matrix")
@@ -62,7 +63,8 @@ def draw(kernel: Kernel) -> Iterator[Picture]:
         if key in seen or (shared_layout == unswizzled(shared_layout) and cycles[1] == 1):
             continue
         seen.add(key)
-        drawing, cell = Drawing(), min(_CELL + 3, 128 / max(cycles))
+        drawing = Drawing()
+        cell = min(_CELL + 3, 128 / max(cycles))
         floor = 24 + max(cycles) * cell
         for left, banks, heading, count in zip(
             (0, _PANEL), (plain, swizzled), ("Without the swizzle", "With it"), cycles, strict=True

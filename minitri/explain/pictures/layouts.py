@@ -35,7 +35,8 @@ def draw(kernel: Kernel) -> Iterator[Picture]:
             if block.layout is not None and block.size > 1:
                 wanted.setdefault((block.layout, block.shape), op)
     for (layout, shape), op in wanted.items():
-        copies, holders = 1 << layout.copies.bit_count(), ", ".join(list(names[layout, shape])[:6])
+        copies = 1 << layout.copies.bit_count()
+        holders = ", ".join(list(names[layout, shape])[:6])
         caption = f"Each thread holds {counted(len(layout.held), 'element')}"
         caption += f", and each element is held by {copies} threads." if copies > 1 else "."
         caption += f" This is the layout of {holders}." if holders else ""
@@ -46,4 +47,4 @@ def draw(kernel: Kernel) -> Iterator[Picture]:
 
 
 def _block_of(op: Op) -> Value:
-    return op.results[0] if op.results else op.operands[0]
+    return op.results[0] if op.results else op.pointer

@@ -12,34 +12,45 @@ from minitri.explain.trace import Trace
 from minitri.ir.ops import ALLOCATIONS, LOOPS
 from minitri.ir.storage import footprint
 
-_LEFT, _WIDTH, _HEIGHT, _TOP = 56, 672, 200, 22
+_LEFT = 56
+_WIDTH = 672
+_HEIGHT = 200
+_TOP = 22
 
 
 def draw(trace: Trace) -> Iterator[Picture]:
     kernel = trace.after("allocate")
     if kernel is None or not kernel.launch.shared:
         return
-    ops, total, drawing = list(kernel.body.walk()), kernel.launch.shared, Drawing()
+    ops = list(kernel.body.walk())
+    total = kernel.launch.shared
+    drawing = Drawing()
     said = [remark.facts for remark in trace.remarks if remark.origin == "allocate" and remark.applied]
     allocations = zip(kernel.body.find(*ALLOCATIONS), said, strict=True)
     lives = [Lifetime(op, facts["first"], facts["last"]) for op, facts in allocations]
     height = min(_HEIGHT, 36 * sum(life.slots({}) for life in lives))
-    across, down = _WIDTH / (len(ops) + 1), height / total
+    across = _WIDTH / (len(ops) + 1)
+    down = height / total
     drawing.box(_LEFT, _TOP, _WIDTH, height, "empty")
     for position, loop in enumerate(ops):
         if loop.name in LOOPS and is_innermost(loop):
             line = f" at line {users_frame(loop.location).line}" if loop.location else ""
             width = len(list(loop.walk())) * across
             drawing.box(_LEFT + position * across, 2, width, 15, "quiet", "loop", f"the loop{line}")
-    buffers, labelled = [], -100.0
+    buffers = []
+    labelled = -100.0
     for number, life in enumerate(sorted(lives, key=lambda life: life.allocation.attrs["offset"])):
         op = life.allocation
-        offset, size, block = op.attrs["offset"], footprint(op), op.result.type
+        offset = op.attrs["offset"]
+        size = footprint(op)
+        block = op.result.type
         slots = 1 if op.name == "ring" else life.slots({})
         what = "mbarriers" if op.name == "ring" else f"{op.result.name} {block.element.name}{list(block.shape)}".strip()
-        left, width = _LEFT + life.first * across, (life.last - life.first + 1) * across
+        left = _LEFT + life.first * across
+        width = (life.last - life.first + 1) * across
         for slot in range(slots):
-            label, top = what + (f", slot {slot}" if slots > 1 else ""), _TOP + (offset + slot * size / slots) * down
+            label = what + (f", slot {slot}" if slots > 1 else "")
+            top = _TOP + (offset + slot * size / slots) * down
             tip = f"{label}: {size // slots} bytes at {offset + slot * size // slots}"
             drawing.box(left, top, width, size / slots * down, hue(number), label, tip)
         if (offset * down - labelled > 13 or not offset) and (total - offset) * down > 13:

@@ -15,9 +15,13 @@ from minitri.explain.pictures.addresses import Addresses
 from minitri.explain.pictures.drawing import Drawing, Picture, counted, hue
 from minitri.explain.trace import Trace
 from minitri.ir.layout import Layout, blocked, span
+from minitri.ir.ops import data_of
 
 SECTOR = 32
-_ACROSS, _BYTE, _GAP, _ROW = 8, 2.6, 8, 24
+_ACROSS = 8
+_BYTE = 2.6
+_GAP = 8
+_ROW = 24
 _WIDTH = _ACROSS * (SECTOR * _BYTE + _GAP)
 
 
@@ -57,7 +61,8 @@ class WarpAccess:
             if at + 1 < len(self.sectors) and self.sectors[at + 1] > sector + 1:
                 drawing.text(x + SECTOR * _BYTE + _GAP / 2, y + 13, "\N{VERTICAL ELLIPSIS}", "middle")
         for start, lane in self.starts.items():
-            (x, y), tip = corners[start // SECTOR], f"lane {lane}: {self.width} bytes at byte {start}"
+            x, y = corners[start // SECTOR]
+            tip = f"lane {lane}: {self.width} bytes at byte {start}"
             drawing.box(x + start % SECTOR * _BYTE, y, self.width * _BYTE, _ROW - 5, hue(lane), str(lane), tip)
         return top + 28 + -(-len(self.sectors) // _ACROSS) * _ROW
 
@@ -68,15 +73,17 @@ def draw(trace: Trace, numbers: Sequence[Any], grid: Grid | None) -> Iterator[Pi
     # The first program starts where its arrays do, so it would hide that later ones are not aligned.
     program = int(bool(grid and grid[0] > 1))
     for access in accesses:
-        if finder and (addresses := finder.of(access.op.operands[0], program)) is not None:
+        if finder and (addresses := finder.of(access.op.pointer, program)) is not None:
             yield _picture(access, addresses, program)
 
 
 def _picture(access: Access, addresses: Any, program: int) -> Picture:
-    op, warps = access.op, access.kernel.warps
-    shape, size = op.operands[0].type.shape, element_bytes(op)
+    op = access.op
+    warps = access.kernel.warps
+    shape = op.pointer.type.shape
+    size = element_bytes(op)
     before = WarpAccess.of(addresses, blocked(shape, len(shape) - 1, 1, warps), 1, size)
-    laid_out = None if access.final is None or access.by_tma else access.final.operands[0].type
+    laid_out = None if access.final is None or access.by_tma else access.final.pointer.type
     layout = laid_out.layout if laid_out and laid_out.shape == shape and laid_out.layout else best_layout(op, warps)
     after = WarpAccess.of(addresses, layout, min(access.vector, layout.run(shape, op.attrs["axis"])), size)
     drawing = Drawing()
@@ -84,6 +91,6 @@ def _picture(access: Access, addresses: Any, program: int) -> Picture:
     caption = f"The first instruction of warp 0 in program {program}, leaving the mask aside."
     if access.by_tma:
         caption += " A later pass gave this tile to TMA, so in the end no warp does this."
-    title = f"{op.name} of {access.pointer}, {op.operands[2].type!r}"
+    title = f"{op.name} of {access.pointer}, {data_of(op).type!r}"
     svg = drawing.svg(_WIDTH, bottom - 8, f"The sectors that a warp's {op.name} touches, before and after coalescing")
     return Picture("sectors", title, op.location, caption, svg, {"before": before.facts, "after": after.facts})

@@ -16,7 +16,9 @@ from minitri.ir import Kernel, Op, Region
 from minitri.ir.storage import allocation_of, slots_of
 from minitri.ir.types import TOKEN
 
-_LEFT, _WIDTH, _ROW = 132, 596, 24
+_LEFT = 132
+_WIDTH = 596
+_ROW = 24
 _ISSUE = 0.25
 _STEPS = {
     "producer_acquire": "await free slot", "tma_load": "TMA", "cp_async": "cp.async", "producer_commit": "publish",
@@ -55,7 +57,8 @@ def draw(trace: Trace) -> Iterator[Picture]:
 
 
 def _picture(kernel: Kernel, loop: Op, slots: int) -> Picture:
-    warps, roles = kernel.warps, {}
+    warps = kernel.warps
+    roles = {}
     for producer in (op.regions[0] for op in kernel.body.find("roles")):
         feeding = (other for other in producer.find("for") if other.location == loop.location and is_innermost(other))
         roles["producer"] = steps_of(next((other.body for other in feeding), producer))
@@ -68,9 +71,11 @@ def _picture(kernel: Kernel, loop: Op, slots: int) -> Picture:
     early = prologues[0].stop.constant if prologues and prologues[0] and not is_specialised else slots
 
     # A slot is filled again as soon as the iteration that read it is over.
-    iterations, latency = slots + 3, min(1.5, slots - 1.25)
+    iterations = slots + 3
+    latency = min(1.5, slots - 1.25)
     first = _ISSUE + latency
-    unit, drawing = _WIDTH / (first + iterations), Drawing()
+    unit = _WIDTH / (first + iterations)
+    drawing = Drawing()
 
     def bar(row: float, start: float, stop: float, style: str, label: str, tip: str = "") -> None:
         drawing.box(_LEFT + start * unit, row * _ROW, (stop - start) * unit - 1, _ROW - 5, style, label, tip)
@@ -82,8 +87,10 @@ def _picture(kernel: Kernel, loop: Op, slots: int) -> Picture:
         drawing.text(_LEFT - 8, row * _ROW + 13, name, "end strong" if row in (0, slots + 1) else "end")
     for iteration in range(iterations):
         is_early = iteration < early
-        issued, used = iteration * _ISSUE if is_early else first + iteration - slots + 1, first + iteration
-        landed, row = min(issued + _ISSUE + latency, used), 1 + iteration % slots
+        issued = iteration * _ISSUE if is_early else first + iteration - slots + 1
+        used = first + iteration
+        landed = min(issued + _ISSUE + latency, used)
+        row = 1 + iteration % slots
         bar(0, issued, issued + _ISSUE, hue(iteration), str(iteration), f"the loads of iteration {iteration} start")
         bar(row, issued, landed, f"{hue(iteration)} faint", f"tile {iteration} on its way")
         if landed < used:
@@ -93,7 +100,8 @@ def _picture(kernel: Kernel, loop: Op, slots: int) -> Picture:
     y = (slots + 2) * _ROW + 8
     drawing.text(_LEFT + _WIDTH, y, "time \N{RIGHTWARDS ARROW}", "end")
     for role, steps in roles.items():
-        x, y = float(_LEFT), y + _ROW - 4
+        x = float(_LEFT)
+        y = y + _ROW - 4
         drawing.text(_LEFT - 8, y + 3, f"{role}: one iteration", "end")
         for step in steps:
             width = len(step) * 6.2 + 10

@@ -185,13 +185,13 @@ def _combines(op: Op) -> bool:
 
 
 def reduce(op: Op) -> bool:
-    block = op.operands[0].type
+    block = op.blocks[0].type
     kept = tuple(extent for axis, extent in enumerate(block.shape) if axis not in op.attrs["axes"])
     return _has_axis(block, *op.attrs["axes"]) and _combines(op) and op.results[0].type.shape == kept
 
 
 def scan(op: Op) -> bool:
-    return _has_axis(op.operands[0].type, op.attrs["axis"]) and _combines(op) and one_shape(op)
+    return _has_axis(op.blocks[0].type, op.attrs["axis"]) and _combines(op) and one_shape(op)
 
 
 def gather(op: Op) -> bool:

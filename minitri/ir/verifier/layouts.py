@@ -40,7 +40,7 @@ class _Layouts:
         require(agrees, f"needs the layout {layouts[0]} where it has {self.of(value)}")
 
     def stays_in_warp(self, mask: int) -> None:
-        crosses = sum(self.of(self.op.operands[0]).warps) & mask
+        crosses = sum(self.of(self.op.blocks[0]).warps) & mask
         require(self.stage < Stage.LOWERED or not crosses, "crosses warps")
 
 
@@ -86,14 +86,14 @@ def _assemble(op: Op, layouts: _Layouts) -> None:
 
 
 def _reduce(op: Op, layouts: _Layouts) -> None:
-    block = op.operands[0]
+    block = op.blocks[0]
     mask = axis_mask(block.type.shape, *op.attrs["axes"])
     layouts.stays_in_warp(mask)
     layouts.gives(op.results[0], layouts.of(block).without(mask), layouts.of(block).scattered(mask))
 
 
 def _scan(op: Op, layouts: _Layouts) -> None:
-    layouts.stays_in_warp(axis_mask(op.operands[0].type.shape, op.attrs["axis"]))
+    layouts.stays_in_warp(axis_mask(op.blocks[0].type.shape, op.attrs["axis"]))
 
 
 def _convert(op: Op, layouts: _Layouts) -> None:

@@ -110,9 +110,19 @@ saturatef = export("saturatef", intrinsics.saturate)
 fma = export("fma", intrinsics.rounded_ternary, "fma.rn", arity=3, summary="x * y + z, rounded once.")
 
 abs = arithmetic.abs
-clz, popc, brev, ffs, byte_perm = intrinsics.clz, intrinsics.popc, intrinsics.brev, intrinsics.ffs, intrinsics.byte_perm
-mulhi, mul24, sad, hadd, rhadd = intrinsics.mulhi, intrinsics.mul24, intrinsics.sad, intrinsics.hadd, intrinsics.rhadd
-hiloint2double, double2hiint, double2loint = intrinsics.hiloint2double, intrinsics.double2hiint, intrinsics.double2loint
+clz = intrinsics.clz
+popc = intrinsics.popc
+brev = intrinsics.brev
+ffs = intrinsics.ffs
+byte_perm = intrinsics.byte_perm
+mulhi = intrinsics.mulhi
+mul24 = intrinsics.mul24
+sad = intrinsics.sad
+hadd = intrinsics.hadd
+rhadd = intrinsics.rhadd
+hiloint2double = intrinsics.hiloint2double
+double2hiint = intrinsics.double2hiint
+double2loint = intrinsics.double2loint
 
 
 @continuous
@@ -134,7 +144,8 @@ def pow(x: Block, y: Block) -> Block:
 @library
 def ldexp(x: Block, exponent: Block) -> Block:
     """x * 2 ** exponent, for an integer exponent."""
-    model, power = widened(x + exponent), exponent
+    model = widened(x + exponent)
+    power = exponent
     return narrowed(rounding.ldexp(conformed(x, model), broadcast_to(power, model.shape)), x)
 
 
@@ -165,7 +176,8 @@ def _rounded_families() -> dict[str, Block]:
     found = {}
     for ending, mode in _MODES.items():
         for stem, arity in _ROUNDED.items():
-            name, opcode = f"{stem}_{ending}", f"{stem}.{mode}"
+            name = f"{stem}_{ending}"
+            opcode = f"{stem}.{mode}"
             found[name] = export(name, _BY_ARITY[arity], opcode, arity=arity, summary=f"The instruction `{opcode}`.")
         conversions = [(f"double2float_{ending}", f"cvt.{mode}.f32.f64", float64, float32)]
         for real, (real_type, real_ptx) in _FLOATS.items():

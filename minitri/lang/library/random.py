@@ -34,7 +34,8 @@ def philox_impl(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any, n_rounds: 
     step0, step1 = _KEY_STEPS[c0.dtype.int_bitwidth]
     for _ in static_range(n_rounds):  # type: ignore[attr-defined]
         c0, c1, c2, c3 = umulhi(second, c2) ^ c1 ^ k0, second * c2, umulhi(first, c0) ^ c3 ^ k1, first * c0
-        k0, k1 = k0 + step0, k1 + step1
+        k0 = k0 + step0
+        k1 = k1 + step1
     return c0, c1, c2, c3
 
 
@@ -42,7 +43,8 @@ def philox_impl(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any, n_rounds: 
 def philox(seed: Any, c0: Any, c1: Any, c2: Any, c3: Any, n_rounds: Any = N_ROUNDS_DEFAULT) -> Any:
     """Four random words for each counter (c0, c1, c2, c3), which may be of 32 or of 64 bits."""
     static_assert(to_tensor(seed).dtype.is_int(), "the seed must be an integer")
-    key, word = to_tensor(seed).to(uint64), get_int_dtype(to_tensor(c0).dtype.primitive_bitwidth, False)
+    key = to_tensor(seed).to(uint64)
+    word = get_int_dtype(to_tensor(c0).dtype.primitive_bitwidth, False)
     c0, c1, c2, c3 = [to_tensor(each).to(word, bitcast=True) for each in (c0, c1, c2, c3)]
     return philox_impl(c0, c1, c2, c3, key.to(word), to_tensor(key >> 32 if word == uint32 else 0).to(word), n_rounds)
 
@@ -85,7 +87,8 @@ def rand4x(seed: Any, offsets: Any, n_rounds: Any = N_ROUNDS_DEFAULT) -> Any:
 @library
 def pair_uniform_to_normal(u1: Any, u2: Any) -> Any:
     """Two normal numbers from two uniform ones, by the Box-Muller transform."""
-    radius, angle = sqrt(-2.0 * log(maximum(1e-7, u1))), math.tau * u2
+    radius = sqrt(-2.0 * log(maximum(1e-7, u1)))
+    angle = math.tau * u2
     return radius * cos(angle), radius * sin(angle)
 
 

@@ -73,12 +73,14 @@ def bitonic_merge(x: Any, dim: Any = None, descending: Any = False) -> tensor:
 def topk(x: Any, k: Any, dim: Any = None) -> tensor:
     """The `k` greatest elements along an axis, greatest first. If any are dropped, the type widens as in `max`."""
     block, axis, stride = _along(x, dim)
-    k, length = checks.integer(k, "`k`"), block.shape[axis]
+    k = checks.integer(k, "`k`")
+    length = block.shape[axis]
     checks.require(1 <= k <= length, f"`k` must lie between 1 and the axis's extent, {length}, and it is {k}")
     shape = checks.shape((*block.shape[:axis], k, *block.shape[axis + 1 :]))
     flat = _sort_runs(ravel(block), stride, k, True if k == length else None)
     while length > k:
         # The greater of each pair, from a rising run and a falling one, are the top k of both.
-        flat, length = maximum(*_halves(widen_to_32_bits(flat), stride * k)), length // 2
+        flat = maximum(*_halves(widen_to_32_bits(flat), stride * k))
+        length = length // 2
         flat = _merge(flat, stride, k, True if k == length else None)
     return reshaped(flat, shape)

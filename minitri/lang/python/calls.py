@@ -23,7 +23,9 @@ from minitri.lang.semantics.tensor import describe, is_constant
 class Semantic:
     """What a builtin written for Triton is passed as `_semantic`. Most only hand it on, and ours ignore it."""
 
-    to_tensor, cast, bitcast = staticmethod(as_tensor), staticmethod(convert), staticmethod(reinterpret)
+    to_tensor = staticmethod(as_tensor)
+    cast = staticmethod(convert)
+    bitcast = staticmethod(reinterpret)
 
     def __init__(self, builder: Context) -> None:
         self.builder = builder

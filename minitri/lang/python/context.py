@@ -55,9 +55,12 @@ class PythonContext(Context):
     def unrolled(self, items: Sequence[Any]) -> Iterator[Any]:
         """The items, counted as iterations. Where each costs the same, an excess is refused before it is built."""
         self._check_room(0, len(items))
-        last, alike = (0, 0), 0
+        last = (0, 0)
+        alike = 0
         for done, item in enumerate(items, 1):
-            ops, expansions, decisions = self.op_count, self.expansions, self.decisions
+            ops = self.op_count
+            expansions = self.expansions
+            decisions = self.decisions
             self.expand()
             yield item
             cost = self.op_count - ops, self.expansions - expansions
@@ -75,7 +78,9 @@ class PythonContext(Context):
             ops, expansions, result = self._recursions[key]
             self.op_count, self.expansions, self.has_skipped = self.op_count + ops, self.expansions + expansions, True
             return result
-        ops, expansions, result = self.op_count, self.expansions, build()
+        ops = self.op_count
+        expansions = self.expansions
+        result = build()
         self._recursions[key] = self.op_count - ops, self.expansions - expansions, result
         return result
 

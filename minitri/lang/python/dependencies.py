@@ -79,7 +79,8 @@ def _paths(tree: ast.FunctionDef) -> Iterator[tuple[str, ...]]:
     parameters = {node.arg for node in ast.walk(tree.args) if isinstance(node, ast.arg)}
     pending: list[Any] = list(tree.body)
     while pending:
-        node, attributes = pending.pop(), []
+        node = pending.pop()
+        attributes = []
         while type(node) is ast.Attribute:
             attributes.append(node.attr)
             node = node.value
@@ -222,7 +223,8 @@ class Dependencies:
     def _add_python_function(self, function: types.FunctionType) -> None:
         self.add((function.__defaults__, function.__kwdefaults__))
         self._add_all(cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType())
-        codes, names = [function.__code__], set[str]()
+        codes = [function.__code__]
+        names = set[str]()
         for code in codes:
             codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
             self.add((code.co_code, code.co_names, *(c for c in code.co_consts if not isinstance(c, types.CodeType))))

@@ -92,7 +92,8 @@ def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
 
 def _short_circuit(frame: Frame, node: ast.expr, values: Iterator[Any], is_and: bool) -> Any:
     """A constant can end the evaluation. Tensors are all evaluated, and then combined."""
-    tensors, value = [], None
+    tensors = []
+    value = None
     for value in values:
         if isinstance(value, tensor):
             tensors.append(value)
@@ -144,7 +145,8 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Any:
 
 
 def _subscript(frame: Frame, node: ast.Subscript) -> Any:
-    owner, index = evaluate(frame, node.value), evaluate(frame, node.slice)
+    owner = evaluate(frame, node.value)
+    index = evaluate(frame, node.slice)
     if isinstance(owner, tensor | Aggregate) and hasattr(owner, "__getitem__"):
         frame.at(node)
     elif not is_constant(index):
@@ -173,7 +175,8 @@ def _items(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
 
 
 def call_with(frame: Frame, node: ast.Call, function: Any) -> Any:
-    arguments, keywords = _items(frame, node.args), dict[str, Any]()
+    arguments = _items(frame, node.args)
+    keywords = dict[str, Any]()
     for keyword in node.keywords:
         value = evaluate(frame, keyword.value)
         keywords.update({keyword.arg: value} if keyword.arg else frame.context.reads.apply(dict, value))
@@ -188,7 +191,8 @@ def unpack(target: ast.expr, value: Any) -> Iterator[tuple[str, Any]]:
         return
     if not isinstance(target, ast.Tuple | ast.List):
         raise CompilationError("only names can be assigned to: tensors, tuples and aggregates cannot be changed")
-    targets, items = list(target.elts), list(items_of(value))
+    targets = list(target.elts)
+    items = list(items_of(value))
     for position, each in enumerate(targets):
         if isinstance(each, ast.Starred) and (count := len(items) - len(targets) + 1) >= 0:
             targets[position] = each.value
@@ -209,7 +213,8 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> tuple
             if all(frame.context.decide(evaluate(frame, test)) for test in clauses[0].ifs):
                 yield from results(clauses[1:])
 
-    outer, frame.scope = frame.scope, dict(frame.scope)
+    outer = frame.scope
+    frame.scope = dict(frame.scope)
     items = tuple(results(node.generators))
     frame.scope = outer
     return items

@@ -51,7 +51,9 @@ def _hides_builtin(namespace: Mapping[str, Any], name: str) -> bool:
 
 class Frame:
     def __init__(self, function: SourceFunction, context: PythonContext, variables: dict[str, Any]) -> None:
-        self.function, self.context, self.caller = function, context, context.location
+        self.function = function
+        self.context = context
+        self.caller = context.location
         self.scope = variables | RUNNING
         self.lost: dict[str, str] = {}  # why a name is no longer bound
         self.carried: Container[str] | None = None  # the names that outlive an iteration of the innermost loop

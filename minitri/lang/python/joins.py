@@ -128,7 +128,8 @@ class Branch:
 
 def choose(condition: tensor, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
     """`first() if condition else second()`, at run time."""
-    branch, values = Branch(condition), []
+    branch = Branch(condition)
+    values = []
     for region, arm in zip(branch.regions, (first, second), strict=True):
         with current().inside(region):
             values.append(arm())
@@ -144,7 +145,9 @@ class Fork:
     """A branch between statements. Each arm has its own copy of the variables, until they are joined."""
 
     def __init__(self, frame: Frame, condition: tensor) -> None:
-        self.frame, self.before, self.branch = frame, frame.scope, Branch(condition)
+        self.frame = frame
+        self.before = frame.scope
+        self.branch = Branch(condition)
         self.scopes = [dict(frame.scope), dict(frame.scope)]
 
     def extend(self, arm: int, action: Callable[[], None]) -> None:
@@ -159,7 +162,8 @@ class Fork:
 
     def _final(self, arm: int, name: str) -> Any:
         """A variable at the end of an arm. KeyError means that it may be read later and yet is not bound."""
-        scope, carried = self.scopes[arm], self.frame.carried
+        scope = self.scopes[arm]
+        carried = self.frame.carried
         if name == RESULT or name in RUNNING:
             return scope.get(name, ABSENT)
         if not self.has_left(arm):
@@ -171,7 +175,8 @@ class Fork:
         frame.scope = {}
         for name in self.scopes[0] | self.scopes[1]:
             try:
-                a, b = self._final(0, name), self._final(1, name)
+                a = self._final(0, name)
+                b = self._final(1, name)
             except KeyError:
                 frame.lose(name, "only one arm of a run-time `if` assigns it")
                 continue

@@ -62,7 +62,8 @@ class _Parameters:
 
 def _split(function: SourceFunction, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """Arguments by name, as a call passes them. Those for `*args` and `**META` may come gathered under those names."""
-    declared, positional = function.tree.args, []
+    declared = function.tree.args
+    positional = []
     if declared.kwarg and isinstance(values.get(declared.kwarg.arg), dict):
         values |= {name: unwrap(value) for name, value in values.pop(declared.kwarg.arg).items()}
     if declared.vararg and declared.vararg.arg in values:
@@ -92,9 +93,11 @@ def build_guarded(
 
 
 def _build(function: SourceFunction, arguments: Mapping[str, Argument], context: PythonContext) -> ir.Kernel:
-    options, parameters = context.options, _Parameters()
+    options = context.options
+    parameters = _Parameters()
     definition = function.locate(function.tree.lineno, 0, None)
-    token, was_collecting = active.set(context), gc.isenabled()
+    token = active.set(context)
+    was_collecting = gc.isenabled()
     # Nearly all that is made here stays alive, so looking for cycles in it only takes time. If another thread has
     # stopped the collector, it may restart it at any moment, and to stop it after that would be for good.
     if was_collecting:

@@ -53,9 +53,11 @@ class _Body:
     """A loop's body, and the tensors that pass from one iteration to the next."""
 
     def __init__(self, frame: Frame, node: ast.For | ast.While, run: Callable[[], None]) -> None:
-        self.frame, self.before = frame, dict(frame.scope)
+        self.frame = frame
+        self.before = dict(frame.scope)
         self.names = [name for name in dict.fromkeys(_assigned([node])) if name in self.before]
-        outer, frame.carried = frame.carried, self.before
+        outer = frame.carried
+        frame.carried = self.before
         self._build(run)
         while self._vary_constants():
             self._build(run)
@@ -153,7 +155,8 @@ class _Body:
 
     def emit(self, name: str, bounds: list[Value], counters: list[Value], *tests: Region, **hints: Any) -> None:
         """Append the loop, and leave the frame as it is after it."""
-        frame, carried = self.frame, self.carried
+        frame = self.frame
+        carried = self.carried
         with frame.context.inside(self.region):
             emit_op("yield", [each.following.handle for each in carried], ())
         self.region.arguments = counters + [each.argument.handle for each in carried]
@@ -171,7 +174,8 @@ class _Body:
 
     def emit_while(self, test: Callable[[], Any]) -> None:
         region = Region([_fresh(each.argument).handle for each in self.carried])
-        self.frame.scope, hints = self.scope_with(region.arguments), {}
+        self.frame.scope = self.scope_with(region.arguments)
+        hints = {}
 
         def goes_on() -> tensor:
             value = test()
@@ -196,7 +200,8 @@ def _bounds(loop: ranges.range) -> tuple[list[tensor], dtype]:
     bounds = [as_scalar(each, "each bound of a loop") for each in (loop.start, loop.end, loop.step)]
     for each in bounds:
         checks.require(each.dtype.is_int(), f"the bounds and the step of a loop must be integers, not {each.dtype}")
-    index_type, step = functools.reduce(common_type, [each.dtype for each in bounds]), bounds[2].handle.constant
+    index_type = functools.reduce(common_type, [each.dtype for each in bounds])
+    step = bounds[2].handle.constant
     checks.require(step != 0, "the step of a range must not be zero")
     may_fall = bounds[2].dtype.is_int_signed() if step is None else step < 0
     counts_in = int64 if may_fall and index_type.is_int_unsigned() else index_type
@@ -212,7 +217,8 @@ def for_loop(frame: Frame, node: ast.For, loop: ranges.range, run: Callable[[], 
     if not isinstance(node.target, ast.Name):
         raise CompilationError("the index of a loop over a range must be one name")
     (start, stop, step), index_type = _bounds(loop)
-    name, index = node.target.id, tensor(Value(start.handle.type), start.dtype)
+    name = node.target.id
+    index = tensor(Value(start.handle.type), start.dtype)
     old = frame.scope.get(name)
     if not (isinstance(old, tensor) and old.dtype == index_type and not old.shape):
         frame.scope.pop(name, None)

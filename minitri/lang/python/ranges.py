@@ -51,4 +51,5 @@ class condition:
     """The test of a `while` loop, with a hint for the compiler."""
 
     def __init__(self, arg1: Any, disable_licm: Any = False) -> None:
-        self.condition, self.disable_licm = unwrap(arg1), checks.flag(disable_licm, "`disable_licm`")
+        self.condition = unwrap(arg1)
+        self.disable_licm = checks.flag(disable_licm, "`disable_licm`")

@@ -62,7 +62,9 @@ class SourceFunction:
         if not inspect.isfunction(inspect.unwrap(fn)):
             raise TypeError(f"only a Python function can be compiled, not {fn!r}")
         self.fn = fn
-        self.__name__, self.__qualname__, self.__module__ = fn.__name__, fn.__qualname__, fn.__module__
+        self.__name__ = fn.__name__
+        self.__qualname__ = fn.__qualname__
+        self.__module__ = fn.__module__
         self.__doc__ = fn.__doc__
         written = inspect.unwrap(fn)
         self.__globals__: dict[str, Any] = written.__globals__
@@ -107,7 +109,8 @@ class SourceFunction:
     def src(self, text: str) -> None:
         if self._src is None and self._file_lines:
             self._read()  # for the line number
-        self._src, self._tree = text, None
+        self._src = text
+        self._tree = None
         SourceFunction.edits += 1
 
     def _unsafe_update_src(self, text: str) -> None:
@@ -126,7 +129,9 @@ class SourceFunction:
             block = inspect.getblock(lines[first:])
         except (SyntaxError, tokenize.TokenError):
             raise CompilationError(f"{self.file} has changed since Python read it: import it again", place) from None
-        self.starting_line_number, self.indentation, self._file_lines = first + 1, match[1], []
+        self.starting_line_number = first + 1
+        self.indentation = match[1]
+        self._file_lines = []
         return "".join(line.removeprefix(match[1]).rstrip("\r\n") + "\n" for line in block)
 
     @property
@@ -137,7 +142,8 @@ class SourceFunction:
             try:
                 statements = ast.parse(self.src).body
             except (SyntaxError, ValueError) as error:
-                line, column = getattr(error, "lineno", None) or 1, (getattr(error, "offset", None) or 1) - 1
+                line = getattr(error, "lineno", None) or 1
+                column = (getattr(error, "offset", None) or 1) - 1
                 cause = getattr(error, "msg", error)
                 raise CompilationError(f"invalid syntax: {cause}", self.locate(line, column, column + 1)) from None
             if len(statements) != 1 or not isinstance(statements[0], ast.FunctionDef):
@@ -177,9 +183,11 @@ class SourceFunction:
         It is for tuning choices and libraries. It cannot cover all that Python may read, so no code is kept under it.
         """
         if self._dependencies is None or self._dependencies[0] != SourceFunction.edits or self.changed_globals():
-            edits, found = SourceFunction.edits, Dependencies()
+            edits = SourceFunction.edits
+            found = Dependencies()
             found.add(self)
-            self._used_globals, self._dependencies = found.used_globals, (edits, found.digest())
+            self._used_globals = found.used_globals
+            self._dependencies = (edits, found.digest())
         return self._dependencies[1]
 
     @property

@@ -135,7 +135,8 @@ def _augmented_assign(frame: Frame, node: ast.AugAssign) -> None:
 
 
 def _assert(frame: Frame, node: ast.Assert) -> None:
-    test, message = evaluate(frame, node.test), "" if node.msg is None else evaluate(frame, node.msg)
+    test = evaluate(frame, node.test)
+    message = "" if node.msg is None else evaluate(frame, node.msg)
     frame.at(node)
     device_assert(test if isinstance(test, tensor) else frame.context.reads.apply(bool, test), message)
 
@@ -168,7 +169,8 @@ def _unroll(frame: Frame, node: ast.For, items: Sequence[Any]) -> None:
         run(frame, node.body)
         frame.scope[SKIP] = frame.scope[STOP]
 
-    outer, frame.carried = frame.carried, _Everything()
+    outer = frame.carried
+    frame.carried = _Everything()
     for item in frame.context.unrolled(items):
         unless_skipped(frame, functools.partial(iteration, item))
     frame.carried = outer
@@ -225,7 +227,8 @@ _EXECUTORS: dict[type, Callable[[Frame, Any], None]] = {
 
 def _bind(function: SourceFunction, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Match arguments to the parameters that `src` declares."""
-    declared, name = function.tree.args, function.__name__
+    declared = function.tree.args
+    name = function.__name__
     positional = [each.arg for each in declared.posonlyargs + declared.args]
     named = positional + [each.arg for each in declared.kwonlyargs]
     variables: dict[str, Any] = dict(zip(positional, arguments, strict=False))
@@ -268,7 +271,8 @@ def _run_call(context: PythonContext, function: SourceFunction, variables: dict[
         context.reads.note(function.src, getattr, function, "_src")
     if meta := function.tree.args.kwarg:
         frame.meta_names.add(meta.arg)
-    outer, context.in_library = context.in_library, function.is_library
+    outer = context.in_library
+    context.in_library = function.is_library
     context.calls.append(function)
     run(frame, [*function.tree.body, _END])
     context.calls.pop()

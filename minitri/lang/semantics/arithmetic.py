@@ -118,19 +118,22 @@ def _shift_right(x: Any, y: Any) -> tensor:
 def _strong(*values: Any) -> list[tensor]:
     """Operands in their common type and shape, where a Python number has its own type and does not adapt."""
     tensors = [as_tensor(value) for value in values]
-    target, shape = functools.reduce(common_type, [each.dtype for each in tensors]), common_shape(*tensors)
+    target = functools.reduce(common_type, [each.dtype for each in tensors])
+    shape = common_shape(*tensors)
     return [convert(each, target, shape) for each in tensors]
 
 
 def _compare(name: str, x: Any, y: Any) -> tensor:
     a, b = _strong(x, y)
     if a.dtype.is_fp8():
-        a, b = convert(a, float32), convert(b, float32)
+        a = convert(a, float32)
+        b = convert(b, float32)
     return emit(name, int1, a.shape, a, b)
 
 
 def _logical(name: str, x: Any, y: Any) -> tensor:
-    a, b = as_tensor(x), as_tensor(y)
+    a = as_tensor(x)
+    b = as_tensor(y)
     if not (a.dtype.is_bool() and b.dtype.is_bool()):
         raise CompilationError(f"`{name}` needs booleans (int1), not {a.dtype} and {b.dtype}: compare with zero first")
     return _apply(name, *unify(a, b))
@@ -256,7 +259,8 @@ def fma(x: Any, y: Any, z: Any) -> tensor:
 @builtin
 def fdiv(x: Any, y: Any, ieee_rounding: Any = False) -> tensor:
     """x / y for floats, in their own type. As in Triton, `ieee_rounding` changes nothing: use `div_rn`."""
-    a, b = as_tensor(x), as_tensor(y)
+    a = as_tensor(x)
+    b = as_tensor(y)
     checks.require(a.dtype.is_floating() and b.dtype.is_floating(), f"`fdiv` needs floats, not {a.dtype} and {b.dtype}")
     return convert(a / b, common_type(a.dtype, b.dtype))
 

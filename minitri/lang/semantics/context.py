@@ -44,12 +44,15 @@ class Context(Builder):
         """Append to a region, which may have been built into before."""
         if self.nesting >= MAX_NESTING:
             raise CompilationError(f"run-time loops, branches and early exits nest more than {MAX_NESTING} deep")
-        outer, location, self.ops = self.ops, self.location, region.ops
+        outer = self.ops
+        location = self.location
+        self.ops = region.ops
         self.nesting += 1
         try:
             yield
         finally:
-            self.ops, self.location = outer, location
+            self.ops = outer
+            self.location = location
             self.nesting -= 1
 
 

@@ -149,10 +149,12 @@ def common_shape(*values: Any) -> Shape:
 
 def unify(a: Any, b: Any, divides: bool = False) -> tuple[tensor, tensor]:
     """Two operands in their common type and shape. A Python number is weak: see `weak_type`."""
-    a, b = operand(a), operand(b)
+    a = operand(a)
+    b = operand(b)
     if isinstance(a, tensor):
         if isinstance(b, tensor):
-            target, shape = common_type(a.dtype, b.dtype, divides), common_shape(a, b)
+            target = common_type(a.dtype, b.dtype, divides)
+            shape = common_shape(a, b)
             return convert(a, target, shape), convert(b, target, shape)
         target = weak_type(b, a.dtype, divides)
         return convert(a, target), constant(b, target, a.shape)
@@ -189,7 +191,8 @@ def to_tensor(x: Any) -> tensor:
 @builtin
 def cast(input: Any, dtype: Any, fp_downcast_rounding: Any = None, bitcast: Any = False) -> tensor:
     """Convert to another type, or with `bitcast` read the same bits as that type."""
-    x, target = as_tensor(input), checks.scalar_type(dtype)
+    x = as_tensor(input)
+    target = checks.scalar_type(dtype)
     if x.dtype == target:
         return digits.with_formula(x, None) if x.formula else x  # to ask for float32 is to ask for its rounding
     if checks.flag(bitcast, "`bitcast`") and not (x.dtype.is_ptr() or target.is_ptr()):

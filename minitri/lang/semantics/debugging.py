@@ -30,7 +30,8 @@ def static_assert(cond: Any, msg: Any = "") -> None:
 @builtin
 def device_print(prefix: Any, *args: Any, hex: Any = False) -> None:
     """Print a string at run time, and after it each element of `args` with its program and index."""
-    text, values = checks.string(prefix, "the first argument of a print"), [as_tensor(each) for each in args]
+    text = checks.string(prefix, "the first argument of a print")
+    values = [as_tensor(each) for each in args]
     handles = [(convert(each, float16) if each.dtype == float8e4b15 else each).handle for each in values]
     emit_op("print", handles, (), prefix=text, hex=checks.flag(hex, "`hex`"))
 

@@ -85,8 +85,12 @@ class tensor_descriptor(Array):
         pointers, mask = self.rows(x_offsets, y_offset)
         memory.store(pointers, value, mask)
 
-    atomic_add, atomic_min, atomic_max = _reduction("add"), _reduction("min"), _reduction("max")
-    atomic_and, atomic_or, atomic_xor = _reduction("and"), _reduction("or"), _reduction("xor")
+    atomic_add = _reduction("add")
+    atomic_min = _reduction("min")
+    atomic_max = _reduction("max")
+    atomic_and = _reduction("and")
+    atomic_or = _reduction("or")
+    atomic_xor = _reduction("xor")
 
 
 @builtin

@@ -64,11 +64,15 @@ def dot(
     out_dtype: Any = float32,
 ) -> tensor:
     """input @ other + acc. Axes before the last two are a batch."""
-    a, b, precision = as_tensor(input), as_tensor(other), _precision(input_precision, allow_tf32)
+    a = as_tensor(input)
+    b = as_tensor(other)
+    precision = _precision(input_precision, allow_tf32)
     _check_operands(a, b)
     if float8e4b15 in (a.dtype, b.dtype):
-        a, b = convert(a, float16), convert(b, float16)
-    shape, acc = checks.shape((*a.shape[:-1], b.shape[-1])), None if acc is None else as_tensor(acc)
+        a = convert(a, float16)
+        b = convert(b, float16)
+    shape = checks.shape((*a.shape[:-1], b.shape[-1]))
+    acc = None if acc is None else as_tensor(acc)
     result_type = _accumulator_type(a.dtype, acc, checks.scalar_type(out_dtype))
     c = constant(0, result_type, shape) if acc is None else acc
     checks.require(c.shape == shape, f"the accumulator has the shape {list(c.shape)}, and the product {list(shape)}")
@@ -103,7 +107,8 @@ def _cut(x: tensor, precision: str) -> list[tensor]:
 
 def _in_pieces(a: tensor, b: tensor, c: tensor, precision: str) -> tensor:
     """Nearly fp32's accuracy from tensor cores: sum the products of pieces that matter, smallest first."""
-    left, right = _cut(a, precision), _cut(b, precision)
+    left = _cut(a, precision)
+    right = _cut(b, precision)
     total = constant(0, float32, c.shape)
     for order in reversed(range(len(left))):
         if order == 0:  # what is left of an infinity after its leading piece is a NaN, which must not spread

@@ -158,7 +158,8 @@ class pointer_type(dtype):
         self.element_ty = unwrap(element_ty)
         if not isinstance(self.element_ty, dtype):
             raise TypeError(f"a pointer points at a dtype, not at {self.element_ty!r}")
-        self.address_space, self.const = address_space, const
+        self.address_space = address_space
+        self.const = const
         self.name = f"{'const_' if const else ''}pointer<{self.element_ty}>"
         self.primitive_bitwidth = 64
 
@@ -177,7 +178,8 @@ class block_type(dtype):
     """A block of numbers or pointers."""
 
     def __init__(self, element_ty: dtype, shape: Sequence[int]) -> None:
-        self.element_ty, self.shape = unwrap(element_ty), unwrap(shape)
+        self.element_ty = unwrap(element_ty)
+        self.shape = unwrap(shape)
         self.numel = math.prod(self.shape)
         self.name = f"<{self.shape}, {self.element_ty}>"
 
@@ -207,7 +209,8 @@ class tuple_type:
     """The types of a tuple's items, and their names in a namedtuple."""
 
     def __init__(self, types: Sequence[Any], fields: Sequence[str] | None = None) -> None:
-        self.types, self.fields = list(types), list(fields or [""] * len(types))
+        self.types = list(types)
+        self.fields = list(fields or [""] * len(types))
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.types)
@@ -228,7 +231,9 @@ class tensor_descriptor_type:
     """The type of a tensor descriptor, which is told by the block that it loads."""
 
     def __init__(self, block_type: block_type, shape_type: Any = None, strides_type: Any = None) -> None:
-        self.block_type, self.shape_type, self.strides_type = block_type, shape_type, strides_type
+        self.block_type = block_type
+        self.shape_type = shape_type
+        self.strides_type = strides_type
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, tensor_descriptor_type) and self.block_type == other.block_type
@@ -237,7 +242,8 @@ class tensor_descriptor_type:
         return f"tensor_descriptor<{self.block_type}>"
 
 
-void, int1 = dtype("void"), dtype("int1")
+void = dtype("void")
+int1 = dtype("int1")
 int8, int16, int32, int64 = map(dtype, dtype.SINT_TYPES)
 uint8, uint16, uint32, uint64 = map(dtype, dtype.UINT_TYPES[1:])
 float8e4b15, float8e4nv, float8e4b8, float8e5, float8e5b16, float16, bfloat16, float32, float64 = map(

@@ -74,7 +74,8 @@ def load(
         checks.require(mask is not None or other is None, "`other` cannot be given without a `mask`")
         checks.require(not (boundary_check or padding_option), "boundary checks and padding are for block pointers")
         if not pointer.shape:
-            mask, other = _fit(mask, pointer, "a mask"), _fit(other, pointer, "`other`")
+            mask = _fit(mask, pointer, "a mask")
+            other = _fit(other, pointer, "`other`")
     shape = common_shape(pointer, mask, other)
     address = expand(_bools_as_bytes(pointer), shape)
     element = address.dtype.element_ty

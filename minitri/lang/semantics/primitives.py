@@ -125,7 +125,8 @@ def _asm_on_neighbours(inputs: list[tensor], types: list[dtype], shape: Shape, *
 @builtin
 def inline_asm_elementwise(asm: Any, constraints: Any, args: Any, dtype: Any, is_pure: Any, pack: Any) -> Any:
     """Run PTX on `pack` elements at a time. $0, $1, ... are the registers of the results and then of `args`."""
-    text, pack = checks.string(asm, "`asm`"), checks.integer(pack, "`pack`")
+    text = checks.string(asm, "`asm`")
+    pack = checks.integer(pack, "`pack`")
     checks.require(pack >= 1 and not pack & pack - 1, f"`pack` must be a power of two, not {pack}")
     types = [checks.scalar_type(each) for each in checks.sequence(dtype)]
     inputs = [as_tensor(each) for each in checks.sequence(args)]

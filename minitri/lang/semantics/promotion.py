@@ -8,7 +8,8 @@ import math
 from minitri.errors import CompilationError
 from minitri.lang.semantics.dtypes import bfloat16, dtype, float16, float32, float64, int1, int32, int64, uint32, uint64
 
-_LEAST_NORMAL_FLOAT32, _GREATEST_FLOAT32 = 2.0**-126, (2 - 2.0**-23) * 2.0**127
+_LEAST_NORMAL_FLOAT32 = 2.0**-126
+_GREATEST_FLOAT32 = (2 - 2.0**-23) * 2.0**127
 _INTEGER_LITERALS = [(t.get_int_min_value(), t.get_int_max_value(), t) for t in (int32, uint32, int64, uint64)]
 
 

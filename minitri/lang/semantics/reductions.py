@@ -73,7 +73,8 @@ def _reduce(blocks: list[tensor], axis: Any, function: Combiner, keep_dims: Any)
 
 
 def _scan(blocks: list[tensor], axis: Any, function: Combiner, reverse: Any) -> list[tensor]:
-    shape, reverse = blocks[0].shape, checks.flag(reverse, "`reverse`")
+    shape = blocks[0].shape
+    reverse = checks.flag(reverse, "`reverse`")
     return _combine("scan", blocks, shape, function, axis=checks.axis(axis, len(shape)), reverse=reverse)
 
 
@@ -96,9 +97,11 @@ def associative_scan(input: Any, axis: Any, combine_fn: Any, reverse: Any = Fals
 @builtin
 def map_elementwise(scalar_fn: Any, *args: Any, pack: Any = 1) -> Any:
     """Apply a function of scalars to each element. Unlike `where`, it can branch round what it does not need."""
-    pack, shape = checks.integer(pack, "`pack`"), common_shape(*args)
+    pack = checks.integer(pack, "`pack`")
+    shape = common_shape(*args)
     checks.require(args and pack >= 1, "`map_elementwise` needs at least one block, and a `pack` of at least 1")
-    blocks, returned = [expand(as_tensor(each), shape) for each in args], []
+    blocks = [expand(as_tensor(each), shape) for each in args]
+    returned = []
 
     def one_element(*scalars: tensor) -> Any:
         # Which elements share a pack is not defined, so each has one to itself.

@@ -38,7 +38,8 @@ def _unpack(pairs: tensor, axis: int, half: dtype) -> tensor:
     """Two e2m1 numbers from each byte, the one in the low bits first."""
     # Both are moved at once, in the two halves of a word. With its point in line with a half's, a number is right but
     # for the bias of its exponent, even if it is subnormal.
-    nibbles, point = convert(pairs, uint32) * 0x1001, half.fp_mantissa_width - 1
+    nibbles = convert(pairs, uint32) * 0x1001
+    point = half.fp_mantissa_width - 1
     word = (nibbles << 12) & 0x80008000 | (nibbles << point) & 0x70007 << point
     low, high = (reinterpret(convert(each, uint16), half) for each in (word, word >> 16))
     shape = checks.shape(tuple(extent * 2 if each == axis else extent for each, extent in enumerate(pairs.shape)))
@@ -46,7 +47,8 @@ def _unpack(pairs: tensor, axis: int, half: dtype) -> tensor:
 
 
 def _widen(side: str, value: Any, format: str, packed_along_k: Any, half: dtype) -> tensor:
-    x, held_as = as_tensor(value), _FORMATS[format]
+    x = as_tensor(value)
+    held_as = _FORMATS[format]
     checks.require(len(x.shape) >= 2, f"`{side}` must be a block of rank 2 or more, not {x}")
     if x.dtype not in (held_as, uint8 if held_as.itemsize == 1 else uint16):
         raise CompilationError(f"`{side}` is {x.dtype}, but {format} comes as {held_as} or as its unsigned bits")

@@ -42,7 +42,8 @@ def assemble(low: tensor, high: tensor, bit: int, shape: Shape) -> tensor:
 @builtin
 def arange(start: Any, end: Any) -> tensor:
     """start, start + 1, ... up to but not including `end`, as int32. The count must be a power of two."""
-    start, end = checks.integer(start, "the start of `arange`"), checks.integer(end, "the end of `arange`")
+    start = checks.integer(start, "the start of `arange`")
+    end = checks.integer(end, "the end of `arange`")
     checks.require(end > start, f"the end of `arange` must be greater than its start, not {start} to {end}")
     checks.require(start >= -(2**31) and end <= 2**31, "the bounds of `arange` must fit in int32")
     return emit("arange", int32, checks.shape(end - start), start=start)
@@ -51,7 +52,9 @@ def arange(start: Any, end: Any) -> tensor:
 @builtin
 def full(shape: Any, value: Any, dtype: Any) -> tensor:
     """A block whose elements are all `value`, which is a number or a scalar."""
-    shape, dtype, value = checks.shape(shape), checks.scalar_type(dtype), operand(value)
+    shape = checks.shape(shape)
+    dtype = checks.scalar_type(dtype)
+    value = operand(value)
     if isinstance(value, tensor):
         return with_formula(convert(as_scalar(value, "the value of `full`"), dtype, shape), None)
     checks.require(dtype.is_floating() or math.isfinite(value), f"{value} is not a value of {dtype}")
@@ -91,7 +94,8 @@ def broadcast_to(input: Any, *shape: Any) -> tensor:
 @builtin
 def reshape(input: Any, *shape: Any, can_reorder: Any = False) -> tensor:
     """The same elements in the same order. The order is kept even with `can_reorder`, since that costs nothing."""
-    x, wanted = as_tensor(input), checks.shape(_spread(shape))
+    x = as_tensor(input)
+    wanted = checks.shape(_spread(shape))
     if math.prod(wanted) != x.numel:
         raise CompilationError(f"cannot reshape {list(x.shape)} to {list(wanted)}: the number of elements differs")
     return reshaped(x, wanted)
@@ -125,24 +129,30 @@ def item(input: Any) -> tensor:
 @builtin
 def expand_dims(input: Any, axis: Any) -> tensor:
     """Add an axis of extent 1, or several. The positions count in the result."""
-    x, given = as_tensor(input), checks.sequence(axis)
+    x = as_tensor(input)
+    given = checks.sequence(axis)
     rank = len(x.shape) + len(given)
-    added, extents = {checks.axis(each, rank) for each in given}, iter(x.shape)
+    added = {checks.axis(each, rank) for each in given}
+    extents = iter(x.shape)
     checks.require(len(added) == len(given), f"`expand_dims` was given an axis twice: {given}")
     return reshaped(x, tuple(1 if position in added else next(extents) for position in range(rank)))
 
 
 def subscript(x: tensor, index: Any, _semantic: Any = None) -> tensor:
     """x[:, None] and the like. A block has no single elements to pick: they lie in different threads."""
-    items, shape, left = checks.sequence(index), list[int](), list(x.shape)
+    items = checks.sequence(index)
+    shape = list[int]()
+    left = list(x.shape)
     for position, each in enumerate(items):
         if each is None:
             shape.append(1)
         elif each is Ellipsis:
             count = max(len(left) - sum(isinstance(later, slice) for later in items[position:]), 0)
-            shape, left = shape + left[:count], left[count:]
+            shape = shape + left[:count]
+            left = left[count:]
         elif isinstance(each, slice) and each.start is each.stop is each.step is None:
-            shape, left = shape + left[:1], left[1:]
+            shape = shape + left[:1]
+            left = left[1:]
         else:
             raise CompilationError(
                 "unsupported tensor index: a tensor takes only `:`, `...` and None. "
@@ -156,7 +166,8 @@ def subscript(x: tensor, index: Any, _semantic: Any = None) -> tensor:
 def permute(input: Any, *dims: Any) -> tensor:
     """Axis i of the result is axis dims[i] of the input."""
     x = as_tensor(input)
-    order, unmoved = tuple(checks.axis(each, len(x.shape)) for each in _spread(dims)), tuple(range(len(x.shape)))
+    order = tuple(checks.axis(each, len(x.shape)) for each in _spread(dims))
+    unmoved = tuple(range(len(x.shape)))
     if tuple(sorted(order)) != unmoved:
         raise CompilationError(f"{list(order)} is not a permutation of the axes of a tensor of shape {list(x.shape)}")
     return x if order == unmoved else emit("permute", x.dtype, tuple(x.shape[axis] for axis in order), x, order=order)
@@ -178,7 +189,8 @@ setattr(tensor, "T", property(trans))  # noqa: B010
 
 
 def _alike(name: str, a: Any, b: Any) -> tuple[tensor, tensor]:
-    first, second = as_tensor(a), as_tensor(b)
+    first = as_tensor(a)
+    second = as_tensor(b)
     checks.require(first.dtype == second.dtype, f"`{name}` needs one type, not {first.dtype} and {second.dtype}")
     return first, second
 
@@ -236,7 +248,8 @@ def flip(x: Any, dim: Any = None) -> tensor:
 @builtin
 def gather(src: Any, index: Any, axis: Any) -> tensor:
     """The elements of `src` at `index` along one axis, as `numpy.take_along_axis`."""
-    source, indices = as_tensor(src), as_tensor(index)
+    source = as_tensor(src)
+    indices = as_tensor(index)
     axis = checks.axis(axis, len(source.shape))
     checks.require(indices.dtype.is_int(), f"the index of `gather` must be an integer, not {indices.dtype}")
     others = [(each.shape[:axis], each.shape[axis + 1 :], len(each.shape)) for each in (source, indices)]

@@ -51,7 +51,7 @@ def _widest_writes(ops: Iterable[Op]) -> dict[Shape, int]:
             continue
         # Addresses that are not known to be neighbours often are.
         if op.name == "atomic" or op.attrs.get("run") == 1 or widest_vector(op) * element_bytes(op) == WIDEST_ACCESS:
-            shape = op.operands[0].type.shape
+            shape = op.pointer.type.shape
             widest[shape] = min(widest.get(shape, WIDEST_ACCESS), widest_vector(op))
     return widest
 
@@ -70,7 +70,7 @@ class Inference:
         self.variables: dict[Value, list[Value]] = {}  # the values that a loop or a branch ties to each
         for op in ops:
             self._classify(op)
-        self.accesses = [op for op in ops if op.name in ("load", "store") and is_block(op.operands[0])]
+        self.accesses = [op for op in ops if op.name in ("load", "store") and is_block(op.pointer)]
         in_loops = {op for loop in ops if loop.name in LOOPS for op in loop.walk()}
         self.repeated = in_loops.intersection(self.accesses)
         # A sort's many shuffles cost more than one conversion, and there are fewer the more neighbours a thread holds.
@@ -116,8 +116,9 @@ class Inference:
 
     def default(self, value: Value) -> Layout:
         """For a block that no anchor reaches: rows in vectors, along the axis of the buffer that it comes from."""
-        block, axis = value.type, len(value.type.shape) - 1
-        if (load := value.made_by("shared_load")) and isinstance(buffer := load.operands[0].type, Buffer):
+        block = value.type
+        axis = len(value.type.shape) - 1
+        if (load := value.made_by("shared_load")) and isinstance(buffer := load.buffer.type, Buffer):
             axis = min(
                 range(axis + 1), key=lambda at: buffer.shared_layout.offset(axis_stride(block.shape, at)) or 1 << 30
             )
@@ -142,15 +143,15 @@ class Inference:
 
     def _anchors(self, op: Op) -> Iterator[tuple[tuple[int, int, int], Value, Layout | None]]:
         """(priority, block, its best layout). Larger blocks go first, since their layouts settle smaller ones'."""
-        if op.name in GLOBAL_ACCESSES and is_block(op.operands[0]):
-            block = op.operands[0].type
+        if op.name in GLOBAL_ACCESSES and is_block(op.pointer):
+            block = op.pointer.type
             best = best_layout(op, self.warps, self.widest.get(block.shape, WIDEST_ACCESS))
             priority = block.size, 1 + (op.attrs.get("run", 1) > 1) + (op in self.favoured), widest_vector(op)
             yield from ((priority, value, best) for value in (*op.results, *op.operands) if is_block(value))
         for result in filter(is_block, op.results):
             stores = [user for user in self.users[result] if user.name == "shared_store"]
             if op.name == "shared_load" and stores:
-                source, target = (each.operands[0].type for each in (op, stores[0]))
+                source, target = (each.buffer.type for each in (op, stores[0]))
                 assert isinstance(source, Buffer) and isinstance(target, Buffer)
                 ferry = ferry_layout(source.shared_layout, target.shared_layout, source.element.bytes, self.warps)
                 yield (result.type.size, 2, 16), result, ferry

@@ -105,7 +105,7 @@ class _Placement:
         best = best_layout(op, self.inferred.warps)
         layout = held if held and op.name != "cp_async" and suits(op, held, best) else best
         if "axis" in op.attrs:
-            run = layout.run(op.operands[0].type.shape, op.attrs["axis"])
+            run = layout.run(op.pointer.type.shape, op.attrs["axis"])
             if run < op.attrs["vector"]:
                 self.context.did(
                     op,
@@ -123,7 +123,8 @@ class _Placement:
         pending = [(value, layout)]
         while pending:
             key = each, wanted = pending[-1]
-            op, builder = each.op, self.builders[each]
+            op = each.op
+            builder = self.builders[each]
             if key in self.versions:
                 pending.pop()
             elif op is not None and each in self.inferred.recomputable:

@@ -22,9 +22,9 @@ from minitri.schedule import policy
 
 def lower_reductions(context: Context) -> None:
     def split(op: Op, builder: Builder) -> Sequence[Value] | None:
-        if op.name not in COLLECTIVES or (layout := op.operands[0].type.layout) is None:
+        if op.name not in COLLECTIVES or (layout := op.blocks[0].type.layout) is None:
             return None
-        mask = axis_mask(op.operands[0].type.shape, *op.attrs.get("axes", [op.attrs.get("axis")]))
+        mask = axis_mask(op.blocks[0].type.shape, *op.attrs.get("axes", [op.attrs.get("axis")]))
         crossing = sum(layout.warps) & mask
         if not crossing:
             context.did(op, f"the {op.name} stays within each warp", "within-warps")
@@ -85,9 +85,10 @@ def _reduce(context: Context, op: Op, builder: Builder, mask: int, crossing: int
     # The partial results go to shared memory, for which it is enough that one lane has each.
     values = reduce_bits(op, builder, op.operands, mask & ~crossing, scatter=context.enabled("reduce-scatter"))
     crossing = squeeze(crossing, mask & ~crossing)
-    everywhere = replicated(1 << len(layout_of(op.operands[0]).warps))
+    everywhere = replicated(1 << len(layout_of(op.blocks[0]).warps))
     final = (op.results[0].type.layout or everywhere).relabel(lambda basis: spread(basis, crossing))
-    lanes, moving = final.lanes, bits_of(crossing)
+    lanes = final.lanes
+    moving = bits_of(crossing)
     if len(final.held) << len(moving) > policy.FEW_PARTIAL_RESULTS:
         lanes, moving = _into_idle_lanes(lanes, moving)
     values = _converted(builder, values, Layout((*final.registers, *moving), lanes, final.warps))
@@ -101,12 +102,16 @@ def _shaped(builder: Builder, value: Value, block: Type) -> Value:
 
 def _scan(op: Op, builder: Builder, crossing: int) -> list[Value]:
     """Scan each stretch that lies in one warp, scan the stretches' totals, and add those of earlier stretches in."""
-    block, axis, reverse = op.operands[0].type, op.attrs["axis"], op.attrs["reverse"]
-    inner, layout = axis_stride(block.shape, axis), layout_of(op.operands[0])
+    block = op.blocks[0].type
+    axis = op.attrs["axis"]
+    reverse = op.attrs["reverse"]
+    inner = axis_stride(block.shape, axis)
+    layout = layout_of(op.blocks[0])
     length = (crossing & -crossing) // inner
     count = block.shape[axis] // length
     shape = (block.size // (block.shape[axis] * inner), count, length, inner)
-    whole, within = Type(I32, shape, layout), axis_mask(shape, 2)
+    whole = Type(I32, shape, layout)
+    within = axis_mask(shape, 2)
     ends = Type(I32, (shape[0], count, 1, inner), layout.without(within))
 
     local = _like(op, builder, "scan", [builder.reshape(x, shape) for x in op.operands], whole, axis=2, reverse=reverse)

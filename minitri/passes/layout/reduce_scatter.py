@@ -26,7 +26,7 @@ def reduce_scatter(context: Context) -> None:
         return not value.type.shape or value.made_by("reduce") is not None
 
     repeated = set(
-        context.analyses.def_use.slice((op.operands[0] for op in context.analyses.find("broadcast")), until=is_an_end)
+        context.analyses.def_use.slice((op.source for op in context.analyses.find("broadcast")), until=is_an_end)
     )
     for op in reductions:
         if repeated.isdisjoint(op.results):

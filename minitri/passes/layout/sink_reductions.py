@@ -36,7 +36,8 @@ def sink_reductions(context: Context) -> None:
     def sink(loop: Op, builder: Builder) -> Sequence[Value] | None:
         if loop.name != "for":
             return None
-        results, after = list(loop.results), Builder()
+        results = list(loop.results)
+        after = Builder()
         for position, (_, variable, following, _) in enumerate(list(carried(loop))):
             step = following.made_by("add", "min", "max")
             if step is None or step not in loop.body.ops or len(users[following]) > 1 or len(users[variable]) != 1:
@@ -64,7 +65,9 @@ def sink_reductions(context: Context) -> None:
 
 
 def _can_sink(context: Context, step: Op, reduction: Op) -> bool:
-    (combine, *rest), block, element = reduction.body.ops, reduction.operands[0], step.result.type.element
+    combine, *rest = reduction.body.ops
+    block = reduction.blocks[0]
+    element = step.result.type.element
     if (
         len(rest) != 1
         or (combine.name, combine.attrs) != (step.name, step.attrs)
@@ -83,7 +86,7 @@ def _factor(step: Op, reduction: Op, total: Value, variable: Value) -> Value | N
     product = total.made_by("mul")
     if step.name != "add" or product is None or variable not in product.operands:
         return None
-    factor = product.operands[product.operands[0] is variable]
+    factor = product.rhs if product.lhs is variable else product.lhs
     factor = factor.repeated or factor
     if factor.type.shape and reduction.attrs.get("scatter"):
         return None
@@ -93,16 +96,19 @@ def _factor(step: Op, reduction: Op, total: Value, variable: Value) -> Value | N
 
 def _is_not_positive(value: Value) -> bool:
     if product := value.made_by("mul"):
-        return bool((product.operands[1].constant or 0) > 0 and _is_not_positive(product.operands[0]))
+        return bool((product.rhs.constant or 0) > 0 and _is_not_positive(product.lhs))
     difference = value.made_by("sub")
-    greatest = difference and difference.operands[1].made_by("max")
-    return bool(difference and greatest and difference.operands[0] in greatest.operands)
+    greatest = difference and difference.rhs.made_by("max")
+    return bool(difference and greatest and difference.lhs in greatest.operands)
 
 
 def _sink(loop: Op, position: int, total: Value, reduction: Op, before: Builder, after: Builder) -> Value:
     """The variable goes on without the reduction's share, which is added after the loop."""
-    body, block, axes = loop.body, reduction.operands[0], reduction.attrs["axes"]
-    step, layout = body.yielded[position].op, layout_of(block)
+    body = loop.body
+    block = reduction.blocks[0]
+    axes = reduction.attrs["axes"]
+    step = body.yielded[position].op
+    layout = layout_of(block)
     assert step is not None
     in_thread = sum(layout.registers) & axis_mask(block.type.shape, *axes)
     shape = shape_without(block.type.shape, in_thread)
@@ -115,12 +121,13 @@ def _sink(loop: Op, position: int, total: Value, reduction: Op, before: Builder,
             value = builder.reshape(value, tuple(1 if axis in axes else extent for axis, extent in enumerate(shape)))
         return builder.value("broadcast", value, type=partial)
 
-    start = before.constant(-0.0, partial) if step.name == "add" else spread(before, loop.operands[position + 3])
+    start = before.constant(-0.0, partial) if step.name == "add" else spread(before, loop.initial[position])
     running, final = carry(loop, start, total.name)
-    early, late = Builder(location=reduction.location), Builder(location=step.location)
+    early = Builder(location=reduction.location)
+    late = Builder(location=step.location)
     own = reduce_bits(reduction, early, [block], in_thread)[0]
     own = early.value("reshape", own, type=partial)
-    if factor := _factor(step, reduction, total, body.arguments[position + 2]):
+    if factor := _factor(step, reduction, total, loop.variables[position]):
         running = late.value("mul", running, spread(late, factor))
     body.yielded[position] = total
     body.yielded.append(late.value(step.name, running, own, **step.attrs))

@@ -16,7 +16,7 @@ def is_block(value: Value) -> bool:
 
 
 def _reduced_mask(op: Op) -> int:
-    return axis_mask(op.operands[0].type.shape, *op.attrs["axes"])
+    return axis_mask(op.blocks[0].type.shape, *op.attrs["axes"])
 
 
 def backward(op: Op, position: int, layout: Layout) -> Layout | None:
@@ -39,7 +39,7 @@ def forward(op: Op, position: int, layout: Layout) -> Layout | None:
     if op.name == "broadcast" or (op.name in DOTS and position < 2):
         return None
     if op.name == "permute":
-        return layout.permuted(op.operands[0].type.shape, op.attrs["order"])
+        return layout.permuted(op.source.type.shape, op.attrs["order"])
     if op.name == "reduce":
         return (layout.scattered if op.attrs.get("scatter") else layout.without)(_reduced_mask(op))
     if op.name == "part":
@@ -49,6 +49,7 @@ def forward(op: Op, position: int, layout: Layout) -> Layout | None:
 
 def whole_of(part: Layout, bits: int) -> Layout:
     """A layout for a block that has a part laid out so. Threads that held copies take the new elements first."""
-    new, wider = bits_of(bits), part.relabel(lambda basis: spread(basis, bits))
+    new = bits_of(bits)
+    wider = part.relabel(lambda basis: spread(basis, bits))
     threads = tuple(basis or (new.pop() if new else 0) for basis in wider.threads)
     return Layout((*wider.registers, *new), threads[:LANE_BITS], threads[LANE_BITS:])

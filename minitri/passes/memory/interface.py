@@ -26,7 +26,7 @@ def interface(context: Context) -> None:
         if op.name == "asm":
             reached = pointers & {def_use.parameters.get(source) for source in def_use.slice(op.operands)}
         else:
-            origins = context.analyses.aliasing.origins(op.operands[0])
+            origins = context.analyses.aliasing.origins(op.pointer)
             reached = pointers if origins is None else origins
         if op.name != "store":
             read |= reached
@@ -34,10 +34,10 @@ def interface(context: Context) -> None:
             written |= reached
     _assume_no_aliases(context, written, read | written)
 
-    blocks = [op for op in context.analyses.find(*ACCESSES) if op.operands[0].type.shape]
+    blocks = [op for op in context.analyses.find(*ACCESSES) if op.pointer.type.shape]
     # Which elements of a load are known to be equal depends on its `other` too, unless that is one number.
-    others = [op.operands[2] for op in blocks if op.name == "load" and not op.operands[2].repeated]
-    addressing = def_use.slice([*others, *(operand for op in blocks for operand in op.operands[:2])])
+    others = [op.other for op in blocks if op.name == "load" and not op.other.repeated]
+    addressing = def_use.slice([*others, *(operand for op in blocks for operand in (op.pointer, op.mask))])
     sensitive = sorted(def_use.parameters[value] for value in addressing if value in def_use.parameters)
     kernel.plan_launch(read=tuple(sorted(read)), written=tuple(sorted(written)), sensitive=tuple(sensitive))
 

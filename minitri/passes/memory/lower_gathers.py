@@ -36,8 +36,10 @@ def _stored(builder: Builder, value: Value) -> Value:
 
 
 def _gather(op: Op, builder: Builder) -> Value:
-    (source, indices), along = op.operands, op.attrs["axis"]
-    extents, shape = source.type.shape, indices.type.shape
+    source, indices = op.operands
+    along = op.attrs["axis"]
+    extents = source.type.shape
+    shape = indices.type.shape
     flat = builder.constant(0, Type(I32, shape))
     for axis, extent in enumerate(shape):
         if axis == along:  # an index out of range gives some element, and never reads outside the buffer

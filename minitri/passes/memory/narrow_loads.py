@@ -43,7 +43,8 @@ def narrow_loads(context: Context) -> None:
         shape = shape_without(whole, same)
         parts = [builder.value("part", x, type=Type(x.type.element, shape), bits=same, index=0) for x in load.operands]
         block = builder.value("load", *parts, type=parts[2].type, **load.attrs)
-        block.name, axes = load.result.name, as_axes(load.result.type.size, same)
+        block.name = load.result.name
+        axes = as_axes(load.result.type.size, same)
         context.did(load, f"each element is loaded once, not {1 << same.bit_count()} times")
         block = builder.reshape(block, tuple(1 if is_same else extent for is_same, extent in axes))
         return [builder.reshape(builder.broadcast(block, tuple(extent for _, extent in axes)), whole)]

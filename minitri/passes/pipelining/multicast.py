@@ -42,7 +42,8 @@ def multicast(context: Context, loads: list[Op]) -> None:
 
 
 def _pair_up(context: Context, body: Region, loads: list[Op]) -> None:
-    top, program = Builder(), body.arguments[0]
+    top = Builder()
+    program = body.arguments[0]
     neighbours: dict[Value, Value] = {program: top.binary("xor", program, 1)}
 
     def pair(op: Op, builder: Builder) -> Sequence[Value] | None:

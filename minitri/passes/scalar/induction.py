@@ -26,7 +26,8 @@ def induction(context: Context) -> None:
         nonlocal has_closed
         if loop.name != "for":
             return
-        inside, top = loop.inner_values(), Builder(location=loop.location)
+        inside = loop.inner_values()
+        top = Builder(location=loop.location)
         formulas: dict[Value, Value] = {}
         for initial, variable, following, _ in list(carried(loop)):
             increments = _increments(variable, following, inside)
@@ -38,9 +39,10 @@ def induction(context: Context) -> None:
                     has_closed = True
                     context.did(loop, f"`{variable.name}` is carried as one scalar, not a block", "carried-as-scalar")
                 continue
-            formulas[variable] = _formula(top, initial, increments, loop.body.arguments[1])
+            formulas[variable] = _formula(top, initial, increments, loop.iteration)
             if increments:
-                formulas[variable].name, has_closed = variable.name, True
+                formulas[variable].name = variable.name
+                has_closed = True
                 context.did(
                     loop, f"`{variable.name}` is computed from the number of iterations, not carried", "closed-form"
                 )
@@ -58,7 +60,7 @@ def _merge_with_indices(context: Context) -> None:
     context.refresh()
     affine = context.analyses.affine
     for loop in context.analyses.find("for"):
-        index = loop.body.arguments[0]
+        index = loop.index
         if index.type.element is I32:  # sums and products of one type are equal as polynomials even if they overflow
             sums = [op.result for op in loop.body.ops if op.name in ("add", "sub") and op.result.type == index.type]
             loop.body.substitute({value: index for value in sums if affine(value) == affine(index)})
@@ -90,7 +92,8 @@ def _scalar(builder: Builder, amount: Value) -> Value | None:
 
 def _running_sum(loop: Op, before: Builder, top: Builder, initial: Value, increments: list[tuple[str, Value]]) -> Value:
     is_pointer = isinstance(initial.type.element, Pointer)
-    element, bottom = I64 if is_pointer else initial.type.element, Builder(location=loop.location)
+    element = I64 if is_pointer else initial.type.element
+    bottom = Builder(location=loop.location)
     total = following = carry(loop, before.constant(0, Type(element)), "moved")[0]
     for name, amount in increments:
         step = bottom.cast(_scalar(bottom, amount) or amount, element)

@@ -20,7 +20,9 @@ def licm(context: Context) -> None:
     def hoist(loop: Op, builder: Builder) -> None:
         if loop.name not in LOOPS or loop.attrs.get("disable_licm"):
             return
-        varying, blocks_too, before = loop.inner_values(), is_innermost(loop), len(builder.ops)
+        varying = loop.inner_values()
+        blocks_too = is_innermost(loop)
+        before = len(builder.ops)
         for region in loop.regions:
             kept = []
             for op in region.ops:

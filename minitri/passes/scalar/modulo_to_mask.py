@@ -72,9 +72,10 @@ def modulo_to_mask(context: Context) -> None:
 
     def mask(load: Op, builder: Builder) -> None:
         for wrap, axis in bounds.get(load, ()):
-            inside, shape = builder.value(wrap.comparison, wrap.line, wrap.bound), load.result.type.shape
+            inside = builder.value(wrap.comparison, wrap.line, wrap.bound)
+            shape = load.result.type.shape
             inside = builder.reshape(inside, tuple(extent if each == axis else 1 for each, extent in enumerate(shape)))
-            load.operands[1] = builder.value("and", load.operands[1], builder.broadcast(inside, shape))
+            load.mask = builder.value("and", load.mask, builder.broadcast(inside, shape))
 
     rewrite(body, mask, unwrapped)
 
@@ -82,8 +83,8 @@ def modulo_to_mask(context: Context) -> None:
 def _readings(op: Op) -> list[_Wrap]:
     """The ways in which an op might be a wrap. At most one has a range for its line and a scalar for its bound."""
     if op.name == "select":
-        test = op.operands[0].made_by("lt", "le")
-        return [_Wrap(op, test.name, *test.operands)] if test and test.operands[0] is op.operands[1] else []
+        test = op.condition.made_by("lt", "le")
+        return [_Wrap(op, test.name, *test.operands)] if test and test.lhs is op.if_true else []
     first, second = op.operands
     if op.name == "rem":
         return [_Wrap(op, "lt", first, second)]
@@ -103,7 +104,9 @@ class _Trail:
 
     def follow(self) -> dict[Op, int]:
         """The loads on the way, each with its wrapped axis."""
-        index, bound, shape = self.affine(self.wrap.line), self.affine(self.wrap.bound), self.wrap.line.type.shape
+        index = self.affine(self.wrap.line)
+        bound = self.affine(self.wrap.bound)
+        shape = self.wrap.line.type.shape
         axis = shape.index(max(shape))
         if index and bound and index.strides[axis] == ONE and not any(bound.strides):
             self.excess = index.base - bound.base - (ONE if self.wrap.comparison == "le" else ZERO)
@@ -133,7 +136,7 @@ class _Trail:
             yield op.result, axis
         elif op.name in ("store", "atomic") and position != 1 and not any(self.users[old] for old in op.results):
             strides = tuple(ONE if each == axis else ZERO for each in range(len(shape)))
-            if Affine(self.excess, strides) not in self.affine.below_zero(op.operands[1]):
+            if Affine(self.excess, strides) not in self.affine.below_zero(op.mask):
                 raise _Escapes("a store keeps the wrapped elements")
         elif op.name == "broadcast" or (op.name in ELEMENTWISE and is_pure(op) and op.attrs.get("pack", 1) == 1):
             yield from ((result, axis) for result in op.results)

@@ -117,7 +117,7 @@ class _Widening:
                 twin = Value(reader.type.of(I64), reader.name, reader.op)
                 (op.results if reader.op else self.def_use.region[reader].arguments).append(twin)
                 self.twins[reader] = twin
-        if op.name == "for" and op.body.arguments[0] in self.changing and op.operands[0].type.element is I32:
+        if op.name == "for" and op.index in self.changing and op.start.type.element is I32:
             self._count_in_64_bits(builder, op, yielded[op.body.ops[-1]])
             return
         for region in op.regions:
@@ -126,7 +126,7 @@ class _Widening:
     def _count_in_64_bits(self, builder: Builder, loop: Op, yielded: Sequence[Value]) -> None:
         """A loop from one offset to another. The old counters are the new ones, narrowed."""
         body = loop.body
-        loop.operands[:3] = [self._wide(builder, bound) for bound in loop.operands[:3]]
+        loop.bounds = [self._wide(builder, bound) for bound in loop.bounds]
         old = body.arguments[:2]
         body.arguments[:2] = [Value(counter.type.of(I64), counter.name) for counter in old]
         self.twins[old[0]] = body.arguments[0]
@@ -155,7 +155,7 @@ def _widen_where_observed(context: Context) -> None:
     )
 
     def widen(op: Op, builder: Builder) -> None:
-        if op.name == "offset" and op.result in sources and op.operands[1].type.element is I32:
-            op.operands[1] = builder.cast(op.operands[1], I64)
+        if op.name == "offset" and op.result in sources and op.distance.type.element is I32:
+            op.distance = builder.cast(op.distance, I64)
 
     rewrite(context.kernel.body, widen)

@@ -48,9 +48,7 @@ def ranges(context: Context) -> None:
     kernel = context.kernel
     # A scalar is worked out once, so it would not repay a check at every launch.
     candidates = [
-        op
-        for op in context.analyses.find("div", "rem", *_ANSWERS)
-        if op.result.type.shape and is_number(op.operands[0])
+        op for op in context.analyses.find("div", "rem", *_ANSWERS) if op.result.type.shape and is_number(op.lhs)
     ]
     if not candidates:
         return

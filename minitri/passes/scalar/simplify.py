@@ -55,9 +55,10 @@ def _constant_to_the_right(op: Op, builder: Builder) -> Replacement:
 
 def _fold_integers(op: Op, builder: Builder) -> Replacement:
     numbers = [operand.constant for operand in op.operands]
-    if None in numbers or not op.operands[0].type.element.is_integer:
+    (element,) = {operand.type.element for operand in op.operands}
+    if None in numbers or not isinstance(element, DType) or element.is_float:
         return None
-    folded = fold(op.name, op.operands[0].type.dtype, *numbers)
+    folded = fold(op.name, element, *numbers)
     return None if folded is None else [builder.constant(folded, op.result.type)]
 
 

@@ -19,11 +19,11 @@ RISING_STEPS = "rising-steps"
 
 def steps(context: Context) -> None:
     kernel = context.kernel
-    loops = [loop for loop in context.analyses.find("for") if loop.operands[2].constant is None]
+    loops = [loop for loop in context.analyses.find("for") if loop.step.constant is None]
     ranges = context.analyses.ranges
     either_way = set()
     for loop in loops:
-        step = loop.operands[2]
+        step = loop.step
         if ranges[step].low > 0 and not ranges[step].assumptions:
             continue
         if context.enabled(RISING_STEPS) and (expression := ranges.expression(step)) is not None:
@@ -35,8 +35,9 @@ def steps(context: Context) -> None:
 
 
 def _count_iterations(loop: Op, builder: Builder) -> None:
-    start, stop, step = loop.operands[:3]
-    index, iterations = loop.body.arguments[:2]
+    start, stop, step = loop.bounds
+    index = loop.index
+    iterations = loop.iteration
     counter = step.type
     zero = builder.constant(0, counter)
     falls = builder.value("lt", step, zero)
@@ -44,7 +45,7 @@ def _count_iterations(loop: Op, builder: Builder) -> None:
     high = builder.value("select", falls, start, stop)
     count = iterations_between(builder, low, high, builder.value("abs", step))
     count = builder.value("select", builder.value("eq", step, zero), zero, count)
-    loop.operands[:3] = zero, count, builder.constant(1, counter)
+    loop.bounds = zero, count, builder.constant(1, counter)
     top = Builder(location=loop.location)
     loop.body.substitute({index: top.value("add", start, top.value("mul", iterations, step))})
     loop.body.ops[:0] = top.ops

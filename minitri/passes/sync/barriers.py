@@ -185,7 +185,8 @@ class _Finder:
         """Whether each address that both accesses touch is touched by the same one thread."""
         if not {"tma_store", "asm"}.isdisjoint((old.op.name, new.name)):
             return False
-        before, after = old.op.operands[0], new.operands[0]
+        before = old.op.pointer
+        after = new.pointer
         layout = before.type.layout or replicated(self.context.warps)
         # Only the first holder of an element writes it, or loads it where it may be changing.
         one_thread = not layout.copies or all(op.name != "load" or "changing" in op.attrs for op in (old.op, new))
@@ -193,10 +194,12 @@ class _Finder:
             return one_thread
         loop = old.earlier_iteration_of
         unmoved = loop is None or not self.def_use.is_inside(before, loop)
-        first, second = self.affine(before), self.affine(after)
+        first = self.affine(before)
+        second = self.affine(after)
         if not first or not second or first.pointer is not second.pointer or first.strides != second.strides:
             return False
-        reach, distance = _reach(first, before), (first.base - second.base).number
+        reach = _reach(first, before)
+        distance = (first.base - second.base).number
         if reach is None or distance is None or before.type.shape != after.type.shape:
             return False
         if not unmoved and not self._marches_past(first, loop, reach + abs(distance)):
@@ -212,7 +215,7 @@ class _Finder:
         if loop is None or loop.name != "for" or form.pointer is None or self.def_use.is_inside(form.pointer, loop):
             return False
         moving = form.base - form.base.part(lambda atom: not self.def_use.is_inside(atom, loop))
-        iterations = (loop.body.arguments[1],)
+        iterations = (loop.iteration,)
         return set(moving.terms) == {iterations} and abs(moving.terms[iterations]) >= reach
 
 

@@ -25,7 +25,8 @@ def fences(context: Context) -> None:
         layout = op.result.type.layout if op.name == "atomic" else None
         if layout is None or not layout.registers or op.attrs["sem"] == "relaxed":
             return None
-        sem, op.attrs["sem"] = op.attrs["sem"], "relaxed"
+        sem = op.attrs["sem"]
+        op.attrs["sem"] = "relaxed"
         if sem != "acquire":
             builder.op("fence", scope=op.attrs["scope"])
         builder.ops.append(op)

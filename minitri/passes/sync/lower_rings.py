@@ -123,7 +123,7 @@ def _lower_role(region: Region, rings: dict[Value, _Ring], is_clustered: bool) -
         return rings[op.ring].variables if op.name in _ADVANCING else []
 
     def step(op: Op, builder: Builder, state: State) -> Sequence[Value] | None:
-        if not op.operands or op.operands[0] not in rings:
+        if rings.keys().isdisjoint(op.operands):
             return None
         return _lower_op(op, rings[op.ring], builder, state, is_clustered)
 

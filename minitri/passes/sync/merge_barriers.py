@@ -27,7 +27,7 @@ def merge_barriers(context: Context) -> None:
 
 def _is_small_exchange(op: Op, users: dict[Value, list[Op]]) -> bool:
     """Whether the op reads a small buffer that one store filled and nothing else touches."""
-    if op.name != "shared_load" or not op.operands[0].made_by("allocate") or len(users[op.operands[0]]) != 2:
+    if op.name != "shared_load" or not op.buffer.made_by("allocate") or len(users[op.buffer]) != 2:
         return False
     return op.result.type.size * op.result.type.element.bytes <= policy.SMALL_BUFFER
 
@@ -49,6 +49,7 @@ def _merge(context: Context, region: Region, users: dict[Value, list[Op]]) -> No
         # A load that came ahead of the barrier would hold its registers longer, and so cost occupancy.
         if sizes or op.name in ("load", "yield") or op.name in CONTROL:
             ops += postponed
-            postponed, awaited = [], {}
+            postponed = []
+            awaited = {}
         ops.append(op)
     region.ops = ops

@@ -51,7 +51,7 @@ class _Selector:
         self.chained: set[tuple[int, ...]] = set()
         self.fed: set[Op] = set()
         for dot in context.analyses.find("dot"):
-            if earlier := [value for value in computed_from(dot.operands[0]) if value.made_by("dot")]:
+            if earlier := [value for value in computed_from(dot.a) if value.made_by("dot")]:
                 self.chained.update(value.type.shape for value in (dot.result, *earlier))
                 self.fed.add(dot)
 
@@ -101,14 +101,15 @@ class _Selector:
         self.context.remark(dot, why is None, message, why or Reason("applied", ""), instruction=instruction, unit=unit)
 
     def _takes_fp8(self, dot: Op, unit: str) -> bool:
-        depth = dot.operands[0].type.shape[-1]
+        depth = dot.a.type.shape[-1]
         if unit == "wgmma":
             return bool(dot.attrs.get("imprecise", depth) >= depth)
         return self.context.target.has(Feature.FP8) and dot.result.type.element is F32
 
     def _layout(self, block: Type, unit: str, a: Value | None, b: Value | None) -> Layout:
         """An operand is given if it is in registers."""
-        warps, is_chained = self.context.warps, block.shape in self.chained
+        warps = self.context.warps
+        is_chained = block.shape in self.chained
         if unit == "wgmma":
             return accumulators.for_wgmma(block, warps, None if is_chained else a)
         if unit == "mma":
@@ -134,7 +135,8 @@ class _Selector:
 
     def _place(self, builder: Builder, unit: str, side: int, operand: Value, swizzled_as: Value) -> Value:
         """A view of a buffer that holds the operand, arranged for `swizzled_as`: the same elements in some order."""
-        (source, bits), block = source_of(operand), operand.type
+        source, bits = source_of(operand)
+        block = operand.type
         axis = depth = len(block.shape) - 1 - side
         if unit != "wgmma" or block.element.bits == 16:  # wgmma can transpose nothing else
             along = contiguous_axis(swizzled_as)
@@ -169,9 +171,11 @@ def _in_accumulator_order(builder: Builder, operand: Value, depth: int) -> Value
 
     It has columns 2 * (lane % 4) and the next of every eight, and needs one 32-bit word of every four.
     """
-    shape, element = operand.type.shape, operand.type.element
+    shape = operand.type.shape
+    element = operand.type.element
     high, low, together = (2, 4, 2) if element.bits == 8 else (4, 2, 1)
     after = together * axis_stride(shape, depth)
     before = operand.type.size // (high * low * after)
-    split, swapped = builder.reshape(operand, (before, high, low, after)), Type(element, (before, low, high, after))
+    split = builder.reshape(operand, (before, high, low, after))
+    swapped = Type(element, (before, low, high, after))
     return builder.reshape(builder.value("permute", split, type=swapped, order=(0, 2, 1, 3)), shape)

@@ -37,12 +37,13 @@ def hoist_transpose(context: Context) -> None:
         a, b, _ = dot.operands
         if unit == "fma" or a.type.element.bits != 16 or len(a.type.shape) > 2:
             return
-        own, turned = movable[loops[dot]], a.made_by("permute")
-        if turned and len(users[a]) == 1 and turned.operands[0] in own and is_from_memory(a):
-            dot.operands[0] = _transposed(builder, turned.operands[0], own)
+        own = movable[loops[dot]]
+        turned = a.made_by("permute")
+        if turned and len(users[a]) == 1 and turned.source in own and is_from_memory(a):
+            dot.a = _transposed(builder, turned.source, own)
         if unit == "mma" and b in own and is_from_memory(b):
-            dot.operands[1] = builder.transpose(_transposed(builder, b, own))
-        if dot.operands[:2] != [a, b]:
+            dot.b = builder.transpose(_transposed(builder, b, own))
+        if (dot.a, dot.b) != (a, b):
             context.did(dot, "an operand is computed in pairs along K")
 
     rewrite(body, pair)
@@ -54,7 +55,8 @@ def _movable(loop: Op, users: Mapping[Value, list[Op]]) -> set[Value]:
 
 
 def _transposed(builder: Builder, block: Value, movable: Collection[Value]) -> Value:
-    needed, turned = [block], dict[Value, Value]()
+    needed = [block]
+    turned = dict[Value, Value]()
     for value in needed:
         needed += value.op.operands if value.op and value in movable else []
     for value in dict.fromkeys(reversed(needed)):

@@ -25,11 +25,13 @@ from minitri.passes.tensor_cores.units import choose_unit
 
 
 def swap_operands(context: Context) -> None:
-    body, swapped = context.kernel.body, set[Op]()
+    body = context.kernel.body
+    swapped = set[Op]()
     for loop in loops_of_dots(body):
         # The sums of one loop are likely to meet, so all its dots are turned or none.
-        dots, inside = loop.body.find("dot"), loop.inner_values()
-        feeding = {value.op for dot in dots for operand in dot.operands[:2] for value in computed_from(operand)}
+        dots = loop.body.find("dot")
+        inside = loop.inner_values()
+        feeding = {value.op for dot in dots for operand in (dot.a, dot.b) for value in computed_from(operand)}
         if feeding.isdisjoint(dots) and all(_gains(context, dot, inside) for dot in dots):
             swapped.update(dots)
 

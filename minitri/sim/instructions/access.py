@@ -41,7 +41,8 @@ def resolve(machine: Machine, lanes: Lanes, space: str, address: Address) -> Ite
         yield space, lanes, addresses
         return
     windows = addresses >> 32 << 32
-    in_shared, in_local = windows == SHARED_WINDOW, windows == LOCAL_WINDOW
+    in_shared = windows == SHARED_WINDOW
+    in_local = windows == LOCAL_WINDOW
     for name, rows, base in (
         ("shared", in_shared, SHARED_WINDOW),
         ("local", in_local, LOCAL_WINDOW),
@@ -79,7 +80,9 @@ def _local_index(machine: Machine, lanes: Lanes, addresses: Array, size: int) ->
 
 def _operands(decoder: Decoder, address: str, data: str) -> tuple[str, list[str], int]:
     """The space, the data registers and the size in bytes of a load or store."""
-    opcode, space, registers = decoder.opcode, space_of(decoder.opcode), elements(data)
+    opcode = decoder.opcode
+    space = space_of(decoder.opcode)
+    registers = elements(data)
     if len(registers) != int(opcode.choice(("v2", "v4", "v8"), "v1")[1]):
         raise Fault("syntax", "the number of registers does not match the vector size")
     size = opcode.dtype.itemsize * len(registers)
@@ -99,7 +102,8 @@ def _load(decoder: Decoder) -> Step:
     dtype = decoder.opcode.dtype
     place = decoder.statement.place
     polls = is_strong(decoder.opcode)
-    address, slots = decoder.address(pointer), [decoder.destination(name, dtype, wider=True) for name in names]
+    address = decoder.address(pointer)
+    slots = [decoder.destination(name, dtype, wider=True) for name in names]
     element = dtype if dtype.kind == "i" else storage(dtype)
     register_type = max((decoder.program.types[slot] for slot in slots), key=lambda kind: kind.itemsize)
     mode = hazards.ATOMIC_LOAD if polls else hazards.LOAD
@@ -130,7 +134,8 @@ def _load(decoder: Decoder) -> Step:
                 units, shadows = machine.shared.load(flat, size)
             elif space == "local":
                 index = _local_index(machine, lanes, addresses, size)
-                units, shadows = machine.local.view(UNITS[size])[index], machine.local_shadow.view(UNITS[size])[index]
+                units = machine.local.view(UNITS[size])[index]
+                shadows = machine.local_shadow.view(UNITS[size])[index]
             elif space == "param":
                 addresses = addresses + machine.launch.params_address
                 units = machine.memory.load(addresses, size, lanes.index, machine.checks.bounds)
@@ -161,8 +166,10 @@ def _store(decoder: Decoder) -> Step:
     declared_space, names, size = _operands(decoder, pointer, data)
     if declared_space == "param" or "const" in decoder.opcode:
         raise Fault("syntax", "a kernel cannot store to its parameters or to constants")
-    dtype, place = decoder.opcode.dtype, decoder.statement.place
-    address, slots = decoder.address(pointer), [decoder.source(name, dtype, wider=True) for name in names]
+    dtype = decoder.opcode.dtype
+    place = decoder.statement.place
+    address = decoder.address(pointer)
+    slots = [decoder.source(name, dtype, wider=True) for name in names]
     mode = hazards.ATOMIC if is_strong(decoder.opcode) else hazards.STORE
     element = storage(dtype)
     # A store that goes straight to the L2 cache may raise a flag, though it is checked like any other.

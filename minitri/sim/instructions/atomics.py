@@ -69,14 +69,19 @@ def _update(units: Array, index: Array, function: Function, dtype: DType, operan
 
 @instruction("atom red", " ".join([*SPACES, ORDERINGS, *UPDATES, "v[248] noftz L2::cache_hint"]))
 def _atomic(decoder: Decoder) -> Step:
-    opcode, place, returns = decoder.opcode, decoder.statement.place, decoder.opcode.name == "atom"
-    name, dtype, declared_space = opcode.choice(UPDATES), opcode.dtype, space_of(opcode)
+    opcode = decoder.opcode
+    place = decoder.statement.place
+    returns = decoder.opcode.name == "atom"
+    name = opcode.choice(UPDATES)
+    dtype = opcode.dtype
+    declared_space = space_of(opcode)
     arity = 2 if name == "cas" else 1
     pointer, *values = decoder.expect(returns + 1 + arity + ("L2::cache_hint" in opcode))[returns:]
     address = decoder.address(pointer)
     sources = [[decoder.source(text, dtype) for text in elements(value)] for value in values[:arity]]
     results = [decoder.destination(text, dtype) for text in elements(decoder.operands[0])] if returns else []
-    element, size = PAIRS.get(opcode.types[-1], dtype), dtype.itemsize * len(sources[0])
+    element = PAIRS.get(opcode.types[-1], dtype)
+    size = dtype.itemsize * len(sources[0])
     if declared_space != "global":
         decoder.accesses_shared(size)
     decoder.instruction.is_strong = True

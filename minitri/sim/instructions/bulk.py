@@ -67,13 +67,16 @@ def _tensor_box(decoder: Decoder, text: str, stores: bool) -> BoxFinder:
     match = re.fullmatch(r"\[\s*([^,]+?)\s*,\s*(\{.*\})\s*\]", text, re.DOTALL)
     if match is None or f"{len(elements(match[2]))}d" not in decoder.opcode:
         raise Fault("syntax", "expected a tensor map and a coordinate for each axis")
-    pointer, slots = decoder.address(f"[{match[1]}]"), [decoder.source(part, S32) for part in elements(match[2])]
+    pointer = decoder.address(f"[{match[1]}]")
+    slots = [decoder.source(part, S32) for part in elements(match[2])]
 
     def find(machine: Machine, lanes: Lanes) -> Box:
-        lane, address = int(lanes.index[0]), pointer(machine, lanes)
+        lane = int(lanes.index[0])
+        address = pointer(machine, lanes)
         check_alignment(address, 64, lanes.index, "tensor map", machine.memory)
         tensor = decode_tensor_map(machine.memory.span(int(address[0]), 128, lane).tobytes(), lane)
-        corner, dtype = [_scalar(machine, lanes, slot) for slot in slots], UNSIGNED[tensor.element_bytes]
+        corner = [_scalar(machine, lanes, slot) for slot in slots]
+        dtype = UNSIGNED[tensor.element_bytes]
         if len(corner) != len(tensor.shape):
             raise Fault("launch", f"the tensor map has {len(tensor.shape)} axes, and the copy {len(corner)}", lane)
         if corner[0] * tensor.element_bytes % 16:
@@ -106,12 +109,15 @@ def _tensor_box(decoder: Decoder, text: str, stores: bool) -> BoxFinder:
 
 
 def _linear_box(decoder: Decoder, text: str, size_text: str) -> BoxFinder:
-    pointer, size_slot = decoder.address(text), decoder.source(size_text, U32)
+    pointer = decoder.address(text)
+    size_slot = decoder.source(size_text, U32)
     element_type = decoder.opcode.types[0] if decoder.opcode.types else "u8"
     dtype = UNSIGNED[TYPES[element_type].itemsize]
 
     def find(machine: Machine, lanes: Lanes) -> Box:
-        lane, address, size = int(lanes.index[0]), pointer(machine, lanes), _scalar(machine, lanes, size_slot)
+        lane = int(lanes.index[0])
+        address = pointer(machine, lanes)
+        size = _scalar(machine, lanes, size_slot)
         check_alignment(address, 16, lanes.index, "global", machine.memory)
         if size % 16 or size <= 0:
             raise Fault("alignment", f"a bulk copy of {size} bytes is not a positive multiple of 16", lane)
@@ -130,17 +136,22 @@ def _for_each_lane(copy: Callable[[Machine, Lanes], None]) -> Step:
 
 
 def _load(decoder: Decoder, find: BoxFinder, rest: list[str]) -> Step:
-    target, locate, place = decoder.address(decoder.operands[0]), locator(decoder, rest[0]), decoder.statement.place
+    target = decoder.address(decoder.operands[0])
+    locate = locator(decoder, rest[0])
+    place = decoder.statement.place
     mask = decoder.source(rest[1], U16) if "multicast::cluster" in decoder.opcode else None
     decoder.program.has_bulk_loads = True
     manner = Manner(decoder.instruction, "the read of a bulk copy", "load", is_cached=False, is_proxy_read=True)
 
     def copy(machine: Machine, lane: Lanes) -> None:
-        shared, box, thread = machine.shared, find(machine, lane), int(lane.index[0])
+        shared = machine.shared
+        box = find(machine, lane)
+        thread = int(lane.index[0])
         if machine.observer:
             machine.observer.bulk_copy(place, "load", box.memory.nbytes)
         box.tile[box.inside] = box.memory
-        data, chunks = box.tile.reshape(1, -1).view(UNITS[16]), box.chunks(int(target(machine, lane)[0]), thread)
+        data = box.tile.reshape(1, -1).view(UNITS[16])
+        chunks = box.chunks(int(target(machine, lane)[0]), thread)
         position = int(locate(machine, lane)[0])
         receivers = [(chunks, position)]
         if mask is not None:  # each block in the mask gets the data, and the signal, at the same offsets
@@ -166,12 +177,15 @@ def _load(decoder: Decoder, find: BoxFinder, rest: list[str]) -> Step:
 
 
 def _store(decoder: Decoder, find: BoxFinder) -> Step:
-    source, place = decoder.address(decoder.operands[1]), decoder.statement.place
+    source = decoder.address(decoder.operands[1])
+    place = decoder.statement.place
     reduction = decoder.opcode.choice(UPDATES) if "reduce" in decoder.opcode.name else None
     manner = Manner(decoder.instruction, "the write of a bulk copy", "atomic" if reduction else "store")
 
     def copy(machine: Machine, lane: Lanes) -> None:
-        shared, box, thread = machine.shared, find(machine, lane), int(lane.index[0])
+        shared = machine.shared
+        box = find(machine, lane)
+        thread = int(lane.index[0])
         flat = shared.locate(box.chunks(int(source(machine, lane)[0]), thread), 16, lane.index)
         access = shared.record(hazards.BULK_READ, place, flat, 16, lane.index, lane.bits)
         machine.bulk_stores.issue(BulkStore(place, access), lane.bits)
@@ -206,12 +220,14 @@ def _bulk_copy(decoder: Decoder) -> Step:
     spaces = [word.partition("::")[0] for word in decoder.opcode.modifiers if word.startswith(("global", "shared"))]
     if sorted(spaces) != ["global", "shared"]:
         raise Fault("unsupported", "bulk copies are simulated only between global and shared memory")
-    stores, rest = spaces[0] == "global", decoder.operands[2:]
+    stores = spaces[0] == "global"
+    rest = decoder.operands[2:]
     text = decoder.operands[0 if stores else 1]
     if decoder.opcode.name.endswith("tensor"):
         find = _tensor_box(decoder, text, stores)
     else:
-        find, rest = _linear_box(decoder, text, rest[0]), rest[1:]
+        find = _linear_box(decoder, text, rest[0])
+        rest = rest[1:]
     return _store(decoder, find) if stores else _load(decoder, find, rest)
 
 

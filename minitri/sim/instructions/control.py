@@ -64,7 +64,8 @@ def _sleep(decoder: Decoder) -> Step:
 @instruction("probe")
 def _probe(decoder: Decoder) -> Step:
     """`probe a, b, ...` is not PTX. It shows 32-bit registers to the launch's observer, and does nothing else."""
-    slots, place = [decoder.source(text, U32) for text in decoder.operands], decoder.statement.place
+    slots = [decoder.source(text, U32) for text in decoder.operands]
+    place = decoder.statement.place
 
     def step(machine: Machine, lanes: Lanes) -> None:
         if machine.observer:

@@ -34,7 +34,8 @@ def _conversion(opcode: Opcode) -> Operation:
 
 def _resize(target: DType, source: DType, saturates: bool) -> Operation:
     if saturates:
-        low, high = max(np.iinfo(target).min, np.iinfo(source).min), min(np.iinfo(target).max, np.iinfo(source).max)
+        low = max(np.iinfo(target).min, np.iinfo(source).min)
+        high = min(np.iinfo(target).max, np.iinfo(source).max)
         return Operation(lambda value: value.clip(low, high).astype(target), (target,), (source,))
 
     def resize(value: Array) -> Array:
@@ -45,7 +46,8 @@ def _resize(target: DType, source: DType, saturates: bool) -> Operation:
 
 def _to_integer(opcode: Opcode, target: str, source: str) -> Function:
     """Out-of-range values saturate. NaN gives 0, or the top bit alone if either type has 64 bits."""
-    dtype, to_integer = INTEGERS[target], TO_INTEGER[_INTEGRAL[opcode.choice(_INTEGRAL)]]
+    dtype = INTEGERS[target]
+    to_integer = TO_INTEGER[_INTEGRAL[opcode.choice(_INTEGRAL)]]
     limits = np.iinfo(dtype)
     invalid = np.array(1 << limits.bits - 1 if source == "f64" or limits.bits == 64 else 0, storage(dtype)).view(dtype)
 
@@ -67,7 +69,9 @@ def _from_long(value: Array, target: str, mode: str) -> Array:
 
 
 def _to_float(opcode: Opcode, target: str, source: str) -> Function:
-    mode, integral, dtype = opcode.choice(TO_INTEGER, "rn"), opcode.choice(_INTEGRAL, ""), FLOATS[target]
+    mode = opcode.choice(TO_INTEGER, "rn")
+    integral = opcode.choice(_INTEGRAL, "")
+    dtype = FLOATS[target]
     widens = source in FLOATS and dtype.itemsize > FLOATS[source].itemsize
     rounds_natively = source == "f32" and target in ("f16", "bf16")
     if opcode.modifiers in ((), ("rn",)) and (widens or rounds_natively):
@@ -92,7 +96,8 @@ def _to_float(opcode: Opcode, target: str, source: str) -> Function:
 
 
 def _to_pair(opcode: Opcode, target: str, source: str) -> Operation:
-    convert, pair = _to_float(opcode, target.removesuffix("x2"), source.removesuffix("x2")), TYPES[target]
+    convert = _to_float(opcode, target.removesuffix("x2"), source.removesuffix("x2"))
+    pair = TYPES[target]
 
     def joined(high: Array, low: Array) -> Any:
         """The first operand goes to the upper half."""

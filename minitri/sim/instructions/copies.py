@@ -48,20 +48,25 @@ def _fetch(machine: Machine, addresses: Array, lengths: Array, size: int, thread
 
 @instruction("cp.async", r"ca cg shared shared::cta global L2::\w+")
 def _copy(decoder: Decoder) -> Step:
-    hinted, place = "L2::cache_hint" in decoder.opcode, decoder.statement.place
+    hinted = "L2::cache_hint" in decoder.opcode
+    place = decoder.statement.place
     target_text, source_text, size_text, *rest = decoder.expect(3 + hinted, 4 + hinted)
-    target, source, size = decoder.address(target_text), decoder.address(source_text), integer(size_text)
+    target = decoder.address(target_text)
+    source = decoder.address(source_text)
+    size = integer(size_text)
     if size not in ((16,) if "cg" in decoder.opcode else (4, 8, 16)):
         raise Fault("syntax", "cp.async copies 4, 8 or 16 bytes, and with .cg only 16")
     length_text = rest[0] if len(rest) > hinted else size_text
-    negated, register = length_text[0] == "!", decoder.register(length_text.lstrip("!"))
+    negated = length_text[0] == "!"
+    register = decoder.register(length_text.lstrip("!"))
     ignores = register is not None and decoder.program.types[register] is PRED
     length = decoder.source(length_text.lstrip("!"), PRED if ignores else U32)
     decoder.accesses_shared(size)
     manner = Manner(decoder.instruction, "the read of a cp.async", "load", is_cached="cg" not in decoder.opcode)
 
     def step(machine: Machine, lanes: Lanes) -> None:
-        registers, threads = machine.registers, lanes.index
+        registers = machine.registers
+        threads = lanes.index
         registers.require_defined(length, lanes, "the size of a copy")
         lengths = lanes.pick((registers.values[length] == negated) * size if ignores else registers.read(length, U32))
         addresses = source(machine, lanes)
@@ -121,12 +126,14 @@ def _wait(decoder: Decoder) -> Step:
 @instruction("cp.async.mbarrier.arrive", "noinc shared shared::cta")
 def _arrive_when_done(decoder: Decoder) -> Step:
     """The arrival tells of the thread's copies, and of nothing else that it did."""
-    locate, counts = locator(decoder, decoder.expect(1)[0]), "noinc" in decoder.opcode
+    locate = locator(decoder, decoder.expect(1)[0])
+    counts = "noinc" in decoder.opcode
     decoder.program.announces_copies = True
 
     def step(machine: Machine, lanes: Lanes) -> None:
         barriers = list(by_barrier(machine, lanes, locate(machine, lanes)))
-        channels, time = np.zeros(machine.width, np.intp), machine.clocks.tick()
+        channels = np.zeros(machine.width, np.intp)
+        time = machine.clocks.tick()
         for barrier, threads in barriers:
             channels[threads] = barrier.channel
         machine.unannounced.commit(lanes.bits)

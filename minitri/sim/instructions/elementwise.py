@@ -47,7 +47,8 @@ def moves_bits(function: Function, count: int | None = None) -> ShadowRule:
 
 def in_halves(operation: Operation) -> Operation:
     """The same operation on both halves of packed pairs."""
-    (half,), function = operation.results, operation.function
+    (half,) = operation.results
+    function = operation.function
     pair = UNSIGNED[2 * half.itemsize]
 
     def compute(*operands: Array) -> Any:
@@ -116,10 +117,12 @@ def bind(decoder: Decoder, operation: Operation, results: list[str], sources: li
         raise ValueError("wrong number of results")
     decoder.instruction.pure = True
     types = decoder.program.types
-    inputs, outputs = [], []
+    inputs = []
+    outputs = []
     for position, (text, dtype) in enumerate(zip(sources, operation.sources, strict=True)):
         if text[0] == "!":
-            text, operation = text[1:], _negating(operation, position)
+            text = text[1:]
+            operation = _negating(operation, position)
         slot = decoder.private(text, PRED) if text is CARRY else decoder.source(text, dtype, wider)
         if types[slot].itemsize != dtype.itemsize:
             operation = _truncating(operation, position, types[slot])
@@ -157,7 +160,10 @@ def _apply(machine: Machine, lanes: Lanes, operation: Operation, outputs: list[i
 
 
 def _unary(operation: Operation, outputs: list[int], inputs: list[int]) -> Step:
-    function, (a_type,), (a,), (output,) = operation.function, operation.sources, inputs, outputs
+    function = operation.function
+    (a_type,) = operation.sources
+    (a,) = inputs
+    (output,) = outputs
 
     def step(machine: Machine, lanes: Lanes) -> None:
         registers = machine.registers
@@ -169,11 +175,15 @@ def _unary(operation: Operation, outputs: list[int], inputs: list[int]) -> Step:
 
 
 def _binary(operation: Operation, outputs: list[int], inputs: list[int]) -> Step:
-    function, (a_type, b_type), (a, b), (output,) = operation.function, operation.sources, inputs, outputs
+    function = operation.function
+    (a_type, b_type) = operation.sources
+    (a, b) = inputs
+    (output,) = outputs
 
     def step(machine: Machine, lanes: Lanes) -> None:
         registers = machine.registers
-        values, taints = registers.values, registers.taints
+        values = registers.values
+        taints = registers.taints
         if (taints[a] | taints[b]) & lanes.bits:
             return _apply(machine, lanes, operation, outputs, inputs)
         return registers.write(output, function(values[a].view(a_type), values[b].view(b_type)), lanes)
@@ -182,11 +192,15 @@ def _binary(operation: Operation, outputs: list[int], inputs: list[int]) -> Step
 
 
 def _ternary(operation: Operation, outputs: list[int], inputs: list[int]) -> Step:
-    function, (a_type, b_type, c_type), (a, b, c), (output,) = operation.function, operation.sources, inputs, outputs
+    function = operation.function
+    (a_type, b_type, c_type) = operation.sources
+    (a, b, c) = inputs
+    (output,) = outputs
 
     def step(machine: Machine, lanes: Lanes) -> None:
         registers = machine.registers
-        values, taints = registers.values, registers.taints
+        values = registers.values
+        taints = registers.taints
         if (taints[a] | taints[b] | taints[c]) & lanes.bits:
             return _apply(machine, lanes, operation, outputs, inputs)
         result = function(values[a].view(a_type), values[b].view(b_type), values[c].view(c_type))
@@ -203,7 +217,8 @@ def _adapted(operands: Sequence[Array], position: int, adapt: Function) -> list[
 
 
 def _negating(operation: Operation, position: int) -> Operation:
-    function, rule = operation.function, operation.shadow
+    function = operation.function
+    rule = operation.shadow
     return operation._replace(
         function=lambda *values: function(*_adapted(values, position, lambda flags: ~flags)),
         shadow=rule and (lambda values, shadows: rule(_adapted(values, position, lambda flags: ~flags), shadows)),
@@ -212,7 +227,9 @@ def _negating(operation: Operation, position: int) -> Operation:
 
 def _truncating(operation: Operation, position: int, register_type: DType) -> Operation:
     """Read the low bits of a register that is wider than the operand."""
-    function, dtype, rule = operation.function, operation.sources[position], operation.shadow
+    function = operation.function
+    dtype = operation.sources[position]
+    rule = operation.shadow
 
     def low(values: Sequence[Array], as_type: DType = dtype) -> list[Array]:
         return _adapted(values, position, lambda value: value.astype(storage(dtype)).view(as_type))
@@ -229,7 +246,9 @@ def _truncating(operation: Operation, position: int, register_type: DType) -> Op
 
 def _extending(operation: Operation, register_type: DType) -> Operation:
     """Fill a register that is wider than the result."""
-    function, rule, (dtype,) = operation.function, operation.shadow, operation.results
+    function = operation.function
+    rule = operation.shadow
+    (dtype,) = operation.results
 
     def extend(value: Array) -> Array:
         return value.view(dtype if dtype.kind == "i" else storage(dtype)).astype(register_type)

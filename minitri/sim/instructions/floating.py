@@ -119,7 +119,9 @@ def _divide_approximately(a: Array, b: Array) -> Any:
 
 @operation(" ".join(_NEAREST), "rn rz rm rp ftz sat approx full", floating=True)
 def _arithmetic(opcode: Opcode, _: int) -> Operation:
-    (function, arity), name, mode = _NEAREST[opcode.name], _scalar_name(opcode), opcode.choice(MODES, "rn")
+    (function, arity) = _NEAREST[opcode.name]
+    name = _scalar_name(opcode)
+    mode = opcode.choice(MODES, "rn")
     if mode != "rn":
         function = (
             _directed_f64(opcode.name, mode) if name == "f64" else _in_double(_directed(opcode.name, mode), name, mode)
@@ -131,7 +133,8 @@ def _arithmetic(opcode: Opcode, _: int) -> Operation:
 
 @operation("fma mad", "rn rz rm rp ftz sat relu", floating=True)
 def _fused(opcode: Opcode, _: int) -> Operation:
-    name, mode = _scalar_name(opcode), opcode.choice(MODES)
+    name = _scalar_name(opcode)
+    mode = opcode.choice(MODES)
     if name == "f64":
         return _finish(opcode, lambda a, b, c: fma_f64(a, b, c, mode), 3)
     return _finish(

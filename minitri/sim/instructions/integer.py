@@ -54,8 +54,12 @@ def _doubled(dtype: DType) -> DType:
 def _high_product(a: Array, b: Array) -> Any:
     if a.itemsize < 8:
         return (np.multiply(a, b, dtype=_doubled(a.dtype)) >> 8 * a.itemsize).astype(a.dtype)
-    x, y = a.view(U64), b.view(U64)
-    x_high, x_low, y_high, y_low = x >> 32, x & 0xFFFFFFFF, y >> 32, y & 0xFFFFFFFF
+    x = a.view(U64)
+    y = b.view(U64)
+    x_high = x >> 32
+    x_low = x & 0xFFFFFFFF
+    y_high = y >> 32
+    y_low = y & 0xFFFFFFFF
     middle = x_high * y_low + (x_low * y_low >> 32)
     high = x_high * y_high + (middle >> 32) + (x_low * y_high + (middle & 0xFFFFFFFF) >> 32)
     return (high - y * (a < 0) - x * (b < 0)).view(a.dtype)
@@ -80,14 +84,18 @@ def _multiply(opcode: Opcode, _: int) -> Operation:
 
 @operation("addc subc madc", "lo hi cc")
 def _with_carry(opcode: Opcode, _: int) -> Operation:
-    dtype, kind, carries_in = opcode.dtype, opcode.name[:3], opcode.name.endswith("c")
+    dtype = opcode.dtype
+    kind = opcode.name[:3]
+    carries_in = opcode.name.endswith("c")
     arity = 3 if kind == "mad" else 2
 
     def compute(*operands: Array) -> Any:
-        a, b = operands[0], operands[arity - 1]
+        a = operands[0]
+        b = operands[arity - 1]
         if kind == "mad":
             a = _high_product(a, operands[1]) if "hi" in opcode else a * operands[1]
-        a, b = bits_of(a), bits_of(b)
+        a = bits_of(a)
+        b = bits_of(b)
         carry = operands[-1] if carries_in else np.zeros(len(a), bool)
         result = a - b - carry if kind == "sub" else a + b + carry
         smaller, larger = (a, b) if kind == "sub" else (result, a)
@@ -152,7 +160,8 @@ def _lop3(opcode: Opcode, _: int) -> Operation:
 
 @operation("shl shr")
 def _shift(opcode: Opcode, _: int) -> Operation:
-    dtype, direction = opcode.dtype, np.left_shift if opcode.name == "shl" else np.right_shift
+    dtype = opcode.dtype
+    direction = np.left_shift if opcode.name == "shl" else np.right_shift
 
     def shift(value: Array, amount: Array) -> Any:
         # NumPy, like PTX, shifts everything out when the amount is the width or more.
@@ -182,7 +191,8 @@ def _extract(opcode: Opcode, _: int) -> Operation:
 
     def extract(value: Array, start: Array, length: Array) -> Any:
         length = length & 255
-        shifted, mask = value >> (start & 255).astype(dtype), _field_mask(length, dtype)
+        shifted = value >> (start & 255).astype(dtype)
+        mask = _field_mask(length, dtype)
         if dtype.kind == "u":
             return shifted & mask
         negative = (length != 0) & (shifted >> (length.astype(dtype) - 1) & 1 != 0)
@@ -264,7 +274,8 @@ def comparison(opcode: Opcode, test: Function, dtype: DType) -> Operation:
     if name:
 
         def shadow(values: Sequence[Array], shadows: Sequence[Array]) -> Any:
-            flags, spoilt = [compare(*values[:2]), values[2]], [(shadows[0] | shadows[1]) != 0, shadows[2]]
+            flags = [compare(*values[:2]), values[2]]
+            spoilt = [(shadows[0] | shadows[1]) != 0, shadows[2]]
             return (
                 spoilt[0] | spoilt[1] if name == "xor" else {"and": _and_shadow, "or": _or_shadow}[name](flags, spoilt)
             )

@@ -48,7 +48,8 @@ def _row_finder(decoder: Decoder, pointer: str, count: int) -> Callable[[Machine
     """Lanes 8i to 8i+7 give the addresses of the rows of tile i. Finds those rows, and the lanes."""
     if f"x{count}" not in decoder.opcode:
         raise Fault("syntax", "the number of registers does not match the number of matrices")
-    address, window = decoder.address(pointer), SHARED_WINDOW if space_of(decoder.opcode) == "generic" else 0
+    address = decoder.address(pointer)
+    window = SHARED_WINDOW if space_of(decoder.opcode) == "generic" else 0
     decoder.together()
 
     def find(machine: Machine, lanes: Lanes) -> tuple[Array, Array]:
@@ -67,11 +68,9 @@ _TILE_MODIFIERS = "sync aligned m8n8 x[124] trans shared shared::cta"
 def _load_matrix(decoder: Decoder) -> Step:
     data, pointer = decoder.expect(2)
     slots = [decoder.destination(text, U32) for text in elements(data)]
-    find, transposes, place = (
-        _row_finder(decoder, pointer, len(slots)),
-        "trans" in decoder.opcode,
-        decoder.statement.place,
-    )
+    find = _row_finder(decoder, pointer, len(slots))
+    transposes = "trans" in decoder.opcode
+    place = decoder.statement.place
 
     def as_registers(rows: Array) -> Array:
         registers = rows.view(U32).reshape(-1, len(slots), WARP).swapaxes(0, 1).reshape(len(slots), -1)
@@ -92,11 +91,9 @@ def _load_matrix(decoder: Decoder) -> Step:
 def _store_matrix(decoder: Decoder) -> Step:
     pointer, data = decoder.expect(2)
     slots = [decoder.source(text, U32) for text in elements(data)]
-    find, transposes, place = (
-        _row_finder(decoder, pointer, len(slots)),
-        "trans" in decoder.opcode,
-        decoder.statement.place,
-    )
+    find = _row_finder(decoder, pointer, len(slots))
+    transposes = "trans" in decoder.opcode
+    place = decoder.statement.place
 
     def as_rows(registers: Array) -> Array:
         tiles = (_transposed(registers) if transposes else registers).reshape(len(slots), -1, WARP)
@@ -104,7 +101,8 @@ def _store_matrix(decoder: Decoder) -> Step:
 
     def step(machine: Machine, lanes: Lanes) -> None:
         flat, threads = find(machine, lanes)
-        rows, shadows = machine.registers.gather(slots, U32, lanes), machine.registers.gather_shadows(slots, 4, lanes)
+        rows = machine.registers.gather(slots, U32, lanes)
+        shadows = machine.registers.gather_shadows(slots, 4, lanes)
         poison = None if shadows is None else as_rows(shadows)
         if machine.observer:
             machine.observer.shared_access(machine.request(place, "store", threads, flat, 16))
@@ -116,13 +114,15 @@ def _store_matrix(decoder: Decoder) -> Step:
 @instruction("movmatrix", "sync aligned m8n8 trans")
 def _move_matrix(decoder: Decoder) -> Step:
     result, source = decoder.expect(2)
-    outputs, inputs = [decoder.destination(result, U32)], [decoder.source(source, U32)]
+    outputs = [decoder.destination(result, U32)]
+    inputs = [decoder.source(source, U32)]
     decoder.together()
 
     def step(machine: Machine, lanes: Lanes) -> None:
         require_whole(lanes)
         registers = machine.registers
-        tile, shadows = registers.gather(inputs, U32, lanes), registers.gather_shadows(inputs, 4, lanes)
+        tile = registers.gather(inputs, U32, lanes)
+        shadows = registers.gather_shadows(inputs, 4, lanes)
         registers.scatter(outputs, _transposed(tile), lanes, None if shadows is None else _transposed(shadows))
 
     return step
@@ -174,10 +174,15 @@ def accumulator_layout(dtype: DType) -> tuple[DType, int]:
 
 @instruction("mma.sync", r"aligned m(8|16)n8k\d+ row col satfinite rn")
 def _mma(decoder: Decoder) -> Step:
-    (m, n, k), (d_name, a_name, b_name, c_name) = shape_of(decoder), decoder.opcode.types
-    d_type, c_type, element = TYPES[d_name], TYPES[c_name], storage(TYPES[a_name])
-    (d_register, d_run), (c_register, c_run) = accumulator_layout(d_type), accumulator_layout(c_type)
-    operand_register, saturates = element if a_name == "f64" else U32, "satfinite" in decoder.opcode
+    (m, n, k) = shape_of(decoder)
+    (d_name, a_name, b_name, c_name) = decoder.opcode.types
+    d_type = TYPES[d_name]
+    c_type = TYPES[c_name]
+    element = storage(TYPES[a_name])
+    (d_register, d_run) = accumulator_layout(d_type)
+    (c_register, c_run) = accumulator_layout(c_type)
+    operand_register = element if a_name == "f64" else U32
+    saturates = "satfinite" in decoder.opcode
     texts = [elements(text) for text in decoder.expect(4)]
     d = [decoder.destination(text, d_register) for text in texts[0]]
     a, b = ([decoder.source(text, operand_register) for text in group] for group in texts[1:3])

@@ -24,7 +24,8 @@ _MARK = 0x7FF7_BA22_7FF7_BA22
 
 def locator(decoder: Decoder, pointer: str) -> Callable[[Machine, Lanes], Array]:
     """Gives the position in shared memory of each lane's mbarrier."""
-    address, window = decoder.address(pointer), SHARED_WINDOW if space_of(decoder.opcode) == "generic" else 0
+    address = decoder.address(pointer)
+    window = SHARED_WINDOW if space_of(decoder.opcode) == "generic" else 0
     decoder.program.uses_channels = True
     return lambda machine, lanes: machine.shared.locate(address(machine, lanes) - window, 8, lanes.index)
 
@@ -55,11 +56,14 @@ def _operand(machine: Machine, lanes: Lanes, slot: int) -> Array:
 @instruction("mbarrier.init", _MODIFIERS)
 def _initialise(decoder: Decoder) -> Step:
     pointer, count_text = decoder.expect(2)
-    locate, count, place = locator(decoder, pointer), decoder.source(count_text, U32), decoder.statement.place
+    locate = locator(decoder, pointer)
+    count = decoder.source(count_text, U32)
+    place = decoder.statement.place
     decoder.accesses_shared(8)
 
     def step(machine: Machine, lanes: Lanes) -> None:
-        shared, counts = machine.shared, _operand(machine, lanes, count)
+        shared = machine.shared
+        counts = _operand(machine, lanes, count)
         for position, lane in dict(zip(locate(machine, lanes).tolist(), lanes.index.tolist(), strict=True)).items():
             if not 0 < counts[lane] < 2**20:
                 raise Fault("barrier", f"an mbarrier cannot count {counts[lane]} arrivals", lane)
@@ -87,7 +91,8 @@ def _invalidate(decoder: Decoder) -> Step:
 @instruction("mbarrier.expect_tx mbarrier.complete_tx", _MODIFIERS)
 def _count_bytes(decoder: Decoder) -> Step:
     pointer, count_text = decoder.expect(2)
-    locate, count = locator(decoder, pointer), decoder.source(count_text, U32)
+    locate = locator(decoder, pointer)
+    count = decoder.source(count_text, U32)
     sign = -1 if decoder.opcode.name == "mbarrier.expect_tx" else 1
 
     def step(machine: Machine, lanes: Lanes) -> None:
@@ -100,12 +105,15 @@ def _count_bytes(decoder: Decoder) -> Step:
 
 @instruction("mbarrier.arrive mbarrier.arrive_drop", _MODIFIERS + " expect_tx noComplete")
 def _arrive(decoder: Decoder) -> Step:
-    opcode, (token_text, pointer, *rest) = decoder.opcode, decoder.expect(2, 3)
+    opcode = decoder.opcode
+    (token_text, pointer, *rest) = decoder.expect(2, 3)
     token = None if token_text == "_" else decoder.destination(token_text, U64)
-    locate, count = locator(decoder, pointer), decoder.source(rest[0] if rest else "1", U32)
+    locate = locator(decoder, pointer)
+    count = decoder.source(rest[0] if rest else "1", U32)
 
     def step(machine: Machine, lanes: Lanes) -> None:
-        counts, phases = _operand(machine, lanes, count), np.zeros(machine.width, U64)
+        counts = _operand(machine, lanes, count)
+        phases = np.zeros(machine.width, U64)
         for barrier, threads in by_barrier(machine, lanes, locate(machine, lanes)):
             arrivals = counts[threads].tolist()
             if "expect_tx" in opcode:
@@ -125,12 +133,14 @@ def _arrive(decoder: Decoder) -> Step:
 def _wait(decoder: Decoder) -> Step:
     """`try_wait` may suspend a thread. Here it does so until the phase ends, unless it has a time limit."""
     result, pointer, phase_text, *limit = decoder.expect(3, 4)
-    output, locate = decoder.destination(result, PRED), locator(decoder, pointer)
+    output = decoder.destination(result, PRED)
+    locate = locator(decoder, pointer)
     phase = decoder.source(phase_text, U32 if "parity" in decoder.opcode else U64)
     suspends = decoder.opcode.name == "mbarrier.try_wait" and not limit
 
     def step(machine: Machine, lanes: Lanes) -> int:
-        awaited, ended = _operand(machine, lanes, phase) & 1, np.zeros(machine.width, bool)
+        awaited = _operand(machine, lanes, phase) & 1
+        ended = np.zeros(machine.width, bool)
         for barrier, threads in by_barrier(machine, lanes, locate(machine, lanes)):
             passing = threads[awaited[threads] != barrier.phase & 1]
             if len(passing):

@@ -49,7 +49,9 @@ def _unpack(whole: DType, count: int) -> Operation:
 @instruction("mov")
 def _mov(decoder: Decoder) -> Step:
     result, source = decoder.expect(2)
-    dtype, results, sources = decoder.opcode.dtype, elements(result), elements(source)
+    dtype = decoder.opcode.dtype
+    results = elements(result)
+    sources = elements(source)
     if source in TIMERS:
         return _timer(decoder.destination(result, dtype), dtype, 32 if source.endswith("_hi") else 0)
     if len(results) > 1:
@@ -89,8 +91,10 @@ _WINDOWS = {
 @instruction("cvta", " ".join([*_WINDOWS, "to param param::entry"]))
 def _convert_address(decoder: Decoder) -> Step:
     result, source = decoder.expect(2)
-    output, address = decoder.destination(result, U64), decoder.source(source, U64)
-    window, sign = _WINDOWS.get(decoder.opcode.modifiers[-1]), -1 if "to" in decoder.opcode else 1
+    output = decoder.destination(result, U64)
+    address = decoder.source(source, U64)
+    window = _WINDOWS.get(decoder.opcode.modifiers[-1])
+    sign = -1 if "to" in decoder.opcode else 1
 
     def step(machine: Machine, lanes: Lanes) -> None:
         registers = machine.registers

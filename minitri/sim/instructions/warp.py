@@ -23,7 +23,9 @@ def _ballot(flags: Array) -> Array:
 def _source_lanes(mode: str, offset: Array, control: Array) -> tuple[Array, Array]:
     """Which lane each lane reads, and whether that was in range. `control` has a segment mask and a clamp."""
     own = np.arange(len(offset))
-    lane, offset, segment = own % WARP, offset & 31, control >> 8 & 31
+    lane = own % WARP
+    offset = offset & 31
+    segment = control >> 8 & 31
     limit = lane & segment | control & 31 & ~segment
     wanted = {
         "up": lane - offset,
@@ -44,14 +46,17 @@ def _fixed_source_lanes(mode: str, offset: int, control: int, width: int) -> tup
 def _shuffle(decoder: Decoder) -> Step:
     results, *texts, members = decoder.expect(5)
     result, _, in_range = results.replace(" ", "").partition("|")
-    output, flag = decoder.destination(result, U32), decoder.destination(in_range, PRED) if in_range else None
+    output = decoder.destination(result, U32)
+    flag = decoder.destination(in_range, PRED) if in_range else None
     value, offset, control = (decoder.source(text, S32) for text in texts)
-    mode, fixed = decoder.opcode.modifiers[0], texts[1][0].isdigit() and texts[2][0].isdigit()
+    mode = decoder.opcode.modifiers[0]
+    fixed = texts[1][0].isdigit() and texts[2][0].isdigit()
     decoder.together(members)
 
     def step(machine: Machine, lanes: Lanes) -> None:
         registers = machine.registers
-        offsets, controls = registers.read(offset, S32), registers.read(control, S32)
+        offsets = registers.read(offset, S32)
+        controls = registers.read(control, S32)
         if fixed:
             source, valid = _fixed_source_lanes(mode, int(offsets[0]), int(controls[0]), machine.width)
         else:
@@ -100,8 +105,10 @@ _VOTES: dict[str, Function] = {
 @instruction("vote.sync", " ".join(_VOTES))
 def _vote(decoder: Decoder) -> Step:
     result, source, members = decoder.expect(3)
-    count, negated = _VOTES[decoder.opcode.choice(_VOTES)], source[0] == "!"
-    output, flags = decoder.destination(result, decoder.opcode.dtype), decoder.source(source.lstrip("!"), PRED)
+    count = _VOTES[decoder.opcode.choice(_VOTES)]
+    negated = source[0] == "!"
+    output = decoder.destination(result, decoder.opcode.dtype)
+    flags = decoder.source(source.lstrip("!"), PRED)
     return _collective(
         decoder, lambda votes, voters: [count(_ballot(votes ^ negated) & voters, voters)], [output], flags, members
     )
@@ -120,7 +127,8 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 @instruction("redux.sync", " ".join(_REDUCTIONS))
 def _reduce(decoder: Decoder) -> Step:
     result, source, members = decoder.expect(3)
-    name, dtype = decoder.opcode.choice(_REDUCTIONS), decoder.opcode.dtype
+    name = decoder.opcode.choice(_REDUCTIONS)
+    dtype = decoder.opcode.dtype
     limits = np.iinfo(dtype)
     identity = {"min": limits.max, "max": limits.min, "and": limits.max}.get(name, 0)
 
@@ -137,7 +145,8 @@ def _reduce(decoder: Decoder) -> Step:
 @instruction("match", "any all sync")
 def _match(decoder: Decoder) -> Step:
     results, source, members = decoder.expect(3)
-    dtype, everyone = decoder.opcode.dtype, "all" in decoder.opcode
+    dtype = decoder.opcode.dtype
+    everyone = "all" in decoder.opcode
     outputs = [
         decoder.destination(text.strip(), kind) for text, kind in zip(results.split("|"), (U32, PRED), strict=False)
     ]

@@ -45,7 +45,8 @@ def _chunk_addresses(descriptor: int, extent: int, transposed: bool) -> Array:
     # Eight rows of `row_bytes` are contiguous. One offset steps to the next eight rows, the other along the rows.
     rows, length = (16, 2 * extent) if transposed else (extent, _DEPTH_BYTES)
     down, across = (leading, stride) if transposed and not swizzle_bytes else (stride, leading)
-    row, byte = np.arange(rows)[:, None], np.arange(0, length, 16)
+    row = np.arange(rows)[:, None]
+    byte = np.arange(0, length, 16)
     addresses = start + row // 8 * down + row % 8 * row_bytes + byte // row_bytes * across + byte % row_bytes
     return swizzled(addresses.ravel(), swizzle_bytes, descriptor >> 49 & 7)
 
@@ -103,15 +104,21 @@ def _read_fragments(
 
 @instruction("wgmma.mma_async", r"sync aligned m64n\d+k\d+ satfinite")
 def _multiply(decoder: Decoder) -> Step:
-    (_, n, k), (d_name, a_name, b_name), place = shape_of(decoder), decoder.opcode.types, decoder.statement.place
-    d_type, element, saturates = TYPES[d_name], storage(TYPES[a_name]), "satfinite" in decoder.opcode
+    (_, n, k) = shape_of(decoder)
+    (d_name, a_name, b_name) = decoder.opcode.types
+    place = decoder.statement.place
+    d_type = TYPES[d_name]
+    element = storage(TYPES[a_name])
+    saturates = "satfinite" in decoder.opcode
     register_type, run = accumulator_layout(d_type)
     in_registers = decoder.operands[1].startswith("{")
-    scales, transposes = 0 if d_type == S32 else 2, 2 - in_registers if element.itemsize == 2 else 0
+    scales = 0 if d_type == S32 else 2
+    transposes = 2 - in_registers if element.itemsize == 2 else 0
     d_text, a_text, b_text, keep_text, *flags = decoder.expect(4 + scales + transposes)
     d = tuple(decoder.destination(text, U32) for text in elements(d_text))
     a = tuple(decoder.source(text, U32 if in_registers else U64) for text in elements(a_text))
-    b, keep = decoder.source(b_text, U64), decoder.source(keep_text, PRED)
+    b = decoder.source(b_text, U64)
+    keep = decoder.source(keep_text, PRED)
     sign = np.prod([integer(text) for text in flags[:scales]])
     transpose_a, transpose_b = (bool(integer(text)) for text in ["0", "0", *flags[scales:]][-2:])
     fits = len(d) * WARPGROUP * 4 == _ROWS * n * d_type.itemsize and len(a) == (4 if in_registers else 1)
@@ -137,7 +144,8 @@ def _multiply(decoder: Decoder) -> Step:
         total = widen(left, a_name) @ widen(right, b_name).swapaxes(1, 2)
         if sign < 0:
             total = -total
-        keeps, d_shadow = _uniform(machine, lanes, keep, PRED, "scale-d")[:, None, None], None
+        keeps = _uniform(machine, lanes, keep, PRED, "scale-d")[:, None, None]
+        d_shadow = None
         if keeps.any():
             before, d_shadow = _read_fragments(machine, lanes, d, register_type, storage(d_type), run)
             total += (before if keeps.all() else before * keeps).view(d_type)

@@ -26,10 +26,14 @@ from minitri.lang.semantics.dtypes import float64, int32
 from minitri.lang.semantics.reductions import map_elementwise
 
 # Each by order.
-_I_SMALL, _I_LARGE = (coefficients.I0_SMALL, coefficients.I1_SMALL), (coefficients.I0_LARGE, coefficients.I1_LARGE)
-_J_SMALL, _J = (coefficients.J0_SMALL, coefficients.J1_SMALL), (coefficients.J0, coefficients.J1)
-_Y_SMALL, _Y = (coefficients.Y0_SMALL, coefficients.Y1_SMALL), (coefficients.Y0, coefficients.Y1)
-_AMPLITUDE, _PHASE = (coefficients.AMPLITUDE0, coefficients.AMPLITUDE1), (coefficients.PHASE0, coefficients.PHASE1)
+_I_SMALL = (coefficients.I0_SMALL, coefficients.I1_SMALL)
+_I_LARGE = (coefficients.I0_LARGE, coefficients.I1_LARGE)
+_J_SMALL = (coefficients.J0_SMALL, coefficients.J1_SMALL)
+_J = (coefficients.J0, coefficients.J1)
+_Y_SMALL = (coefficients.Y0_SMALL, coefficients.Y1_SMALL)
+_Y = (coefficients.Y0, coefficients.Y1)
+_AMPLITUDE = (coefficients.AMPLITUDE0, coefficients.AMPLITUDE1)
+_PHASE = (coefficients.PHASE0, coefficients.PHASE1)
 
 
 @library
@@ -83,7 +87,8 @@ def _climb(current: Block, following: Block, x: Block, order: Block) -> Block:
     """From orders 0 and 1 of a scalar to any other, by the recurrence that J and Y share."""
     for step in range(order):
         higher = fma(divide((2 * step + 2).to(float64), x), following, -current)  # type: ignore[attr-defined]
-        current, following = following, where(abs(following) == INFINITY, following, higher)
+        current = following
+        following = where(abs(following) == INFINITY, following, higher)
     return current
 
 
@@ -91,7 +96,8 @@ def _climb(current: Block, following: Block, x: Block, order: Block) -> Block:
 def _first_kind_of_scalar(j0: Block, j1: Block, x: Block, order: Block) -> Block:
     """Climbing is stable only up to the order x. Above that, each J's ratio to the one before is found going down."""
     stable = minimum(x, order.to(float64)).to(int32)
-    result, ratio = _climb(j0, j1, x, stable), number(x, 0)
+    result = _climb(j0, j1, x, stable)
+    ratio = number(x, 0)
     if stable < order:
         margin = 24 + 2 * unary("sqrt.rn", order.to(float64)).to(int32)  # in which a wrong first ratio dies away
         for step in range(order + margin, stable, -1):

@@ -150,11 +150,13 @@ def lgamma(x: Block) -> Block:
 def _gamma_in_parts(x: Block) -> tuple[Block, Block, Block]:
     """(a, b, c) such that gamma(x) = c * exp(a + b), for a positive x. `b` is what rounding took from `a`."""
     logarithm, error = extended_log(x)
-    leading, series = product(x - 0.5, logarithm - 1), _stirling_series(x)
+    leading = product(x - 0.5, logarithm - 1)
+    series = _stirling_series(x)
     large = leading + series
     lost = fma(x - 0.5, error, fma(x - 0.5, logarithm - 1, negate(leading))) + ((leading - large) + series)
     # Below 8, step down to where the logarithm is small, and so is exact enough as it is.
-    near, factor = x, number(x, 1)
+    near = x
+    factor = number(x, 1)
     for _ in (7, 6, 5, 4, 3, 2):
         near, factor = where(near >= 2, near - 1, near), where(near >= 2, factor * (near - 1), factor)
     small = where(x < 0.5, polynomial(x, LGAMMA_SMALL) * x, piecewise(near, LGAMMA))
@@ -166,7 +168,8 @@ def _gamma_in_parts(x: Block) -> tuple[Block, Block, Block]:
 def tgamma(x: Block) -> Block:
     """The gamma function, computed in fp64."""
     wide = x.to(float64)
-    size, sine = minimum(abs(wide), number(wide, 1000)), sinpi(wide)
+    size = minimum(abs(wide), number(wide, 1000))
+    sine = sinpi(wide)
     exponent, lost, factor = _gamma_in_parts(size)
     reflected = divide(head(wide, PI), sine * size * factor)
     sign = where(x < 0, number(wide, -1), 1.0)

@@ -13,7 +13,8 @@ from minitri.lang.semantics.shapes import full
 
 Block = Any  # a tensor, or a Python number where a function says so
 
-INFINITY, NAN = float("inf"), float("nan")
+INFINITY = float("inf")
+NAN = float("nan")
 INTEGER: Table = {"fp32": int32, "fp64": int64}
 SUFFIX: Table = {"fp32": ".f32", "fp64": ".f64"}
 SMALLEST_NORMAL: Table = {"fp32": 2.0**-126, "fp64": 2.0**-1022}

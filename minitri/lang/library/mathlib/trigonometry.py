@@ -71,9 +71,11 @@ def _reduce_large(x: Block) -> tuple[Block, Block]:
         high += (low < carried).to(uint64)
     # Two bits count quarter turns. The rest, read as a signed number, is the distance to the nearest.
     count = (high + (1 << 61) >> 62).to(int32)
-    high, low = high << 2 | low >> 62, low << 2
+    high = high << 2 | low >> 62
+    low = low << 2
     sign = (high.to(int64) >> 63).to(uint64)
-    high, low = high ^ sign, low ^ sign
+    high = high ^ sign
+    low = low ^ sign
     leading = (high >> 11 << 11).to(float64)
     rest = (high & 0x7FF).to(float64) + low.to(float64) * 2.0**-64
     angle = fma(leading, head(rest, HALF_PI), fma(leading, tail(rest, HALF_PI), rest * head(rest, HALF_PI)))
@@ -209,7 +211,8 @@ def atan(x: Block) -> Block:
 @library
 def atan2(y: Block, x: Block) -> Block:
     """The angle of the point (x, y), between -pi and pi."""
-    height, width = abs(y), abs(x)
+    height = abs(y)
+    width = abs(x)
     is_steep = height > width
     ratio = divide(where(is_steep, width, height), where(is_steep, height, width))
     ratio = where(height == width, where(height == 0, height, 1.0), ratio)
