@@ -26,10 +26,8 @@ class Context:
         self.analyses = Analyses(self.kernel)
 
     def refresh(self) -> None:
-        """Drop the analyses if the kernel has changed. This is done after every pass."""
-        present = Analyses(self.kernel)
-        if present.kernel is not self.analyses.kernel or present.snapshot != self.analyses.snapshot:
-            self.analyses = present
+        """Drop the analyses that may no longer hold. This is done after every pass."""
+        self.analyses = self.analyses.brought_up_to_date(self.kernel)
 
     @property
     def target(self) -> Target:

@@ -1,7 +1,7 @@
 """The analyses of a kernel as it stands. Each is computed when it is first asked for, and then kept.
 
-They hold for as long as the kernel does not change. No pass has to say whether it changed anything: a snapshot of the
-ops shows it (`Context.refresh`).
+No pass has to say what it changed, or which analyses it preserves: snapshots of the kernel show it. Those that are dear
+outlast a pass that leaves what they read as it was.
 """
 
 from __future__ import annotations
@@ -17,19 +17,34 @@ from minitri.analysis.liveness import find_dead
 from minitri.analysis.ordering import Ordering
 from minitri.analysis.ranges import RangeAnalysis
 from minitri.analysis.uniformity import Uniformity
-from minitri.ir import Kernel, Op, Value
+from minitri.ir import Kernel, Op, Stage, Value
 
 
 class Analyses:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.ops = kernel.body.walk()
-        launch = kernel.launch
-        self.snapshot = (
-            (kernel.stage, launch.overlapping, launch.tensor_maps, launch.listens),
-            [(op, op.name, *op.operands, *op.attrs.items()) for op in self.ops],
-            [result.type for op in self.ops for result in op.results],
-        )
+        # Two snapshots: which op takes which value, and, once axis info has been asked for, the attributes and types.
+        self._graph = kernel.stage is Stage.SOURCE, [(op, op.name, *op.operands) for op in self.ops]
+        self._details: tuple[object, ...] | None = None
+
+    def brought_up_to_date(self, kernel: Kernel) -> Analyses:
+        """The analyses of the kernel as it is now, with those of these that still hold."""
+        present = Analyses(kernel)
+        if kernel is not self.kernel or present._graph != self._graph:
+            return present
+        kept = ["names", "def_use", "dead"]
+        if self._details is not None and self._details == present.details():
+            kept += ["axis_info", "_details"]
+        vars(present).update({name: found for name, found in vars(self).items() if name in kept})
+        return present
+
+    def details(self) -> tuple[object, ...]:
+        return [op.attrs.copy() for op in self.ops], [result.type for op in self.ops for result in op.results]
+
+    def snapshot(self) -> tuple[object, ...]:
+        """Equal for two states of a kernel only if nothing in it differs."""
+        return self._graph, self.details(), self.kernel.stage, self.kernel.launch, self.kernel.schedule
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -72,6 +87,7 @@ class Analyses:
 
     @cached_property
     def axis_info(self) -> AxisAnalysis:
+        self._details = self.details()
         return AxisAnalysis(self.kernel)
 
     @cached_property

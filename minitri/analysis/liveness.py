@@ -9,14 +9,14 @@ from __future__ import annotations
 from minitri.analysis.def_use import DefUse, controls
 from minitri.ir import Op, Stage, Value
 from minitri.ir.core import flows
-from minitri.ir.ops import CONTROL, has_effect
+from minitri.ir.ops import CONTROL, MAY_HAVE_EFFECTS, has_effect
 
 
 def find_dead(def_use: DefUse) -> set[Op | Value]:
     """The ops that can go, and the variables of loops and branches that can."""
     live = _find_live(def_use)
-    dead: set[Op | Value] = {op for op in def_use.position if op not in live and op.name != "yield"}
-    for op in def_use.position:
+    dead: set[Op | Value] = {op for op in def_use.position.keys() - live if op.name != "yield"}
+    for op in def_use.position if def_use.assigned.keys() - live else ():
         if op.name in CONTROL:
             dead.update(value for _, readers in flows(op) if live.isdisjoint(readers) for value in readers)
     return dead
@@ -24,23 +24,29 @@ def find_dead(def_use: DefUse) -> set[Op | Value]:
 
 def _find_live(def_use: DefUse) -> set[Op | Value]:
     # A `while` that yields nothing may be waiting for another program. In later stages its loads are then volatile.
-    may_poll = def_use.kernel.stage is Stage.SOURCE
-    ops = [op for op in def_use.position if op.name != "yield" and has_effect(op) or (may_poll and op.name == "while")]
-    live: set[Op | Value] = set(ops)
-    while ops:
-        op = ops.pop()
-        if op.name in CONTROL:
-            values = list(controls(op))
-        else:
-            values = op.operands + [value for region in op.regions for value in region.yielded]
-        definers = [def_use.parent[op]]
+    roots = MAY_HAVE_EFFECTS - {"yield"} | ({"while"} if def_use.kernel.stage is Stage.SOURCE else set())
+    pending: list[Op] = [op for op in def_use.position if op.name in roots and (op.name == "while" or has_effect(op))]
+    live: set[Op | Value] = set()
+    assigned = def_use.assigned
+    while pending:
+        op = pending.pop()
+        if op in live:
+            continue
+        live.add(op)
+        if parent := def_use.parent[op]:
+            pending.append(parent)
+        values = _needed_by(op) if op.regions else list(op.operands)
         for value in values:
-            if value not in live:
+            if definer := value.op or def_use.owner.get(value):
+                pending.append(definer)
+            if value in assigned and value not in live:
                 live.add(value)
-                values += def_use.assigned.get(value, ())
-                definers.append(value.op or def_use.owner.get(value))
-        for definer in definers:
-            if definer is not None and definer not in live:
-                live.add(definer)
-                ops.append(definer)
+                values += assigned[value]
     return live
+
+
+def _needed_by(op: Op) -> list[Value]:
+    """A loop or a branch needs only its test. Each of its variables is live or dead by itself."""
+    if op.name in CONTROL:
+        return list(controls(op))
+    return op.operands + [value for region in op.regions for value in region.yielded]

@@ -40,9 +40,11 @@ class Printer:
         self.layout_numbers: dict[Layout | SharedLayout, int] = {}
         self.location_numbers: dict[Location, int] = {}
         self.footnotes: dict[str, str] = {}
+        self.written: dict[Type | Location, str] = {}  # the text of each that has its footnote already
 
     def kernel(self, kernel: Kernel) -> str:
         self.footnotes = {}
+        self.written = {}
         *records, signature = self.header(kernel)
         lines = [*records, f"{signature} {{", *self.region(kernel.body, "  "), "}"]
         notes = sorted(self.footnotes.items(), key=lambda note: (note[0][0], int(note[0][1:])))
@@ -87,16 +89,20 @@ class Printer:
         layout = block.shared_layout if isinstance(block, Buffer) else block.layout
         if layout is None:
             return repr(block)
-        name = f"#{self.layout_numbers.setdefault(layout, len(self.layout_numbers))}"
-        self.footnotes[name] = repr(layout)
-        return repr(block).replace(repr(layout), name)
+        if block not in self.written:
+            name = f"#{self.layout_numbers.setdefault(layout, len(self.layout_numbers))}"
+            self.footnotes[name] = repr(layout)
+            self.written[block] = repr(block).replace(self.footnotes[name], name)
+        return self.written[block]
 
     def location(self, location: Location) -> str:
-        caller = f" from {self.location(location.caller)}" if location.caller else ""
-        name = f"@{self.location_numbers.setdefault(location, len(self.location_numbers))}"
-        place = location.file, location.line, location.column, location.end_column, location.function
-        self.footnotes[name] = f"{place!r}{caller}"
-        return name
+        if location not in self.written:
+            caller = f" from {self.location(location.caller)}" if location.caller else ""
+            name = f"@{self.location_numbers.setdefault(location, len(self.location_numbers))}"
+            place = location.file, location.line, location.column, location.end_column, location.function
+            self.footnotes[name] = f"{place!r}{caller}"
+            self.written[location] = name
+        return self.written[location]
 
 
 def to_text(kernel: Kernel, locations: bool = True) -> str:

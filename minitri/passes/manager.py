@@ -38,6 +38,7 @@ def run_pass(context: Context, each: Pass, verify: bool = False, tidy: bool = Fa
         raise IRError(f"`{each.name}` needs IR at the stage `{each.needs}`, and this is at `{kernel.stage}`")
     has_work = not each.acts_on or not context.analyses.names.isdisjoint(each.acts_on)
     runs = has_work and (each.required or context.enabled(each.name))
+    before = context.analyses.snapshot() if verify and (runs or each.gives) else None
     try:
         plan = [each.plan(context)] if each.plan else []
         if runs:
@@ -48,9 +49,8 @@ def run_pass(context: Context, each: Pass, verify: bool = False, tidy: bool = Fa
         kernel.stage = max(kernel.stage, each.gives)
     if not runs and not each.gives:
         return
-    analyses = context.analyses
     context.refresh()
-    if verify and context.analyses is not analyses:
+    if verify and context.analyses.snapshot() != before:
         try:
             ir.verify(kernel)
         except IRError as error:

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from minitri import ir, settings
+from minitri.collector import collector_paused
 from minitri.driver import ptxas
 from minitri.errors import CompilationError, OutOfResources
 from minitri.lang.python.source import SourceFunction
@@ -93,7 +94,7 @@ class Request:
 
 
 def lower_here(request: Request) -> bytes:
-    with python_lock():
+    with python_lock(), collector_paused():
         return request.lower().to_bytes()
 
 

@@ -7,6 +7,7 @@ interpreter's lock.
 from __future__ import annotations
 
 import copyreg
+import operator
 import pickle
 import sys
 from collections.abc import Iterable, Sequence
@@ -27,6 +28,8 @@ from minitri.passes import run_passes
 from minitri.passes.table import PASSES, Pass
 from minitri.runtime import store
 
+_REMARK_FIELDS = operator.attrgetter("origin", "applied", "message", "facts", "code", "reason", "advice")
+
 
 @attrs.frozen(eq=False)
 class Lowered:
@@ -37,7 +40,7 @@ class Lowered:
     remarks: tuple[Remark, ...]
 
     def to_bytes(self) -> bytes:
-        remarks = [attrs.asdict(each, recurse=False) | {"location": _frames(each.location)} for each in self.remarks]
+        remarks = [[_frames(each.location), *_REMARK_FIELDS(each)] for each in self.remarks]
         program = attrs.asdict(self.program, recurse=False) | {
             "tensor_maps": list(map(to_literal, self.program.tensor_maps))
         }
@@ -46,7 +49,7 @@ class Lowered:
     @classmethod
     def from_bytes(cls, data: bytes) -> Lowered:
         program, tile_ir, gpu_ir, schedule, stored = store.decode(data)
-        remarks = tuple(Remark(**each | {"location": _location(each["location"])}) for each in stored)
+        remarks = tuple(Remark(*each[1:4], _location(each[0]), *each[4:]) for each in stored)
         return cls(Program(**program), tile_ir, gpu_ir, Schedule(**schedule), remarks)
 
 

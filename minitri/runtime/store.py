@@ -52,7 +52,7 @@ def encode(value: Any) -> bytes:
         if isinstance(item, dict):
             return {"dict": [[tagged(key), tagged(entry)] for key, entry in item.items()]}
         if isinstance(item, list | tuple):
-            items = [tagged(entry) for entry in item]
+            items = [entry if type(entry) in (int, str) else tagged(entry) for entry in item]
             return items if isinstance(item, list) else {"tuple": items}
         return item
 

@@ -36,6 +36,7 @@ LOOPS = names_with(Trait.LOOPS)
 CONTROL = names_with(Trait.LOOPS | Trait.BRANCHES)
 ALLOCATIONS = names_with(Trait.ALLOCATES)
 _KEPT = names_with(Trait.WRITES | Trait.ORDERS | Trait.PINNED)
+MAY_HAVE_EFFECTS = _KEPT | {"load", "asm"}
 # A `while` may never end, so it cannot be run where the program would not have run it.
 _TIMELESS = frozenset(DEFINITIONS) - _KEPT - names_with(Trait.READS | Trait.SHARED | Trait.ALLOCATES) - {"while"}
 
@@ -62,7 +63,7 @@ def buffer_effects(op: Op) -> Iterator[tuple[Value, Effect]]:
 
 def has_effect(op: Op) -> bool:
     """Whether the op itself must run even if nothing uses its results."""
-    return op.name in _KEPT or (op.name in ("load", "asm") and Trait.PINNED in traits(op))
+    return op.name in _KEPT or (op.name in MAY_HAVE_EFFECTS and Trait.PINNED in traits(op))
 
 
 def is_pure(op: Op) -> bool:

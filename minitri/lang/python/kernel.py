@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from minitri import ir
+from minitri.collector import collector_paused
 from minitri.errors import CompilationError
 from minitri.ir.options import Options
 from minitri.lang.python.calls import call
@@ -92,16 +92,12 @@ def build_guarded(
     return kernel, context.reads.guard(function.__name__, context.without_ops())
 
 
+@collector_paused()
 def _build(function: SourceFunction, arguments: Mapping[str, Argument], context: PythonContext) -> ir.Kernel:
     options = context.options
     parameters = _Parameters()
     definition = function.locate(function.tree.lineno, 0, None)
     token = active.set(context)
-    was_collecting = gc.isenabled()
-    # Nearly all that is made here stays alive, so looking for cycles in it only takes time. If another thread has
-    # stopped the collector, it may restart it at any moment, and to stop it after that would be for good.
-    if was_collecting:
-        gc.disable()
     try:
         context.location = definition
         values = {name: parameters.receive(name, argument) for name, argument in arguments.items()}
@@ -112,8 +108,6 @@ def _build(function: SourceFunction, arguments: Mapping[str, Argument], context:
         raise type(error)(error.error_message, error.location or definition) from None
     finally:
         active.reset(token)
-        if was_collecting:
-            gc.enable()
     context.location = definition
     context.finish()
     asked = {name: getattr(options, name) for name in OPTIONS_OF_THE_IR}
