@@ -56,7 +56,8 @@ def generated_kernels(count: int) -> Iterator[tuple[str, Callable[[], object]]]:
 
     for seed in range(count):
         case, memories = generate(seed, (settings.arch(),))
-        case.options["disable"] = ()  # the two commits may have different switches
+        case.options["disable"] = ()  # the two commits may have different switches and schedules
+        case.options.pop("schedule", None)
         yield f"generated/{seed}", lambda case=case, memories=memories: case.check(memories)
 
 

@@ -104,9 +104,8 @@ def parse_options(keywords: Mapping[str, Any], default_arch: Any) -> Options:
         raise OutOfResources(32 * build.num_warps, 32 * MOST_WARPS, "threads", "Reduce `num_warps`.")
     ptxas = _ptxas_words(given.get("ptx_options") or knobs.nvidia.ptxas_options or "")
     ignored = [name for name in given if name not in NAMES or given[name] != _HINTS.get(name, given[name])]
-    if build.pdl and not TARGETS[build.target].has(
-        Feature.PDL
-    ):  # older GPUs never overlap a kernel with the one before
+    # Older GPUs never overlap a kernel with the one before.
+    if build.pdl and not TARGETS[build.target].has(Feature.PDL):
         build = attrs.evolve(build, pdl=False)
         ignored = [*ignored, "launch_pdl"]
     return Options(

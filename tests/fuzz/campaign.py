@@ -23,15 +23,16 @@ from .mutants import check_mutant, mutants
 from .soak import Effort, Soak
 
 _MUTANTS = 10  # of each kernel
-# What shows that a pass or a choice was applied, where it is not a remark under its own name.
+# What shows that a pass or a choice was applied, where it is not a remark under its own name: a remark's origin,
+# code and instruction.
 _SIGNS = {
-    "ragged": "except at the mask's edge",
-    "tensor-cores": "uses mma.sync",
-    "wgmma": "uses wgmma",
-    "tma": "loads it with TMA",
-    "producer's cp.async": "loads it with cp.async",
-    "role synchronisation": "the producer waits",
-    "multiply-adds": "uses plain multiply-adds",
+    "ragged": ("coalesce", "ragged", None),
+    "tensor-cores": ("dots", "applied", "mma.sync"),
+    "wgmma": ("dots", "applied", "wgmma"),
+    "tma": ("specialize", "produced", "TMA"),
+    "producer's cp.async": ("specialize", "produced", "cp.async"),
+    "role synchronisation": ("specialize", "producer-waits", None),
+    "multiply-adds": ("dots", "ieee", "plain multiply-adds"),
 }
 _SILENT = "cse", "dce", "interface", "uniformity", "number-loops", "instructions"  # they remark on nothing that they do
 REMARKING = (*dict.fromkeys(each.name for each in PASSES if each.name not in _SILENT), *_SIGNS, "fallback")
@@ -58,7 +59,8 @@ def runnable_targets():
 def reached(case, compiled):
     applied = [remark for remark in compiled.remarks if remark.applied]
     found = {remark.origin for remark in applied}
-    found |= {name for name, sign in _SIGNS.items() if any(sign in remark.message for remark in applied)}
+    said = {(remark.origin, remark.code, remark.facts.get("instruction")) for remark in compiled.remarks}
+    found |= {name for name, sign in _SIGNS.items() if sign in said}
     return frozenset(found | ({"fallback"} if compiled.request.options.disabled != case.options["disable"] else set()))
 
 

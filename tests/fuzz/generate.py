@@ -24,9 +24,11 @@ from .reference import Undefined
 from .rows import Rows
 from .scalars import Scalars, TileScalars
 from .scans import Scans
+from .schedules import random_schedule
 from .streams import Streams, TileStreams
 
 TARGETS = "sm_80", "sm_89", "sm_90a"
+SCHEDULED = 0.35  # how often a kernel is given a schedule
 
 
 @attrs.frozen
@@ -87,6 +89,8 @@ def generate(seed, targets=TARGETS):
         arch = targets[-1] if choices.random() < kind.for_newest else choices.choice(targets)
         disable = tuple(sorted(choices.sample(sorted(SWITCHES - kind.needs), choices.choice([0, 0, 0, 0, 1, 1, 2, 5]))))
         options = {**case.options, "arch": arch, "disable": disable}
+        if choices.random() < SCHEDULED:
+            options["schedule"] = random_schedule(choices, options.get("num_warps", 4))
         return attrs.evolve(case, options=options, sim_seed=seed + 1), memories
 
 

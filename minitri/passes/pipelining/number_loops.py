@@ -6,14 +6,18 @@ that one entry of `Schedule.loops` speaks of it all the way.
 
 from __future__ import annotations
 
+import attrs
+
 from minitri.context import Context
-from minitri.errors import CompilationError
+from minitri.ir.remarks import Reason
 
 
 def number_loops(context: Context) -> None:
     loops = context.analyses.find("for")
-    scheduled = len(context.kernel.schedule.loops)
-    if scheduled > len(loops):
-        raise CompilationError(f"the schedule has {scheduled} loops, but `{context.kernel.name}` has {len(loops)}")
+    schedule = context.kernel.schedule
+    if len(schedule.loops) > len(loops):
+        why = Reason("set-aside", f"the kernel has only {len(loops)}")
+        context.declined(None, f"some of the schedule's {len(schedule.loops)} loops are set aside", why)
+        context.kernel.schedule = attrs.evolve(schedule, loops=schedule.loops[: len(loops)])
     for number, loop in enumerate(loops):
         loop.attrs["number"] = number
