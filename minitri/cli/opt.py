@@ -8,7 +8,7 @@ from pathlib import Path
 
 from minitri import ir
 from minitri.errors import TritonError
-from minitri.passes import PASSES, Context, Pass, run_pass, run_passes
+from minitri.passes import PASSES, Context, Pass, run_passes
 from minitri.passes.table import check_switches, is_landmark, nearest, passes_left
 from minitri.ptxgen import emit
 from minitri.runtime.files import read_kernel, read_text
@@ -44,13 +44,12 @@ def _note_progress(kernel: ir.Kernel, each: Pass) -> None:
 
 
 def _run_these(context: Context, passes: list[Pass]) -> None:
-    """Just these, with no dead code removed between them."""
     kernel = context.kernel
     for each in passes:
         # It takes the kernel forward only if no required pass is left out on the way.
         is_due = next((x.name for x in passes_left(kernel) if x.name == each.name or x.required), None) == each.name
         stage = kernel.stage
-        run_pass(context, each, verify=True)
+        run_passes(context, [each], verify=True)
         if is_due or (kernel.stage > stage and kernel.stage > ir.Stage.TILE):
             _note_progress(kernel, each)
 

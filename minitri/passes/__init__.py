@@ -2,7 +2,7 @@
 
 from minitri.context import Context
 from minitri.ir.remarks import Remark
-from minitri.passes.manager import run_pass, run_passes
+from minitri.passes.manager import run_passes
 from minitri.passes.table import PASSES, SWITCHES, Pass
 
-__all__ = ["PASSES", "SWITCHES", "Context", "Pass", "Remark", "run_pass", "run_passes"]
+__all__ = ["PASSES", "SWITCHES", "Context", "Pass", "Remark", "run_passes"]

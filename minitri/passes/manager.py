@@ -26,12 +26,12 @@ def run_passes(
     if tidy and table and table[0].name != "dce":
         sweep(context)
     for each in table:
-        run_pass(context, each, verify, tidy)
+        _run_pass(context, each, verify, tidy)
         if observer is not None and (each.required or context.enabled(each.name)):
             observer(each)
 
 
-def run_pass(context: Context, each: Pass, verify: bool = False, tidy: bool = False) -> None:
+def _run_pass(context: Context, each: Pass, verify: bool, tidy: bool) -> None:
     kernel = context.kernel
     context.running = each.name
     if kernel.stage < each.needs:

@@ -5,6 +5,10 @@ care how their blocks are laid out. They are the *anchors*, and their layouts ar
 first, then the largest blocks (`inference.py`). Where two layouts conflict, one value is converted, as far out of loops
 as its definition allows.
 
+    %x = load %p                     %x = load %p : #rows
+    store %q, (permute %x)    =>     %y = convert (permute %x) : #rows
+                                     store %q, %y
+
 Masks and addresses take no part in that. They are made from ranges and scalars, so they are computed afresh in
 whichever layout is wanted. The same goes for a broadcast: only its small operand is ever converted. But a hash is too
 long to compute twice, and a formula over many broadcasts would need too many conversions.

@@ -3,9 +3,9 @@
 The lanes of a warp can exchange registers by shuffles, but warps cannot. So each warp first does its own share, the
 few partial results are converted to a layout in which every warp has them all, and each warp finishes the job.
 
-    %s = reduce %x {axes=(0,)} : f32            %p = reduce (reshape %x : f32[4, 256]) {axes=(1,)} : f32[4]
-                                         =>     %q = convert %p : f32[4] <registers [1, 2]>
-                                                %s = reduce %q {axes=(0,)} : f32
+    %s = reduce %x {axes=(0,)} : f32         %p = reduce (reshape %x : f32[2, 4, 128]) {axes=(0, 2)} : f32[4]
+                                      =>     %q = convert %p : f32[4] <registers [1, 2]>
+                                             %s = reduce %q {axes=(0,)} : f32
 """
 
 from __future__ import annotations

@@ -2,6 +2,8 @@
 
 `num_warps` changes no result, so it is a hint. Four warps whose accumulators fill their registers leave no room for a
 producer beside a second block, nor for overlapping a dot with arithmetic. Eight warps hold half as much each.
+
+    %acc = dot ... : f32[128, 256]      =>      schedule {warps=8}
 """
 
 from __future__ import annotations

@@ -3,6 +3,9 @@
 A block has at most 227 KB, and the less it takes the more blocks fit on a multiprocessor. Buffers that are never
 live together share their bytes: a matmul's result leaves through the memory that its operands came in by. Only now are
 all the buffers known, so this is also when the rings get their final depth.
+
+    %s = allocate; ...; shared_load %s             %s = allocate {offset=0}
+    %t = allocate; ...; shared_load %t      =>     %t = allocate {offset=0}
 """
 
 from __future__ import annotations

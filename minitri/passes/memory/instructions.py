@@ -6,6 +6,10 @@ Most ops have one translation. These have several, and which is best depends on 
     a wgmma                                     as many columns at a time as a thread has registers for
     an atomic                                   vectors no wider than the target has for its kind
     a `for` loop                                a test of its count of iterations, or of its index
+
+For example:
+
+    shared_store %s, %x      =>      shared_store %s, %x {transfer=...}
 """
 
 from __future__ import annotations
@@ -77,7 +81,7 @@ def _narrow_atomic(context: Context, atomic: Op) -> None:
     if atomic.attrs.get("vector", 1) > widest:
         atomic.attrs["vector"] = widest
         why = Reason("no-wider-atomic", "this GPU has no wider atomic of this kind")
-        context.declined(atomic, f"the atomic takes only {widest} elements at a time", why)
+        context.declined(atomic, f"the atomic's vectors are narrowed to {widest}", why)
 
 
 def _is_worth_counting(loop: Op) -> bool:

@@ -5,6 +5,9 @@ argument changes that reaches an address or a mask: a seed or a step count never
 
 Later passes take accesses through different arguments to be independent. So the launcher is also asked to check that
 no array which is written overlaps another. Where some do, the kernel is compiled again, and told which.
+
+    %v = load %x, ...        =>      launch {read=(0,), written=(1,), disjoint=(('noalias', (1,), (0, 1)),)}
+    store %y, ..., %v
 """
 
 from __future__ import annotations

@@ -4,12 +4,12 @@ Global memory answers in about 600 cycles, longer than an iteration of most loop
 shared memory while the warps work on earlier tiles, and takes no registers on its way. Each load gets `num_stages`
 buffers, used in turn.
 
-    for i in range(n):                  for i in range(2):  copy(i); commit
-        x = load(p(i))           =>     for i in range(n):
-        use(x)                              wait until one commit at most is pending
-                                            if i + 2 < n:  copy(i + 2)
-                                            commit
-                                            use(buffer[i % 3])
+    for i in range(n):                  for i in range(2):  cp_async p(i); cp_async_commit
+        x = load p(i)            =>     for i in range(n):
+        use(x)                              cp_async_wait {pending=1}
+                                            if i + 2 < n:  cp_async p(i + 2)
+                                            cp_async_commit
+                                            use(shared_load buffer[i % 3])
 
 The arithmetic behind the addresses runs a second time, ahead, with its own copy of any variables that it needs.
 `schedule/pipelining.py` chooses the loads, the depth, and whether the copies come first or last in an iteration.

@@ -3,11 +3,11 @@
 In attention each step waits for the one before: scores, softmax, weighted sum. But the weighted sum is not needed
 until the next iteration's, so it can be put off and run beside the next iteration's softmax.
 
-    for i in range(n):                   s = dot(q, k[0]); p = softmax(s)
-        s = dot(q, k[i])                 for i in range(1, n):
-        p = softmax(s)           =>          s = dot(q, k[i]); acc = dot(p, v[i - 1], acc)
-        acc = dot(p, v[i], acc)              p = softmax(s)                    beside the second dot
-                                         acc = dot(p, v[n - 1], acc)
+    for i in range(n):                     s = wgmma(q, k[0]); p = softmax(s)
+        s = wgmma(q, k[i])                 for i in range(1, n):
+        p = softmax(s)              =>         s = wgmma(q, k[i]); acc = wgmma(p, v[i - 1], acc)
+        acc = wgmma(p, v[i], acc)              p = softmax(s)                    beside the second
+                                           acc = wgmma(p, v[n - 1], acc)
 
 The arithmetic is unchanged. Both dots' results and the second's operand are alive at once, so there must be
 registers for all three.

@@ -2,6 +2,11 @@
 
 That includes a variable that a loop updates and nothing reads. This is the first pass, and it is run again after every
 other, so that no pass has to clean up after itself and none is swayed by dead code.
+
+    %total = for ... do(%i, %x) {          for ... do(%i) {
+      %next = mul %x, %i            =>       print %i
+      print %i
+      yield %next
 """
 
 from __future__ import annotations

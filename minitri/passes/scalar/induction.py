@@ -4,9 +4,9 @@
 `first + iterations * BK` it is a pure function of a scalar: it can be had in any layout, computed for a later
 iteration, or seen to be a box.
 
-    for ... do(%k, %iterations, %p = %first) {         for ... do(%k, %iterations) {
-      load %p                               =>      %p = offset %first, broadcast (mul %iterations, 64)
-      yield (offset %p, 64)                         load %p
+    for ... do(%k, %done, %p = %first) {         for ... do(%k, %done) {
+      load %p                             =>       %p = offset %first, broadcast (mul %done, 64)
+      yield (offset %p, 64)                        load %p
 
 If the amount is a scalar that changes from iteration to iteration, the loop carries the sum of those scalars instead.
 """

@@ -34,6 +34,6 @@ def licm(context: Context) -> None:
                     kept.append(op)
             region.ops = kept
         if moved := sum(op.name != "constant" for op in builder.ops[before:]):
-            context.did(loop, f"{moved} ops moved out of the loop", ops=moved)
+            context.did(loop, f"{moved} {'op' if moved == 1 else 'ops'} moved out of the loop", ops=moved)
 
     rewrite(context.kernel.body, hoist)

@@ -3,6 +3,10 @@
 Kernels are written for every size at once, so after specialisation they are full of `x * 1` and `if True`. Later
 passes recognise patterns, and need to meet each in one spelling only. Each function below is one rule, and
 `ir/patterns.py` applies them until none does.
+
+    %y = mul (div 2, 2), %x
+    if (gt 2, 1) {                  =>     print %x
+      print %y
 """
 
 from __future__ import annotations

@@ -3,8 +3,8 @@
 Several iterations in one body give ptxas more independent loads to start together. A second loop does the iterations
 left over.
 
-    for %i = 0 to %n {                 for %i = 0 to %n - %n % 2 step 2 { body(%i); body(%i + 1) }
-      body(%i)                  =>     for %i = %n - %n % 2 to %n { body(%i) }
+    for %i = 0 to %n {unroll=2} {          for %i = 0 to %n - %n % 2 step 2 { body(%i); body(%i + 1) }
+      body(%i)                      =>     for %i = %n - %n % 2 to %n { body(%i) }
 """
 
 from __future__ import annotations

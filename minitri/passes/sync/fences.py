@@ -6,7 +6,9 @@ it is enough to fence before the first and after the last. Relaxed atomics whose
 
     atomic %p, %mask, %x {sem='acq_rel'}       =>      fence
                                                        atomic %p, %mask, %x {sem='relaxed'}
-                                                       fence                 if the program may rely on the acquire
+                                                       fence
+
+The second fence is left out unless the program may rely on the acquire.
 """
 
 from __future__ import annotations

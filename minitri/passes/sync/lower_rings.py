@@ -4,6 +4,11 @@ An mbarrier counts arrivals, and bytes that TMA has yet to deliver. When both re
 again. Each slot of a ring has two: `full`, which the consumers wait on, and `empty`, for the producer. Each role goes
 round the ring with two variables: the slot, and the phase to wait for, which flips on each lap. The producer starts
 with the phase that a fresh barrier counts as already over, since every slot starts empty.
+
+    %slot = producer_acquire %ring {bytes=16384}           mbarrier_wait %empty[%slot], %phase
+                                                           mbarrier_expect %full[%slot] {bytes=16384, arrive=True}
+    %slot = consumer_wait %ring                     =>     mbarrier_wait %full[%slot], %phase
+    consumer_release %ring, %slot                          mbarrier_arrive %empty[%slot]
 """
 
 from __future__ import annotations

@@ -4,7 +4,7 @@ A plain load promises nothing about what other programs write. It may be served 
 that only loads has no effect, so it would be removed. But a loop that reads one address until it changes can only be
 meant to wait. Its load is made volatile.
 
-    while load(flag) == 0: pass        =>      while load(flag, volatile=True) == 0: pass
+    while (load %flag) == 0      =>      while (load %flag {volatile=True}) == 0
 """
 
 from __future__ import annotations

@@ -5,7 +5,7 @@ only what goes by one path, so a proxy fence is needed wherever memory passes fr
 wgmma reads what threads wrote, and before the copy engine refills a slot that threads read.
 
     %x = shared_load %slot                %x = shared_load %slot
-    consumer_release %ring, %n        =>      proxy_fence
+    consumer_release %ring, %n     =>     proxy_fence
                                           consumer_release %ring, %n
 
 A fence waits for the thread's earlier accesses, so it is dear. Where one follows soon in any case, as when the

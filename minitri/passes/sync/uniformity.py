@@ -4,6 +4,8 @@ If many threads each load a scalar while another program writes it, they may tak
 longer meet at the same barriers. So such a load is marked `changing`: one thread makes it and hands the value to the
 others (`lower_conversions.py`), and no pass may make it twice.
 
+    %x = load %flag, ... {volatile=True}      =>      %x = load %flag, ... {volatile=True, changing=True}
+
 What depends on the thread's number, through inline PTX, is left to each thread. A branch or a loop that tests it is
 marked `divergent`, so that no barrier is put inside.
 """

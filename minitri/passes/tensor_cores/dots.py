@@ -4,7 +4,7 @@ Hopper's wgmma is issued by four warps together, reads its operands straight fro
 warps go on. Older GPUs, and tiles under 64 rows, use mma.sync, one warp at a time. Full fp32 has no tensor core.
 
     %a = load ...                             %a = load ...
-    %b = load ...                             %sa = allocate; shared_store %sa, %a     (and so for %b)
+    %b = load ...                             %sa = allocate; shared_store %sa, %a     (%b likewise)
     %c = dot %a, (permute %b), %acc     =>    %t = wgmma %sa, (view %sb), %acc
                                               %c = wgmma_wait %t {pending=0}
 
