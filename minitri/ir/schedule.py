@@ -69,6 +69,12 @@ class Schedule(_Choices):
     cluster: int | None = field(one_of(1, 2), None)  # the persistent blocks that share tiles by multicast
     loops: tuple[LoopSchedule, ...] = kinds.records(LoopSchedule)
 
+    @property
+    def asks_for_a_producer(self) -> bool:
+        """Whether it says so, or makes a choice that needs one."""
+        implied = self.blocks, self.registers, self.ring_depths, self.store_bytes, self.persistent, self.cluster == 2
+        return any(implied) if self.producer is None else self.producer
+
     def loop(self, number: int) -> LoopSchedule:
         return self.loops[number] if number < len(self.loops) else _OPEN
 

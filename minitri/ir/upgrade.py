@@ -15,6 +15,7 @@ from minitri.ir.builder import Builder, rewrite
 from minitri.ir.core import Op, Region, Value, flows
 from minitri.ir.declarations import Stage
 from minitri.ir.expressions import OPERATORS, Expression
+from minitri.ir.former_names import FORMER_NAMES
 from minitri.ir.launch import TMA
 from minitri.ir.options import Options
 from minitri.ir.state import State, thread_state
@@ -29,12 +30,6 @@ _OPS = {
     "box_store": "tma_store", "box_wait": "tma_store_wait", "specialize": "roles", "ring_reserve": "producer_acquire",
     "ring_publish": "producer_commit", "ring_take": "consumer_wait", "ring_release": "consumer_release",
     "turn": "ping_pong",
-}  # fmt: skip
-_PASSES = {
-    "unwrap": "modulo-to-mask", "distinct": "narrow-loads", "lookups": "lower-gathers", "widen": "warps",
-    "flip": "swap-operands", "pairs": "hoist-transpose", "box-stores": "tma-stores", "masks": "share-elements",
-    "scatter": "reduce-scatter", "defer": "sink-reductions", "bunch": "prefetch", "collectives": "lower-reductions",
-    "exchange": "lower-conversions", "batch": "merge-barriers", "overlap": "sink-waits", "turns": "ping-pong",
 }  # fmt: skip
 # The passes after which a kernel is at each stage. Text from among the first can go through them all again.
 _STAGES = {
@@ -102,16 +97,16 @@ class _FromVersion1:
         if not stages:
             raise UpgradeError(f"the kernel's `after` is {after!r}, which is not a pass")
         self.stage = stages[0]
-        return {"stage": str(self.stage), "after": _PASSES.get(after, after)} if self.stage else {}
+        return {"stage": str(self.stage), "after": FORMER_NAMES.get(after, after)} if self.stage else {}
 
     def _guards(self) -> None:
         def group(entry: Any) -> Any:
             return (entry,) if isinstance(entry, int) else entry
 
         launch = self.launch
-        launch["requires"] = tuple((_PASSES.get(name, name), *rest) for name, *rest in launch.get("requires", ()))
+        launch["requires"] = tuple((FORMER_NAMES.get(name, name), *rest) for name, *rest in launch.get("requires", ()))
         pairs = launch.get("disjoint", ())
-        launch["disjoint"] = tuple((_PASSES.get(name, name), group(i), group(j)) for name, i, j in pairs)
+        launch["disjoint"] = tuple((FORMER_NAMES.get(name, name), group(i), group(j)) for name, i, j in pairs)
 
     def _tensor_maps(self) -> None:
         """A tensor could begin some bytes after its base. It now gets one more axis, which covers that distance."""

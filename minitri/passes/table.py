@@ -16,6 +16,7 @@ import attrs
 from minitri.context import Context
 from minitri.errors import IRError
 from minitri.ir import Kernel, Stage
+from minitri.ir.former_names import FORMER_NAMES
 from minitri.ir.launch import INT32_OFFSETS, NOALIAS, TMA
 from minitri.ir.ops import ACCESSES, COLLECTIVES, LOOPS
 from minitri.passes.layout.layouts import layouts
@@ -202,13 +203,9 @@ check_order(PASSES)
 
 
 def nearest(name: str, names: Collection[str]) -> str:
-    """The end of an error about a name that is not known. Passes are also found by the words that explain them."""
-    found = difflib.get_close_matches(name, names, 1, cutoff=0.7) or [each for each in names if name in each.split("-")]
-    if not found and len(name) > 2:
-        stem = name.lower().removesuffix("s")
-        counts = {each.name: each.explanation.lower().count(stem) for each in PASSES if each.name in names}
-        found = [each for each in counts if counts[each] == max(counts.values()) > 0]
-    found = found or difflib.get_close_matches(name, names, 1, cutoff=0.3)
+    """The end of an error about a name that is not known."""
+    found = [each for each in names if each == FORMER_NAMES.get(name)] or [x for x in names if name in x.split("-")]
+    found = found or difflib.get_close_matches(name, names, 1, cutoff=0.5)
     return f"; did you mean {found[0]!r}?" if found else ""
 
 

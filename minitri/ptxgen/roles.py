@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from minitri.analysis.resources import registers_at_launch
 from minitri.ir import Op, Value
+from minitri.ir.layout import bits_of
 from minitri.ir.ops.type_rules import first_warps
 from minitri.ptxgen.emitter import Emitter, Handler, Role
 from minitri.ptxgen.shared_memory import SharedBlock
@@ -100,7 +101,8 @@ def _arrive(emitter: Emitter, op: Op) -> None:
         writer.do(f"mbarrier.arrive.shared::cta.b64 _, {mbarrier_address(emitter, op.barrier)}", when)
         return
     barrier = SharedBlock(emitter, op.barrier)
-    remote = writer.compute("r", "mapa.shared::cluster.u32", barrier.base, emitter.thread_term([1]) or 0)
+    rank = emitter.thread_term(bits_of(blocks - 1)) or 0
+    remote = writer.compute("r", "mapa.shared::cluster.u32", barrier.base, rank)
     writer.do(f"mbarrier.arrive.shared::cluster.b64 _, [{remote}+{barrier.skip}]", when)
 
 

@@ -7,7 +7,7 @@ from minitri.analysis.def_use import controls
 from minitri.context import Context
 from minitri.ir import Op, Region
 from minitri.ir.expressions import evaluate
-from minitri.ir.ops import CONTROL, is_formula, is_volatile
+from minitri.ir.ops import ALLOCATIONS, CONTROL, is_formula, is_volatile
 from minitri.ir.remarks import Reason
 from minitri.schedule import policy
 from minitri.schedule.choices import decide
@@ -39,6 +39,8 @@ def _obstacle(context: Context, roles: Op) -> Reason | None:
         return Reason("pdl", "it is launched with PDL")
     if context.kernel.launch.waits:
         return Reason("programs-wait", "its programs may wait for each other")
+    if any(_is_for_one_program(op) for op in context.kernel.body.ops[:-2]):
+        return Reason("work-outside-roles", "some of a program's work is done before its roles begin")
     for op in roles.body.walk():
         if op.name == "while" or is_volatile(op) or op.attrs.get("pure") is False:
             return Reason("programs-wait", f"its programs may wait for each other in a `{op.name}`")
@@ -47,6 +49,10 @@ def _obstacle(context: Context, roles: Op) -> Reason | None:
         if op.name == "atomic" and context.analyses.users[op.result]:
             return Reason("heeds-atomic", "it uses the result of an atomic")
     return None
+
+
+def _is_for_one_program(op: Op) -> bool:
+    return op.name == "program_id" or not (is_formula(op) or op.name in ALLOCATIONS)
 
 
 def _work_varies(analyses: Analyses, region: Region, program: Op | None = None) -> bool:
@@ -68,7 +74,7 @@ def plan_multicast(context: Context) -> list[Op]:
     """Gives the loads that the two blocks of a cluster may share. With none, there is no cluster."""
     kernel = context.kernel
     forced = kernel.schedule.cluster
-    is_possible = kernel.launch.resident and context.target.has(Feature.CLUSTERS)
+    is_possible = kernel.launch.resident and "roles" in context.analyses.names and context.target.has(Feature.CLUSTERS)
     if not is_possible or forced == 1 or not context.enabled("multicast"):
         decide(context, cluster=1 if is_possible else None)
         return []
@@ -95,7 +101,7 @@ def _obstacle_to_pairs(context: Context, roles: Op, loads: list[Op]) -> Reason |
     programs = loop_over_programs(producer)
     theirs = loop_over_programs(roles.body)
     may_part = producer.find("cp_async", "if", "while", "barrier", "role_sync") or kernel.launch.resident > 1
-    if may_part or _work_varies(context.analyses, theirs.body, theirs):
+    if may_part or len(roles.regions) > 2 or _work_varies(context.analyses, theirs.body, theirs):
         return Reason("out-of-step", "the blocks of a pair might not keep in step")
     corners = context.analyses.def_use.slice(coordinate for load in loads for coordinate in load.coordinates)
     known = {programs.index, programs.iteration, *(x.iteration for x in programs.body.find("for")), *kernel.parameters}

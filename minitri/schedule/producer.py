@@ -64,7 +64,7 @@ class _Planner:
         self.context = context
         self.def_use = context.analyses.def_use
         self.loops = loops
-        self.is_forced = bool(context.kernel.schedule.producer)
+        self.is_forced = context.kernel.schedule.asks_for_a_producer
         self.sections = Sections(context.analyses, list(filter(is_innermost, loops)))
         self.boxes: dict[Op, Box] = {}
         self.addressing: set[Op] = set()  # what the producer runs to get to its loads
@@ -90,7 +90,7 @@ class _Planner:
         kernel = self.context.kernel
         schedule = kernel.schedule
         has_own_loads = any(loop.loads in ("cp.async", "registers") for loop in schedule.loops)
-        if schedule.producer is False or (schedule.producer is None and has_own_loads):
+        if schedule.producer is False or (has_own_loads and not self.is_forced):
             return Reason("scheduled", "the schedule says so")
         if 32 * kernel.warps + WARPGROUP > MOST_THREADS:
             return Reason("many-warps", "a block has no room for more warps", _FEWER_WARPS)

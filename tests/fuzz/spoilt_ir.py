@@ -20,7 +20,6 @@ from minitri.passes import Context, run_passes
 from minitri.passes.table import is_landmark, passes_left
 from minitri.ptxgen import emit
 from minitri.runtime.compiler import assemble
-
 from tests.passes.cases import FILES, Case
 
 _LITERALS = 0, 1, 2, 3, 4, 8, 16, 128, 1000, -1, True, False, 0.5, "q", (), (0,), (1, 0), (4, 4), None
@@ -52,6 +51,8 @@ class _Spoiler(random.Random):
         self.ops = kernel.body.walk()
         self.regions = [kernel.body, *(region for op in self.ops for region in op.regions)]
         self.values = [x for op in self.ops for x in op.results] + [x for each in self.regions for x in each.arguments]
+        if not self.ops or not self.values:
+            return
         name = self.choice(sorted({op.name for op in self.ops}))  # so that the rare ops get their turn
         op = self.choice([op for op in self.ops if op.name == name])
         ways = [self.operand, self.operand, self.attribute, self.attribute, self.attribute, self.move, self.move]
@@ -70,6 +71,8 @@ class _Spoiler(random.Random):
         definition = DEFINITIONS[op.name]
         kinds = {**definition.required, **definition.optional}
         if not kinds:
+            return
+        if not self.ops or not self.values:
             return
         name = self.choice(sorted(kinds))
         known = [other.attrs[name] for other in self.ops if name in other.attrs]
@@ -115,7 +118,8 @@ class _Spoiler(random.Random):
         record = self.choice(["options", "schedule", "launch"])
         present = getattr(self.kernel, record)
         field = self.choice(attrs.fields(type(present)))
-        literals = (*_LITERALS, "sm_80", "sm_100")
+        # Only ptxas knows how few registers are too few.
+        literals = (64, 128) if field.name == "maxnreg" else (*_LITERALS, "sm_80", "sm_100")
         if fitting := [each for each in literals if field.metadata["kind"].admits(each)]:
             setattr(self.kernel, record, attrs.evolve(present, **{field.name: self.choice(fitting)}))
 
@@ -123,7 +127,8 @@ class _Spoiler(random.Random):
 def spoilt(seed):
     spoiler = _Spoiler(seed)
     kernel = spoiler.choice(_stages(spoiler.choice(FILES))).clone()
-    spoiler.spoil(kernel)
+    for _ in range(spoiler.choice([1, 1, 2])):
+        spoiler.spoil(kernel)
     return ir.to_text(kernel)
 
 

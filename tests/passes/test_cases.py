@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from passes.cases import BY_NAME, FILES, FOLDER, UNCHANGED, Case
 
 from minitri import ir
 from minitri.cli import main
@@ -10,8 +11,6 @@ from minitri.ir.ops import DEFINITIONS
 from minitri.passes import run_passes
 from minitri.passes.table import passes_left
 from minitri.ptxgen import emit
-
-from passes.cases import BY_NAME, FILES, FOLDER, UNCHANGED, Case
 
 each_file = pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 each_pass = pytest.mark.parametrize("name", BY_NAME)

@@ -56,7 +56,10 @@ define(
 )
 define("full_barrier", "The mbarrier that tells when a slot is full.", rules.takes_slot, results=BARRIER, **_ON_A_SLOT)
 define(
-    "producer_commit", "The slot is full once each writer's copies land.", rules.takes_slot, **_STATEMENT | _ON_A_SLOT
+    "producer_commit",
+    "The slot is full once each writer's copies and stores land.",
+    rules.takes_slot,
+    **_STATEMENT | _ON_A_SLOT,
 )
 define(
     "consumer_wait", "Awaits the next full slot. Gives its number.", rules.gives_i32, traits=Trait.PINNED, **_ON_A_RING

@@ -112,7 +112,8 @@ def _check_attributes(op: Op, definition: Definition) -> None:
 def _check_sharing(op: Op) -> None:
     steps = op.attrs.get("steps", ())
     bits = op.attrs.get("same", 0) | sum(bit for bit, _ in steps)
-    require(len(op.results) == 1 and bits < op.result.type.size, "shares elements by index bits that its block lacks")
+    require(len(op.results) == 1 and op.result.type.shape, "shares elements, but does not give one block")
+    require(bits < op.result.type.size, "shares elements by index bits that its block lacks")
     element = op.result.type.element
     require(not steps or (element.is_integer and element.bits >= 32), "can have `steps` only for 32 or 64-bit integers")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from minitri.ir.core import Kernel, Op
-from minitri.ir.declarations import DEFINITIONS, Stage, Trait
+from minitri.ir.declarations import A_RING, DEFINITIONS, Stage, Trait
 from minitri.ir.ops import ALLOCATIONS, CONTROL
 from minitri.ir.ops.type_rules import require
 from minitri.ir.storage import alignment, footprint
@@ -20,13 +20,19 @@ class Place:
     kernel: Kernel
     warps: int
     parent: Op | None = None
+    has_roles_to_come: bool = False  # all the block's threads run it, before they part
+    is_elected: bool = False  # its role runs in one thread
     is_per_element: bool = False  # it is the function of a map or a reduction, which each thread runs by itself
     is_divergent: bool = False  # not all the threads of the role reach it
+
+    @staticmethod
+    def top_of(kernel: Kernel) -> Place:
+        return Place(kernel, kernel.warps, has_roles_to_come=any(op.name == "roles" for op in kernel.body.ops))
 
     def inside(self, op: Op, number: int) -> Place:
         """The place of one of an op's regions."""
         if op.name == "roles":
-            return Place(self.kernel, op.attrs["warps"][number], op, is_divergent=op.attrs["elected"][number])
+            return Place(self.kernel, op.attrs["warps"][number], op, is_elected=op.attrs["elected"][number])
         if op.name in CONTROL:
             return attrs.evolve(self, parent=op, is_divergent=self.is_divergent or "divergent" in op.attrs)
         return attrs.evolve(self, parent=op, is_per_element=True)
@@ -38,10 +44,10 @@ def check_placement(op: Op, place: Place) -> None:
         is_scalar = not any(value.type.shape for value in (*op.operands, *op.results))
         require(is_scalar, "takes a block, inside a function of single elements")
         require(DEFINITIONS[op.name].since is Stage.SOURCE, "cannot stand inside a function of single elements")
-    if place.is_divergent and Trait.CONVERGES in DEFINITIONS[op.name].traits:
-        # The user's own barrier under the user's own branch on %tid is the user's to answer for.
-        is_the_users = op.name == "barrier" and not _is_elected(place)
-        require(is_the_users or op.name == "mma", "must be reached by all the threads of its role")
+    if Trait.CONVERGES in DEFINITIONS[op.name].traits:
+        # The user's own barrier or dot, under the user's own branch on %tid, is the user's to answer for.
+        is_reached = not place.is_elected and (not place.is_divergent or op.name in ("barrier", "mma"))
+        require(is_reached, "must be reached by all the threads of its role")
     if op.name == "roles":
         _check_roles(op, place)
     if op.name == "ring":
@@ -56,16 +62,18 @@ def check_placement(op: Op, place: Place) -> None:
         require(32 * place.warps == 2 * WARPGROUP, "is for a role of two warpgroups")
     if op.name == "barrier":
         require(op.attrs.get("threads", 0) <= kernel.threads, "waits for more threads than the block has")
-    if op.attrs.keys() & {"multicast", "cluster"}:
+    if "multicast" in op.attrs:
         require(kernel.launch.cluster == 2, "is for a cluster of two blocks")
+    if "cluster" in op.attrs:
+        require(kernel.launch.cluster > 1, "is for a cluster")
+    if place.has_roles_to_come:
+        makes_a_block = any(result.type.shape and not isinstance(result.type, Buffer) for result in op.results)
+        turns_a_ring = op.name != "allocate" and any(A_RING.admits(operand.type) for operand in op.operands)
+        require(not makes_a_block and not turns_a_ring, "must stand in one of the roles")
     if op.name == "yield" and place.parent is None:
         require(not op.operands, "gives nothing at the end of a kernel")
-        has_roles = any(each.name == "roles" for each in kernel.body.ops)
-        require(has_roles or kernel.threads == 32 * kernel.warps, "ends a kernel whose `threads` are not its warps'")
-
-
-def _is_elected(place: Place) -> bool:
-    return place.parent is not None and place.parent.name == "roles"
+        has_its_threads = place.has_roles_to_come or kernel.threads == 32 * kernel.warps
+        require(has_its_threads, "ends a kernel whose `threads` are not its warps'")
 
 
 def _check_roles(op: Op, place: Place) -> None:
@@ -77,6 +85,7 @@ def _check_roles(op: Op, place: Place) -> None:
     require(len(warps) <= 12, "has more roles than there are named barriers")
     if op.attrs["registers"]:
         require(kernel.launch.blocks, "trades registers, so the launch must say how many `blocks` share them")
+        require(not kernel.options.maxnreg, "trades registers, whose number `maxnreg` fixes")
         at_launch = REGISTERS // (kernel.threads * (kernel.launch.blocks or 1)) // 8 * 8
         wanted = sum(32 * count * each for count, each in zip(warps, op.attrs["registers"], strict=True))
         require(wanted <= at_launch * kernel.threads, "asks for more registers than the block has")

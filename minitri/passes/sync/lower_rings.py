@@ -18,13 +18,15 @@ from collections.abc import Hashable, Sequence
 from minitri.context import Context
 from minitri.ir import Builder, Op, Region, Type, Value, rewrite
 from minitri.ir.state import State, thread_state
+from minitri.ir.storage import allocation_of, ring_of
 from minitri.ir.types import BARRIER_BUFFER, BOOL, I32, MBARRIER
 
 _ADVANCING = "producer_acquire", "consumer_wait", "role_sync"
 
 
 class _Ring:
-    def __init__(self, ring: Op, releasing_warps: int, builder: Builder) -> None:
+    def __init__(self, ring: Op, releasing_warps: int, is_stored_to: bool, builder: Builder) -> None:
+        self.is_stored_to = is_stored_to
         self.slots: int = ring.attrs["slots"]
         self.writers: int = ring.attrs["writers"]
         self.full = self._barriers(builder, "full", ring.attrs["offset"])
@@ -69,14 +71,13 @@ def lower_rings(context: Context) -> None:
     warps = roles.attrs["warps"] if roles else [kernel.warps]
     cluster = kernel.launch.cluster
     rings: dict[Value, _Ring] = {}
+    stored_to = {ring_of(allocation_of(op.buffer)) for op in context.analyses.find("shared_store")}
 
     def lower(op: Op, builder: Builder) -> None:
         if op.name == "ring":
             # One lane arrives for each warp that releases, in each block of the cluster.
-            releasing = (
-                count for region, count in zip(regions, warps, strict=True) if _uses(region, op, "consumer_release")
-            )
-            rings[op.result] = _Ring(op, sum(releasing) * cluster, builder)
+            releasing = (count for role, count in zip(regions, warps, strict=True) if _releases(role, op))
+            rings[op.result] = _Ring(op, sum(releasing) * cluster, op in stored_to, builder)
             context.did(op, f"the ring is {2 * op.attrs['slots']} mbarriers", slots=op.attrs["slots"])
             if not roles:
                 _publish_barriers(context, builder)
@@ -93,8 +94,8 @@ def lower_rings(context: Context) -> None:
         _end_roles(roles, is_clustered=cluster > 1)
 
 
-def _uses(region: Region, ring: Op, name: str) -> bool:
-    return any(op.ring is ring.result for op in region.find(name))
+def _releases(role: Region, ring: Op) -> bool:
+    return any(op.ring is ring.result for op in role.find("consumer_release"))
 
 
 def _publish_barriers(context: Context, builder: Builder) -> None:
@@ -149,7 +150,10 @@ def _lower_op(op: Op, ring: _Ring, builder: Builder, state: State, is_clustered:
     if op.name == "full_barrier":
         return [builder.value("slot", ring.full, op.slot)]
     always = builder.constant(True, Type(BOOL))
-    if op.name == "producer_commit":
+    if op.name == "producer_commit" and ring.is_stored_to:  # an arrival by the copies would not release stores
+        builder.op("cp_async_drain")
+        builder.op("mbarrier_arrive", [builder.value("slot", ring.full, op.slot), always], by="thread")
+    elif op.name == "producer_commit":
         builder.op("cp_async_arrive", [builder.value("slot", ring.full, op.slot)])
     elif op.name == "consumer_release":
         has_slot = builder.binary("ge", op.slot, 0) if "optional" in op.attrs else always

@@ -226,8 +226,8 @@ def _run_on(context: Context, loop: Op, builder: Builder, users: Users) -> Seque
     for release in releases:
         previous, last = carry(loop, builder.constant(-1, Type(I32)), "last_slot")
         body.yielded.append(release.slot)
-        bottom.op("consumer_release", [release.ring, previous], **release.attrs, optional=True)
-        after.op("consumer_release", [release.ring, last], **release.attrs, optional=True)
+        bottom.op("consumer_release", [release.ring, previous], **release.attrs | {"optional": True})
+        after.op("consumer_release", [release.ring, last], **release.attrs | {"optional": True})
     body.ops[body.ops.index(waits[0]) : -1] = bottom.ops + [op for op in ending if op not in waits + releases]
     builder.ops += [loop, *after.ops]
     context.did(loop, "each iteration's wgmma runs on into the next iteration", "runs-on")

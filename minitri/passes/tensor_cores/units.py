@@ -22,11 +22,14 @@ def choose_unit(context: Context, dot: Op) -> tuple[str, Reason | None]:
         return "fma", Reason("shallow", "K is under 32 bytes", "a deeper tile: 16 elements of 16 bits, or 32 of 8.")
     if not context.target.has(Feature.WGMMA) or not context.enabled("wgmma") or a.element is F64:
         return "mma", None
-    why = _obstacle_to_wgmma(context, dot.result.type.shape)
+    why = _obstacle_to_wgmma(context, dot)
     return ("mma" if why else "wgmma"), why
 
 
-def _obstacle_to_wgmma(context: Context, shape: tuple[int, ...]) -> Reason | None:
+def _obstacle_to_wgmma(context: Context, dot: Op) -> Reason | None:
+    shape = dot.result.type.shape
+    if any("divergent" in op.attrs for op in context.analyses.def_use.ancestors(dot)):
+        return Reason("divergent", "not all threads may reach it")
     if len(shape) > 2:
         return Reason("batched", "it is batched", "give each program one matrix of the batch.")
     if shape[0] < 64:
