@@ -11,11 +11,10 @@ def reciprocals(context):
     """Turn `x / c` into `x * (1 / c)`."""
 
     def replace(op, builder):
-        if op.name != "div" or not op.result.type.element.is_float or not op.operands[1].constant:
+        if op.name != "div" or not op.result.type.element.is_float or not op.rhs.constant:
             return None  # keep the op
-        x, divisor = op.operands
-        context.did(op, f"the division by {divisor.constant} became a multiplication")
-        return [builder.binary("mul", x, 1 / divisor.constant)]
+        context.did(op, f"the division by {op.rhs.constant} became a multiplication")
+        return [builder.binary("mul", op.lhs, 1 / op.rhs.constant)]
 
     rewrite(context.kernel.body, replace)
 

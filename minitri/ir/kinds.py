@@ -62,7 +62,7 @@ MARK = one_of(True)  # an attribute that is either there or not
 TEXT = Kind("a string", lambda value: isinstance(value, str))
 INTEGER = Kind("an integer", lambda value: type(value) is int)
 NUMBER = Kind("a number", lambda value: isinstance(value, int | float))
-NATURAL = integer()
+NATURAL = Kind("a whole number", integer().admits)
 POWER = power_of_two()
 
 

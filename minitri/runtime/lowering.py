@@ -49,7 +49,10 @@ class Lowered:
     @classmethod
     def from_bytes(cls, data: bytes) -> Lowered:
         program, tile_ir, gpu_ir, schedule, stored = store.decode(data)
-        remarks = tuple(Remark(*each[1:4], _location(each[0]), *each[4:]) for each in stored)
+        remarks = tuple(
+            Remark(origin, applied, message, _location(frames), *rest)
+            for frames, origin, applied, message, *rest in stored
+        )
         return cls(Program(**program), tile_ir, gpu_ir, Schedule(**schedule), remarks)
 
 

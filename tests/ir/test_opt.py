@@ -8,6 +8,7 @@ import pytest
 
 from minitri import ir
 from minitri.cli import main
+from minitri.ir.ops import DEFINITIONS
 from minitri.passes import PASSES
 
 SOFTMAX = str(Path(__file__).parent / "version1" / "softmax.tile.ir")
@@ -47,6 +48,7 @@ def test_a_pass_can_be_switched_off(capsys):
         (["opt", SOFTMAX.replace("tile", "gpu"), "--until", "dots"], "already past `dots`"),
         (["opt", SOFTMAX + ".missing"], "cannot read"),
         (["opt", __file__], "test_opt.py: line 1: expected `kernel`"),
+        (["ops", "lod"], "there is no op 'lod'; did you mean 'load'?"),
         (["passes", "magic"], "there is no pass 'magic'"),
     ],
 )
@@ -61,3 +63,12 @@ def test_the_passes_are_listed_in_order_and_explained(capsys):
     assert listed[: len(PASSES)] == [each.name for each in PASSES] and "tma" in listed
     assert main(["passes", "coalesce"]) == 0
     assert "32-byte sectors" in capsys.readouterr().out
+
+
+def test_the_ops_are_listed_and_each_can_be_shown(capsys):
+    assert main(["ops"]) == 0
+    assert re.findall(r"(?m)^\w+", capsys.readouterr().out) == list(DEFINITIONS)
+    for name, definition in DEFINITIONS.items():
+        assert main(["ops", name]) == 0
+        operands = re.findall(r"op\.(\w+)", capsys.readouterr().out)
+        assert operands == list(definition.operands) and set(operands) <= vars(ir.Op).keys()

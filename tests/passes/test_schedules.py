@@ -71,6 +71,19 @@ def test_a_loop_has_the_depth_that_is_forced(depth, refill, buffers):
     assert set(re.findall(r"slots=(\d+)", compiled.asm["ttgir"])) == {str(buffers)}
 
 
+def test_prefetching_does_not_need_the_other_pipeliner():
+    @minitri.jit
+    def running_total(x, out, count):
+        total = 0
+        for at in range(count):
+            total += tl.load(x + at)
+            tl.store(out + at, total)
+
+    x, out = np.arange(11, dtype=np.int32), np.zeros(11, np.int32)
+    assert running_total[(1,)](x, out, 11, disable="pipeline").schedule.loops[0].loads == "registers"
+    np.testing.assert_array_equal(out, x.cumsum())
+
+
 def test_an_illegal_choice_is_set_aside():
     compiled = matmul(arch="sm_80", schedule={"producer": True, "loops": [{"rotate": True}, {"depth": 3}]})
     assert set_aside(compiled) == [None, "producer", "rotate"]

@@ -78,7 +78,7 @@ class Inference:
         self.widest = _widest_writes(() if self.is_shuffling else in_loops if self.repeated else ops)
         self.assigned.update((op.result, Layout(*op.attrs["layout"])) for op in ops if op.name in DOTS)
         # A running wgmma's registers cannot be touched, so any conversion must come after its wait.
-        sums = {op.result: self.assigned[op.operands[0]] for op in ops if op.name == "wgmma_wait"}
+        sums = {op.result: self.assigned[op.awaited[0]] for op in ops if op.name == "wgmma_wait"}
         self.assigned.update(sums)
         for value in [op.result for op in ops if op.name in (*DOTS, "wgmma_wait")]:
             self._spread(value)

@@ -91,7 +91,7 @@ def _factor(step: Op, reduction: Op, total: Value, variable: Value) -> Value | N
     if factor.type.shape and reduction.attrs.get("scatter"):
         return None
     power = factor.made_by("instruction")
-    return factor if power and power.attrs["ptx"].startswith("ex2") and _is_not_positive(power.operands[0]) else None
+    return factor if power and power.attrs["ptx"].startswith("ex2") and _is_not_positive(power.arguments[0]) else None
 
 
 def _is_not_positive(value: Value) -> bool:

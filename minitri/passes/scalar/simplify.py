@@ -199,7 +199,7 @@ def _part_of_assembled(op: Op, builder: Builder) -> Replacement:
     inner = op.source.made_by("assemble")
     if inner is None or inner.attrs["bits"] != op.attrs["bits"] or op.source.type.layout:
         return None
-    return [builder.reshape(inner.operands[op.attrs["index"]], op.result.type.shape)]
+    return [builder.reshape(inner.parts[op.attrs["index"]], op.result.type.shape)]
 
 
 _SHAPES = "broadcast", "reshape", "permute", "part"

@@ -139,12 +139,12 @@ def _wait_late(region: Region, users: Users, next_values: dict[Value, Value]) ->
 
 
 def _hold_back(wait: Op, in_flight: list[_InFlight]) -> None:
-    dot = wait.operands[0].op
+    dot = wait.awaited[0].op
     assert dot is not None
     flight = _InFlight(dot, wait)
     if in_flight and dot.accumulator is in_flight[-1].dot.result:  # one wait serves for a chain of dots
         earlier = in_flight.pop()
-        wait.operands += earlier.wait.operands[1:]
+        wait.operands += earlier.wait.awaited[1:]
         flight.releases = earlier.releases
     in_flight.append(flight)
 
@@ -190,7 +190,7 @@ def _obstacle_to_running_on(loop: Op, waits: list[Op], dots: list[Op], users: Us
 def _only_accumulates(loop: Op, wait: Op, users: Users) -> bool:
     if users[wait.result] != [loop.body.ops[-1]]:
         return False
-    start = wait.operands[0]
+    start = wait.awaited[0]
     while dot := start.made_by("wgmma"):
         start = dot.accumulator
     variable = loop.variables[loop.body.yielded.index(wait.result)]
@@ -210,7 +210,7 @@ def _run_on(context: Context, loop: Op, builder: Builder, users: Users) -> Seque
     results = list(loop.results)
     positions = [body.yielded.index(wait.result) for wait in waits]
     for wait, position in zip(waits, positions, strict=True):
-        _carry_pending(builder, loop, position, wait.operands[0])
+        _carry_pending(builder, loop, position, wait.awaited[0])
     buffers = [operand for dot in dots for operand in (dot.a, dot.b)]
     allocations = list(dict.fromkeys(allocation_of(buffer).result for buffer in buffers))
     bottom = Builder(location=waits[-1].location)
