@@ -20,7 +20,7 @@ class Context:
     disabled: frozenset[str] = frozenset()
     remarks: list[Remark] = attrs.Factory(list)
     running: str = ""
-    analyses: Analyses = attrs.field(init=False)  # of the kernel as the pass found it, or as it was at `refresh`
+    analyses: Analyses = attrs.field(init=False)  # ask before changing the kernel, or `refresh` after a change
 
     def __attrs_post_init__(self) -> None:
         self.analyses = Analyses(self.kernel)
@@ -60,7 +60,10 @@ class Context:
         self.remarks.append(Remark(self.running, applied, message, location, facts, why.code, why.text, why.advice))
 
     def require(self, switch: str, expression: Expression, low: int, high: int) -> None:
-        """Have the launcher check that an expression stays within bounds, and else turn `switch` off."""
+        """Have the launcher check that an expression stays within bounds, and else turn `switch` off.
+
+        `analyses.ranges.expression(value)` gives a value's expression, if it has one.
+        """
         if is_constant(expression):
             least, greatest = evaluate(expression, (), ())
             if low <= least and greatest <= high:

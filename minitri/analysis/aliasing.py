@@ -6,6 +6,8 @@ where some do, it asks for a variant that knows which (`ir/launch.py`).
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from minitri.analysis import inline
 from minitri.analysis.def_use import Ancestry, DefUse
 from minitri.ir import Op, Pointer, Value
@@ -28,20 +30,25 @@ class Aliasing:
         return frozenset(parameters[root] for root in roots) if is_known else None
 
     def accessed(self, access: Op) -> Origins:
-        """The arguments whose memory an op may read or write: those that it goes through, and all that overlap them."""
+        """The arguments whose memory an op may read or write: those that it goes through, and all that overlap them.
+
+        Until the pass `interface` has had the launcher check for overlaps, that is any.
+        """
         launch = self.def_use.kernel.launch
-        if "map" in access.attrs:
-            tensor = launch.tensor_maps[access.attrs["map"]]
-            direct = None if tensor.foreign else frozenset([tensor.base])
-        elif access.name == "asm":  # it may be handed an address as a number
-            addresses = [x for x in access.operands if x.type.element.bits == 64 and not x.type.element.is_float]
-            each = [self.origins(address) for address in addresses]
-            direct = frozenset[int]().union(*filter(None, each)) if each and None not in each else None
-        else:
-            direct = self.origins(access.pointer)
-        if direct is None:
+        direct = self.gone_through(access)
+        if direct is None or launch.written is None:
             return None
         return direct.union(*(group for group in launch.overlapping if direct & set(group)))
+
+    def gone_through(self, access: Op) -> Origins:
+        if "map" in access.attrs:
+            tensor = self.def_use.kernel.launch.tensor_maps[access.attrs["map"]]
+            return None if tensor.foreign else frozenset([tensor.base])
+        if access.name == "asm":  # it may be handed an address as a number
+            addresses = [x for x in access.operands if x.type.element.bits == 64 and not x.type.element.is_float]
+            each = [self.origins(address) for address in addresses]
+            return frozenset[int]().union(*filter(None, each)) if each and None not in each else None
+        return self.origins(access.pointer)
 
     def describe(self, origins: Origins) -> str:
         """A pointer's name, for remarks."""
@@ -71,13 +78,13 @@ def _holds_floats(access: Op) -> bool | None:
 class Writes:
     """All that a kernel may write, in any program."""
 
-    def __init__(self, aliasing: Aliasing) -> None:
-        self._aliasing = aliasing
+    def __init__(self, def_use: DefUse, reached_by: Callable[[Op], Origins]) -> None:
+        self._reached_by = reached_by
         self._arguments: set[int] = set()
         self._kinds: set[bool | None] = set()  # whether floats or others are written; None if that is unknown
         self._kinds_anywhere: set[bool | None] = set()
-        for op in filter(writes_memory, aliasing.def_use.position):
-            reached = aliasing.accessed(op)
+        for op in filter(writes_memory, def_use.position):
+            reached = reached_by(op)
             self._kinds.add(_holds_floats(op))
             if reached is None:
                 self._kinds_anywhere.add(_holds_floats(op))
@@ -90,7 +97,7 @@ class Writes:
         Where a pointer could point anywhere, its type is all there is to go by: a table of sizes and addresses is
         not what a store of floats races with.
         """
-        reached = self._aliasing.accessed(load)
+        reached = self._reached_by(load)
         if reached is not None and not reached.isdisjoint(self._arguments):
             return True
         kinds = self._kinds if reached is None else self._kinds_anywhere

@@ -3,11 +3,11 @@
 A thread can move 16 bytes in one instruction only if they are adjacent, start at a multiple of 16 and share one mask
 bit. All three follow from one description. For each bit of the element's index, keep the *step*: how much the value
 grows when that bit is set, if that is the same constant everywhere. And keep a power of two that divides every
-*anchor*, an element whose index has none of the bits with known steps.
+*base*, an element whose index has none of the bits with known steps.
 
-    arange(0, 8)                     steps (1, 2, 4)           anchors divisible by anything
-    row[:, None] * stride + that     steps (1, 2, 4, None)     anchors divisible as `stride` is
-    that < n, with n % 4 == 0        steps (0, 0, None, None)  the mask is the same for each four
+    a = arange(0, 8)                            steps (1, 2, 4)           bases divisible by anything
+    b = arange(0, 2)[:, None] * stride + a      steps (1, 2, 4, None)     bases divisible as `stride` is
+    b < n, if 4 divides both stride and n       steps (0, 0, None, None)  the mask is the same for each four
 
 A pointer's steps are in bytes. Integers wrap, so steps hold only modulo the range of the narrowest type that the value
 has been through. What is concluded from them is safe all the same. No number wraps in the middle of an aligned run,
@@ -54,7 +54,7 @@ class AxisInfo:
         return divisor
 
     def keeping(self, steps: Sequence[int | None]) -> int:
-        """The divisor of the anchors, if only the bits that are known in `steps` are to count as known."""
+        """The divisor of the bases, if only the bits that are known in `steps` are to count as known."""
         return self.divisor_without(sum(1 << position for position, step in enumerate(steps) if step is not None))
 
     def run(self, shape: tuple[int, ...], axis: int, unit: int) -> int:

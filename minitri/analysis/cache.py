@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from functools import cached_property
 
+import attrs
+
 from minitri.analysis.affine import AffineAnalysis
 from minitri.analysis.aliasing import Aliasing, Writes
 from minitri.analysis.axis_info import AxisAnalysis
@@ -44,7 +46,10 @@ class Analyses:
 
     def snapshot(self) -> tuple[object, ...]:
         """Equal for two states of a kernel only if nothing in it differs."""
-        return self._graph, self.details(), self.kernel.stage, self.kernel.launch, self.kernel.schedule
+        kernel = self.kernel
+        regions = [kernel.body, *(region for op in self.ops for region in op.regions)]
+        arguments = [[(each, each.type) for each in region.arguments] for region in regions]
+        return self._graph, self.details(), arguments, attrs.astuple(kernel, recurse=False)
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -71,7 +76,7 @@ class Analyses:
 
     @cached_property
     def writes(self) -> Writes:
-        return Writes(self.aliasing)
+        return Writes(self.def_use, self.aliasing.accessed)
 
     @cached_property
     def ordering(self) -> Ordering:

@@ -52,11 +52,6 @@ def registers_of_loops(loops: Sequence[Op], warps: int) -> int:
     return needed
 
 
-def registers_at_launch(threads: int, blocks: int) -> int:
-    """The most that each thread can start with, if so many blocks are to share a multiprocessor."""
-    return REGISTERS // (threads * blocks) // 8 * 8
-
-
 # Shared memory
 
 
@@ -67,6 +62,18 @@ def shared_budget(target: Target, blocks: int) -> int:
 
 def blocks_that_fit(target: Target, shared: int) -> int:
     return (target.shared_limit + RESERVED_SHARED) // (shared + RESERVED_SHARED)
+
+
+def limits_on_blocks(target: Target, warps: int, shared: int, registers: int | None) -> dict[str, int]:
+    """How many blocks of this kind each of a multiprocessor's resources has room for."""
+    limits = {
+        "the number of warps": target.most_warps // warps,
+        "the number of blocks": target.most_blocks,
+        "shared memory": blocks_that_fit(target, -(-shared // 128) * 128),
+    }
+    if registers is not None:  # they are given out in eights, and a warp's all lie in one quarter of the file
+        limits["registers"] = REGISTERS // 4 // (32 * 8 * -(-max(registers, 1) // 8)) * 4 // warps
+    return limits
 
 
 @attrs.frozen
@@ -129,11 +136,11 @@ def describe_buffers(slots: int, block: Type, op: Op) -> str:
     return f"{f'{slots} x ' if slots > 1 else ''}{block.element.name}{list(block.shape)}{purpose}"
 
 
-def out_of_shared_memory(target: Target, needed: int, buffers: Sequence[tuple[int, Type, Op]]) -> OutOfResources:
+def out_of_shared_memory(limit: int, needed: int, buffers: Sequence[tuple[int, Type, Op]]) -> OutOfResources:
     """`buffers` has the number of each, its type, and the op that it is for."""
     sized = [(slots * block.size * block.element.bytes, slots, block, op) for slots, block, op in buffers]
     advice = "Reduce the block sizes or num_stages. The largest buffers:"
     for size, slots, block, op in sorted(sized, key=lambda each: -each[0])[:_MOST_LISTED]:
         where = f" ({op.location.file}:{op.location.line})" if op.location else ""
         advice += f"\n  {size:>7} bytes  {describe_buffers(slots, block, op)}{where}"
-    return OutOfResources(needed, target.shared_limit, "shared memory", advice)
+    return OutOfResources(needed, limit, "shared memory", advice)

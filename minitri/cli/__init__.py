@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -43,6 +44,11 @@ def main(words: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         return int(importlib.import_module(f"minitri.cli.{arguments.command}").run(arguments))
+    except BrokenPipeError:  # as when the output goes to `head`
+        if arguments.command == "run":
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except TritonError as error:
         if arguments.command == "run":  # the program is the user's, and so is its traceback
             raise

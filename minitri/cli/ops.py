@@ -6,7 +6,7 @@ import argparse
 import textwrap
 
 from minitri.errors import TritonError
-from minitri.ir.declarations import Definition, Role
+from minitri.ir.declarations import Definition, OperandKind
 from minitri.ir.ops import DEFINITIONS
 from minitri.passes.table import nearest
 
@@ -15,14 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", help="the op to show in full")
 
 
-def _described(role: Role) -> str:
-    count = "" if role.least == role.most else f" ({role.least} to {role.most or 'any number'})"
-    effects = ", ".join(str(each.name).lower().replace("_", " ") for each in role.effect)
-    return role.description + count + (f"; {effects}" if effects else "")
+def _described(kind: OperandKind) -> str:
+    count = "" if kind.least == kind.most else f" ({kind.least} to {kind.most or 'any number'})"
+    effects = ", ".join(str(each.name).lower().replace("_", " ") for each in kind.effect)
+    return kind.description + count + (f"; {effects}" if effects else "")
 
 
 def _declaration(definition: Definition) -> list[tuple[str, str]]:
-    rows = [(f"op.{name}", _described(role)) for name, role in definition.operands.items()]
+    rows = [(f"op.{name}", _described(kind)) for name, kind in definition.operands.items()]
     rows += [("gives", _described(definition.results))] if definition.results.most != 0 else []
     rows += [(f"{name}=", kind.description) for name, kind in definition.required.items()]
     rows += [(f"[{name}=]", kind.description) for name, kind in definition.optional.items()]

@@ -44,8 +44,13 @@ def _note_progress(kernel: ir.Kernel, each: Pass) -> None:
 
 
 def _run_these(context: Context, passes: list[Pass]) -> None:
+    """These, and any required passes that lead to the stage that one of them needs."""
     kernel = context.kernel
     for each in passes:
+        while kernel.stage < each.needs:
+            due = next(x for x in passes_left(kernel) if x.required)
+            run_passes(context, [due], verify=True)
+            _note_progress(kernel, due)
         # It takes the kernel forward only if no required pass is left out on the way.
         is_due = next((x.name for x in passes_left(kernel) if x.name == each.name or x.required), None) == each.name
         stage = kernel.stage

@@ -60,11 +60,7 @@ class Explanation:
     @functools.cached_property
     def passes(self) -> list[Step]:
         """Each step in order: the front end, the passes, and the writing of PTX."""
-
-        def valued(remark: Remark) -> Remark:
-            message, reason = (with_values(text, self._integers) for text in (remark.message, remark.reason))
-            return attrs.evolve(remark, message=message, reason=reason)
-
+        valued = functools.partial(with_values, integers=self._integers)
         return [attrs.evolve(step, remarks=tuple(map(valued, step.remarks))) for step in self.trace.steps]
 
     def __getitem__(self, name: str) -> Step:

@@ -10,13 +10,9 @@ import re
 
 import attrs
 
-from minitri.analysis.resources import blocks_that_fit
+from minitri.analysis.resources import limits_on_blocks
 from minitri.driver.ptxas import Assembly
 from minitri.ir import Kernel
-from minitri.target import REGISTERS
-
-_QUARTERS = 4
-_REGISTERS_A_QUARTER = REGISTERS // _QUARTERS  # a warp's registers all lie in one quarter
 
 
 @attrs.frozen
@@ -48,24 +44,17 @@ class Resources:
         return said + ([self.note] if self.note else [])
 
 
-def _round_up(number: int, unit: int) -> int:
-    return -(-number // unit) * unit
-
-
 def measure(kernel: Kernel, assembly: Assembly | None, why_not: str) -> Resources:
     target = kernel.target
     shared = kernel.launch.shared
     threads = kernel.threads
-    warps = threads // 32
-    limits = {"the number of warps": target.most_warps // warps, "the number of blocks": target.most_blocks}
-    limits["shared memory"] = blocks_that_fit(target, _round_up(shared, 128))
     registers = spilled = None
     note = f"Registers are not counted. {why_not}"
     if assembly is not None:
         registers = assembly.registers
         spilled = max(map(int, re.findall(r"(\d+) bytes spill stores", assembly.log)), default=0)
-        limits["registers"] = _REGISTERS_A_QUARTER // (32 * _round_up(max(registers, 1), 8)) * _QUARTERS // warps
         note = "Spilled registers live in memory. Try smaller blocks or more warps." if spilled else ""
+    limits = limits_on_blocks(target, threads // 32, shared, registers)
     limit = min(limits, key=limits.__getitem__)
     roles = next((op.attrs["registers"] for op in kernel.body.find("roles")), ())
     return Resources(

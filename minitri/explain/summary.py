@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
@@ -44,13 +43,12 @@ class Finding:
         return f"{self.place}: {self.message}"
 
 
-def with_values(message: str, integers: Mapping[str, int]) -> str:
+def with_values(remark: Remark, integers: Mapping[str, int]) -> Remark:
     """The compiler knows only that `stride` is odd. The launch knows that it is 1001."""
-
-    def valued(match: re.Match[str]) -> str:
-        return f"{match[0]} ({integers[match[1]]})" if match[1] in integers else match[0]
-
-    return re.sub(r"`(\w+)`(?= is (odd|a multiple|not a multiple))", valued, message)
+    reason = remark.reason
+    for name in integers.keys() & remark.facts.get("arguments", ()):
+        reason = reason.replace(f"`{name}`", f"`{name}` ({integers[name]})")
+    return attrs.evolve(remark, message=remark.message.replace(remark.reason, reason), reason=reason)
 
 
 def summarise(trace: Trace, remarks: Sequence[Remark]) -> list[Finding]:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from minitri.errors import Location
+from minitri.errors import IRError, Location
 from minitri.ir.core import Op, Region, Value
 from minitri.ir.layout import Shape
 from minitri.ir.ops import COMPARISONS
@@ -106,7 +106,8 @@ def rewrite(region: Region, rewriter: Rewriter, replaced: dict[Value, Value] | N
     """Offer each op to `rewriter`, in order, inner regions first.
 
     The rewriter may build ops, which go before the one offered. It returns None to keep that op, or the values
-    that take the place of its results.
+    that take the place of its results: [] to remove an op that has none. To put ops after this one, it appends this
+    one to `builder.ops` itself, builds them, and returns `op.results`.
     """
     replaced = {} if replaced is None else replaced
     builder = Builder()
@@ -120,6 +121,8 @@ def rewrite(region: Region, rewriter: Rewriter, replaced: dict[Value, Value] | N
         if values is None:
             builder.ops.append(op)
             continue
+        if isinstance(values, Value | Op) or len(values) != len(op.results):
+            raise IRError(f"a rewriter gives None, or a list with one value for each result of `{op.name}`")
         for old, new in zip(op.results, values, strict=True):
             replaced[old] = new
             new.name = new.name or old.name

@@ -71,6 +71,8 @@ class _Operand(_Named):
             raise self.missing(op) from None
 
     def __set__(self, op: Op, value: Value) -> None:
+        if op.name not in self.positions:
+            raise self.missing(op)
         op.operands[self.positions[op.name]] = value
 
 
@@ -137,8 +139,9 @@ class Op:
 
     @property
     def result(self) -> Value:
-        (result,) = self.results
-        return result
+        if len(self.results) != 1:
+            raise ValueError(f"`{self.name}` has {len(self.results)} results")
+        return self.results[0]
 
     @property
     def body(self) -> Region:

@@ -21,7 +21,7 @@ class Stage(enum.IntEnum):
 
     SOURCE = 0  # whole blocks, as a front end writes them. A loop's step may be negative, and a plain load may poll
     TILE = 1  # a loop counts down only by a constant, and a load that polls is volatile
-    BUFFERED = 2  # there may be buffers and tokens; there are no gathers or histograms
+    BUFFERED = 2  # there may be buffers; there are no gathers or histograms
     SELECTED = 3  # each dot has its instruction; there may be asynchronous copies and warp roles
     LAID_OUT = 4  # each block has a layout, and each op's layouts agree
     LOWERED = 5  # no conversion, reduction or scan crosses from one warp to another
@@ -70,7 +70,7 @@ class Effect(enum.Flag):
 
 
 @attrs.frozen
-class Role:
+class OperandKind:
     """What an operand or a result may be."""
 
     description: str
@@ -79,22 +79,24 @@ class Role:
     least: int = 1
     most: int | None = 1  # only the last operand may be other than one value
 
-    def __or__(self, other: Role) -> Role:
-        return Role(f"{self.description} or {other.description}", lambda each: self.admits(each) or other.admits(each))
+    def __or__(self, other: OperandKind) -> OperandKind:
+        return OperandKind(
+            f"{self.description} or {other.description}", lambda each: self.admits(each) or other.admits(each)
+        )
 
-    def that(self, effect: Effect) -> Role:
+    def that(self, effect: Effect) -> OperandKind:
         return attrs.evolve(self, effect=effect)
 
-    def repeated(self, least: int = 0, most: int | None = None) -> Role:
+    def repeated(self, least: int = 0, most: int | None = None) -> OperandKind:
         return attrs.evolve(self, least=least, most=most)
 
 
-BLOCK = Role("a block or a scalar", lambda each: type(each) is Type and not isinstance(each.element, Handle))
-BUFFER = Role("a buffer", lambda each: isinstance(each, Buffer) and each.element is not MBARRIER)
-BARRIER = Role("an mbarrier", lambda each: isinstance(each, Buffer) and each.element is MBARRIER)
-A_PENDING_SUM = Role("a pending sum", lambda each: isinstance(each, Pending))
-A_TOKEN = Role("a token", lambda each: each == Type(TOKEN))
-A_RING = Role("a ring", lambda each: each == Type(RING))
+BLOCK = OperandKind("a block or a scalar", lambda each: type(each) is Type and not isinstance(each.element, Handle))
+BUFFER = OperandKind("a buffer", lambda each: isinstance(each, Buffer) and each.element is not MBARRIER)
+BARRIER = OperandKind("an mbarrier", lambda each: isinstance(each, Buffer) and each.element is MBARRIER)
+A_PENDING_SUM = OperandKind("a pending sum", lambda each: isinstance(each, Pending))
+A_TOKEN = OperandKind("a token", lambda each: each == Type(TOKEN))
+A_RING = OperandKind("a ring", lambda each: each == Type(RING))
 VARIABLE = BLOCK | A_PENDING_SUM | A_TOKEN  # what a loop or a branch can pass on
 
 
@@ -103,8 +105,8 @@ class Definition:
     name: str
     summary: str
     rule: Callable[[Op], bool]  # whether the types agree, given that each operand and attribute is of its kind
-    operands: Mapping[str, Role] = attrs.Factory(dict)
-    results: Role = BLOCK
+    operands: Mapping[str, OperandKind] = attrs.Factory(dict)
+    results: OperandKind = BLOCK
     required: Mapping[str, Kind] = attrs.Factory(dict)  # attributes
     optional: Mapping[str, Kind] = attrs.Factory(dict)
     traits: Trait = Trait.NONE
@@ -113,8 +115,8 @@ class Definition:
     until: Stage = Stage.FINAL
     feature: Feature | None = None  # that the target must have
 
-    def role(self, position: int) -> tuple[str, Role]:
-        """The name and the role of an operand."""
+    def operand(self, position: int) -> tuple[str, OperandKind]:
+        """The name and the kind of an operand."""
         declared = list(self.operands.items())
         return declared[min(position, len(declared) - 1)]
 

@@ -4,6 +4,9 @@ Number a block's elements in row-major order. Every extent is a power of two, so
 to one axis. A layout is a linear map over GF(2): it gives a basis vector for each input bit, and XORs together
 those whose bit is set (Zhou et al., "Linear Layouts", 2025). Reshaping changes no index, and transposing,
 broadcasting and reducing only move or drop index bits, so all of them are `relabel`.
+
+In `<registers [1, 2] lanes [4, 8, 16, 32, 64] warps [128, 256]>`, register 3 of lane 5 in warp 1 holds the element
+(1 ^ 2) ^ (4 ^ 16) ^ 128 = 151.
 """
 
 from __future__ import annotations
@@ -219,10 +222,6 @@ class SharedLayout:
 
     def offset(self, index: int) -> int:
         return apply(self.offsets, index)
-
-    def permuted(self, shape: Shape, order: Sequence[int]) -> SharedLayout:
-        moved = sorted(zip(permutation(shape, order), self.offsets, strict=True))
-        return SharedLayout(tuple(offset for _, offset in moved))
 
     def __repr__(self) -> str:
         return f"<offsets {list(self.offsets)}>"

@@ -12,8 +12,9 @@ from minitri.ir.builder import Builder, Rewriter
 from minitri.ir.core import Op, Region, Value
 
 Pattern = Rewriter
-"""Gives None if it does not apply, the values that replace the op's results, or those results themselves if it has
-changed the op in place. It must make progress, or the driver would not end."""
+"""Gives None if it does not apply, the values that replace the op's results, or `CHANGED` if it has changed the op in
+place. It must make progress, or the driver would not end."""
+CHANGED: Sequence[Value] = []
 
 
 def apply_patterns(region: Region, table: Mapping[str, Sequence[Pattern]]) -> None:
@@ -53,7 +54,7 @@ class _Driver:
             values = pattern(op, builder)
             if values is None:
                 continue
-            if values is op.results:
+            if values is CHANGED:
                 return [*builder.ops, op]
             for old, new in zip(op.results, values, strict=True):
                 self.replaced[old] = new

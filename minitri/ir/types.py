@@ -101,7 +101,7 @@ Element = DType | Pointer | Handle
 class Type:
     """A block of elements. Every extent is a power of two, and a scalar has the shape ().
 
-    In tile IR there is no layout. In GPU IR each block has one, which says where its elements live; a scalar
+    From the stage `laid-out` on, each block has a layout, which says which thread holds which element. A scalar
     needs none, since every thread holds it.
     """
 

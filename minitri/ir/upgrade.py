@@ -74,6 +74,7 @@ class _FromVersion1:
         self.loops: list[dict[str, Any]] = []
         self.shifts: dict[int, Expression] = {}
         self.stage = Stage.SOURCE
+        self.is_numbered = False  # whether it is past the pass that now numbers the loops
         self.op: Op | None = None  # the one that is being upgraded
 
     def run(self) -> None:
@@ -97,6 +98,7 @@ class _FromVersion1:
         if not stages:
             raise UpgradeError(f"the kernel's `after` is {after!r}, which is not a pass")
         self.stage = stages[0]
+        self.is_numbered = self.stage > Stage.TILE or after in ("distinct", "coalesce")
         return {"stage": str(self.stage), "after": FORMER_NAMES.get(after, after)} if self.stage else {}
 
     def _guards(self) -> None:
@@ -126,7 +128,6 @@ class _FromVersion1:
         rings = [op for op in self.body.ops if op.name == "ring"]
         for self.op in rings:
             self.rings[self.op.attrs.pop("number", len(self.rings))] = self.op.result
-            self.op.attrs.pop("meeting", None)
             self.op.result.type = Type(RING)
         self.body.ops = rings + [op for op in self.body.ops if op.name != "ring"]
 
@@ -137,14 +138,11 @@ class _FromVersion1:
             op.operands = [self.rings[op.attrs.pop("ring")]]
             del op.attrs["slots"]
         elif op.name == "roles":
-            first = next(iter(self.rings.values())).op
+            first = self.rings[min(self.rings)].op
             assert first is not None
             op.attrs |= {"warps": (WARPGROUP // 32, self.warps), "elected": (first.attrs["writers"] == 1, False)}
         elif op.name == "barrier" and op.attrs.pop("roles", False):
-            if op.operands:
-                op.name = "role_sync"
-            else:
-                op.attrs = {"number": _BOTH_ROLES, "threads": self.launch["threads"]}
+            op.attrs = {"number": _BOTH_ROLES, "threads": self.launch["threads"]}
         elif op.name == "wgmma":
             op.result.type = Pending.of_block(op.result.type)
         elif op.name == "for":
@@ -161,7 +159,7 @@ class _FromVersion1:
             loop.attrs.pop(name, None)
         choices: dict[str, Any] = {"rotate": True} if loop.attrs.pop("rotated", False) else {}
         choices |= {"loads": "registers"} if loop.attrs.pop("bunch", 0) else {}
-        if self.stage > Stage.TILE:
+        if self.is_numbered:
             loop.attrs["number"] = len(self.loops)
             self.loops.append(choices)
         if not any(value.made_by("wgmma") for value in loop.body.yielded):

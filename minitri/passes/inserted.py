@@ -78,7 +78,7 @@ def table_with(inserted: Sequence[Insertion]) -> tuple[Pass, ...]:
         level = table[max(position - 1, 0)].level
         while position < len(table) and table[position].name in own:
             position += 1
-        table.insert(position, Pass(each.run, required=True, name=each.name, level=level))
+        table.insert(position, Pass(each.run, name=each.name, level=level))
     return tuple(table)
 
 

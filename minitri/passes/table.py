@@ -74,9 +74,9 @@ from minitri.schedule.warps import choose_warps
 @attrs.frozen
 class Pass:
     run: Callable[..., None]  # takes the context, and the plan if it has a planner
-    needs: Stage = Stage.SOURCE  # or any later one
-    gives: Stage | None = None
-    required: bool = False
+    needs: Stage = Stage.SOURCE  # the stage that the kernel must have reached
+    gives: Stage | None = None  # the stage that it takes the kernel to
+    required: bool = False  # it cannot be switched off
     plan: Callable[[Context], Any] | None = None  # it runs even if the pass is off, so that the schedule says so
     acts_on: Collection[str] = ()  # the pass is skipped for a kernel that has none of these ops
     name: str = attrs.Factory(lambda self: self.run.__name__.replace("_", "-"), takes_self=True)
@@ -192,14 +192,13 @@ SWITCHES = frozenset(each.name for each in PASSES if not each.required) | frozen
 def check_order(table: Sequence[Pass]) -> None:
     names = [each.name for each in table]
     for first, second, reason in CONSTRAINTS:
+        for name in (first, second):
+            assert name in names, f"{name!r} is not a pass{nearest(name, names)}"
         assert second in names[names.index(first) :], f"`{first}` must come before `{second}`: {reason}"
     stage = Stage.SOURCE
     for each in table:
         assert each.needs <= stage, f"`{each.name}` needs the stage `{each.needs}`"
         stage = each.gives or stage
-
-
-check_order(PASSES)
 
 
 def nearest(name: str, names: Collection[str]) -> str:
@@ -209,8 +208,11 @@ def nearest(name: str, names: Collection[str]) -> str:
     return f"; did you mean {found[0]!r}?" if found else ""
 
 
-def check_switches(names: Collection[str]) -> None:
-    for name in sorted(set(names) - SWITCHES):
+check_order(PASSES)
+
+
+def check_switches(names: Collection[str], inserted: Collection[str] = ()) -> None:
+    for name in sorted(set(names) - SWITCHES - set(inserted)):
         is_required = any(each.name == name for each in PASSES)
         hint = "; it is a required pass." if is_required else nearest(name, sorted(SWITCHES)) or "."
         raise ValueError(f"{name!r} cannot be switched off{hint} The switches are {', '.join(sorted(SWITCHES))}")

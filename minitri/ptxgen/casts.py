@@ -7,7 +7,6 @@ either exact or rounds to odd, which keeps all that the second rounding needs to
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from minitri.ir.types import BF16, BOOL, E4M3, E5M2, F16, F32, U8, U16, DType, Element
 from minitri.ptxgen import halves
@@ -31,12 +30,7 @@ from minitri.target import Feature
 _LARGEST = {E4M3: 448.0, E5M2: 57344.0}
 
 
-class Extension(NamedTuple):
-    narrow: Register
-    type: str
-
-
-EXTENDS = Note[Register, Extension]()  # the 32-bit number that a 64-bit register holds
+_NARROW = Note[Register, Register]()  # the 32-bit register that a 64-bit one was extended from
 
 
 def ptx_type(element: Element) -> str:
@@ -96,11 +90,10 @@ def resize(writer: Writer, source: Element, target: Element, register: Register)
         if (value := integer_in(writer, source, register)) is not None:
             return writer.constant("d", value)
         wide = writer.compute("d", "cvt.s64.s32" if signed else "cvt.u64.u32", register)
-        writer.remember(EXTENDS, wide, Extension(register, "s32" if signed else "u32"))
+        writer.remember(_NARROW, wide, register)
         return wide
     if source.bits == 64:
-        extension = writer.recall(EXTENDS, register)
-        register = extension.narrow if extension else writer.split(register)[0]
+        register = writer.recall(_NARROW, register) or writer.split(register)[0]
     if target.bits == 32 or (source.bits < target.bits and (target.is_signed or not signed)):
         return register
     word, offset = (register, 0) if source.bits == 64 else low_bits(writer, source, register, target.bits)

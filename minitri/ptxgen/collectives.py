@@ -15,7 +15,6 @@ from minitri.ptxgen.values import Elements, call
 from minitri.ptxgen.writer import Operand, Register
 
 Columns = list[list[Register]]  # for each operand, some of the thread's elements
-_CHAINS = 4  # independent chains of combining, enough to hide an instruction's latency
 
 
 class _Collective:
@@ -50,7 +49,7 @@ def _reduce(emitter: Emitter, op: Op) -> Elements:
     kept = span(tuple(basis for basis in layout.registers if not basis & mask))
     terms = [_pick(held, kept, index) for index in span(tuple(basis for basis in layout.registers if basis & mask))]
     # Chains keep few values alive, and let a multiply fuse with the addition that takes it.
-    chains = terms[: max(_CHAINS // len(kept), 1)]
+    chains = terms[: max(op.attrs.get("chains", 1) // len(kept), 1)]
     for number, term in enumerate(terms[len(chains) :]):
         chains[number % len(chains)] = work.combine(chains[number % len(chains)], term)
     while len(chains) > 1:

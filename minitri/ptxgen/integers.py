@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from minitri.ir.fold import fold, is_absorbing, is_neutral, shift_amount
 from minitri.ir.ops import COMMUTATIVE
 from minitri.ir.types import I32, U32, U64, DType
-from minitri.ptxgen.casts import EXTENDS, ptx_type, resize
+from minitri.ptxgen.casts import ptx_type, resize
 from minitri.ptxgen.constants import constant, integer_in
 from minitri.ptxgen.packing import Field, extract, field_of, low_bits
 from minitri.ptxgen.writer import RESULT, Operand, Register, Writer, kind_of
@@ -62,8 +62,6 @@ def _element(writer: Writer, name: str, opcode: str, dtype: DType, a: Register, 
     known_b = integer_in(writer, dtype, b)
     if known_b is not None and (simpler := _with_constant(writer, name, dtype, a, known_a, known_b)):
         return simpler
-    if name == "mul" and dtype.bits == 64 and (product := _widening_product(writer, a, b)):
-        return product
     first: Operand = a if known_a is None else known_a
     second: Operand = b if known_b is None else known_b
     if name in ("shl", "shr"):
@@ -124,19 +122,6 @@ def _upper_product(writer: Writer, dtype: DType, a: Register, b: Operand) -> Reg
         writer.remember(RESULT, ("mul.lo.s32", a, spelling), low)
     writer.remember(RESULT, ("mul.lo.s32", b, a), low)
     return high
-
-
-def _widening_product(writer: Writer, a: Register, b: Register) -> Register | None:
-    """A 64-bit product of 32-bit numbers takes one instruction rather than three."""
-    left = writer.recall(EXTENDS, a)
-    right = writer.recall(EXTENDS, b)
-    if left is None:
-        return None
-    if right is not None and right.type == left.type:
-        return writer.compute("d", f"mul.wide.{left.type}", left.narrow, right.narrow)
-    if writer.constants.get(b, 2**31) < 2**31:
-        return writer.compute("d", f"mul.wide.{left.type}", left.narrow, writer.constants[b])
-    return None
 
 
 def _divide_by_constant(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from minitri.analysis.resources import registers_at_launch
 from minitri.ir import Op, Value
 from minitri.ir.layout import bits_of
 from minitri.ir.ops.type_rules import first_warps
 from minitri.ptxgen.emitter import Emitter, Handler, Role
 from minitri.ptxgen.shared_memory import SharedBlock
 from minitri.ptxgen.writer import Register
+from minitri.target import registers_at_launch
 
 # Named barriers: 0 is the whole block's, each role has the next, and the last two are for ping-pong.
 _TURNS = 14

@@ -33,7 +33,8 @@ class Config:
         return self.kwargs | {name: value for name in _OPTIONS if (value := getattr(self, name)) is not None}
 
     def __hash__(self) -> int:
-        return hash((frozenset(self.kwargs.items()), self.num_warps, self.num_stages))
+        hashable = ((name, x) for name, x in self.kwargs.items() if name != "schedule")  # that may be a dictionary
+        return hash((frozenset(hashable), self.num_warps, self.num_stages))
 
     def __str__(self) -> str:
         return ", ".join(f"{name}: {value}" for name, value in self.all_kwargs().items())

@@ -113,7 +113,8 @@ class JITFunction(SourceFunction, KernelInterface[T]):
         self._plain_kinds = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in declared)
         if not self._plain_kinds:  # `_in_order` binds the arguments
             declared = [inspect.Parameter(each.name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in declared]
-        self._option_parameters = sorted(NAMES.intersection(self.arg_names))
+        # A parameter that is named like one of Triton's options sets that too. minitri's own options yield to it.
+        self._option_parameters = sorted(NAMES.intersection(self.arg_names) - {"disable", "schedule"})
         self._unusual_signature = bool(self._option_parameters) or not self._plain_kinds
         self._dispatcher = Dispatcher(self.__name__, declared, self.constexpr_names, self._choose)
         return self._dispatcher

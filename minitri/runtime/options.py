@@ -152,5 +152,5 @@ def _switches(given: Any) -> tuple[str, ...]:
     if not isinstance(given, Iterable):
         raise TypeError(f"disable must be the names of passes, not {given!r}")
     names = settings.disable() | set(given.replace(",", " ").split() if isinstance(given, str) else given)
-    check_switches(names)
+    check_switches(names, [each.name for each in insertions()])
     return tuple(sorted(names))

@@ -76,7 +76,9 @@ def check_stages(context: Context, loop: Op, loads: Iterable[StagedLoad], stages
     buffers = stages if loop.body.find("wgmma") else stages - 1
     needed = buffers * sum(each.buffer.bytes for each in operands)
     if needed > context.target.shared_limit:
-        raise out_of_shared_memory(context.target, needed, [(buffers, each.buffer, each.load) for each in operands])
+        raise out_of_shared_memory(
+            context.target.shared_limit, needed, [(buffers, each.buffer, each.load) for each in operands]
+        )
 
 
 @attrs.frozen
@@ -96,7 +98,8 @@ def plan_memory(context: Context) -> MemoryPlan:
     lives = _with_small_ones_lasting(exact, len(context.analyses.ops))
     budget = shared_budget(context.target, context.kernel.launch.blocks or 1)
     offsets, total = place(lives, depths)
-    while total > budget and not forced and max(depths.values(), default=0) > SHALLOWEST_RING:
+    may_shrink = not forced or context.kernel.launch.waits
+    while total > budget and may_shrink and max(depths.values(), default=0) > SHALLOWEST_RING:
         depths[max(reversed(depths), key=depths.__getitem__)] -= 1
         offsets, total = place(lives, depths)
     if total > shared_limit(context):
@@ -104,7 +107,9 @@ def plan_memory(context: Context) -> MemoryPlan:
         offsets, total = place(lives, depths)
     if total > shared_limit(context):
         buffers = [(life.slots(depths), life.allocation.result.type, life.allocation) for life in lives]
-        raise out_of_shared_memory(context.target, total, [each for each in buffers if isinstance(each[1], Buffer)])
+        raise out_of_shared_memory(
+            shared_limit(context), total, [each for each in buffers if isinstance(each[1], Buffer)]
+        )
     if forced:
         context.kernel.schedule = attrs.evolve(context.kernel.schedule, ring_depths=tuple(forced))
     decide(context, ring_depths=tuple(depths.values()) or None)

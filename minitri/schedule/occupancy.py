@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minitri.analysis.resources import blocks_that_fit, registers_at_launch, registers_of_loops, shared_budget
+from minitri.analysis.resources import limits_on_blocks, registers_of_loops, shared_budget
 from minitri.context import Context
 from minitri.ir import Op
 from minitri.schedule import policy
-from minitri.target import MOST_REGISTERS, REGISTERS, WARPGROUP
+from minitri.target import MOST_REGISTERS, WARPGROUP, registers_at_launch
 
 Occupancy = tuple[int, tuple[int, ...]]
 """The blocks; and the registers of (producer, consumers), or () if there are enough for both anyway."""
@@ -21,7 +21,7 @@ Occupancy = tuple[int, tuple[int, ...]]
 def blocks_without_producer(context: Context, loops: Sequence[Op], shared: int) -> int:
     """How many blocks would share a multiprocessor as the kernel was written."""
     registers = min(registers_of_loops(loops, context.warps), MOST_REGISTERS)
-    return min(blocks_that_fit(context.target, shared), REGISTERS // (32 * context.warps * registers))
+    return min(limits_on_blocks(context.target, context.warps, shared, registers).values())
 
 
 def choose_occupancy(context: Context, loops: Sequence[Op], shared: int, by_tma: bool) -> Occupancy:

@@ -70,6 +70,27 @@ def plan_pipelines(context: Context) -> list[Pipeline]:
     return pipelines
 
 
+def _obstacle(context: Context, loop: Op, load: Op, needed: list[Op | Value]) -> Reason | None:
+    """Why a load cannot start early, given what its address needs."""
+    analyses = context.analyses
+    ops = [each for each in needed if isinstance(each, Op)]
+    if slow := [op for op in ops if not (can_run_early(op) or (op.name == "if" and is_pure(op)))]:
+        return Reason("depends-on-op", f"its address depends on a `{slow[0].name}` in the loop", FROM_THE_COUNTER)
+    loads = {op: op for op in (load, *ops) if is_plain_load(op)}
+    obstacles = analyses.dependence.obstacles(loads, excused=lambda op: loop not in analyses.def_use.ancestors(op))
+    return next(iter(obstacles.values()), None)
+
+
+def _can_prefetch(context: Context, loop: Op) -> bool:
+    def_use = context.analyses.def_use
+    return all(
+        is_plain_load(load)
+        and def_use.parent[load] is loop
+        and not _obstacle(context, loop, load, needed_for(def_use, loop, load.operands))
+        for load in loop.body.find("load")
+    )
+
+
 class _LoopPlanner:
     def __init__(self, context: Context, loop: Op, room: Room) -> None:
         self.context = context
@@ -141,36 +162,23 @@ class _LoopPlanner:
             return why
         if self.waits and not staged.stores and "num_stages" not in self.loop.attrs:
             return PROGRAMS_WAIT
-        if not staged.stores and staged.buffer.bytes < policy.SMALLEST_STAGED and not self.has_dots:
+        if (
+            not staged.stores
+            and staged.buffer.bytes < policy.SMALLEST_STAGED
+            and not self.has_dots
+            and not self.is_forced
+        ):
             return Reason("too-small", "it is too small to gain")
-        if self.is_optional and staged.copy_bytes < policy.NARROWEST_COPY:
+        if self.is_optional and not self.is_forced and staged.copy_bytes < policy.NARROWEST_COPY:
             return Reason("narrow-copies", "its copies would be too narrow to gain")
         needed = needed_for(self.def_use, self.loop, (staged.load.pointer, staged.load.mask))
-        if why := self._obstacle(staged.load, needed):
+        if why := _obstacle(self.context, self.loop, staged.load, needed):
             return why
         if any(other.load in needed for other in self.loads):
             return Reason("depends-on-load", "its address depends on another pipelined load", FROM_THE_COUNTER)
         self.loads.insert(0, staged)
         self.ahead.update(needed)
         return None
-
-    def _obstacle(self, load: Op, needed: list[Op | Value]) -> Reason | None:
-        """Why a load cannot start early, given what its address needs."""
-        ops = [each for each in needed if isinstance(each, Op)]
-        if slow := [op for op in ops if not (can_run_early(op) or (op.name == "if" and is_pure(op)))]:
-            return Reason("depends-on-op", f"its address depends on a `{slow[0].name}` in the loop", FROM_THE_COUNTER)
-        loads = {op: op for op in (load, *ops) if is_plain_load(op)}
-        dependence = self.context.analyses.dependence
-        obstacles = dependence.obstacles(loads, excused=lambda op: self.loop not in self.def_use.ancestors(op))
-        return next(iter(obstacles.values()), None)
-
-    def _can_prefetch(self) -> bool:
-        return all(
-            is_plain_load(load)
-            and self.def_use.parent[load] is self.loop
-            and not self._obstacle(load, needed_for(self.def_use, self.loop, load.operands))
-            for load in self.loop.body.find("load")
-        )
 
     # What is worth doing
 
@@ -179,9 +187,9 @@ class _LoopPlanner:
         if self.has_dots or not self.context.enabled("prefetch"):
             return False
         if self.is_forced:
-            return self.forced.loads == "registers" and self._can_prefetch()
+            return self.forced.loads == "registers" and _can_prefetch(self.context, self.loop)
         copies_do = not leaves_some and self._staged_bytes() >= WIDEST_ACCESS * 32 * self.context.warps
-        return not copies_do and self.is_optional and self._is_light() and self._can_prefetch()
+        return not copies_do and self.is_optional and self._is_light() and _can_prefetch(self.context, self.loop)
 
     def _is_light(self) -> bool:
         """Whether the loop's stores hold its loads back, and several iterations' loads would fit in registers."""
@@ -246,7 +254,9 @@ class _LoopPlanner:
         buffers = stages - self._refills(stages, stage_bytes)
         if buffers * stage_bytes > room:
             needed = target.shared_limit - room + buffers * stage_bytes
-            raise out_of_shared_memory(target, needed, [(buffers, each.buffer, each.load) for each in self.loads])
+            raise out_of_shared_memory(
+                target.shared_limit, needed, [(buffers, each.buffer, each.load) for each in self.loads]
+            )
         if not self._is_long_enough():
             return None
         # A wgmma that only accumulates will run on into the next iteration, and frees its buffer only then.
@@ -274,6 +284,9 @@ def plan_prefetches(context: Context) -> dict[Op, int]:
     for loop in context.analyses.find("for"):
         chosen = choices_for(context, loop)
         if chosen.loads != "registers":
+            continue
+        if not _can_prefetch(context, loop):  # the schedule of a saved stage may have been edited
+            choices[loop] = {"loads": "plain"}
             continue
         loaded = [op.result for op in loop.body.ops if op.name == "load"]
         registers = max(sum(max(registers_needed([block], context.warps), 1) for block in loaded), 1)

@@ -1,4 +1,8 @@
-"""Every threshold that says what is worth doing. None of them affects a result. Each was found by timing on an H100."""
+"""Every threshold that says what is worth doing. Each was found by timing on an H100.
+
+None affects a result, but for the order in which a reduction sums floats. Limits that only bound the compiler's own
+work stand beside the code that they bound.
+"""
 
 # Warps
 
@@ -65,7 +69,10 @@ SMALL_BUFFERS_IN_ALL = 4096
 # Layouts
 
 FEW_SHUFFLES = 8  # for a conversion: more go through shared memory
+FEW_SHUFFLES_AN_ELEMENT = 2  # with no more than these, any number of elements may go by shuffles
+REDUCTION_CHAINS = 4  # independent chains of combining, enough to hide an instruction's latency
 FEW_PARTIAL_RESULTS = 8  # a thread may as well read and combine so many by itself, which is quicker than shuffling
 MANY_REDUCTIONS = 16  # their shuffles then cost more than a conversion
 MANY_SPECIAL_FUNCTIONS = 16  # for a thread to work out where many others work out the same
+MANY_COPIES = 8  # those many others
 MOST_CONVERTED_OPERANDS = 8  # small blocks, for the sake of computing a large one afresh

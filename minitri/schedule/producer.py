@@ -173,6 +173,7 @@ class _Planner:
         if needed(SHALLOWEST_RING) + least_scratch(context) > target.shared_limit:
             return TWO_STAGES_TOO_BIG
         asked = [stages_asked(context, loop) for loop in self.loops]
+        as_written = needed(max(asked))
         wanted = needed(max(forced_depths(context, len(rings)) or asked))
         # A lone warpgroup leaves the tensor cores idle between its dots: a second block is worth more than a deep ring.
         is_lone = context.warps == 4 and any(len(loop.body.find("wgmma")) > 1 for loop in self.loops)
@@ -186,7 +187,7 @@ class _Planner:
         is_crowded = context.warps > 8 and registers and registers_of_loops(self.loops, context.warps) > registers[-1]
         if not self.is_forced and is_crowded:
             return Reason("many-warps", "so many warps have no registers to spare for a producer", _FEWER_WARPS)
-        if context.kernel.launch.waits and blocks < blocks_without_producer(context, self.loops, wanted):
+        if context.kernel.launch.waits and blocks < blocks_without_producer(context, self.loops, as_written):
             why = "its programs wait for each other, and with a producer fewer of them would run at once"
             return Reason("programs-wait", why)
         # Barriers and shuffles are for whole warps.

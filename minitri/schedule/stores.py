@@ -71,6 +71,8 @@ def _find_boxes(context: Context, roles: Op) -> dict[Op, Box]:
 
 def _check_order(analyses: Analyses, store: Op, accesses: Sequence[Op], own_loads: Collection[Op]) -> None:
     """The engine's writes land at no known time, so nothing in the kernel may depend on them."""
+    if any(loop.name == "while" and store in loop.regions[0].walk() for loop in analyses.def_use.loops(store)):
+        raise NotABox("in-a-test", "it is in a loop's test, which cannot pass a token on")
     origins = analyses.aliasing.accessed(store)
     for other in accesses:
         may_follow = analyses.def_use.may_precede(store, other)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from minitri.analysis.def_use import loops_of_dots
-from minitri.analysis.inline import sees_the_launch
+from minitri.analysis.inline import accesses_memory, sees_the_launch, writes_memory
 from minitri.analysis.resources import registers_needed, registers_of_loops
 from minitri.context import Context
 from minitri.ir import Op
-from minitri.ir.remarks import Reason
+from minitri.ir.remarks import Reason, switched_off
 from minitri.schedule import policy
 from minitri.schedule.choices import decide
 from minitri.target import Feature
@@ -19,7 +19,9 @@ def choose_warps(context: Context) -> Op | None:
     asked = kernel.options.num_warps
     forced = kernel.schedule.warps
     if forced is not None:
-        why = _obstacle(context) if forced != asked else None
+        why = None
+        if forced != asked:
+            why = _obstacle(context) if context.enabled("warps") else switched_off("warps")
         if why:
             context.declined(None, f"the block keeps its {asked} warps", why)
         decide(context, warps=asked if why else forced)
@@ -37,6 +39,8 @@ def _obstacle(context: Context) -> Reason | None:
         return Reason("fixed-size", "`maxnreg` was chosen for this number of warps", "leave out `maxnreg`.")
     if sees_the_launch(context.kernel):
         return Reason("asm-sees-launch", "the kernel may count on its number of threads")
+    if any(accesses_memory(op) and writes_memory(op) for op in context.analyses.find("asm")):
+        return Reason("asm-writes", "its inline PTX writes memory once for each thread that holds an element")
     return None
 
 

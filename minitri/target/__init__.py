@@ -16,6 +16,11 @@ MOST_REGISTERS = 248  # of a thread, in the steps of eight in which they are giv
 WIDEST_ACCESS = 16  # bytes that a thread moves in one instruction
 RESERVED_SHARED = 1024  # bytes of a multiprocessor's shared memory that each block costs besides its own
 
+# The shapes of the tensor cores' instructions
+DOT_DEPTH_BYTES = 32  # of K
+WGMMA_ROWS = 64
+WGMMA_COLUMNS = 8, 256  # the fewest and the most
+
 
 class Feature(enum.Enum):
     FP8 = "fp8 conversions and dots"
@@ -74,6 +79,11 @@ TARGETS = {
         Target("sm_120", 120, "8.7", _BLACKWELL,  99 * _KB, 48,   24,   16,   1024, 128),
     )
 }  # fmt: skip
+
+
+def registers_at_launch(threads: int, blocks: int) -> int:
+    """The most that each thread can start with, if so many blocks are to share a multiprocessor."""
+    return REGISTERS // (threads * blocks) // 8 * 8
 
 
 def target_for(capability: int) -> Target:

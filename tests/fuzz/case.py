@@ -112,7 +112,8 @@ class Case:
     @staticmethod
     def of(kernel, grid, *arguments, slow_warps=0, **options):
         """The case of a kernel that a person wrote. Its constants become its first lines."""
-        named = dict(zip(kernel.arg_names, arguments, strict=True))
+        keywords = [options.pop(name) for name in kernel.arg_names[len(arguments) :]]
+        named = dict(zip(kernel.arg_names, (*arguments, *keywords), strict=True))
         constants = [f"{name}: tl.constexpr = {named.pop(name)}" for name in sorted(kernel.constexpr_names)]
         body = "\n".join(map(ast.unparse, kernel.parse().body[0].body))
         return Case((*constants, *body.splitlines()), named, grid, options, slow_warps)

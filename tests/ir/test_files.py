@@ -77,7 +77,7 @@ def test_a_broken_assumption_is_an_error(tmp_path):
 
 
 def test_the_text_in_the_docs_runs(tmp_path):
-    docs = (Path(__file__).parents[2] / "docs" / "explain.md").read_text()
+    docs = (Path(__file__).parents[2] / "docs" / "ir.md").read_text()
     x = unwritten(32)
     compiled(tmp_path / "scale.ir", re.search(r"(?s)```text\n(minitri-ir.*?)```", docs)[1])[(1,)](x, 2.5)
     assert (x == 2.5).all()
@@ -89,6 +89,10 @@ def test_the_text_in_the_docs_runs(tmp_path):
         ("bad.ir", "kernel k() {\n  nonsense\n  yield\n}", r"bad\.ir: line 2: `nonsense` is not an op"),
         ("bad.ir", "kernel k(%n: i32) {divisors=(3,)} {\nyield\n}", "each item is a power of two"),
         ("bad.ir", "kernel k() {after='lunch'} {\nyield\n}", "not a pass"),
+        ("bad.ir", "minitri-ir 2\nprogress {after='layout'}\nkernel k() {\nyield\n}", "did you mean 'layouts'"),
+        ("bad.ir", "minitri-ir 2\nprogress {after='layouts'}\nkernel k() {\nyield\n}", "is at the stage `laid-out`"),
+        ("bad.ir", "minitri-ir 2\nprogress {stage='late'}\nkernel k() {\nyield\n}", "line 2: .*a `stage`: source"),
+        ("bad.ir", "kernel k() {\nspecialize\nyield\n}", "line 2: `roles` is not as version 1 has it"),
         ("bare.ptx", ".version 8.0\n", "does not say how to launch it"),
     ],
 )

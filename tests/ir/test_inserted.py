@@ -8,6 +8,7 @@ from support.arrays import normal, unwritten
 from support.kernels import afresh, load_module, scale, write_module
 
 import minitri
+from minitri.analysis.aliasing import may_alias
 from minitri.errors import IRError
 from minitri.runtime import parallel
 from minitri.runtime.lowering import Lowered
@@ -88,3 +89,28 @@ def test_mistakes():
         minitri.insert_pass(swap, name="cse")
     with pytest.raises(TypeError, match="a function of a context"):
         minitri.insert_pass("cse")
+
+
+def test_a_pass_can_be_switched_off_and_so_can_have_a_guard():
+    def for_short_arrays(context):
+        length = context.kernel.parameters[2]
+        context.require(context.running, context.analyses.ranges.expression(length), 0, 100)
+        swap(context)
+
+    x, out = np.full(128, 2, np.float32), np.zeros(128, np.float32)
+    with minitri.insert_pass(for_short_arrays, after="cse"):
+        for length, options, expected in ((96, {}, 5), (128, {}, 6), (96, {"disable": "for_short_arrays"}, 6)):
+            scale[(1,)](x, out, length, 3.0, **options)
+            assert out[0] == expected
+
+
+def test_any_two_arguments_may_alias_until_the_launcher_has_been_asked_to_check():
+    answers = []
+
+    def ask(context):
+        load, store = context.analyses.find("load", "store")
+        answers.append(may_alias(context.analyses.aliasing.accessed(load), context.analyses.aliasing.accessed(store)))
+
+    with minitri.insert_pass(ask, after="cse"), minitri.insert_pass(ask, after="interface", name="again"):
+        scale.explain(np.zeros(128, np.float32), np.zeros(128, np.float32), 128, 3.0)
+    assert answers[-2:] == [True, False]

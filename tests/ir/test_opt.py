@@ -34,6 +34,11 @@ def test_the_pipeline_can_be_run_in_parts(tmp_path, capsys):
     assert capsys.readouterr().out == in_parts and "shfl.sync" in in_parts
 
 
+def test_required_passes_lead_to_the_stage_that_a_pass_needs(capsys):
+    assert main(["opt", SOFTMAX.replace("softmax", "matmul"), "-p", "coalesce,dots,pipeline"]) == 0
+    assert ir.parse(capsys.readouterr().out).body.find("cp_async")
+
+
 def test_a_pass_can_be_switched_off(capsys):
     assert main(["opt", SOFTMAX, "--until", "layouts", "--disable", "coalesce", "--no-locations"]) == 0
     assert not re.search("vector=|@", capsys.readouterr().out)
@@ -44,7 +49,6 @@ def test_a_pass_can_be_switched_off(capsys):
     [
         (["opt", SOFTMAX, "-p", "magic"], "there is no pass 'magic'"),
         (["opt", SOFTMAX, "--disable", "layouts"], "cannot be switched off"),
-        (["opt", SOFTMAX.replace("softmax", "matmul"), "-p", "dots,barriers"], "`dots` needs IR at the stage"),
         (["opt", SOFTMAX.replace("tile", "gpu"), "--until", "dots"], "already past `dots`"),
         (["opt", SOFTMAX + ".missing"], "cannot read"),
         (["opt", __file__], "test_opt.py: line 1: expected `kernel`"),

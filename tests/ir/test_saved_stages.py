@@ -378,6 +378,12 @@ def test_every_saved_kernel_has_a_check(saved):
     assert saved.keys() == CHECKS.keys() >= QUICK
 
 
+def test_a_stage_from_before_pipelining_is_still_pipelined(saved, tmp_path):
+    for stage, text in saved["examples.matmul.matmul", "sm_80"].items():
+        (tmp_path / stage).write_bytes(text)
+        assert "cp.async" in minitri.compile(tmp_path / stage).asm["ptx"], stage
+
+
 @pytest.mark.parametrize(
     ("name", "target"), [pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow) for case in CHECKS]
 )

@@ -67,6 +67,24 @@ REFUSED = [
         "%t = token : token\n%u = cp_async_commit %t : token\ncp_async_wait %u {pending=1}",
         "starts work that nothing awaits",
     ),
+    (
+        "selected",
+        "%t = token : token\n%u = cp_async_commit %t : token\ntma_store_wait %u {pending=0}",
+        "starts work that nothing awaits",
+    ),
+    (
+        "selected",
+        ACCESS + "%s = allocate : shared f32[128] #flat\ncp_async %ps, %all, %s {axis=0, run=1, vector=1}",
+        "`cp_async` starts work that nothing awaits",
+    ),
+    # Constants
+    ("tile", "%z = constant {value=0} : i32\nfor %n, %n, %z do(%i: i32, %j: i32) {\nyield\n}", "has a step of zero"),
+    (
+        "buffered",
+        "%s = allocate {slots=2} : shared f32[128] #flat\n%i = constant {value=2} : i32\n"
+        "%t = slot %s, %i : shared f32[128] #flat",
+        "names a slot that is not there",
+    ),
     # Roles and barriers
     ("selected", ROLES.format((), "barrier"), "must be reached by all the threads of its role", "threads=256"),
     ("selected", ROLES.format((), ""), "must have the launch's 384 threads", "threads=384"),
@@ -75,6 +93,7 @@ REFUSED = [
     ("selected", ACCESS + ROLES.format((), ""), "`broadcast` must stand in one of the roles", "threads=256"),
     # The records
     ("tile", "", "there is no `bunch` in LaunchPlan", "bunch=4"),
+    ("selected", "", "do not loop over the programs", "resident=1"),
     ("tile", "", "names a parameter that the kernel lacks", "written=(3,)"),
     ("tile", "", "`num_warps` must be a power of two", "", "num_warps=3"),
 ]

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from minitri import ir
 from minitri.passes import PASSES, Context, run_passes
+from minitri.passes.table import nearest
+from minitri.runtime.files import read_kernel
 
 FOLDER = Path(__file__).parent / "ir"
 FILES = sorted(FOLDER.glob("*/*.ir"))
@@ -26,8 +28,10 @@ class Case:
 
     def run(self):
         disabled = frozenset(" ".join(re.findall(r"(?m)^// disable: (.*)", self.given)).split())
-        context = Context(ir.parse(self.given), disabled)
-        run_passes(context, [BY_NAME[self.path.parent.name]], verify=True)
+        name = self.path.parent.name
+        assert name in BY_NAME, f"the folder {name!r} is not named for a pass{nearest(name, BY_NAME)}"
+        context = Context(read_kernel(self.given, self.path), disabled)
+        run_passes(context, [BY_NAME[name]], verify=True)
         return context
 
     def outcome(self):

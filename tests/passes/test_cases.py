@@ -60,4 +60,4 @@ def test_what_comes_out_goes_on_to_ptx(path):
     if context.kernel.stage > ir.Stage.TILE and names.count(path.parent.name) == 1:
         left = left[names.index(path.parent.name) + 1 :]
     run_passes(context, left, verify=True)
-    assert ".entry k(" in emit(context.kernel)
+    assert f".entry {context.kernel.name}(" in emit(context.kernel)

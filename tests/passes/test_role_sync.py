@@ -62,6 +62,24 @@ def test_tiles_handed_out_by_a_counter(tiles):
     assert counter[0] == tiles + 2
 
 
+@minitri.jit
+def drawn_in_the_test(a, b, out, counter, tiles):
+    """The loop's test itself has a section, and so goes round the ring at which the roles meet."""
+    tile = 0
+    while tl.atomic_add(counter, 1) < tiles:
+        tl.store(out + tile * 4096 + square(), product(a + tile * 64 * 192, b, 192))
+        tile += 1
+
+
+@pytest.mark.parametrize("tiles", [0, 3])
+def test_an_atomic_in_a_loops_test(tiles):
+    a, b, expected = operands(3)
+    out, counter = np.zeros_like(expected), np.zeros(1, np.int32)
+    assert_meets(drawn_in_the_test[(1,)](a, b, out, counter, tiles), "atomic")
+    np.testing.assert_array_equal(out, expected * (tiles > 0))
+    assert counter[0] == tiles + 1
+
+
 def test_the_summary_says_where_the_producer_waits():
     a, b, out = operands(1)
     explained = from_a_counter.explain(a, b, out, np.zeros(1, np.int32), 2, grid=(1,), arch="sm_90a")

@@ -25,6 +25,13 @@ def matmul(tile=(64, 64, 64), **options):
     return compiled
 
 
+@minitri.jit
+def chain(x, rows):
+    at = tl.arange(0, 512)
+    for row in range(rows):
+        tl.store(x + (row + 1) * 512 + at, tl.load(x + row * 512 + at) + 1)
+
+
 def set_aside(compiled):
     return [remark.facts.get("choice") for remark in compiled.remarks if remark.code == "set-aside"]
 
@@ -84,6 +91,105 @@ def test_prefetching_does_not_need_the_other_pipeliner():
     np.testing.assert_array_equal(out, x.cumsum())
 
 
+def test_a_conversion_goes_in_hops_if_its_layouts_share_no_registers(tmp_path):
+    text = """minitri-ir 2
+        progress {stage='laid-out'}
+        kernel k(%out: *i64) {target='sm_86', num_warps=4} {
+          %i = arange {start=0} : i32[16384] #low
+          %wide = cast %i : i64[16384] #low
+          %moved = convert %wide : i64[16384] #high
+          %at = arange {start=0} : i32[16384] #high
+          %outs = broadcast %out : *i64[16384] #high
+          %to = offset %outs, %at : *i64[16384] #high
+          %all = constant {value=1} : i1[16384] #high
+          store %to, %all, %moved
+          yield
+        }
+        #low = <registers [1, 2, 4, 8, 16, 32, 64] lanes [128, 256, 512, 1024, 2048] warps [4096, 8192]>
+        #high = <registers [128, 256, 512, 1024, 2048, 4096, 8192] lanes [1, 2, 4, 8, 16] warps [32, 64]>"""
+    (tmp_path / "hops.ir").write_text(text)
+    out = np.zeros(16384, np.int64)
+    minitri.compile(tmp_path / "hops.ir")[(1,)](out)
+    np.testing.assert_array_equal(out, np.arange(16384))
+
+
+def test_a_schedule_that_is_edited_late_is_still_checked(tmp_path):
+    x = np.zeros((9, 512), np.int32)
+    (tmp_path / "late.ir").write_text(chain.explain(x, 8)["layouts"].ir.replace("'plain'", "'registers'"))
+    compiled = minitri.compile(tmp_path / "late.ir")
+    compiled[(1,)](x, 8)
+    np.testing.assert_array_equal(x, np.arange(9)[:, None].repeat(512, 1))
+    assert set_aside(compiled) == ["loads"]
+
+
+def test_copies_can_be_forced_where_they_would_not_gain():
+    @minitri.jit
+    def every_other(x, out, rows):
+        total = tl.zeros((32,), tl.int32)
+        for row in range(rows):
+            total += tl.load(x + row * 64 + 2 * tl.arange(0, 32))
+        tl.store(out + tl.arange(0, 32), total)
+
+    x, out = np.arange(320, dtype=np.int32).reshape(5, 64), np.zeros(32, np.int32)
+    assert "cp.async" in every_other[(1,)](x, out, 5, schedule={"loops": [{"loads": "cp.async"}]}).asm["ptx"]
+    np.testing.assert_array_equal(out, x[:, ::2].sum(0))
+
+
+def test_the_warps_stay_where_inline_ptx_writes_once_for_each_thread():
+    @minitri.jit
+    def bump(x):
+        at = x + tl.arange(0, 128)
+        tl.inline_asm_elementwise("atom.global.add.s32 $0, [$1], 1;", "=r,l", [at], tl.int32, False, 1)
+
+    x = np.zeros(128, np.int32)
+    assert set_aside(bump[(1,)](x, schedule={"warps": 8})) == ["warps"] and (x == 1).all()
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("schedule", [{"ring_depths": 8}, {"blocks": 4, "ring_depths": 4}, {"blocks": 1}], ids=str)
+def test_programs_that_wait_for_each_other_stay_resident(schedule):
+    @minitri.jit
+    def meeting(a, b, c, flag, depth):
+        r = tl.arange(0, 64)
+        tile, acc = r[:, None] * 64 + r[None, :], tl.zeros((64, 64), tl.float32)
+        for k in range(depth):
+            acc = tl.dot(tl.load(a + k * 4096 + tile), tl.load(b + k * 4096 + tile), acc)
+        tl.store(c + tl.program_id(0) * 4096 + tile, acc)
+        tl.atomic_add(flag, 1)
+        while tl.atomic_add(flag, 0) < tl.num_programs(0):
+            pass
+
+    a, c = np.ones((2, 64, 64), np.float16), np.zeros((4, 64, 64), np.float32)
+    with minitri.settings.override(sim_multiprocessors=2):
+        meeting[(4,)](a, a, c, np.zeros(1, np.int32), 2, schedule=schedule)
+    assert (c == 128).all()
+
+
+def test_a_parameter_may_be_called_schedule():
+    @minitri.jit
+    def fill(out, schedule: tl.constexpr, disable):
+        tl.store(out, disable + (schedule == "causal"))
+
+    out = np.zeros(1, np.int32)
+    fill[(1,)](out, schedule="causal", disable=6)
+    assert out[0] == 7
+
+
+def test_an_autotuner_can_choose_between_schedules():
+    times = iter([2.0, 1.0])
+
+    def second_is_faster(run, quantiles):
+        return [next(times)] * 3
+
+    @minitri.autotune([minitri.Config({"schedule": {"warps": n}}) for n in (8, 2)], [], do_bench=second_is_faster)
+    @minitri.jit
+    def fill(out):
+        tl.store(out + tl.arange(0, 256), 7)
+
+    out = np.zeros(256, np.int32)
+    assert fill[(1,)](out).schedule.warps == 2 and (out == 7).all()
+
+
 def test_an_illegal_choice_is_set_aside():
     compiled = matmul(arch="sm_80", schedule={"producer": True, "loops": [{"rotate": True}, {"depth": 3}]})
     assert set_aside(compiled) == [None, "producer", "rotate"]
@@ -94,12 +200,6 @@ def test_an_illegal_choice_is_set_aside():
 
 
 def test_no_schedule_lets_a_load_pass_a_store():
-    @minitri.jit
-    def chain(x, rows):
-        at = tl.arange(0, 512)
-        for row in range(rows):
-            tl.store(x + (row + 1) * 512 + at, tl.load(x + row * 512 + at) + 1)
-
     for loads in "cp.async", "registers":
         x = np.zeros((9, 512), np.int32)
         compiled = chain[(1,)](x, 8, schedule={"loops": [{"loads": loads}]})

@@ -13,7 +13,9 @@ from minitri.passes.table import check_order, check_switches
 @pytest.mark.parametrize("each", PASSES, ids=lambda each: each.name)
 def test_a_pass_has_one_name_and_a_title(each):
     assert sys.modules[each.run.__module__].__name__.rpartition(".")[2] == each.name.replace("-", "_")
-    assert each.title[0].isupper() and len(each.title.split()) <= 5
+    assert each.title[0].isupper() and len(each.title.split()) <= 5, (
+        "the docstring begins with a short title and a colon"
+    )
 
 
 def test_an_order_that_breaks_a_constraint_is_refused():

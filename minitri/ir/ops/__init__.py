@@ -57,7 +57,7 @@ def traits(op: Op) -> Trait:
 def buffer_effects(op: Op) -> Iterator[tuple[Value, Effect]]:
     """Each buffer that an op reads or writes, and how."""
     for position, operand in enumerate(op.operands):
-        if isinstance(operand.type, Buffer) and (effect := DEFINITIONS[op.name].role(position)[1].effect):
+        if isinstance(operand.type, Buffer) and (effect := DEFINITIONS[op.name].operand(position)[1].effect):
             yield operand, effect
 
 

@@ -36,15 +36,15 @@ SHARING = {"same": NATURAL, "steps": tuple_of(row(POWER, INTEGER))}
 # `run` elements are neighbours along `axis`, and `vector` of them go in one instruction. A `ragged` access takes that
 # many, unless the mask's edge cuts through them.
 VECTORS = {"axis": AXIS, "run": POWER, "vector": power_of_two(1, 16), "ragged": power_of_two(2, 16)}
-# An op that is `changing` may give each thread another answer, so only the first of an element's holders runs it.
+# An op that is `changing` may give each thread another answer, so all of an element's holders take the first's.
 _CHANGING = {"changing": MARK}
 # A loop or a branch that is `divergent` depends on the thread's number.
 _DIVERGENT = {"divergent": MARK}
 
 
 def _elementwise(names: str, operands: str, summary: str, rule: Any, traits: Trait = Trait.NONE, **more: Any) -> None:
-    roles = dict.fromkeys(operands.split(), BLOCK)
-    define(names, summary, rule, operands=roles, traits=Trait.ELEMENTWISE | traits, optional=SHARING | more)
+    declared = dict.fromkeys(operands.split(), BLOCK)
+    define(names, summary, rule, operands=declared, traits=Trait.ELEMENTWISE | traits, optional=SHARING | more)
 
 
 # Sources of values
@@ -61,7 +61,7 @@ define(
 
 # Arithmetic
 
-_elementwise("add mul", "lhs rhs", "On i1 these are xor and and.", rules.numbers, Trait.COMMUTATIVE)
+_elementwise("add mul", "lhs rhs", "The sum; the product. On i1, xor and and.", rules.numbers, Trait.COMMUTATIVE)
 _elementwise("sub", "lhs rhs", "The difference.", rules.numbers)
 _elementwise("and or xor mulhi", "lhs rhs", "`mulhi` is a product's upper half.", rules.integers, Trait.COMMUTATIVE)
 _elementwise("shl shr", "lhs rhs", "`shr` keeps the sign of a signed type.", rules.integers)
@@ -144,7 +144,7 @@ define(
 )
 define(
     "part",
-    "The elements whose index, at the mask `bits`, spells `index`.",
+    "The elements whose index bits `bits`, read as a number, equal `index`. With bits=1, the even or the odd ones.",
     rules.part,
     required={"bits": NATURAL, "index": NATURAL},
     **_MOVES,
@@ -163,10 +163,11 @@ define(
 _COMBINES: dict[str, Any] = {"operands": {"blocks": BLOCKS}, "results": BLOCKS, "traits": Trait.COMBINES, "regions": 1}
 define(
     "reduce",
-    "Combines along axes, in any order. With `scatter`, the lanes share out the results.",
+    "Combines along axes, in any order. With `scatter`, the lanes share out the results. "
+    "A thread combines its own elements in so many independent `chains`.",
     rules.reduce,
     required={"axes": tuple_of(AXIS)},
-    optional={"scatter": MARK},
+    optional={"scatter": MARK, "chains": power_of_two(1, 64)},
     **_COMBINES,
 )
 define(
@@ -194,7 +195,7 @@ define(
 )
 define(
     "dot",
-    "a @ b + accumulator, of rank 2 or 3. Tensor cores may sum `imprecise` products of fp8 with few bits.",
+    "a @ b + accumulator, of rank 2 or 3. Tensor cores may sum up to `imprecise` products of fp8 in reduced precision.",
     rules.dot,
     operands={"a": BLOCK, "b": BLOCK, "accumulator": BLOCK},
     required={"precision": one_of("tf32", "ieee")},
@@ -226,7 +227,8 @@ define(
 )
 define(
     "atomic",
-    "Gives the old value. `cas` stores its replacement where it finds `value`. One that is `awaited` gets a reply.",
+    "Gives the old value. `cas` stores its replacement where it finds `value`. "
+    "One that is `awaited` fetches the old value even if it is unused, so that a later fence can acquire.",
     rules.atomic,
     operands={"pointer": BLOCK, "mask": BLOCK, "value": BLOCK, "replacement": BLOCK.repeated(0, 1)},
     required={

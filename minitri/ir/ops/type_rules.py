@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from minitri.ir.core import Op, Region, Value, flows
 from minitri.ir.layout import axis_stride, swizzle_width, swizzled
 from minitri.ir.types import BF16, BOOL, E4M3, E5M2, F16, F32, F64, I8, I32, Buffer, DType, Pending, Pointer, Type
-from minitri.target import WARPGROUP, WIDEST_ACCESS
+from minitri.target import DOT_DEPTH_BYTES, WARPGROUP, WGMMA_COLUMNS, WGMMA_ROWS, WIDEST_ACCESS
 
 _SUMS = {F16: (F16, F32), E4M3: (F16, F32), E5M2: (F16, F32), BF16: (F32,), F32: (F32,), F64: (F64,), I8: (I32,)}
 
@@ -228,7 +228,7 @@ def dot(op: Op) -> bool:
 
 def _on_tensor_cores(op: Op) -> bool:
     agree = dot(op)
-    require(op.a.type.shape[-1] * op.a.type.element.bytes >= 32, "needs a K of 32 bytes or more")
+    require(op.a.type.shape[-1] * op.a.type.element.bytes >= DOT_DEPTH_BYTES, "needs a K of 32 bytes or more")
     return agree
 
 
@@ -243,7 +243,8 @@ def wgmma(op: Op) -> bool:
     if not _on_tensor_cores(op):
         return False
     shape = op.result.type.shape
-    require(len(shape) == 2 and shape[0] >= 64 and shape[1] >= 8, "needs a sum of at least 64 rows and 8 columns")
+    is_whole = len(shape) == 2 and shape[0] >= WGMMA_ROWS and shape[1] >= WGMMA_COLUMNS[0]
+    require(is_whole, "needs a sum of at least 64 rows and 8 columns")
     require(op.result.type.element is not F64, "does not take f64")
     # A sum of halves lies in pairs while it is pending, and in single registers otherwise.
     require(not isinstance(op.accumulator.type, Pending) or op.result.type.element is not F16, "cannot chain f16 sums")

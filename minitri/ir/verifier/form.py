@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from minitri.ir.core import Kernel, Op, Value
-from minitri.ir.declarations import BLOCK, DEFINITIONS, Definition, Role, Stage
+from minitri.ir.declarations import BLOCK, DEFINITIONS, Definition, OperandKind, Stage
 from minitri.ir.expressions import parameters_in
 from minitri.ir.layout import LANE_BITS, Layout, bits_of
 from minitri.ir.ops.type_rules import Fault, require
@@ -79,23 +79,23 @@ def _suggestion(name: str, known: Collection[str]) -> str:
 
 
 def _check_operands(op: Op, definition: Definition) -> None:
-    roles = list(definition.operands.items())
-    least = sum(role.least for _, role in roles)
-    most = [role.most for _, role in roles]
+    declared = list(definition.operands.items())
+    least = sum(kind.least for _, kind in declared)
+    most = [kind.most for _, kind in declared]
     if len(op.operands) < least or (None not in most and len(op.operands) > sum(filter(None, most))):
         raise Fault(f"takes the operands ({', '.join(definition.operands)})")
     for position, operand in enumerate(op.operands):
-        name, role = roles[min(position, len(roles) - 1)]
-        if not role.admits(operand.type):
-            raise Fault(f"takes {role.description} as its `{name}`, not {operand.type!r}")
+        name, kind = declared[min(position, len(declared) - 1)]
+        if not kind.admits(operand.type):
+            raise Fault(f"takes {kind.description} as its `{name}`, not {operand.type!r}")
 
 
-def _check_values(noun: str, values: Sequence[Value], role: Role) -> None:
-    if len(values) < role.least or (role.most is not None and len(values) > role.most):
+def _check_values(noun: str, values: Sequence[Value], kind: OperandKind) -> None:
+    if len(values) < kind.least or (kind.most is not None and len(values) > kind.most):
         raise Fault(f"cannot have {len(values)} {noun}s")
     for value in values:
-        if not role.admits(value.type):
-            raise Fault(f"has {role.description} as its {noun}, not {value.type!r}")
+        if not kind.admits(value.type):
+            raise Fault(f"has {kind.description} as its {noun}, not {value.type!r}")
 
 
 def _check_attributes(op: Op, definition: Definition) -> None:

@@ -8,9 +8,9 @@ from minitri.ir.core import Kernel, Op
 from minitri.ir.declarations import A_RING, DEFINITIONS, Stage, Trait
 from minitri.ir.ops import ALLOCATIONS, CONTROL
 from minitri.ir.ops.type_rules import require
-from minitri.ir.storage import alignment, footprint
+from minitri.ir.storage import alignment, allocation_of, footprint, slots_of
 from minitri.ir.types import Buffer
-from minitri.target import REGISTERS, WARPGROUP
+from minitri.target import WARPGROUP, registers_at_launch
 
 
 @attrs.frozen
@@ -51,11 +51,15 @@ def check_placement(op: Op, place: Place) -> None:
     if op.name == "roles":
         _check_roles(op, place)
     if op.name == "ring":
-        require(place.parent is None, "must stand at the top of the kernel")
+        require(place.parent is None and place.has_roles_to_come, "must stand at the top of a kernel that has roles")
     if op.name in ALLOCATIONS and kernel.stage >= Stage.ALLOCATED:
         require("offset" in op.attrs, "needs the attribute `offset`")
         require(op.attrs["offset"] % alignment(op) == 0, f"must lie at a multiple of {alignment(op)} bytes")
         require(op.attrs["offset"] + footprint(op) <= kernel.launch.shared, "ends past the launch's shared memory")
+    if op.name == "slot" and op.slot.constant is not None:
+        require(0 <= op.slot.constant < (slots_of(allocation_of(op.buffer)) or 1), "names a slot that is not there")
+    if op.name == "for" and kernel.stage >= Stage.TILE:
+        require(op.step.constant != 0, "has a step of zero")
     if "map" in op.attrs:
         _check_tensor_map(op, kernel)
     if op.name == "ping_pong":
@@ -74,6 +78,9 @@ def check_placement(op: Op, place: Place) -> None:
         require(not op.operands, "gives nothing at the end of a kernel")
         has_its_threads = place.has_roles_to_come or kernel.threads == 32 * kernel.warps
         require(has_its_threads, "ends a kernel whose `threads` are not its warps'")
+        if kernel.launch.resident:
+            blocks = (each for each in kernel.body.find("program_id") if "physical" in each.attrs)
+            require(any(blocks), "ends a kernel whose blocks are `resident`, and do not loop over the programs")
 
 
 def _check_roles(op: Op, place: Place) -> None:
@@ -86,7 +93,7 @@ def _check_roles(op: Op, place: Place) -> None:
     if op.attrs["registers"]:
         require(kernel.launch.blocks, "trades registers, so the launch must say how many `blocks` share them")
         require(not kernel.options.maxnreg, "trades registers, whose number `maxnreg` fixes")
-        at_launch = REGISTERS // (kernel.threads * (kernel.launch.blocks or 1)) // 8 * 8
+        at_launch = registers_at_launch(kernel.threads, kernel.launch.blocks or 1)
         wanted = sum(32 * count * each for count, each in zip(warps, op.attrs["registers"], strict=True))
         require(wanted <= at_launch * kernel.threads, "asks for more registers than the block has")
 

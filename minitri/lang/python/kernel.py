@@ -86,7 +86,7 @@ def build_guarded(
     """The kernel, and a function that tells whether all that was read in building it is still as it was."""
     context = PythonContext(options, call, may_skip=True)
     kernel = _build(function, arguments, context)
-    if context.has_skipped:
+    if context.has_skipped:  # a long recursion was only counted, and has proved to be within the limits
         context = PythonContext(options, call, may_skip=False)
         kernel = _build(function, arguments, context)
     return kernel, context.reads.guard(function.__name__, context.without_ops())

@@ -226,7 +226,7 @@ _EXECUTORS: dict[type, Callable[[Frame, Any], None]] = {
 
 
 def _bind(function: SourceFunction, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Match arguments to the parameters that `src` declares."""
+    """Match arguments to the parameters that the function declares."""
     declared = function.tree.args
     name = function.__name__
     positional = [each.arg for each in declared.posonlyargs + declared.args]

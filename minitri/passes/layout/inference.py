@@ -39,7 +39,7 @@ def _repeats_slow_work(value: Value, layout: Layout) -> bool:
     return (
         bool(value.made_by("instruction"))
         and len(layout.held) >= policy.MANY_SPECIAL_FUNCTIONS
-        and layout.copies.bit_count() >= 3
+        and 1 << layout.copies.bit_count() >= policy.MANY_COPIES
     )
 
 

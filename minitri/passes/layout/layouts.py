@@ -10,8 +10,9 @@ as its definition allows.
                                      store %q, %y
 
 Masks and addresses take no part in that. They are made from ranges and scalars, so they are computed afresh in
-whichever layout is wanted. The same goes for a broadcast: only its small operand is ever converted. But a hash is too
-long to compute twice, and a formula over many broadcasts would need too many conversions.
+whichever layout is wanted. The same goes for a broadcast: only its small operand is ever converted. Two kinds are
+converted all the same: a hash (anything through `mulhi`), which costs too much to compute twice, and a formula over
+many broadcast blocks.
 """
 
 from __future__ import annotations

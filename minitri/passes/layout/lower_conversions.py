@@ -86,7 +86,11 @@ def _suits_shuffles(source: Layout, target: Layout) -> bool:
     moves_lanes = any(old and old != new for old, new in zip(source.lanes, target.lanes, strict=True))
     # A shuffle reads the same register in every lane. If lanes want different ones, each takes a shuffle of its own.
     choices = 1 << sum(basis in source.registers for basis in target.threads)
-    return not moves_lanes or choices <= 2 or choices * len(target.held) <= policy.FEW_SHUFFLES
+    return (
+        not moves_lanes
+        or choices <= policy.FEW_SHUFFLES_AN_ELEMENT
+        or choices * len(target.held) <= policy.FEW_SHUFFLES
+    )
 
 
 def _in_parts(context: Context, builder: Builder, value: Value, target: Layout, free: int) -> Value:

@@ -6,9 +6,10 @@ inference then deals the elements out to match.
 
     %x = load %p, %mask, %zero       =>      %x = load %p, %mask, %zero {axis=1, run=64, vector=8}
 
-`run` elements are adjacent along `axis`, and `vector` of them are also aligned and share a mask bit. Where only the
-mask is in the way, the access is `ragged`: a thread uses whole vectors unless the mask's edge cuts one of its own.
-Elements of a load whose indices differ only in the bits `same` have one address, and a thread reads it once.
+`run` elements are adjacent along `axis`, and `vector` of them are also aligned and share a mask bit. Where the mask
+alone would cut a load's or a store's vectors to under 8 bytes, the access is `ragged`: a thread uses whole vectors
+unless the mask's edge cuts one of its own. Elements of a load whose indices differ only in the bits `same` have one
+address, and a thread reads it once.
 """
 
 from __future__ import annotations
@@ -67,35 +68,42 @@ def _coalesce(context: Context, op: Op) -> None:
         vector = aligned
 
     why = None
+    culprits = {}
     if vector < aligned:
-        why = Reason(
-            "mask-edge", f"the mask may change within a vector{_culprits(context, op.mask, aligned)}", _PAD_THE_MASK
-        )
+        culprits = _culprits(context, op.mask, aligned)
+        why = Reason("mask-edge", f"the mask may change within a vector{_listed(culprits)}", _PAD_THE_MASK)
     elif aligned < adjacent:
-        why = Reason(
-            "misaligned", f"the address may not be aligned{_culprits(context, op.pointer, adjacent)}", _PAD_THE_ROWS
-        )
+        culprits = _culprits(context, op.pointer, adjacent)
+        why = Reason("misaligned", f"the address may not be aligned{_listed(culprits)}", _PAD_THE_ROWS)
     elif adjacent < most:
         why = _NOT_NEIGHBOURS
     aliasing = context.analyses.aliasing
     name = aliasing.describe(aliasing.origins(op.pointer))
     message = f"{name} is {VERBS[op.name]} {vector * size} bytes at a time"
     if why:
-        context.remark(op, False, f"{message} because {why.text}", why, pointer=name, bytes=vector * size)
+        message += f" because {why.text}"
+        context.remark(op, False, message, why, pointer=name, bytes=vector * size, arguments=list(culprits))
     elif is_ragged:
         context.did(op, f"{message}, except at the mask's edge", "ragged", pointer=name, bytes=vector * size)
     else:
         context.did(op, message, pointer=name, bytes=vector * size)
 
 
-def _culprits(context: Context, value: Value, elements: int) -> str:
-    """The arguments behind a value that are not multiples of a vector."""
+def _culprits(context: Context, value: Value, elements: int) -> dict[str, int]:
+    """The arguments behind a value that are not multiples of a vector, each with its divisor."""
     kernel = context.kernel
     sources = context.analyses.def_use.parameters_behind(value)
-    found = []
+    found = {}
     for parameter, divisor in zip(kernel.parameters, kernel.options.divisors, strict=True):
         element = parameter.type.element
         needed = elements * element.pointee.bytes if isinstance(element, Pointer) else elements
         if parameter in sources and not element.is_float and divisor < min(needed, WIDEST_ACCESS):
-            found.append(f"`{parameter.name}` is " + ("odd" if divisor == 1 else f"a multiple of only {divisor}"))
+            found[parameter.name] = divisor
+    return found
+
+
+def _listed(culprits: dict[str, int]) -> str:
+    found = [
+        f"`{name}` is " + ("odd" if each == 1 else f"a multiple of only {each}") for name, each in culprits.items()
+    ]
     return ": " + " and ".join(found) if found else ""

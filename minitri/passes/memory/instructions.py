@@ -5,6 +5,7 @@ Most ops have one translation. These have several, and which is best depends on 
     a move between registers and a buffer       plain vectors, or ldmatrix and stmatrix: whichever takes fewest cycles
     a wgmma                                     as many columns at a time as a thread has registers for
     an atomic                                   vectors no wider than the target has for its kind
+    a reduction                                 a few independent chains over a thread's own elements
     a `for` loop                                a test of its count of iterations, or of its index
 
 For example:
@@ -15,20 +16,18 @@ For example:
 from __future__ import annotations
 
 from minitri.analysis.access_cost import widest_atomic
-from minitri.analysis.resources import FOR_ONE_INSTRUCTION, registers_at_launch
+from minitri.analysis.resources import FOR_ONE_INSTRUCTION
 from minitri.context import Context
 from minitri.ir import Buffer, Op, Value, transfers
 from minitri.ir.fragments import fragment_bits, operand_layout
 from minitri.ir.layout import Layout, replicated
 from minitri.ir.remarks import Reason
-from minitri.target import Feature
-
-_WIDEST_WGMMA = 256
-_NARROWEST_WGMMA = 8
+from minitri.schedule import policy
+from minitri.target import WGMMA_COLUMNS, Feature, registers_at_launch
 
 
 def instructions(context: Context) -> None:
-    for op in context.analyses.find("shared_load", "shared_store", "mma", "wgmma", "atomic", "for"):
+    for op in context.analyses.find("shared_load", "shared_store", "mma", "wgmma", "atomic", "reduce", "for"):
         if op.name == "shared_load":
             op.attrs["transfer"] = _transfer(op.buffer, _layout(context, op.result), may_use_matrices=True)
         elif op.name == "shared_store":
@@ -43,6 +42,8 @@ def instructions(context: Context) -> None:
             op.attrs["columns"] = _widest_wgmma(context, op)
         elif op.name == "atomic":
             _narrow_atomic(context, op)
+        elif op.name == "reduce":
+            op.attrs["chains"] = policy.REDUCTION_CHAINS
         elif _is_worth_counting(op):
             op.attrs["counted"] = True
 
@@ -69,9 +70,9 @@ def _widest_wgmma(context: Context, dot: Op) -> int:
     """ptxas fits each instruction into the registers that a thread starts with, whatever its role gains later."""
     kernel = context.kernel
     registers = kernel.options.maxnreg or registers_at_launch(kernel.threads, kernel.launch.blocks or 1)
-    columns = _WIDEST_WGMMA
+    fewest, columns = WGMMA_COLUMNS
     # A warpgroup holds 64 rows, so each thread has half of a column.
-    while columns > _NARROWEST_WGMMA and columns * dot.result.type.element.bytes // 8 + FOR_ONE_INSTRUCTION > registers:
+    while columns > fewest and columns * dot.result.type.element.bytes // 8 + FOR_ONE_INSTRUCTION > registers:
         columns //= 2
     return columns
 

@@ -1,8 +1,8 @@
 """Software pipelining: start a loop's loads some iterations before their data is needed.
 
 Global memory answers in about 600 cycles, longer than an iteration of most loops takes. With cp.async the data lands in
-shared memory while the warps work on earlier tiles, and takes no registers on its way. Each load gets `num_stages`
-buffers, used in turn.
+shared memory while the warps work on earlier tiles, and takes no registers on its way. Each load gets a buffer for each
+stage, used in turn, or one fewer if the schedule says `refill`.
 
     for i in range(n):                  for i in range(2):  cp_async p(i); cp_async_commit
         x = load p(i)            =>     for i in range(n):

@@ -18,7 +18,7 @@ from minitri.context import Context
 from minitri.ir import Builder, DType, Op, Region, Type, Value
 from minitri.ir.fold import FOLDED, NEUTRAL, fold, is_absorbing, is_neutral
 from minitri.ir.ops import COMMUTATIVE, ELEMENTWISE
-from minitri.ir.patterns import Pattern, apply_patterns
+from minitri.ir.patterns import CHANGED, Pattern, apply_patterns
 from minitri.ir.types import BOOL
 
 Replacement = Sequence[Value] | None
@@ -54,7 +54,7 @@ def _constant_to_the_right(op: Op, builder: Builder) -> Replacement:
     if op.lhs.constant is None or op.rhs.constant is not None:
         return None
     op.operands.reverse()
-    return op.results
+    return CHANGED
 
 
 def _fold_integers(op: Op, builder: Builder) -> Replacement:
@@ -105,7 +105,7 @@ def _merge_hints(op: Op, builder: Builder) -> Replacement:
         return None
     op.source = inner.source
     op.attrs = {**inner.attrs, **op.attrs}
-    return op.results
+    return CHANGED
 
 
 def _remainder(op: Op, builder: Builder) -> Replacement:
@@ -180,7 +180,7 @@ def _two_permutations(op: Op, builder: Builder) -> Replacement:
         return None
     op.source = inner.source
     op.attrs["order"] = tuple(inner.attrs["order"][axis] for axis in order)
-    return op.results
+    return CHANGED
 
 
 def _rearranged_broadcast(op: Op, builder: Builder) -> Replacement:

@@ -19,14 +19,14 @@ RISING_STEPS = "rising-steps"
 
 def steps(context: Context) -> None:
     kernel = context.kernel
-    loops = [loop for loop in context.analyses.find("for") if loop.step.constant is None]
+    loops = [loop for loop in context.analyses.find("for") if not loop.step.constant]
     ranges = context.analyses.ranges
     either_way = set()
     for loop in loops:
         step = loop.step
         if ranges[step].low > 0 and not ranges[step].assumptions:
             continue
-        if context.enabled(RISING_STEPS) and (expression := ranges.expression(step)) is not None:
+        if context.enabled(RISING_STEPS) and (expression := ranges.expression(step)):
             context.require(RISING_STEPS, expression, 1, step.type.dtype.limits[1])
         else:
             either_way.add(loop)

@@ -47,7 +47,7 @@ class _Access:
     earlier_iteration_of: Op | None = None
 
 
-Pending = frozenset[_Access]
+Accesses = frozenset[_Access]  # the accesses since the last barrier
 
 
 def barriers(context: Context) -> None:
@@ -76,10 +76,10 @@ class _Finder:
         self.origins = {op: self.aliasing.accessed(op) for op in accesses}
         self.unordered: set[Op] = set()  # the accesses in the divergent op that is being visited
         # This is kept from one visit of a loop to the next. To start afresh would double the work with each level.
-        self.left_by_a_iteration: dict[Op, Pending] = {}
+        self.left_by_an_iteration: dict[Op, Accesses] = {}
         self.reasons: dict[Op, Reason] = {}
 
-    def visit(self, region: Region, pending: Pending) -> Pending:
+    def visit(self, region: Region, pending: Accesses) -> Accesses:
         for op in region.ops:
             if "divergent" in op.attrs:
                 pending = self._divergent(op, pending)
@@ -87,7 +87,7 @@ class _Finder:
                 # An operand that was stored before the loop needs one barrier, not one on each iteration.
                 pending = self._loop(op, self._clear_for(op, op.body.find(*DOTS), pending))
             elif op.name in ("if", "roles"):
-                # A pipeline's copies are skipped only at its end, and the barrier that they need serves its reads too.
+                # The barrier for a pipeline's copies goes before their `if`, where it serves the reads after it too.
                 pending = self._clear_for(op, op.regions[0].find("cp_async") if op.name == "if" else [], pending)
                 pending = frozenset[_Access]().union(*(self.visit(inner, pending) for inner in op.regions))
             elif op.name in ("barrier", "role_sync", "cluster_barrier"):
@@ -96,7 +96,7 @@ class _Finder:
                 pending = self._clear_for(op, [op], pending).union(self._accesses(op, _ENDS))
         return pending
 
-    def _divergent(self, op: Op, pending: Pending) -> Pending:
+    def _divergent(self, op: Op, pending: Accesses) -> Accesses:
         """Not all threads enter a loop or a branch that depends on their number, so they meet before it and after."""
         accesses = [inner for inner in op.walk() if inner in self.origins and inner not in self.unordered]
         pending = self._clear_for(op, accesses, pending)
@@ -109,7 +109,7 @@ class _Finder:
         self.unordered.difference_update(accesses)
         return shared.union(pending, *(self._accesses(access, _ENDS) for access in accesses))
 
-    def _clear_for(self, place: Op, ops: list[Op], pending: Pending) -> Pending:
+    def _clear_for(self, place: Op, ops: list[Op], pending: Accesses) -> Accesses:
         """Put a barrier before `place` if any of these ops needs one. Gives what is then pending."""
         accesses = [access for op in ops for access in self._accesses(op, _STARTS)]
         if len(pending) > _MOST_PENDING and any(each.writes for each in (*accesses, *pending)) and accesses:
@@ -122,18 +122,18 @@ class _Finder:
                 self.reasons[place] = min(found, key=lambda reason: reason.text)
         return frozenset() if place in self.reasons else pending
 
-    def _loop(self, loop: Op, entering: Pending) -> Pending:
+    def _loop(self, loop: Op, entering: Accesses) -> Accesses:
         """A body starts with what was pending before the loop, and with what an earlier iteration left."""
         inside = set(loop.walk())
         while True:
-            start = entering | self.left_by_a_iteration.get(loop, frozenset())
+            start = entering | self.left_by_an_iteration.get(loop, frozenset())
             ends = [start]
             for region in loop.regions:
                 ends.append(self.visit(region, ends[-1]))
             left = frozenset(attrs.evolve(each, earlier_iteration_of=loop) for each in ends[-1] if each.op in inside)
             if left <= start:
                 return ends[1] if loop.name == "while" else start
-            self.left_by_a_iteration[loop] = left | self.left_by_a_iteration.get(loop, frozenset())
+            self.left_by_an_iteration[loop] = left | self.left_by_an_iteration.get(loop, frozenset())
 
     def _accesses(self, op: Op, when: Effect) -> Iterator[_Access]:
         if op in self.origins and op not in self.unordered:
@@ -163,9 +163,9 @@ class _Finder:
         # One thread makes all of a program's scalar atomics, and orders them by itself.
         is_one_thread = all(op.name == "atomic" and op.result.type.size == 1 for op in (first, new))
         if releases(new) and not is_one_thread:
-            return Reason("release", "a release speaks for all that the program has done, in any thread")
+            return Reason("release", "all the threads' earlier accesses must be over before a release")
         if self.ordering.acquires(first) and not is_one_thread:
-            return Reason("acquire", "an acquire speaks for all that the program goes on to do, in any thread")
+            return Reason("acquire", "no thread may make a later access until the acquire is over")
         if not may_alias(self.origins[first], self.origins[new]) or self._stay_with_their_threads(old, new):
             return None
         pointer = self.aliasing.describe(self.origins[first])
@@ -217,6 +217,9 @@ class _Finder:
         moving = form.base - form.base.part(lambda atom: not self.def_use.is_inside(atom, loop))
         iterations = (loop.iteration,)
         return set(moving.terms) == {iterations} and abs(moving.terms[iterations]) >= reach
+
+
+# Where a block's addresses lie, from its affine form (`analysis/affine.py`). A first reading can pass over these.
 
 
 def _axes(form: Affine, pointer: Value) -> list[tuple[int, int]]:

@@ -42,33 +42,34 @@ class _Ring:
         barriers.name = name
         return barriers
 
-    @property
-    def variables(self) -> list[Hashable]:
-        """What a role keeps for this ring."""
-        return [(self, "phase"), *([(self, "slot")] if self.slots > 1 else [])]
+    def awaited_by(self, op: Op) -> Value:
+        return self.empty if op.name == "producer_acquire" else self.full
 
-    def advance(self, builder: Builder, state: State, barriers: Value) -> Value:
+    def variables(self, op: Op) -> list[Hashable]:
+        """What a role keeps for the end of the ring that an op is at."""
+        return [(self.awaited_by(op), name) for name in ("phase", "slot")[: self.slots]]
+
+    def advance(self, builder: Builder, state: State, op: Op) -> Value:
         """Wait on the next slot's barrier, and give the slot's number."""
-        phase = state[self, "phase"]
-        slot = state.get((self, "slot")) or builder.constant(0, Type(I32))
+        barriers = self.awaited_by(op)
+        phase = state[barriers, "phase"]
+        slot = state.get((barriers, "slot")) or builder.constant(0, Type(I32))
         builder.op("mbarrier_wait", [builder.value("slot", barriers, slot), phase])
         flipped = builder.binary("xor", phase, 1)
         if self.slots == 1:
-            state[self, "phase"] = flipped
+            state[barriers, "phase"] = flipped
             return slot
         wraps = builder.binary("eq", slot, self.slots - 1)
-        state[self, "slot"] = builder.value(
+        state[barriers, "slot"] = builder.value(
             "select", wraps, builder.constant(0, slot.type), builder.binary("add", slot, 1)
         )
-        state[self, "phase"] = builder.value("select", wraps, flipped, phase)
+        state[barriers, "phase"] = builder.value("select", wraps, flipped, phase)
         return slot
 
 
 def lower_rings(context: Context) -> None:
     kernel = context.kernel
-    roles = next(iter(context.analyses.find("roles")), None)
-    regions = roles.regions if roles else [kernel.body]
-    warps = roles.attrs["warps"] if roles else [kernel.warps]
+    (roles,) = context.analyses.find("roles")
     cluster = kernel.launch.cluster
     rings: dict[Value, _Ring] = {}
     stored_to = {ring_of(allocation_of(op.buffer)) for op in context.analyses.find("shared_store")}
@@ -76,11 +77,11 @@ def lower_rings(context: Context) -> None:
     def lower(op: Op, builder: Builder) -> None:
         if op.name == "ring":
             # One lane arrives for each warp that releases, in each block of the cluster.
-            releasing = (count for role, count in zip(regions, warps, strict=True) if _releases(role, op))
+            releasing = (
+                count for role, count in zip(roles.regions, roles.attrs["warps"], strict=True) if _releases(role, op)
+            )
             rings[op.result] = _Ring(op, sum(releasing) * cluster, op in stored_to, builder)
             context.did(op, f"the ring is {2 * op.attrs['slots']} mbarriers", slots=op.attrs["slots"])
-            if not roles:
-                _publish_barriers(context, builder)
         elif op.name == "allocate" and op.operands:
             op.attrs["slots"] = rings[op.operands.pop()].slots
         elif op is roles:
@@ -88,10 +89,9 @@ def lower_rings(context: Context) -> None:
 
     rewrite(kernel.body, lower)
     kernel.body.ops = [op for op in kernel.body.ops if op.name != "ring"]
-    for region in regions:
+    for region in roles.regions:
         _lower_role(region, rings, is_clustered=cluster > 1)
-    if roles:
-        _end_roles(roles, is_clustered=cluster > 1)
+    _end_roles(roles, is_clustered=cluster > 1)
 
 
 def _releases(role: Region, ring: Op) -> bool:
@@ -120,13 +120,13 @@ def _lower_role(region: Region, rings: dict[Value, _Ring], is_clustered: bool) -
     state: State = {}
     for op in region.find(*_ADVANCING):
         ring = rings[op.ring]
-        for variable, name in zip(ring.variables, ("phase", "slot"), strict=False):
+        for variable, name in zip(ring.variables(op), ("phase", "slot"), strict=False):
             if variable not in state:
                 state[variable] = top.constant(name == "phase" and op.name == "producer_acquire", Type(I32))
                 state[variable].name = name
 
     def updates(op: Op) -> list[Hashable]:
-        return rings[op.ring].variables if op.name in _ADVANCING else []
+        return rings[op.ring].variables(op) if op.name in _ADVANCING else []
 
     def step(op: Op, builder: Builder, state: State) -> Sequence[Value] | None:
         if rings.keys().isdisjoint(op.operands):
@@ -139,14 +139,14 @@ def _lower_role(region: Region, rings: dict[Value, _Ring], is_clustered: bool) -
 
 def _lower_op(op: Op, ring: _Ring, builder: Builder, state: State, is_clustered: bool) -> list[Value]:
     if op.name == "producer_acquire":
-        slot = ring.advance(builder, state, ring.empty)
+        slot = ring.advance(builder, state, op)
         if op.attrs["bytes"]:
             # A producer of one thread arrives at once. The bytes alone then keep the slot from counting as full.
             full = builder.value("slot", ring.full, slot)
             builder.op("mbarrier_expect", [full], bytes=op.attrs["bytes"], arrive=ring.writers == 1)
         return [slot]
     if op.name == "consumer_wait":
-        return [ring.advance(builder, state, ring.full)]
+        return [ring.advance(builder, state, op)]
     if op.name == "full_barrier":
         return [builder.value("slot", ring.full, op.slot)]
     always = builder.constant(True, Type(BOOL))
@@ -165,5 +165,5 @@ def _lower_op(op: Op, ring: _Ring, builder: Builder, state: State, is_clustered:
         assert op.name == "role_sync"
         first = builder.value("slot", ring.full, builder.constant(0, Type(I32)))
         builder.op("mbarrier_arrive", [first, always], by="thread")
-        ring.advance(builder, state, ring.full)
+        ring.advance(builder, state, op)
     return []

@@ -9,13 +9,14 @@ meant to wait. Its load is made volatile.
 
 from __future__ import annotations
 
+from minitri.analysis.aliasing import Writes
 from minitri.analysis.waiting import LoopTest
 from minitri.context import Context
 from minitri.ir.ops import is_volatile
 
 
 def polling(context: Context) -> None:
-    writes = context.analyses.writes
+    writes = Writes(context.analyses.def_use, context.analyses.aliasing.gone_through)
     for loop in context.analyses.find("while"):
         test = LoopTest(context.analyses.def_use, loop)
         for load in test.rereads():

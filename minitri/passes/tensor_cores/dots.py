@@ -8,7 +8,8 @@ warps go on. Older GPUs, and tiles under 64 rows, use mma.sync, one warp at a ti
     %c = dot %a, (permute %b), %acc     =>    %t = wgmma %sa, (view %sb), %acc
                                               %c = wgmma_wait %t {pending=0}
 
-Transposing costs nothing: it is another view of the same buffer. An operand that was just computed stays in registers.
+With mma.sync the last two ops are one, `%c = mma %sa, (view %sb), %acc`. Transposing costs nothing: it is another view
+of the same buffer. An operand that was just computed stays in registers.
 """
 
 from __future__ import annotations

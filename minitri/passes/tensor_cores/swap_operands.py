@@ -22,6 +22,7 @@ from minitri.analysis.operands import (
 from minitri.context import Context
 from minitri.ir import Builder, Op, Value, rewrite
 from minitri.passes.tensor_cores.units import choose_unit
+from minitri.target import WARPGROUP, WGMMA_ROWS
 
 
 def swap_operands(context: Context) -> None:
@@ -48,7 +49,7 @@ def swap_operands(context: Context) -> None:
 
 def _gains(context: Context, dot: Op, inside: set[Value]) -> bool:
     a, b, _ = dot.operands
-    has_rows_for_all = dot.result.type.shape[-1] >= 16 * context.warps
+    has_rows_for_all = dot.result.type.shape[-1] >= WGMMA_ROWS * 32 * context.warps // WARPGROUP
     if choose_unit(context, dot)[0] != "wgmma" or not has_rows_for_all or needs_registers(a, 0):
         return False
     return source_of(b)[0] in inside and is_from_memory(b) and needs_registers(b, 1)
