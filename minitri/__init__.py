@@ -16,6 +16,7 @@ _EXPORTS = {
     "driver.backend": ("synchronize",),
     "errors": ("CompilationError", "InterpreterError", "OutOfResources", "TritonError"),
     "ir.schedule": ("LoopSchedule", "Schedule"),
+    "lang.python.aggregates": ("aggregate",),
     "language": ("must_use_result",),
     "passes.inserted": ("insert_pass",),
     "runtime.arithmetic": ("cdiv", "next_power_of_2"),
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from minitri.driver.array import zeros_like as zeros_like
     from minitri.ir.schedule import LoopSchedule as LoopSchedule
     from minitri.ir.schedule import Schedule as Schedule
+    from minitri.lang.python.aggregates import aggregate as aggregate
     from minitri.passes.inserted import insert_pass as insert_pass
     from minitri.runtime.autotuner import Config as Config
     from minitri.runtime.autotuner import autotune as autotune

@@ -17,6 +17,9 @@ def atomic(
     """Updates the vector at `address`. If they are `wanted`, gives its old values, or zeros where `when` is false."""
     element = op.value.type.element
     kind = op.attrs["kind"]
+    if kind in ("load", "store"):
+        result = _load_or_store(writer, op, address, when, values[0][0])
+        return [result] if wanted else []
     count = len(values[0])
     operands = [_as_operand(writer, element, registers) for registers in values]
     old = [writer.variable(writer.constant(register[1], 0)) for register in operands[0]]
@@ -27,6 +30,19 @@ def atomic(
     else:
         _update(writer, op, _operation(kind, element, count), address, when, operands, old if wanted else None)
     return _from_operand(writer, element, old, count) if wanted else []
+
+
+def _load_or_store(writer: Writer, op: Op, address: str, when: Register | None, value: Register) -> Register:
+    """One element, at its own width: the two words of a vector could come from different stores."""
+    element = op.value.type.element
+    opcode = f"{op.attrs['sem']}.{op.attrs['scope']}.global.b{element.bits}"
+    is_wide = element.bits == 64
+    if op.attrs["kind"] == "store":
+        writer.do(f"st.{opcode} {address}, {value if is_wide else pack(writer, element, [value])[0]}", when)
+        return value
+    word = writer.variable(writer.constant(value[1] if is_wide else "r", 0))
+    writer.do(f"ld.{opcode} {word}, {address}", when)
+    return word if is_wide else unpack(writer, element, [word], 1)[0]
 
 
 def _needs_loop(target: Target, kind: str, dtype: DType) -> bool:

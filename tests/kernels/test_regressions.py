@@ -183,6 +183,7 @@ def test_a_wait_for_a_dot_is_kept_apart_from_a_proxy_fence():
     assert ("fence.proxy", "wgmma.wait_group") not in zip(order, order[1:])
 
 
+@pytest.mark.filterwarnings("ignore:`keep_dims` is ignored")
 @pytest.mark.parametrize("keep_dims", [False, True])
 @pytest.mark.parametrize("dim", [0, 1, -1])
 def test_softmax_along_each_axis_of_a_square(dim, keep_dims):

@@ -11,7 +11,7 @@ from minitri.errors import CompilationError
 X = sample(16)
 
 
-@tl.core._aggregate
+@minitri.aggregate
 class Mean:
     total: tl.tensor
     count: tl.tensor
@@ -90,6 +90,96 @@ def test_loops_and_branches_carry_the_tensors_and_keep_the_constants():
 def test_mistakes(text, cause):
     with pytest.raises(CompilationError, match=cause):
         compute(f"m = Mean.of(x, 2)\n{text}\nx", x=X, Mean=Mean, Nest=Nest)
+
+
+@minitri.aggregate
+class Place:
+    at: tl.tensor
+
+    @minitri.jit
+    def __rsub__(self, other):
+        return other - self.at
+
+    @minitri.jit
+    def __gt__(self, other):
+        return self.at > other
+
+    @minitri.jit
+    def logical_and(self, other):
+        return (self.at != 0) & other
+
+    @minitri.jit
+    def __not__(self):
+        return self.at == 0
+
+
+@minitri.aggregate
+class Walk(Place):
+    step: tl.constexpr = tl.constexpr(3)
+    count: tl.tensor = 0
+
+    @minitri.jit
+    def onward(self):
+        return tl.aggregate_replace(self, at=self.at + self.step, count=self.count + 1)
+
+
+@minitri.aggregate
+class Labelled(Mean):
+    label: tl.constexpr = 7
+
+
+def test_a_generated_init_takes_fields_in_order_by_name_or_by_default():
+    text = """
+    a, b, c = Walk(x), Walk(x, 2, 5), Walk(count=9, at=-x)
+    tl.arange(0, b.step), a.at * a.step, a.count, b.count, c.at, c.count, Labelled(x, 1, 2).label
+    """
+    expected = [np.int32([0, 1]), 3 * X, np.int32(0), np.int32(5), -X, np.int32(9), np.int32(7)]
+    assert_same(compute(text, x=X, Walk=Walk, Labelled=Labelled), expected)
+
+
+def test_replacing_fields_in_a_loop_leaves_the_original():
+    text = """
+    first = walk = Walk(x)
+    for i in range(n):
+        walk = walk.onward()
+    first.at, walk.at, walk.count, tl.aggregate_replace(Mean.of(x, 2), weight=4).unweighted()
+    """
+    assert_same(compute(text, x=X, n=np.int32(5), Walk=Walk, Mean=Mean), [X, X + 15, np.int32(5), X / 2])
+
+
+def test_an_aggregate_answers_for_a_tensor_on_its_left_and_for_the_boolean_operators():
+    text = "p = Walk(n)\nx - p, x < p, n > 1 and p, p and n > 9, not p"
+    assert_same(compute(text, x=X, n=np.int32(5), Walk=Walk), [X - 5, X < 5, True, False, False])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("Walk()", "`Walk` was given no `at`"),
+        ("Walk(x, 1, 2, 3)", "was given 4 values for the fields .'at', 'step', 'count'."),
+        ("Walk(x, at=x)", "was given `at` twice"),
+        ("Walk(x, pace=1)", "has no field `pace`"),
+        ("Walk(x, x)", "`step` of `Walk` is a constexpr, and was given a run-time"),
+        ("tl.aggregate_replace(Walk(x), pace=1)", "has no field `pace`"),
+        ("tl.aggregate_replace(x, at=x)", "needs an aggregate, not a run-time"),
+        ("x * Walk(x)", "this operator does not apply"),
+    ],
+)
+def test_mistakes_with_fields(text, cause):
+    with pytest.raises(CompilationError, match=cause):
+        compute(f"{text}\nx", x=X, Walk=Walk)
+
+
+def test_the_cache_key_covers_defaults_and_the_host_can_replace():
+    def result(size):
+        names = define(
+            f"@minitri.aggregate\nclass Tiling:\n    size: tl.constexpr = {size}\n    more: tl.constexpr = 0"
+        )
+        kernel, out = kernel_of("p, T: tl.constexpr", "tl.store(p, Tiling().size + T.more)", **names), np.int32([0])
+        kernel[(1,)](out, tl.aggregate_replace(names["Tiling"](1), more=10))
+        return out[0]
+
+    assert [result(1), result(2)] == [11, 12]
 
 
 def test_the_cache_key_covers_what_a_method_reaches_through_self():

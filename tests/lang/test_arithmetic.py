@@ -4,6 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from lang.building import assert_same, build, compute, count, kernel_of, sample
+from support.arrays import each_target
+
+from minitri.errors import CompilationError
 
 i8, i16, i32, i64, u8, u32, u64 = np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint32, np.uint64
 f16, bf16, f32, f64 = np.float16, ml_dtypes.bfloat16, np.float32, np.float64
@@ -33,11 +36,38 @@ def test_a_literal_is_weak_until_it_is_assigned():
     results = compute(
         "c = 2.5\nk: tl.constexpr = 2.5\nx * 2.5, x * k, x * c, tl.maximum(x, 0.0), tl.where(x > 0, x, 0)", x=x
     )
-    assert_same(results, [x * 2.5, x * 2.5, x.astype(f32) * 2.5, np.maximum(x, 0).astype(f32), np.maximum(x, 0)])
+    assert_same(results, [x * 2.5, x * 2.5, x.astype(f32) * 2.5, np.maximum(x, 0), np.maximum(x, 0)])
 
 
-def test_a_literal_is_not_weak_in_a_comparison():
-    assert_same(compute("x < 300, y == 0.1", x=i8(100), y=f16(0.1)), [True, False])
+def test_a_literal_is_weak_in_a_comparison():
+    assert_same(compute("h == 0.1, d == 0.1, 0.1 < d", h=f16(0.1), d=f64(0.1)), [True, True, False])
+
+
+def test_a_literal_that_the_type_cannot_hold_keeps_its_own():
+    results = compute("x < 300, x == 356, tl.maximum(x, 300), tl.clamp(x, -1, 300), e > 0.3", x=i8(100), e=e5m2(0.3125))
+    assert_same(results, [True, False, i32(300), i32(100), True])
+
+
+@pytest.mark.parametrize("dtype", [f16, bf16, i8, u8])
+def test_extremes_and_fma_keep_a_narrow_type(dtype):
+    x, y = sample(64, dtype, 0, 9), sample(64, dtype, 0, 9, seed=1)
+    results = compute("tl.maximum(x, y), tl.minimum(3, x), max(x, 4), tl.clamp(x, 2, 5), tl.fma(x, 2, y)", x=x, y=y)
+    a, b = f64(x), f64(y)
+    expected = np.maximum(a, b), np.minimum(3, a), np.maximum(a, 4), np.clip(a, 2, 5), 2 * a + b
+    assert_same(results, [each.astype(dtype) for each in expected])
+
+
+@each_target
+@pytest.mark.parametrize("dtype", [e4m3, e5m2, f16, bf16, f32, f64])
+def test_negation_flips_the_sign_bit(dtype, arch):
+    x = np.tile(np.array([0.0, -0.0, 1.5, -448], dtype), 64)
+    bits = f"u{x.itemsize}"
+    negated = np.ones_like(x)
+    from_zero = np.ones_like(x)
+    body = "i = tl.arange(0, 256)\nx = tl.load(p + i)\ntl.store(q + i, -x)\ntl.store(r + i, 0 - x)"
+    kernel_of("p, q, r", body)[(1,)](x, negated, from_zero, arch=arch)
+    assert_same(negated.view(bits), x.view(bits) ^ np.array(-0.0, dtype).view(bits))
+    assert_same(from_zero.view(bits)[:2], np.zeros(2, bits))
 
 
 def test_the_type_of_a_number_that_stands_alone():
@@ -51,12 +81,33 @@ def test_division_truncates_at_run_time_and_floors_on_constants():
     assert_same(results, [*map(i32, (-4, 1, -3, -1, -3, -1, -1)), f32(-3.5)])
 
 
-@pytest.mark.parametrize("dtype", [f16, bf16, f32])
+@pytest.mark.parametrize("dtype", [e4m3, f16, bf16, f32])
 def test_float_division_gives_fp32(dtype):
     x = np.array([7.5, -7.5, 1, 0], dtype)
-    assert_same(
-        compute("x / 2, x % 2, tl.fdiv(x, x * 0 + 2)", x=x), [f32(x) / 2, np.fmod(f32(x), 2), dtype(f32(x) / 2)]
-    )
+    results = compute("x / 2, x / y, tl.fdiv(x, y), x % 2, x % y", x=x, y=dtype(2))
+    assert_same(results, [f32(x) / 2] * 3 + [np.fmod(f32(x), 2)] * 2)
+
+
+def test_fdiv_with_an_integer_and_each_rounding():
+    x, n = np.random.default_rng(0).uniform(1, 9, 256).astype(f32), sample(256, i32, 1, 99)
+    text = "tl.fdiv(x, n, ieee_rounding=True), tl.fdiv(n, x, True), tl.fdiv(x, 4), tl.fdiv(x, n, approx=True)"
+    *exact, rough = compute(text, x=x, n=n)
+    assert_same(exact, [x / f32(n), f32(n) / x, x / 4])
+    np.testing.assert_array_max_ulp(rough, x / f32(n), 2)
+
+
+@pytest.mark.parametrize(("option", "opcode"), [("", "full"), ("ieee_rounding=True", "rn"), ("approx=True", "approx")])
+def test_fdiv_chooses_its_instruction(option, opcode):
+    kernel = kernel_of("p", f"tl.store(p, tl.fdiv(tl.load(p), tl.load(p + 1), {option}))")
+    assert f"div.{opcode}.f32" in kernel[(1,)](f32([1, 2])).asm["ptx"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("tl.fdiv(n, 2)", "at least one float"), ("tl.fdiv(n, 2.0, True, True)", "not both")]
+)
+def test_mistakes_with_fdiv(text, cause):
+    with pytest.raises(CompilationError, match=cause):
+        compute(text, n=i32(1))
 
 
 def test_a_right_shift_follows_the_left_operand():
@@ -114,11 +165,20 @@ def test_named_operators_and_python_builtins():
 
 def test_sigmoid_softmax_and_math_methods():
     x = sample((4, 8), high=3, low=-3)
-    sigmoid, down, across, root = compute("x.sigmoid(), tl.softmax(x), tl.softmax(x, 1, True), x.exp().sqrt()", x=x)
+    sigmoid, down, across, root = compute("x.sigmoid(), tl.softmax(x), tl.softmax(x, 1), x.exp().sqrt()", x=x)
     np.testing.assert_allclose(sigmoid, 1 / (1 + np.exp(-x)), rtol=1e-5)
     np.testing.assert_allclose(down, np.exp(x) / np.exp(x).sum(0), rtol=1e-5)
     np.testing.assert_allclose(across, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
     np.testing.assert_allclose(root, np.exp(x / 2), rtol=1e-5)
+
+
+@pytest.mark.parametrize("keep_dims", [False, True])
+def test_softmax_ignores_keep_dims_with_a_warning(keep_dims):
+    x = sample((8, 8), high=3, low=-3)
+    with pytest.warns(UserWarning, match="`keep_dims` is ignored") as caught:
+        result = compute(f"tl.softmax(x, 1, keep_dims={keep_dims}, ieee_rounding=True)", x=x)
+    assert caught[0].filename.startswith("<cell")
+    np.testing.assert_allclose(result, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
 
 
 def test_swizzle2d():

@@ -140,7 +140,7 @@ def test_a_tuple_of_constants_has_the_type_of_a_constant():
 
 def test_static_print(capsys):
     build(kernel_of("N: tl.constexpr", "tl.static_print('block', tl.zeros((N, 2), tl.float16), N, sep='|')"), N=4)
-    assert capsys.readouterr().out == "block|fp16[4, 2]|4\n"
+    assert capsys.readouterr().out == "block|fp16[constexpr[4], constexpr[2]]|4\n"
 
 
 @pytest.mark.simulator
@@ -158,6 +158,19 @@ def test_device_assert():
     kernel[(1,)](3, debug=True)
     with pytest.raises(Exception, match="out of bounds"):
         kernel[(1,)](2, debug=True)
+        minitri.synchronize()
+
+
+@pytest.mark.simulator
+def test_expect_zero_gives_its_operand_and_checks_it_under_debug():
+    body = "i = tl.arange(0, 4)\ntl.store(q + i, tl.expect_zero(tl.load(p + i), i >= n))"
+    kernel, x, out = kernel_of("p, q, n", body), f32([1, 2, 3, 0]), np.zeros(4, f32)
+    for n, debug in ((2, False), (3, True)):
+        out[:] = 9
+        kernel[(1,)](x, out, n, debug=debug)
+        assert_same(out, x)
+    with pytest.raises(Exception, match="`expect_zero` found a value that is not zero"):
+        kernel[(1,)](x, out, 2, debug=True)
         minitri.synchronize()
 
 

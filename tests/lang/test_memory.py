@@ -31,7 +31,7 @@ def test_bools_are_bytes_in_memory():
     kernel = kernel_of("p, q", "tl.store(p, 2)\ntl.store(p + 1, 0.5)\ntl.store(q, tl.load(p + 2).to(tl.int32))")
     memory, out = np.uint8([9, 9, 7]), np.zeros(1, i32)
     kernel[(1,)](memory.view(bool), out)
-    assert (memory.tolist(), out.tolist()) == ([2, 0, 7], [1])
+    assert (memory.tolist(), out.tolist()) == ([1, 1, 7], [1])
 
 
 def test_pointer_arithmetic():
@@ -56,6 +56,29 @@ def test_cache_hints_reach_the_ir_and_change_nothing():
     assert hints == [{"cache": "cg"}, {"evict": "last"}, {"volatile": True}, {"cache": "cs"}]
     kernel[(1,)](x, out)
     assert_same(out, 3 * x)
+
+
+def test_a_streaming_load():
+    kernel, x = kernel_of("p", "tl.store(p, tl.load(p + 1, cache_modifier='.cs'))"), f32([1, 2])
+    assert "ld.global.cs" in kernel[(1,)](x).asm["ptx"]
+    assert x.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_wide"),
+    [
+        ("tl.max_contiguous(tl.multiple_of(at, 1024), 1024)", True),
+        ("tl.multiple_of(tl.max_contiguous(input=at, values=1024), 1024)", True),
+        ("tl.max_contiguous(tl.multiple_of(at + 4, 4), 4)", False),
+        ("tl.multiple_of(tl.add(at, 4), 4)", False),
+    ],
+)
+def test_a_nested_hint_as_a_statement(statement, is_wide):
+    body = f"at = tl.load(start) + tl.arange(0, 1024)\n{statement}\ntl.store(q + at, tl.load(p + at))"
+    x, out = minitri.to_device(sample(2048)), minitri.zeros(2048)
+    compiled = kernel_of("p, q, start", body)[(1,)](x, out, i32([1024]))
+    assert ("ld.global.v4" in compiled.asm["ptx"]) == is_wide
+    assert_same(out.numpy(), np.r_[np.zeros(1024, f32), x.numpy()[1024:]])
 
 
 def test_promises_reach_the_ir_and_change_nothing():

@@ -1,4 +1,4 @@
-"""Where Triton is installed: whatever its front end accepts, minitri's accepts, with the same type and shape."""
+"""Where Triton is installed: whatever its front end accepts, minitri's accepts, with 3.9's type and shape."""
 
 import inspect
 import itertools
@@ -26,6 +26,18 @@ OF_ONE = """
     tl.dot(x, x, out_dtype=tl.float16); tl.histogram(x.ravel(), 8); tl.atomic_add(p, 1); tl.atomic_max(p, 1)
     tl.load(tl.make_block_ptr(p, (8,), (1,), (0,), (4,), (0,))); tl.full((2,), 1, x.dtype); tl.rand(3, x, 1)
 """
+IS_CURRENT = tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9)
+# An older Triton gives these another type for some operands, so it can only say that they must be accepted.
+REVISED = """
+    x / y; x % y; 7 / x; x % 2; tl.maximum(x, y); tl.minimum(x, 0); tl.maximum(x, 0.5); min(x, 1); tl.clamp(x, -1, 1)
+    tl.fma(x, x, 1.0); tl.fdiv(x, x); tl.min(x, 1, return_indices=True); tl.cumsum(x, 1); tl.cumprod(x)
+"""
+# Triton 3.9's front end rounds the float to fp8, and its back end then fails. minitri keeps the float.
+OF_FP8_AND_A_FLOAT = "tl.maximum(x, 0.5)", "tl.fma(x, x, 1.0)"
+
+
+def listed(text):
+    return [each.strip() for each in text.strip().replace("\n", ";").split(";")]
 
 
 def spelled(value):
@@ -74,19 +86,26 @@ def run_triton():
     return run
 
 
-@pytest.mark.parametrize("expression", OF_TWO + [each.strip() for each in OF_ONE.strip().replace("\n", ";").split(";")])
+@pytest.mark.parametrize("expression", OF_TWO + listed(OF_ONE))
 def test_result_types(expression, run_triton):
+    if IS_CURRENT and "make_block_ptr" in expression:
+        pytest.skip("this Triton has no block pointers")
     theirs = traced(triton, expression, run_triton)
     ours = traced(minitri, expression, lambda kernel, p, q: build(kernel, f"{p} {q}"))
     pairs = itertools.product(TYPES, TYPES) if expression in OF_TWO else zip(TYPES, TYPES)
     expected = {pair: result for pair in pairs if (result := theirs(*pair))}
     assert expected
-    assert {pair: ours(*pair) for pair in expected} == expected
+    if expression in OF_FP8_AND_A_FLOAT:
+        expected["fp8e5", "fp8e5"] = "fp32", [32, 32]
+    if IS_CURRENT or expression not in listed(REVISED):
+        assert {pair: ours(*pair) for pair in expected} == expected
+    else:
+        assert [pair for pair in expected if ours(*pair) is None] == []
 
 
-def parameters(function):
-    found = inspect.signature(getattr(function, "fn", function)).parameters
-    return [name for name in found if not name.startswith("_")]
+def parameters(function, positional=True):
+    found = inspect.signature(getattr(function, "fn", function)).parameters.values()
+    return [each.name for each in found if each.name[0] != "_" and not (positional and each.kind is each.KEYWORD_ONLY)]
 
 
 def test_every_name_is_there_with_triton_s_parameters():
@@ -95,6 +114,7 @@ def test_every_name_is_there_with_triton_s_parameters():
         theirs = getattr(triton.language, name)
         if inspect.isfunction(theirs) or hasattr(theirs, "fn") or name in ("range", "static_range", "condition"):
             assert parameters(getattr(tl, name))[: len(parameters(theirs))] == parameters(theirs), name
+            assert {*parameters(theirs, False)} <= {*parameters(getattr(tl, name), False)}, name
 
 
 def test_every_method_is_there():

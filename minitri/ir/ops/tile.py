@@ -228,11 +228,12 @@ define(
 define(
     "atomic",
     "Gives the old value. `cas` stores its replacement where it finds `value`. "
+    "A `load` ignores `value`, and the result of a `store` is arbitrary. "
     "One that is `awaited` fetches the old value even if it is unused, so that a later fence can acquire.",
     rules.atomic,
     operands={"pointer": BLOCK, "mask": BLOCK, "value": BLOCK, "replacement": BLOCK.repeated(0, 1)},
     required={
-        "kind": one_of("add", "min", "max", "and", "or", "xor", "exch", "cas"),
+        "kind": one_of("add", "min", "max", "and", "or", "xor", "exch", "cas", "load", "store"),
         "sem": one_of("relaxed", "acquire", "release", "acq_rel"),
         "scope": SCOPE,
     },

@@ -304,7 +304,8 @@ def atomic(op: Op) -> bool:
     kind = op.attrs["kind"]
     element = op.result.type.element
     require(len(op.operands) == 3 + (kind == "cas"), "takes a replacement if, and only if, its kind is 'cas'")
-    require(element.bits >= 16, "needs elements of at least 16 bits")
+    least = 8 if kind in ("load", "store") else 16
+    require(element.bits >= least, f"needs elements of at least {least} bits")
     require(kind not in ("and", "or", "xor") or element.is_integer, f"'{kind}' takes integers")
     require("ragged" not in op.attrs, "cannot be ragged")
     return _accesses(op, _types([*op.operands[2:], op.result]))

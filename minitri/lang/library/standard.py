@@ -8,13 +8,14 @@ from minitri.lang.library.mathlib.functions import exp
 from minitri.lang.python.source import library
 from minitri.lang.semantics import reductions
 from minitri.lang.semantics.arithmetic import fdiv, minimum
+from minitri.lang.semantics.debugging import static_warn
 from minitri.lang.semantics.tensor import method
 
 
 @method
 @library
 def cdiv(x: Any, div: Any) -> Any:
-    """x / div, rounded up, for positive integers. The result is never a constant: `minitri.cdiv` gives one."""
+    """x / div, rounded up, for positive integers."""
     return (x + (div - 1)) // div
 
 
@@ -27,10 +28,12 @@ def sigmoid(x: Any) -> Any:
 
 @method
 @library
-def softmax(x: Any, dim: Any = None, keep_dims: Any = False, ieee_rounding: Any = False) -> Any:
-    """e ** x over its sum along an axis, by default the first. The result has the shape of `x` in any case."""
+def softmax(x: Any, dim: Any = None, keep_dims: Any = None, ieee_rounding: Any = False) -> Any:
+    """e ** x over its sum along an axis, by default the first. The result has the shape of `x`."""
+    if keep_dims is not None:
+        static_warn("`keep_dims` is ignored: the result of `softmax` always has the shape of its input")
     weights = exp(x - reductions.max(x, dim or 0, keep_dims=True))
-    return fdiv(weights, reductions.sum(weights, dim or 0, keep_dims=True))
+    return fdiv(weights, reductions.sum(weights, dim or 0, keep_dims=True), ieee_rounding)
 
 
 @library

@@ -64,7 +64,7 @@ def local_names(tree: ast.FunctionDef) -> set[str]:
                 uses.append((node.lineno, node.col_offset, False, name))
             case ast.Assign(targets):
                 assign(targets, node.end_lineno, node.end_col_offset)
-            case ast.AnnAssign(target, _, ast.expr() as value) | ast.For(target, value):
+            case ast.AnnAssign(target, _, ast.expr() as value) | ast.For(target, value) | ast.NamedExpr(target, value):
                 assign([target], value.end_lineno, value.end_col_offset)
             case ast.withitem(value, ast.expr() as target):
                 assign([target], value.end_lineno, value.end_col_offset)

@@ -12,8 +12,8 @@ from typing import Any
 from minitri.errors import CompilationError
 from minitri.lang.python.aggregates import Aggregate
 from minitri.lang.python.context import MAX_EXPANSIONS
-from minitri.lang.python.frame import Frame
-from minitri.lang.python.joins import choose
+from minitri.lang.python.frame import Frame, walrus_names
+from minitri.lang.python.joins import choose, choose_and_assign
 from minitri.lang.python.python_builtins import attribute, items_of
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.arithmetic import OPERATORS, logical_and, logical_not, logical_or
@@ -30,6 +30,7 @@ _OPERATOR_NAMES: dict[type, str] = {
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
     ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
 }  # fmt: skip
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _NOT_ON_TENSORS = {"pow": "`**` on tensors: multiply, or use `libdevice.pow`", "matmul": "`@`: use `tl.dot`"}
 _MAX_CONSTANT_BITS = 1 << 16
 
@@ -56,9 +57,19 @@ def _check_size(name: str, a: Any, b: Any) -> None:
         checks.require(bits <= _MAX_CONSTANT_BITS, "this constant is too large")
 
 
+def _reflected(frame: Frame, name: str, a: Any, b: Aggregate) -> Any:
+    """What the right operand's method gives, such as `__radd__`. As in Python, TypeError means that it has none."""
+    method = getattr(b, f"__{_MIRRORED.get(name, f'r{name}')}__", None)
+    result = NotImplemented if method is None else frame.context.reads.apply(method, a)
+    if result is NotImplemented:
+        raise TypeError
+    return result
+
+
 def apply_operator(frame: Frame, node: ast.expr | ast.stmt, kind: ast.AST, a: Any, b: Any) -> Any:
     name = _OPERATOR_NAMES[type(kind)]
-    if type(a) is tensor or (type(b) is tensor and not isinstance(a, Aggregate)):
+    has_aggregate = isinstance(a, Aggregate) or isinstance(b, Aggregate)
+    if (type(a) is tensor or type(b) is tensor) and not has_aggregate:
         if name in _NOT_ON_TENSORS:
             raise CompilationError(f"there is no {_NOT_ON_TENSORS[name]}")
         if name in ("eq", "ne") and (a is None or b is None):
@@ -68,9 +79,11 @@ def apply_operator(frame: Frame, node: ast.expr | ast.stmt, kind: ast.AST, a: An
         return result if name == "mod" else derived(result, OPERATORS[name], (a, b))  # a remainder has steps
     if name in ("pow", "lshift", "mul"):
         _check_size(name, a, b)
-    if isinstance(a, Aggregate) or isinstance(b, Aggregate):
+    if has_aggregate:
         frame.at(node)
     try:
+        if type(a) is tensor:  # whose own operator would refuse the aggregate, and not leave it to answer
+            return _reflected(frame, name, a, b)
         return frame.context.reads.apply(getattr(operator, f"__{name}__"), a, b)
     except TypeError:
         raise CompilationError(f"this operator does not apply to {describe(a)} and {describe(b)}") from None
@@ -82,27 +95,41 @@ def _binary(frame: Frame, node: ast.BinOp) -> Any:
 
 def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
     value = evaluate(frame, node.operand)
-    if isinstance(value, tensor):
+    if isinstance(value, tensor | Aggregate):
         frame.at(node)
     if isinstance(node.op, ast.Not):
+        if isinstance(value, Aggregate) and hasattr(value, "__not__"):
+            return frame.context.call(attribute(value, "__not__"), (), {})
         return logical_not(value) if isinstance(value, tensor) else frame.context.reads.apply(operator.not_, value)
     operation = getattr(operator, _OPERATOR_NAMES[type(node.op)])
     return derived(frame.context.reads.apply(operation, value), operation, (value,))
 
 
 def _short_circuit(frame: Frame, node: ast.expr, values: Iterator[Any], is_and: bool) -> Any:
-    """A constant can end the evaluation. Tensors are all evaluated, and then combined."""
-    tensors = []
+    """A constant can end the evaluation. Tensors are all evaluated, and then combined.
+
+    An aggregate counts as a tensor if it has the method that a tensor is combined by.
+    """
+    of_tensors = logical_and if is_and else logical_or
+    method = of_tensors.__name__
+
+    def combine(a: Any, b: Any) -> Any:
+        if isinstance(a, tensor) and isinstance(b, tensor):
+            return of_tensors(a, b)
+        owner, other = (a, b) if isinstance(a, Aggregate) else (b, a)
+        return frame.context.call(attribute(owner, method), (other,), {})
+
+    operands = []
     value = None
     for value in values:
-        if isinstance(value, tensor):
-            tensors.append(value)
+        if isinstance(value, tensor | Aggregate) and hasattr(value, method):
+            operands.append(value)
         elif frame.context.decide(value) != is_and:
             return value
-    if not tensors:
+    if not operands:
         return value
     frame.at(node)
-    return functools.reduce(logical_and if is_and else logical_or, tensors)
+    return functools.reduce(combine, operands)
 
 
 def _boolean(frame: Frame, node: ast.BoolOp) -> Any:
@@ -134,7 +161,15 @@ def _conditional(frame: Frame, node: ast.IfExp) -> Any:
     if not isinstance(test, tensor):
         return evaluate(frame, node.body if frame.context.decide(test) else node.orelse)
     frame.at(node)
-    return decay(choose(test, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse)))
+    arms = [functools.partial(evaluate, frame, arm) for arm in (node.body, node.orelse)]
+    return decay(choose_and_assign(frame, test, *arms) if walrus_names(node) else choose(test, *arms))
+
+
+def _walrus(frame: Frame, node: ast.NamedExpr) -> Any:
+    value = evaluate(frame, node.value)
+    frame.at(node)
+    frame.assign(node.target.id, value)
+    return frame.scope[node.target.id]
 
 
 def _attribute(frame: Frame, node: ast.Attribute) -> Any:
@@ -216,6 +251,7 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> tuple
     outer = frame.scope
     frame.scope = dict(frame.scope)
     items = tuple(results(node.generators))
+    outer.update({name: frame.scope[name] for name in walrus_names(node) if name in frame.scope})
     frame.scope = outer
     return items
 
@@ -243,6 +279,7 @@ _EVALUATORS: dict[type, Callable[[Frame, Any], Any]] = {
     ast.BoolOp: _boolean,
     ast.Compare: _compare,
     ast.IfExp: _conditional,
+    ast.NamedExpr: _walrus,
     ast.Call: lambda frame, node: call_with(frame, node, evaluate(frame, node.func)),
     ast.JoinedStr: lambda frame, node: "".join(evaluate(frame, each) for each in node.values),
     ast.FormattedValue: _formatted,

@@ -21,6 +21,7 @@ from minitri.lang.python.reads import MISSING
 from minitri.lang.python.source import SourceFunction
 from minitri.lang.semantics.constants import constexpr, unwrap
 from minitri.lang.semantics.context import is_builtin
+from minitri.lang.semantics.conversions import decay
 from minitri.lang.semantics.dtypes import dtype
 from minitri.lang.semantics.tensor import map_tensors, tensor
 
@@ -36,6 +37,11 @@ RUNNING = {SKIP: False, STOP: False, RETURNED: False}
 def ascii_name(name: str) -> str:
     """A name that IR text and PTX can hold."""
     return re.sub(r"[^A-Za-z0-9_]", lambda match: f"u{ord(match[0]):04x}" if match[0].isalpha() else "_", name)
+
+
+def walrus_names(node: ast.AST) -> list[str]:
+    """The names that `:=` assigns anywhere under a node."""
+    return [each.target.id for each in ast.walk(node) if isinstance(each, ast.NamedExpr)]
 
 
 def _is_readable(value: Any) -> bool:
@@ -87,6 +93,14 @@ class Frame:
     def bind(self, name: str, value: Any) -> None:
         self.scope[name] = value
         self.label(name, value)
+
+    def declare_constant(self, name: str) -> None:
+        """Let the next assignment to a name keep a constant. The note is a hidden variable, so each arm has its own."""
+        self.scope[f"$declared {name}"] = True
+
+    def assign(self, name: str, value: Any) -> None:
+        """Bind as `=` does: numbers become tensors, unless the name has been declared a constexpr."""
+        self.bind(name, value if self.scope.pop(f"$declared {name}", False) else decay(value))
 
     def label(self, name: str, value: Any) -> None:
         """Give the user's name to the IR values that have none yet."""

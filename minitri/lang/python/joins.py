@@ -38,6 +38,8 @@ def as_condition(value: tensor) -> tensor:
 
 
 def same_constant(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is float:  # 0.0 and -0.0 differ, and a NaN is the same as another
+        return bool(a.hex() == b.hex())
     return a is b or (type(a) is type(b) and is_constant(a) and is_constant(b) and bool(a == b))
 
 
@@ -133,12 +135,16 @@ def choose(condition: tensor, first: Callable[[], Any], second: Callable[[], Any
     for region, arm in zip(branch.regions, (first, second), strict=True):
         with current().inside(region):
             values.append(arm())
-    try:
-        result = branch.join(*values)
-    except Mismatch as error:
-        raise CompilationError(f"inconsistent types: this expression is {error.error_message}") from None
+    result = _join_expression(branch, *values)
     branch.finish()
     return result
+
+
+def _join_expression(branch: Branch, a: Any, b: Any) -> Any:
+    try:
+        return branch.join(a, b)
+    except Mismatch as error:
+        raise CompilationError(f"inconsistent types: this expression is {error.error_message}") from None
 
 
 class Fork:
@@ -199,6 +205,17 @@ class Fork:
                     f"mismatched types: after this `if`, `{name}` is {error.error_message}"
                 ) from None
             self.frame.lose(name, f"it is {error.error_message}, and the path is chosen at run time")
+
+
+def choose_and_assign(frame: Frame, condition: tensor, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
+    """As `choose`, for arms that assign variables with `:=`."""
+    fork = Fork(frame, condition)
+    values = []
+    fork.extend(0, lambda: values.append(first()))
+    fork.extend(1, lambda: values.append(second()))
+    result = _join_expression(fork.branch, *values)
+    fork.finish()
+    return result
 
 
 def unless_skipped(frame: Frame, action: Callable[[], None]) -> None:

@@ -16,7 +16,7 @@ import attrs
 from minitri.errors import CompilationError
 from minitri.ir import Region, Type, Value
 from minitri.lang.python import ranges
-from minitri.lang.python.frame import RESULT, RETURNED, RUNNING, SKIP, STOP, Frame
+from minitri.lang.python.frame import RESULT, RETURNED, RUNNING, SKIP, STOP, Frame, walrus_names
 from minitri.lang.python.joins import ABSENT, adopts, as_condition, choose, same_constant, zip_values
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.arithmetic import add, where
@@ -55,7 +55,7 @@ class _Body:
     def __init__(self, frame: Frame, node: ast.For | ast.While, run: Callable[[], None]) -> None:
         self.frame = frame
         self.before = dict(frame.scope)
-        self.names = [name for name in dict.fromkeys(_assigned([node])) if name in self.before]
+        self.names = [name for name in dict.fromkeys([*_assigned([node]), *walrus_names(node)]) if name in self.before]
         outer = frame.carried
         frame.carried = self.before
         self._build(run)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from minitri.errors import CompilationError
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.constants import unwrap
 
@@ -53,3 +54,6 @@ class condition:
     def __init__(self, arg1: Any, disable_licm: Any = False) -> None:
         self.condition = unwrap(arg1)
         self.disable_licm = checks.flag(disable_licm, "`disable_licm`")
+
+    def __bool__(self) -> bool:
+        raise CompilationError("`tl.condition` must be the whole test of a `while` loop, and hold no `:=`")

@@ -12,7 +12,7 @@ from minitri.errors import CompilationError
 from minitri.lang.python import ranges
 from minitri.lang.python.context import MAX_CALL_DEPTH, PythonContext, current
 from minitri.lang.python.expressions import apply_operator, call_with, evaluate, refuse, unpack
-from minitri.lang.python.frame import RESULT, RETURNED, SKIP, STOP, Frame
+from minitri.lang.python.frame import RESULT, RETURNED, SKIP, STOP, Frame, walrus_names
 from minitri.lang.python.joins import Fork, unless_skipped
 from minitri.lang.python.loops import for_loop, while_loop
 from minitri.lang.python.python_builtins import attribute, items_of
@@ -87,9 +87,27 @@ def _expression(frame: Frame, node: ast.Expr) -> None:
         return  # without looking at the message, which need make sense only when the assertion fails
     result = call_with(frame, call, function)
     # Triton's hints mark their operand, so they work as statements. Under a branch the promise may not hold outside it.
-    is_hint = any(function is hint for hint in HINTS) and call.args and not frame.branch_depth
-    if is_hint and isinstance(operand := call.args[0], ast.Name) and operand.id in frame.scope:
-        frame.bind(operand.id, result)
+    if _is_hint(function) and not frame.branch_depth and (name := _hinted_name(frame, call)) in frame.scope:
+        frame.bind(name, result)
+
+
+def _is_hint(function: Any) -> bool:
+    return any(function is hint for hint in HINTS)
+
+
+def _hinted_name(frame: Frame, hint: ast.Call) -> str:
+    """The variable that a hint is about, through any hints within it. Empty if it is about some other expression."""
+    match [*hint.args, *(keyword.value for keyword in hint.keywords if keyword.arg == "input")]:
+        case [ast.Name(name), *_]:
+            return name
+        case [ast.Call(function) as inner, *_] if _is_dotted_name(function) and _is_hint(evaluate(frame, function)):
+            return _hinted_name(frame, inner)
+    return ""
+
+
+def _is_dotted_name(node: ast.expr) -> bool:
+    """Such an expression can be evaluated a second time, since it calls nothing."""
+    return _is_dotted_name(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
 
 
 def _assign_to(frame: Frame, target: ast.expr, value: Any) -> None:
@@ -109,19 +127,24 @@ def _is_meta_constant(frame: Frame, node: ast.Assign) -> bool:
 
 def _assign(frame: Frame, node: ast.Assign) -> None:
     value = evaluate(frame, node.value)
-    if type(value) is not tensor and not (frame.meta_names and _is_meta_constant(frame, node)):
+    bind = frame.assign
+    if type(value) is not tensor:
         frame.at(node)
-        value = decay(value)
+        if frame.meta_names and _is_meta_constant(frame, node):
+            bind = frame.bind
     for target in node.targets:
-        _assign_to(frame, target, value)
+        for name, item in list(unpack(target, value)):
+            bind(name, item)
 
 
 def _annotated_assign(frame: Frame, node: ast.AnnAssign) -> None:
-    if node.value is None:
-        return
     # Python does not evaluate a local's annotation, so any may be written. A bare name may be an alias.
     annotation = ast.unparse(node.annotation)
     stays_constant = marks_constexpr(annotation) or frame.function.__globals__.get(annotation) is constexpr
+    if node.value is None:
+        if stays_constant and isinstance(node.target, ast.Name):
+            frame.declare_constant(node.target.id)
+        return
     value = evaluate(frame, node.value)
     frame.at(node)
     _assign_to(frame, node.target, value if stays_constant else decay(value))
@@ -151,7 +174,7 @@ def _raise(frame: Frame, node: ast.Raise) -> None:
 def _return(frame: Frame, node: ast.Return) -> None:
     value = None if node.value is None else evaluate(frame, node.value)
     frame.at(node)
-    frame.scope.update({RESULT: decay(value), SKIP: True, STOP: True, RETURNED: True})
+    frame.scope.update({RESULT: value, SKIP: True, STOP: True, RETURNED: True})
 
 
 def _end(frame: Frame, node: ast.stmt) -> None:
@@ -177,8 +200,17 @@ def _unroll(frame: Frame, node: ast.For, items: Sequence[Any]) -> None:
     frame.scope[SKIP] = frame.scope[STOP] = frame.scope[RETURNED]
 
 
+def _with_test_in_body(node: ast.While) -> ast.While:
+    """The same loop as `while True`. What a loop's test assigns could not otherwise be seen from its body."""
+    leave = ast.copy_location(ast.Break(), node.test)
+    test = ast.copy_location(ast.If(node.test, [], [leave]), node.test)
+    return ast.copy_location(ast.While(ast.copy_location(ast.Constant(True), node.test), [test, *node.body], []), node)
+
+
 def _loop(frame: Frame, node: ast.For | ast.While) -> None:
     checks.require(not node.orelse, "unsupported syntax: a loop in a kernel cannot have an `else`")
+    if isinstance(node, ast.While) and walrus_names(node.test):
+        node = _with_test_in_body(node)
     body = functools.partial(run, frame, [*node.body, _END])
     if isinstance(node, ast.While):
         frame.at(node)

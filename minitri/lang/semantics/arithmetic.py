@@ -22,7 +22,7 @@ from minitri.lang.semantics.conversions import (
 )
 from minitri.lang.semantics.digits import continuous
 from minitri.lang.semantics.dtypes import bfloat16, dtype, float32, get_int_dtype, int1, int32, int64, uint8, uint32
-from minitri.lang.semantics.promotion import common_type
+from minitri.lang.semantics.promotion import adapts, common_type
 from minitri.lang.semantics.tensor import emit, emit_op, method, tensor
 
 
@@ -115,16 +115,24 @@ def _shift_right(x: Any, y: Any) -> tensor:
     return convert(_apply("shr", convert(a, shifted_as), convert(b, shifted_as)), a.dtype)
 
 
-def _strong(*values: Any) -> list[tensor]:
-    """Operands in their common type and shape, where a Python number has its own type and does not adapt."""
-    tensors = [as_tensor(value) for value in values]
+def _common(*values: Any) -> list[tensor]:
+    """Operands in their common type and shape. A Python number takes the tensors' type if it can.
+
+    Unlike in `unify`, one that is out of range keeps its own type, so that `int8 < 300` has its plain meaning.
+    """
+    operands = [operand(value) for value in values]
+    types = [each.dtype for each in operands if isinstance(each, tensor)]
+    if types:
+        joint = functools.reduce(common_type, types)
+        operands = [x if isinstance(x, tensor) or not adapts(x, joint) else constant(x, joint) for x in operands]
+    tensors = [as_tensor(each) for each in operands]
     target = functools.reduce(common_type, [each.dtype for each in tensors])
     shape = common_shape(*tensors)
     return [convert(each, target, shape) for each in tensors]
 
 
 def _compare(name: str, x: Any, y: Any) -> tensor:
-    a, b = _strong(x, y)
+    a, b = _common(x, y)
     if a.dtype.is_fp8():
         a = convert(a, float32)
         b = convert(b, float32)
@@ -157,6 +165,10 @@ def logical_not(x: tensor) -> tensor:
 
 def _negate(x: tensor) -> tensor:
     checks.require(not x.dtype.is_ptr(), "a pointer cannot be negated")
+    if x.dtype.is_fp8():
+        return reinterpret(reinterpret(x, uint8) ^ 0x80, x.dtype)
+    if x.dtype.is_floating():  # 0.0 - x would leave a zero positive
+        return _apply("sub", constant(-0.0, x.dtype, x.shape), x)
     return _wrapping("sub", constant(0, x.dtype, x.shape), x, sanitize_overflow=True)
 
 
@@ -207,7 +219,7 @@ def widen_bfloat16(value: Any) -> tensor:
 
 def _extreme(name: str, x: Any, y: Any, propagate_nan: Any) -> tensor:
     checks.require(isinstance(propagate_nan, PropagateNan), "`propagate_nan` must be tl.PropagateNan.NONE or .ALL")
-    a, b = _strong(widen_bfloat16(x), widen_bfloat16(y))
+    a, b = _common(x, y)
     if propagate_nan is PropagateNan.ALL and a.dtype.is_floating():
         return _apply(name, a, b, propagate_nan=True)
     return _apply(name, a, b)
@@ -231,7 +243,7 @@ def maximum(x: Any, y: Any, propagate_nan: Any = PropagateNan.NONE) -> tensor:
 @builtin
 def clamp(x: Any, min: Any, max: Any, propagate_nan: Any = PropagateNan.NONE) -> tensor:
     """`x`, brought into the range from `min` to `max`."""
-    low, high, x = _strong(*map(widen_bfloat16, (min, max, x)))
+    low, high, x = _common(min, max, x)
     return _extreme("min", _extreme("max", x, low, propagate_nan), high, propagate_nan)
 
 
@@ -251,24 +263,28 @@ def abs(x: Any) -> tensor:
 @builtin
 def fma(x: Any, y: Any, z: Any) -> tensor:
     """x * y + z, rounded once."""
-    a, b, c = _strong(x, y, z)
+    a, b, c = _common(x, y, z)
     return _apply("fma", a, b, c) if a.dtype.is_floating() else a * b + c
 
 
 @continuous
 @builtin
-def fdiv(x: Any, y: Any, ieee_rounding: Any = False) -> tensor:
-    """x / y for floats, in their own type. As in Triton, `ieee_rounding` changes nothing: use `div_rn`."""
-    a = as_tensor(x)
-    b = as_tensor(y)
-    checks.require(a.dtype.is_floating() and b.dtype.is_floating(), f"`fdiv` needs floats, not {a.dtype} and {b.dtype}")
-    return convert(a / b, common_type(a.dtype, b.dtype))
+def fdiv(x: Any, y: Any, ieee_rounding: Any = False, approx: Any = False) -> tensor:
+    """x / y, where at least one is a float. In float32, `ieee_rounding` rounds correctly and `approx` is fastest."""
+    is_exact = checks.flag(ieee_rounding, "`ieee_rounding`")
+    is_rough = checks.flag(approx, "`approx`")
+    checks.require(not (is_exact and is_rough), "`fdiv` takes `ieee_rounding` or `approx`, not both")
+    a, b = unify(x, y, divides=True)
+    checks.require(a.dtype.is_floating(), "`fdiv` needs at least one float: divide integers with `/` or `//`")
+    if a.dtype == float32 and (is_exact or is_rough):  # float64 is always rounded correctly
+        return emit("instruction", float32, a.shape, a, b, ptx="div.rn.f32" if is_exact else "div.approx.f32")
+    return _apply("div", a, b)
 
 
 @builtin
 def umulhi(x: Any, y: Any) -> tensor:
     """The upper half of the product, with both operands read as unsigned."""
-    a, b = _strong(x, y)
+    a, b = _common(x, y)
     if not a.dtype.is_int() or a.dtype.int_bitwidth < 32:
         raise CompilationError(f"`umulhi` needs integers of 32 or 64 bits, not {a.dtype}")
     unsigned: dtype = get_int_dtype(a.dtype.int_bitwidth, signed=False)

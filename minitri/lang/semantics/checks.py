@@ -12,10 +12,7 @@ from minitri.ir.layout import Shape
 from minitri.lang.semantics.dtypes import TRITON_MAX_TENSOR_NUMEL, dtype
 from minitri.lang.semantics.tensor import describe, tensor
 
-_KEEP_CONSTANT = (
-    ". A parameter or a variable stays constant only if it is annotated `tl.constexpr`, and a @jit function never "
-    "returns a constant"
-)
+_KEEP_CONSTANT = ". A parameter or a variable stays constant only if it is annotated `tl.constexpr`"
 
 
 def require(condition: object, message: str) -> None:

@@ -51,7 +51,7 @@ def as_tensor(value: Any) -> tensor:
 
 
 def decay(value: Any) -> Any:
-    """What assigning or returning does to a value: its numbers become run-time scalars."""
+    """What assigning does to a value: its numbers become run-time scalars."""
     if isinstance(value, tuple):
         return like(value, [decay(item) for item in value])
     return value if type(value) is tensor or not isinstance(value, int | float | numbers.Real) else as_tensor(value)

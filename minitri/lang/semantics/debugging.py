@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from minitri.errors import CompilationError, CompileTimeAssertionFailure
 from minitri.lang.semantics import checks
+from minitri.lang.semantics.constants import constexpr
 from minitri.lang.semantics.context import builtin, current
 from minitri.lang.semantics.conversions import as_mask, as_tensor, common_shape, convert
 from minitri.lang.semantics.dtypes import float8e4b15, float16, int1
-from minitri.lang.semantics.tensor import describe, emit_op, is_constant
+from minitri.lang.semantics.tensor import describe, emit_op, is_constant, tensor
+
+
+def _shown(value: Any) -> Any:
+    """A tensor as Triton prints it, for the tools and tests that read the output."""
+    if not isinstance(value, tensor):
+        return value
+    return f"{value.dtype}[{', '.join(str(constexpr(extent)) for extent in value.shape)}]"
 
 
 @builtin
 def static_print(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: Any = False) -> None:
     """Print while compiling. A tensor shows as its type."""
-    print(*values, sep=sep, end=end, file=file, flush=flush)
+    print(*map(_shown, values), sep=sep, end=end, file=file, flush=flush)
+
+
+@builtin
+def static_warn(message: str) -> None:
+    """Warn while compiling, at the line of the user's that is being built."""
+    place = current().location
+    warnings.warn_explicit(message, UserWarning, place.file if place else "<kernel>", place.line if place else 0)
 
 
 @builtin
@@ -45,3 +61,12 @@ def device_assert(cond: Any, msg: Any = "", mask: Any = None) -> None:
         if mask is not None:
             holds |= ~as_mask(mask, common_shape(holds, mask))
         emit_op("assert", [holds.handle], (), message=message)
+
+
+@builtin
+def expect_zero(x: Any, mask: Any) -> Any:
+    """Gives `x`. Under the `debug` option, stops the kernel unless `x` is zero where `mask` is true."""
+    value = as_tensor(x)
+    checks.require(not value.dtype.is_ptr(), "`expect_zero` needs numbers, not pointers")
+    device_assert(value == 0, "`expect_zero` found a value that is not zero", as_mask(mask, common_shape(value, mask)))
+    return x

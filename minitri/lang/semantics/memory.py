@@ -10,7 +10,7 @@ from minitri.errors import CompilationError
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.arithmetic import where
 from minitri.lang.semantics.context import builtin
-from minitri.lang.semantics.conversions import as_mask, common_shape, convert, expand, reinterpret, reshaped
+from minitri.lang.semantics.conversions import as_mask, common_shape, constant, convert, expand, reinterpret, reshaped
 from minitri.lang.semantics.dtypes import dtype, get_int_dtype, int1, int8, pointer_type
 from minitri.lang.semantics.tensor import describe, emit, emit_op, method, tensor
 from minitri.lang.semantics.tiles import block_pointer
@@ -19,7 +19,8 @@ from minitri.lang.semantics.tiles import block_pointer
 def _pointer(value: Any, action: str) -> tensor:
     if not (isinstance(value, tensor) and value.dtype.is_ptr()):
         raise CompilationError(f"`{action}` needs a pointer, not {describe(value)}")
-    checks.require(action == "load" or not value.dtype.is_const(), f"`{action}` cannot write through a const pointer")
+    only_reads = action in ("load", "atomic_load", "atomic_poll")
+    checks.require(only_reads or not value.dtype.is_const(), f"`{action}` cannot write through a const pointer")
     return value
 
 
@@ -43,6 +44,13 @@ def _fit(value: Any, pointer: tensor, what: str) -> Any:
     raise CompilationError(f"{what} of shape {list(value.shape)} does not fit pointers of shape {list(pointer.shape)}")
 
 
+def _stored(value: Any, pointer: tensor) -> tensor:
+    """A value as it goes to memory. A bool's byte is 0 or 1, whatever number it is made from."""
+    element = pointer.dtype.element_ty
+    value = convert(_fit(value, pointer, "a value"), element, pointer.shape)
+    return convert(value, int8) if element.is_bool() else value
+
+
 def padding_value(padding_option: Any, element: dtype) -> float:
     if checks.choice(padding_option, "`padding_option`", ("zero", "nan")) != "nan":
         return 0
@@ -62,7 +70,7 @@ def load(
     volatile: Any = False,
 ) -> tensor:
     """Read global memory. Where `mask` is false nothing is read, and the result is `other`, or zero."""
-    hints = _cache_hints(cache_modifier, (".ca", ".cg", ".cv"), eviction_policy)
+    hints = _cache_hints(cache_modifier, (".ca", ".cg", ".cs", ".cv"), eviction_policy)
     if checks.flag(volatile, "`volatile`"):
         hints["volatile"] = True
     if isinstance(pointer, block_pointer):
@@ -103,12 +111,20 @@ def store(
     else:
         checks.require(not boundary_check, "boundary checks are for block pointers")
     address = _bools_as_bytes(_pointer(pointer, "store"))
-    value = convert(_fit(value, address, "a value"), address.dtype.element_ty, address.shape)
+    value = _stored(value, pointer)
     mask = as_mask(_fit(mask, address, "a mask"), address.shape)
     emit_op("store", [address.handle, mask.handle, value.handle], (), **hints)
 
 
 setattr(block_pointer, "store", store)  # noqa: B010
+
+
+def _order(sem: Any, choices: tuple[str, ...], scope: Any) -> dict[str, str]:
+    """An atomic's attributes. The first of the choices is the default."""
+    return {
+        "sem": checks.choice(sem, "`sem`", choices, choices[0]),
+        "scope": checks.choice(scope, "`scope`", ("gpu", "cta", "sys"), "gpu"),
+    }
 
 
 def atomic(
@@ -124,10 +140,7 @@ def atomic(
         raise CompilationError(f"`{name}` does not support {element}")
     mask = as_mask(_fit(mask, address, "a mask"), address.shape)
     operands = [convert(_fit(value, address, "a value"), element, address.shape) for value in values]
-    order = {
-        "sem": checks.choice(sem, "`sem`", ("acq_rel", "acquire", "release", "relaxed"), "acq_rel"),
-        "scope": checks.choice(scope, "`scope`", ("gpu", "cta", "sys"), "gpu"),
-    }
+    order = _order(sem, ("acq_rel", "acquire", "release", "relaxed"), scope)
     if kind in ("min", "max") and element.is_floating() and element.primitive_bitwidth > 16:
         return _float_extreme(kind, address, operands[0], mask, order)
     return emit("atomic", element, address.shape, address, mask, *operands, kind=kind, **order)
@@ -170,3 +183,41 @@ atomic_xchg = _masked_atomic("atomic_xchg", "exch", "write `val`")
 def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: Any = None, scope: Any = None) -> tensor:
     """Atomically write `val` where memory holds the bits of `cmp`. Gives the old values."""
     return atomic("cas", pointer, (cmp, val), None, sem, scope)
+
+
+def _of_numbers(pointer: Any, action: str) -> tensor:
+    address = _pointer(pointer, action)
+    checks.require(not address.dtype.element_ty.is_ptr(), f"`{action}` does not support {address.dtype.element_ty}")
+    return address
+
+
+@method
+@builtin
+def atomic_load(pointer: Any, mask: Any = None, sem: Any = None, scope: Any = None) -> tensor:
+    """Read what other programs may be writing, and by default acquire. Where `mask` is false the result is zero."""
+    address = _bools_as_bytes(_of_numbers(pointer, "atomic_load"))
+    shape = common_shape(address, mask) if address.shape else ()
+    address = expand(address, shape)
+    element = address.dtype.element_ty
+    operands = address, as_mask(_fit(mask, address, "a mask"), shape), constant(0, element, shape)
+    loaded = emit("atomic", element, shape, *operands, kind="load", **_order(sem, ("acquire", "relaxed"), scope))
+    return convert(loaded, pointer.dtype.element_ty)
+
+
+@method
+@builtin
+def atomic_store(pointer: Any, val: Any, mask: Any = None, sem: Any = None, scope: Any = None) -> None:
+    """Write what other programs may be reading, where `mask` is true, and by default release."""
+    address = _bools_as_bytes(_of_numbers(pointer, "atomic_store"))
+    value = _stored(val, pointer)
+    operands = address, as_mask(_fit(mask, address, "a mask"), address.shape), value
+    emit("atomic", value.dtype, value.shape, *operands, kind="store", **_order(sem, ("release", "relaxed"), scope))
+
+
+@builtin
+def polled_for(pointer: Any, expected_value: Any) -> tensor:
+    """What `atomic_poll` compares memory with, in the type and the shape of the memory."""
+    element = _pointer(pointer, "atomic_poll").dtype.element_ty
+    if not element.is_int() or element.primitive_bitwidth < 16:
+        raise CompilationError(f"`atomic_poll` needs integers of 16, 32 or 64 bits, not {element}")
+    return convert(_fit(expected_value, pointer, "`expected_value`"), element, pointer.shape)

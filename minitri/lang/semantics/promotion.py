@@ -28,7 +28,7 @@ def literal_type(number: float) -> dtype:
 
 @functools.cache
 def common_type(a: dtype, b: dtype, divides: bool = False) -> dtype:
-    """The type in which two tensors are combined. There is no division of halves, so `divides` widens them."""
+    """The type in which two tensors are combined. There is no division of halves or fp8, so `divides` widens them."""
     if a.is_ptr() or b.is_ptr():
         raise CompilationError(f"invalid operands of types {a} and {b}: a pointer takes only + and - of an integer")
     if a.is_int() and b.is_int():
@@ -38,15 +38,29 @@ def common_type(a: dtype, b: dtype, divides: bool = False) -> dtype:
     for wide in (float64, float32):
         if wide in (a, b):
             return wide
-    if a == b and (a.is_fp8() or not divides):
-        return a
     if divides:
         return float32
+    if a == b:
+        return a
     if float16 in (a, b) or (a.is_fp8() and b.is_fp8()):
         return float16
     if bfloat16 in (a, b):
         return float32
     raise CompilationError(f"{a} and {b} have no common type: cast one of them")
+
+
+def adapts(number: float, other: dtype) -> bool:
+    """Whether a Python number can take a tensor's type: it is of no higher kind, and an integer is in range.
+
+    A float does not become an fp8, which would leave too little of it to compare with.
+    """
+    if isinstance(number, float) and other.is_fp8():
+        return False
+    return not other.is_ptr() and literal_type(number).kind() <= other.kind() and _is_in_range(number, other)
+
+
+def _is_in_range(number: float, target: dtype) -> bool:
+    return not target.is_int() or target.get_int_min_value() <= number <= target.get_int_max_value()
 
 
 def weak_type(number: float, other: dtype, divides: bool = False) -> dtype:
@@ -56,7 +70,7 @@ def weak_type(number: float, other: dtype, divides: bool = False) -> dtype:
         result = common_type(own, other, divides)
     else:
         result = common_type(other, other, divides)
-    if result.is_int() and not result.get_int_min_value() <= number <= result.get_int_max_value():
+    if not _is_in_range(number, result):
         raise CompilationError(
             f"the scalar {number} is out of range for {result}: cast the tensor to a type that holds it"
         )

@@ -175,7 +175,7 @@ class _Finder:
         """Whether two blocks of atomics only add to the same totals, so that nobody could tell which came first."""
         if first.name != "atomic" or second.name != "atomic" or second.result.type.size == 1:
             return False
-        commute = first.attrs["kind"] == second.attrs["kind"] not in ("exch", "cas")
+        commute = first.attrs["kind"] == second.attrs["kind"] not in ("exch", "cas", "store")
         # A later atomic that releases may be a flag, and the order of two sums of floats shows in their rounding.
         is_silent = first is second or (second.result.type.element.is_integer and not releases(second))
         is_heeded = self.users[first.result] or self.users[second.result] or self.ordering.acquires(first)

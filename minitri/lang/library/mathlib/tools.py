@@ -58,7 +58,7 @@ def binary(opcode: str, x: Block, y: Block) -> Block:
 
 @library
 def negate(x: Block) -> Block:
-    """Unlike `-x`, which is 0 - x, this flips the sign of zero and costs nothing."""
+    """`-x` as a `neg`, which ptxas folds into the instruction that uses it."""
     return unary("neg", x)
 
 
