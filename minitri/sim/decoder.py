@@ -132,26 +132,22 @@ class Decoder:
         return scope.labels[name]
 
     def variable(self, name: str) -> Variable | None:
-        scope: Scope | None = self.statement.scope
-        while scope and name not in scope.variables:
-            scope = scope.parent
-        return scope.variables[name] if scope else None
+        return self.statement.scope.variable(name)
+
+    def table(self, name: str) -> tuple[int, ...]:
+        for scope in self.statement.scope.outwards():
+            if name in scope.tables:
+                return tuple(map(self.label, scope.tables[name]))
+        raise Fault("syntax", f"there are no .branchtargets named {name}")
 
     def register(self, name: str) -> int | None:
         """The slot of a declared register. Slots are handed out on first use."""
         innermost = self.statement.scope
         if name in innermost.slots:
             return innermost.slots[name]
-        family = name.rstrip("0123456789")
         scope: Scope | None = innermost
         while scope and name not in scope.slots:
-            dtype = scope.registers.get(name)
-            for end in range(len(family), len(name)):  # a family's own name may end in digits
-                count, family_type = scope.families.get(name[:end], (0, None))
-                if int(name[end:]) < count:
-                    dtype = family_type
-                    break
-            if dtype is not None:
+            if (dtype := scope.declared_type(name)) is not None:
                 scope.slots[name] = self.program.add_register(name, storage(dtype))
             else:
                 scope = scope.parent

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from minitri.sim.checks import Checks
-from minitri.sim.decoder import literal
 from minitri.sim.dispatcher import Dispatcher
 from minitri.sim.errors import Point, SimulationError
 from minitri.sim.instructions import decode
@@ -20,7 +19,8 @@ from minitri.sim.roles import Roles
 from minitri.sim.scheduler import Scheduler
 from minitri.sim.shared import SHARED_START
 from minitri.sim.specials import Geometry
-from minitri.sim.types import U8, UNSIGNED
+from minitri.sim.types import U8
+from minitri.sim.variables import Variables
 
 _MOST_SHARED = 227 * 1024
 """No GPU gives a block more. A matrix descriptor's address would wrap round not far above it."""
@@ -31,14 +31,15 @@ class Kernel:
     """The entry `name` of a PTX module; with no name, its only entry."""
 
     def __init__(self, ptx_text: str, name: str | None = None) -> None:
-        entries = parse(ptx_text)
+        module = parse(ptx_text)
+        entries = {name: function for name, function in module.functions.items() if function.is_entry}
         if name is None and len(entries) == 1:
             (name,) = entries
         if name is None or name not in entries:
             raise SimulationError("launch", f"cannot choose the kernel {name!r} among the entries {list(entries)}")
         self.name = name
         self._directives = entries[name].directives
-        self._program = program = decode(entries[name])
+        self._program = program = decode(module, entries[name])
         self._roles = Roles(program)
         self._parameter_bytes = max((offset + given.size for given, offset in program.parameters.items()), default=0)
 
@@ -51,7 +52,7 @@ class Kernel:
                 self._static_shared = self._addresses[variable] = _aligned(self._static_shared, variable.alignment)
         local = [variable for variable in variables if variable.space in ("local", "param")]
         self._local_bytes = _aligned(self._lay_out(local, 0), 32)
-        self._globals = {variable for variable in variables if variable.space in ("global", "const")}
+        self._globals = Variables((x for x in variables if x.space in ("global", "const")), module.scope.variables)
         self._loaded: weakref.WeakKeyDictionary[Memory, dict[Variable, int]] = weakref.WeakKeyDictionary()
 
     def launch(
@@ -110,12 +111,7 @@ class Kernel:
     def _load_globals(self, memory: Memory) -> dict[Variable, int]:
         """A module's variables keep their values from one launch to the next."""
         if memory not in self._loaded:
-            self._loaded[memory] = {}
-            for variable in self._globals:
-                values = np.zeros(variable.size // variable.dtype.itemsize, UNSIGNED[variable.dtype.itemsize])
-                values[: len(variable.initial)] = [literal(text, variable.dtype) for text in variable.initial]
-                address = self._loaded[memory][variable] = memory.allocate(variable.size, variable.name)
-                memory.view(address, variable.size)[:] = values.view(U8)
+            self._loaded[memory] = self._globals.load(memory)
         return self._loaded[memory]
 
     def _validate(self, geometry: Geometry, parameter_bytes: int, seed: int, multiprocessors: int) -> None:

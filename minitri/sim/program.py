@@ -23,6 +23,10 @@ class Instruction:
     step: Step | None = None
     """None for a branch or an exit."""
     target: int | None = None
+    table: tuple[int, ...] = ()
+    """For a branch with several targets, those. The last register that it reads has the position of one."""
+    is_call: bool = False
+    """It goes into a function, or with a table, back to the caller."""
     guard: int | None = None
     negated: bool = False
     reads: list[int] = attrs.Factory(list)
@@ -46,6 +50,8 @@ class Program:
     """Literals, addresses of variables and special registers are all registers here, filled in at launch."""
 
     instructions: list[Instruction] = attrs.Factory(list)
+    start: int = 0
+    """The index of the kernel's first instruction. The functions that it calls come before."""
     names: list[str] = attrs.Factory(list)
     types: list[DType] = attrs.Factory(list)
     literals: dict[tuple[int, DType], int] = attrs.Factory(dict)

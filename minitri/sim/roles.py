@@ -66,6 +66,9 @@ class Roles:
                 reached.add(instruction)
                 if instruction.target is not None:
                     waiting.append(instruction.target)
-                if instruction.step is not None or instruction.guard is not None:
+                # A call is followed into the function and past it, so a return need not be followed to every caller.
+                waiting += () if instruction.is_call else instruction.table
+                comes_back = instruction.is_call and instruction.target is not None
+                if instruction.step is not None or instruction.guard is not None or comes_back:
                     waiting.append(index + 1)
         return reached - {barred}

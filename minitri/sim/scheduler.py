@@ -38,7 +38,7 @@ class Scheduler:
         self.machine = machine
         self._instructions = machine.launch.program.instructions
         # Each maps the index of an instruction to the lanes that stand at it.
-        self._ready = {0: machine.registers.live}
+        self._ready = {machine.launch.program.start: machine.registers.live}
         self._blocked: dict[int, int] = {}
         self._polling: dict[int, int] = {}
         self._late: list[tuple[int, int, int]] = []  # a heap of the time to wake, the index and the lanes
@@ -183,18 +183,37 @@ class Scheduler:
         machine = self.machine
         self._moved = True
         self._come_to(index + 1, bits & ~taken)
-        if instruction.target is None:
+        if instruction.target is not None:
+            self._jump(instruction, index, instruction.target, taken)
+        elif instruction.table:
+            for target, chosen in self._choices(instruction, machine.lanes(taken)):
+                self._jump(instruction, index, target, chosen)
+        else:
             machine.registers.live &= ~taken
             machine.barriers.note_exit(instruction, machine.lanes(taken), machine.registers.live, machine.block_lanes)
             machine.barriers.threads_exited(machine.registers.live)
             machine.cluster_barriers.threads_exited(machine.registers.live)
-        elif instruction.target <= index and (machine.polled or self._trips == _TRIPS):
-            machine.polled = False
+
+    def _jump(self, instruction: Instruction, index: int, target: int, bits: int) -> None:
+        is_a_loop = target <= index and not instruction.is_call
+        if is_a_loop and (self.machine.polled or self._trips == _TRIPS):
+            self.machine.polled = False
             self._trips = 0
-            _join(self._polling, instruction.target, taken)
+            _join(self._polling, target, bits)
         else:
-            self._trips += instruction.target <= index
-            self._come_to(instruction.target, taken)
+            self._trips += is_a_loop
+            self._come_to(target, bits)
+
+    def _choices(self, instruction: Instruction, lanes: Lanes) -> Iterator[tuple[int, int]]:
+        """Each target of a table that some of these lanes choose, with those lanes."""
+        registers = self.machine.registers
+        registers.require_defined(instruction.reads[-1], lanes, "the index of a branch")
+        positions = registers.read(instruction.reads[-1], U32)
+        for position in np.unique(lanes.pick(positions)).tolist():
+            chosen = pack(positions == position) & lanes.bits
+            if position >= len(instruction.table):
+                raise Fault("bounds", f"the branch has no target number {position}", lowest(chosen))
+            yield instruction.table[position], chosen
 
     def _guarded(self, instruction: Instruction, guard: int, group: Lanes) -> Lanes:
         registers = self.machine.registers

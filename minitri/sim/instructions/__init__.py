@@ -3,6 +3,7 @@
 import functools
 import re
 
+from minitri.sim.calls import link
 from minitri.sim.decoder import HANDLERS, Decoder, Handler, Opcode
 from minitri.sim.errors import Fault, Place
 from minitri.sim.instructions import (  # noqa: F401
@@ -22,21 +23,22 @@ from minitri.sim.instructions import (  # noqa: F401
     warp,
     wgmma,
 )
-from minitri.sim.parser import Entry
+from minitri.sim.parser import Function, Module
 from minitri.sim.program import Instruction, Program
 from minitri.sim.types import TYPES
 
 _ACCESS = re.compile(r"ldu?|st|atom|red|(ld|st)matrix.*|mbarrier.*|cp(\.reduce)?\.async(\.bulk)?(\.tensor)?")
 
 
-def decode(entry: Entry) -> Program:
-    program = Program()
+def decode(module: Module, entry: Function) -> Program:
+    statements, start = link(module, entry)
+    program = Program(start=start)
     end = 0
     for parameter in entry.parameters:
         program.parameters[parameter] = end + -end % parameter.alignment
         end = program.parameters[parameter] + parameter.size
     decoder = Decoder(program)
-    for statement in entry.statements:
+    for statement in statements:
         try:
             opcode, handler = _look_up(statement.opcode)
             instruction = decoder.begin(statement, opcode)

@@ -20,9 +20,41 @@ def _branch(decoder: Decoder) -> None:
     decoder.instruction.target = decoder.label(decoder.expect(1)[0])
 
 
+@instruction("brx.idx", "uni")
+def _indexed_branch(decoder: Decoder) -> None:
+    index, table = decoder.expect(2)
+    decoder.source(index, U32)
+    decoder.instruction.table = decoder.table(table)
+
+
+# The next three are not PTX. `calls.py` writes them in place of `call` and `ret`.
+
+
+@instruction("call.enter")
+def _enter(decoder: Decoder) -> None:
+    _branch(decoder)
+    decoder.instruction.is_call = True
+
+
+@instruction("call.leave")
+def _leave(decoder: Decoder) -> None:
+    _indexed_branch(decoder)
+    decoder.instruction.is_call = True
+
+
+@instruction("call.fail")
+def _fail(decoder: Decoder) -> Step:
+    (reason,) = decoder.expect(1)
+
+    def step(machine: Machine, lanes: Lanes) -> None:
+        raise Fault("bounds", reason, int(lanes.index[0]))
+
+    return step
+
+
 @instruction("ret exit", "uni")
 def _exit(decoder: Decoder) -> None:
-    """An instruction with neither a step nor a target ends its threads."""
+    """An instruction with no step and no target ends its threads."""
     decoder.expect(0)
 
 
@@ -125,9 +157,8 @@ def _fail_assertion(machine: Machine, lane: int, message: int, file: int, line: 
 
 @instruction("call", "uni")
 def _call(decoder: Decoder) -> Step:
+    """The calls that `calls.py` leaves are those of the two functions that the driver supplies."""
     *returned, name, arguments = decoder.expect(2, 3)
-    if name not in ("vprintf", "__assertfail"):
-        raise Fault("unsupported", f"cannot call {name}: only vprintf and __assertfail are known")
     function = _print if name == "vprintf" else _fail_assertion
 
     def parameter(text: str) -> tuple[int, str]:

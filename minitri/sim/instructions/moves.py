@@ -104,6 +104,17 @@ def _convert_address(decoder: Decoder) -> Step:
     return step
 
 
+@instruction("isspacep", "global shared shared::cta shared::cluster local")
+def _is_in_space(decoder: Decoder) -> Step:
+    window = _WINDOWS[decoder.opcode.choice(_WINDOWS)]
+
+    def lies_there(address: Array) -> Any:
+        windows = address >> 32 << 32
+        return windows == window if window else (windows != SHARED_WINDOW) & (windows != LOCAL_WINDOW)
+
+    return bind(decoder, Operation(lies_there, (PRED,), (U64,)), decoder.operands[:1], decoder.operands[1:])
+
+
 @instruction("mapa", "shared::cluster")
 def _map_address(decoder: Decoder) -> Step:
     def in_block(address: Array, rank: Array) -> Any:
