@@ -93,6 +93,17 @@ class PTXASError(TritonError):
     """ptxas is missing, or did not assemble a kernel. The autotuner skips a configuration that raises it."""
 
 
+class LinkError(TritonError, ValueError):
+    """A library of external functions that cannot be read, or does not fit the kernel or the device."""
+
+
+class NoSuchStage(TritonError, KeyError):
+    """A form of a kernel, such as LLVM IR, that minitri does not make or cannot make here."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class DriverError(TritonError, RuntimeError):
     """A call to the CUDA driver failed. `code` is the driver's name for the failure, where it gave one."""
 

@@ -13,6 +13,7 @@ _PROVIDERS = {
     "Explanation": ("explain", "Explanation"),
     "explain_launch": ("explain", "explain_launch"),
     "explain_compiled": ("explain", "explain_compiled"),
+    "sass_text": ("explain.sass", "sass_text"),
     "DetachedFunction": ("compat.torch.detached", "DetachedFunction"),
     "write_run": ("compat.torch.direct", "write_run"),
     "compile_hooks": ("compat.triton.hooks", None),
@@ -27,10 +28,11 @@ if TYPE_CHECKING:
     from minitri.compat.triton import driver as triton_driver
     from minitri.compat.triton import hooks as compile_hooks
     from minitri.explain import Explanation, explain_compiled, explain_launch
+    from minitri.explain.sass import sass_text
 
 __all__ = [
-    "DetachedFunction", "Explanation", "compile_hooks", "explain_compiled", "explain_launch", "triton_cache",
-    "triton_driver", "write_run",
+    "DetachedFunction", "Explanation", "compile_hooks", "explain_compiled", "explain_launch", "sass_text",
+    "triton_cache", "triton_driver", "write_run",
 ]  # fmt: skip
 
 

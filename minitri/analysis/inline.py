@@ -1,4 +1,8 @@
-"""What the user's inline PTX does, as far as the passes must know, read from its text."""
+"""What the user's inline PTX does, as far as the passes must know, read from its text.
+
+The text of a call shows nothing of the external function, which may be machine code. So any call may tell how it was
+launched, and one that is not pure may do anything: read, write, fence and wait.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,10 @@ _ORDER = r"\b(membar|fence)\b|\.(acquire|release|acq_rel)\b"
 
 def _has(op: Op, pattern: str) -> bool:
     return op.name == "asm" and re.search(pattern, _COMMENT.sub(" ", op.attrs["text"])) is not None
+
+
+def _may_do_anything(op: Op) -> bool:
+    return "calls" in op.attrs and not op.attrs["pure"]
 
 
 def names_its_thread(op: Op) -> bool:
@@ -37,12 +45,12 @@ def writes_memory(op: Op) -> bool:
 
 
 def orders_memory(op: Op) -> bool:
-    return _has(op, _ORDER)
+    return _may_do_anything(op) or _has(op, _ORDER)
 
 
 def spins(op: Op) -> bool:
-    """Whether the text has a loop of its own round an access to memory."""
-    return _has(op, r"\bbra\b") and _has(op, r"\[")
+    """Whether the text may have a loop of its own round an access to memory."""
+    return _may_do_anything(op) or (_has(op, r"\bbra\b") and _has(op, r"\["))
 
 
 def sees_the_launch(kernel: Kernel) -> bool:

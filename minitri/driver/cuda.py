@@ -17,6 +17,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
+from minitri.driver import cuda_linker
 from minitri.driver.cuda_errors import FORKED, checked, failure
 from minitri.driver.device import (
     LEGACY_STREAM,
@@ -32,7 +33,8 @@ from minitri.driver.device import (
 )
 from minitri.driver.program import TENSOR_MAP_BYTES, Program
 from minitri.driver.ptxas import UnknownGpu
-from minitri.errors import DriverError, OutOfResources
+from minitri.errors import DriverError, LinkError, OutOfResources
+from minitri.external.linking import has_copies, linked_libraries, needs_linking
 from minitri.target import TARGETS
 
 _PROPERTIES = (
@@ -299,10 +301,17 @@ class CudaDevice(Device):
         )
         if program.threads > most_threads:
             raise OutOfResources(program.threads, most_threads, "threads", "Reduce `num_warps` or `maxnreg`.")
+        if has_copies(program.ptx) or needs_linking(program.ptx):  # a library may have shared memory of its own
+            shared = program.shared + int(
+                self._call(doing, cu.cuFuncGetAttribute, attribute("SHARED_SIZE_BYTES"), function)
+            )
+            if shared > self.properties.shared_limit:
+                advice = "Its libraries take some. Reduce the block sizes or `num_stages`."
+                raise OutOfResources(shared, self.properties.shared_limit, "shared memory", advice)
         if program.shared:  # more than 48 KiB has to be asked for
             limit = attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
             self._call(doing, cu.cuFuncSetAttribute, function, limit, program.shared)
-        return Loaded(self._starter(program, function), int(function), registers, local_bytes)
+        return Loaded(self._starter(program, function), int(function), registers, local_bytes, int(module))
 
     def _load_module(self, program: Program, assemble: Assembler, doing: str) -> Any:
         target = TARGETS[program.target]
@@ -313,10 +322,19 @@ class CudaDevice(Device):
                 f"(compute capability {capability / 10}). Unset MINITRI_ARCH, or name an older target."
             )
         # PTX for an older target runs on a newer GPU, but machine code does not.
+        gpu = target.name if target.capability == capability else f"sm_{capability}"
+        libraries = linked_libraries(program.ptx)
+        for library in libraries:
+            cuda_linker.check_gpu(library, capability)
         try:
-            assembly = assemble(target.name if target.capability == capability else f"sm_{capability}")
+            assembly = assemble(gpu)
         except UnknownGpu:  # the driver knows every GPU that it runs, and has an assembler of its own
             assembly = None
+        if libraries:
+            if assembly is not None:
+                with contextlib.suppress(LinkError):  # a driver older than ptxas may still read the PTX
+                    return cuda_linker.load_linked(self._call, program.name, gpu, assembly.cubin, libraries)
+            return cuda_linker.load_linked(self._call, program.name, gpu, program.ptx.encode() + b"\0", libraries)
         if assembly is not None:
             try:
                 return self._call(doing, cu.cuModuleLoadData, assembly.cubin)

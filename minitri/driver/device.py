@@ -44,6 +44,7 @@ class Loaded(NamedTuple):
     handle: int = 0  # the driver's name for the function
     registers: int = 0
     local_bytes: int = 0
+    module: int = 0  # and for the module that holds it
 
 
 class TensorMapShape(NamedTuple):

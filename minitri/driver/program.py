@@ -6,6 +6,7 @@ import struct
 
 import attrs
 
+from minitri.external.linking import SHARED_SLACK, needs_linking
 from minitri.ir import Kernel
 from minitri.ir.kinds import records
 from minitri.ir.launch import Guard, Positions, TensorMap
@@ -53,6 +54,8 @@ class Program:
         plan = {name: getattr(kernel.launch, name) for name in attrs.fields_dict(cls) if hasattr(kernel.launch, name)}
         plan |= {name: everything for name in _POSITIONS if plan[name] is None}
         plan |= {"threads": kernel.threads, "cooperative": kernel.options.cooperative, "pdl": kernel.options.pdl}
+        if plan["shared"] and needs_linking(ptx):
+            plan["shared"] += SHARED_SLACK
         names = tuple(parameter.name for parameter in kernel.parameters)
         types = tuple(parameter.type.element.name for parameter in kernel.parameters)
         return cls(kernel.name, ptx, kernel.options.target, names, types, **plan)

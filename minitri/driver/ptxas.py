@@ -19,10 +19,12 @@ import attrs
 
 from minitri import settings
 from minitri.errors import PTXASError
+from minitri.external.linking import has_copies
 
 INSTALL = "Install NVIDIA's wheel with `pip install -U nvidia-cuda-nvcc-cu12`, or name a ptxas in MINITRI_PTXAS."
 INSTALL_NEWER = "Install a later one with `pip install -U nvidia-cuda-nvcc`, or name one in MINITRI_PTXAS."
 _TOO_OLD = re.compile(r"Unsupported \.version|Unsupported \.target")
+_NEWEST_PTX = re.compile(r"Unsupported \.version [\d.]+; current version is '([\d.]+)'")
 _UNKNOWN_GPU = re.compile(r"'(\w+)' is not defined for option 'gpu-name'")
 
 
@@ -94,6 +96,12 @@ class Ptxas:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         except PTXASError as error:
+            # nvcc gives a library the version of its own release, though few use anything so new.
+            if has_copies(ptx) and (newest := _NEWEST_PTX.search(str(error))):
+                older = re.sub(r"\.version [\d.]+", f".version {newest[1]}", ptx, count=1)
+                if older != ptx:
+                    shutil.rmtree(folder, ignore_errors=True)
+                    return self.assemble(older, gpu, options)
             raise PTXASError(f"{error}\nThe PTX is kept in {source}. The command was:\n{shlex.join(command)}") from None
         assembly = Assembly(binary.read_bytes(), log)
         shutil.rmtree(folder, ignore_errors=True)
@@ -117,7 +125,9 @@ class Ptxas:
         if done.returncode and _TOO_OLD.search(log):
             raise PTXASError(f"ptxas {self.version()} is too old for this target. {INSTALL}\n{log}")
         if done.returncode:
-            remedy = "Check the kernel's inline assembly, `maxnreg` and `ptx_options`; else the fault is minitri's."
+            remedy = (
+                "Check its inline assembly, its libraries, `maxnreg` and `ptx_options`; else the fault is minitri's."
+            )
             raise PTXASError(f"ptxas refused the kernel. {remedy}\n{log}")
         return log
 

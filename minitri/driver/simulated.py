@@ -14,7 +14,8 @@ import attrs
 from minitri import settings
 from minitri.driver.device import Assembler, Bytes, Device, Extent, Grid, Loaded, Properties, Start, TensorMapShape
 from minitri.driver.program import Program
-from minitri.errors import OutOfDeviceMemory
+from minitri.errors import LinkError, OutOfDeviceMemory
+from minitri.external.linking import linked_libraries
 from minitri.sim import Checks, Kernel, Memory, Observer, encode_tensor_map
 from minitri.target import TARGETS
 
@@ -121,6 +122,11 @@ class SimulatedDevice(Device):
 
         An observed launch takes no seed, so that what the observer reports does not depend on one.
         """
+        if linked := linked_libraries(program.ptx):
+            raise LinkError(
+                f"{program.name} needs {linked[0].path}, which is machine code, and the simulator runs only PTX. "
+                "Give the library as PTX (`nvcc -ptx -rdc=true`), or run on a GPU."
+            )
         kernel = Kernel(program.ptx)
         block, _ = program.parameter_block()
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import attrs
 
 from minitri import settings
+from minitri.errors import NoSuchStage
 
 _INSTALL = "To see the machine code, run `pip install nvidia-cuda-nvdisasm`, or put nvdisasm on the PATH."
 _PTX_LINE = re.compile(r'//## File ".*", line (\d+)')
@@ -57,3 +58,11 @@ def disassemble(cubin: bytes) -> Listing:
         elif line.startswith(".L") and line.endswith(":"):
             lines.append((line, 0))
     return Listing(tuple(lines))
+
+
+def sass_text(name: str, cubin: bytes) -> str:
+    """What `kernel.asm["sass"]` gives."""
+    listing = disassemble(cubin)
+    if listing.why_empty:
+        raise NoSuchStage(f"there is no SASS of {name}. {listing.why_empty}")
+    return "".join(f"{line}\n" for line in (f"Function:{name}", *(text for text, _ in listing.lines)))

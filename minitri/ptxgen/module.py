@@ -5,13 +5,20 @@ from __future__ import annotations
 import re
 
 from minitri.errors import IRError
+from minitri.external.linking import SHARED_SLACK, renamed
 from minitri.ir import Kernel, Stage, Value
 from minitri.ir.types import BOOL
 from minitri.ptxgen import collectives, control, dots, global_memory, roles, shapes, shared_memory, tma, values
 from minitri.ptxgen.emitter import Emitter
+from minitri.ptxgen.libraries import externals
 from minitri.ptxgen.writer import Register, Writer, kind_of
 
 WAITS = "// Its programs may wait for each other."
+_ALIGN_SHARED = f"""\
+  .reg .b32 {shared_memory.SHARED};
+  mov.u32 {shared_memory.SHARED}, $unaligned;
+  add.u32 {shared_memory.SHARED}, {shared_memory.SHARED}, {SHARED_SLACK - 1};
+  and.b32 {shared_memory.SHARED}, {shared_memory.SHARED}, {-SHARED_SLACK};"""
 _FAMILIES = (values, shapes, collectives, control, global_memory, shared_memory, dots, roles, tma)
 _HANDLERS = {name: handler for family in _FAMILIES for name, handler in family.HANDLERS.items()}
 
@@ -33,10 +40,17 @@ def emit(kernel: Kernel) -> str:
     emitter.emit(kernel.body)
     writer.do("ret")
 
-    lines = [f".version {writer.target.ptx_version}", f".target {writer.target.name}", ".address_size 64", ""]
+    external = externals(emitter)
+    major, minor = max(tuple(map(int, writer.target.ptx_version.split("."))), external.version)
+    lines = [f".version {major}.{minor}", f".target {writer.target.name}", ".address_size 64", ""]
     lines += [f'.file {number} "{_printable(file)}"' for file, number in emitter.files.items()]
     lines += writer.declarations.values()
-    if launch.shared:
+    lines += external.lines
+    body = [renamed(writer.text(), external.names)]
+    if launch.shared and external.is_linked:
+        lines.append(".extern .shared .align 16 .b8 $unaligned[];")
+        body.insert(0, _ALIGN_SHARED)
+    elif launch.shared:
         lines.append(f".extern .shared .align 1024 .b8 {shared_memory.SHARED}[];")
     lines += [WAITS] if launch.waits else []
     lines += ["", f".visible .entry {kernel.name}(", ",\n".join(f"  {parameter}" for parameter in parameters), ")"]
@@ -47,7 +61,7 @@ def emit(kernel: Kernel) -> str:
         lines.append(f".maxnreg {kernel.options.maxnreg}")
     elif launch.blocks:
         lines.append(f".minnctapersm {launch.blocks}")
-    return "\n".join([*lines, "{", writer.text(), "}", ""])
+    return "\n".join([*lines, "{", *body, "}", ""])
 
 
 def _load_parameter(writer: Writer, parameter: Value, name: str) -> Register:

@@ -15,7 +15,7 @@ from minitri.driver import ptxas
 from minitri.driver.backend import current_device
 from minitri.driver.device import Device, Grid, Loaded
 from minitri.driver.launcher import Launcher, make_launcher
-from minitri.errors import PTXASError
+from minitri.errors import NoSuchStage, PTXASError
 from minitri.ir.remarks import Remark
 from minitri.ir.schedule import Schedule
 from minitri.lang.semantics.arguments import Constant
@@ -49,7 +49,10 @@ class KernelMetadata(NamedTuple):
 
 
 class _Stages(Mapping[str, Any]):
-    """A kernel's `asm`. ptxas runs only when the cubin is asked for."""
+    """A kernel's `asm`. ptxas runs only when the cubin is asked for.
+
+    As in Triton, "sass" can be asked for but is not listed, so going through the stages needs no disassembler.
+    """
 
     def __init__(self, kernel: CompiledKernel) -> None:
         self._kernel = kernel
@@ -57,7 +60,13 @@ class _Stages(Mapping[str, Any]):
         self._texts = {"ttir": kernel.lowered.tile_ir, "ttgir": kernel.lowered.gpu_ir, "ptx": ptx}
 
     def __getitem__(self, stage: str) -> Any:
-        return self._kernel.assembly.cubin if stage == "cubin" else self._texts[stage]
+        kernel = self._kernel
+        if stage in ("cubin", "sass"):
+            return kernel.assembly.cubin if stage == "cubin" else kernel.sass
+        if stage not in self._texts:
+            reason = "minitri writes PTX without LLVM" if stage == "llir" else "minitri has no such stage"
+            raise NoSuchStage(f"there is no asm[{stage!r}]: {reason}. Choose from {', '.join(self)} and sass.")
+        return self._texts[stage]
 
     def __contains__(self, stage: object) -> bool:
         return stage in list(self)
@@ -78,7 +87,7 @@ class CompiledKernel:
     def __init__(self, request: Request, lowered: Lowered) -> None:
         self.request = request
         self.lowered = lowered
-        self.program = lowered.program
+        self.program = attrs.evolve(lowered.program, shared=max(lowered.program.shared, request.options.least_shared))
         self.name = self.program.name
         self.hash = request.key
         ignored = (
@@ -108,8 +117,12 @@ class CompiledKernel:
 
     @property
     def asm(self) -> Mapping[str, Any]:
-        """The kernel at each stage: "ttir" (tile IR), "ttgir" (GPU IR), "ptx" and "cubin"."""
+        """The kernel at each stage: "ttir" (tile IR), "ttgir" (GPU IR), "ptx", "cubin" and "sass"."""
         return _Stages(self)
+
+    @functools.cached_property
+    def sass(self) -> str:
+        return extensions.sass_text(self.name, self.assembly.cubin)
 
     @property
     def schedule(self) -> Schedule:
@@ -156,7 +169,7 @@ class CompiledKernel:
         if device not in self._loaded:
             knobs.call(knobs.runtime.kernel_load_start_hook, None, None, self.name, {}, self.hash)
             loaded = device.load(self.program, self.assemble)
-            knobs.call(knobs.runtime.kernel_load_end_hook, None, loaded.handle, self.name, {}, self.hash)
+            knobs.call(knobs.runtime.kernel_load_end_hook, loaded.module, loaded.handle, self.name, {}, self.hash)
             self._loaded.setdefault(device, (loaded, make_launcher(device, self.program, loaded.start)))
         if CompiledKernel.stand_in is not None:
             return self._loaded[device][0], CompiledKernel.stand_in(self)
@@ -245,6 +258,11 @@ class CompiledKernel:
     def function(self) -> int:
         """The driver's handle, on the current device."""
         return self.load(current_device())[0].handle
+
+    @property
+    def module(self) -> int:
+        """The driver's handle of the module, on the current device. A library's variables are found through it."""
+        return self.load(current_device())[0].module
 
     def _init_handles(self) -> None:
         self.load(current_device())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
@@ -12,6 +13,7 @@ import attrs
 
 from minitri import knobs, settings
 from minitri.errors import OutOfResources
+from minitri.external.files import read_library, stamp
 from minitri.ir.kinds import from_literal
 from minitri.ir.schedule import Schedule
 from minitri.lang.semantics.arguments import PRECISIONS, BuildOptions
@@ -19,14 +21,6 @@ from minitri.lang.semantics.constants import unwrap
 from minitri.passes.inserted import Insertion, insertions
 from minitri.passes.table import check_switches
 from minitri.target import TARGETS, Feature, Target, target_for
-
-
-def _names_other_libraries(given: Any) -> bool:
-    try:
-        return bool(dict(given).keys() - {"libdevice"})
-    except (TypeError, ValueError):
-        return True
-
 
 MOST_WARPS = 32
 _FIELDS = {
@@ -43,7 +37,8 @@ _FIELDS = {
     "default_dot_input_precision": "dot_precision",
 }
 """Each option that the front end takes, and its name there."""
-_RANGES = {"num_warps": 1, "num_stages": 0, "maxnreg": 1, "max_num_imprecise_acc": 0}  # the least of each count
+_RANGES = {"num_warps": 1, "num_stages": 0, "maxnreg": 1, "max_num_imprecise_acc": 0, "least_shared": 0}
+"""The least of each count."""
 _HINTS: dict[str, Any] = {
     "num_ctas": 1,
     "enable_reflect_ftz": True,
@@ -51,16 +46,25 @@ _HINTS: dict[str, Any] = {
     "supported_fp8_dtypes": None,
     "deprecated_fp8_dot_operand_dtypes": None,
     "allowed_dot_input_precisions": None,
+    "clc": False,
+    "sched4reg": False,
+    "fpsan_homomorphic_casts": False,
 }
 """Options that change no result, with their defaults. Any other value gets a remark."""
 _REFUSED: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "extern_libs": (_names_other_libraries, "minitri does not link LLVM bitcode"),
     "ir_override": (bool, "minitri does not read Triton's IR"),
-    "instrumentation_mode": (bool, "run the kernel in the simulator, which has checkers of its own"),
     "warp_size": (lambda given: given != 32, "a warp has 32 threads"),
     "backend_name": (lambda given: given != "cuda", "minitri compiles only for cuda"),
 }
-NAMES = frozenset({*_FIELDS, *_HINTS, *_REFUSED, "arch", "disable", "ptx_options", "schedule"})
+_SANITIZERS = {
+    "consan": "`minitri check` finds races in shared memory, and faults of barriers and asynchronous copies",
+    "gsan": "`minitri check` finds races in global memory",
+    "iisan": "`minitri check` finds accesses and TMA boxes that are misaligned",
+    "fpsan": "minitri has no mode that replaces floating-point arithmetic",
+}
+"""Triton's values of `instrumentation_mode`, each with what there is in its place."""
+_OTHERS = "arch", "disable", "extern_libs", "instrumentation_mode", "min_shared_mem", "ptx_options", "schedule"
+NAMES = frozenset({*_FIELDS, *_HINTS, *_REFUSED, *_OTHERS})
 
 
 @attrs.frozen
@@ -70,6 +74,7 @@ class Options:
     ptxas: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
     schedule: Schedule | None = None
+    least_shared: int = 0  # bytes that each block takes, so that fewer fit on a multiprocessor
     inserted: tuple[Insertion, ...] = attrs.field(factory=insertions, kw_only=True)
 
     def without(self, switch: str) -> Options:
@@ -91,7 +96,10 @@ def parse_options(keywords: Mapping[str, Any], default_arch: Any) -> Options:
     for name, (is_refused, reason) in _REFUSED.items():
         if name in given and is_refused(given[name]):
             raise ValueError(f"the option {name}={given[name]!r} is not supported: {reason}")
+    _refuse_instrumentation(given.get("instrumentation_mode"))
+    libraries, libdevice = _libraries(given.get("extern_libs", {}))
     fields = {
+        "libraries": libraries,
         "fp_fusion": knobs.language.default_fp_fusion,
         "dot_precision": knobs.language.fp32_default,
         "allow_plain_globals": knobs.compilation.allow_non_constexpr_globals,
@@ -108,13 +116,49 @@ def parse_options(keywords: Mapping[str, Any], default_arch: Any) -> Options:
     if build.pdl and not TARGETS[build.target].has(Feature.PDL):
         build = attrs.evolve(build, pdl=False)
         ignored = [*ignored, "launch_pdl"]
+    least_shared = _checked("min_shared_mem", "least_shared", given.get("min_shared_mem", 0))
+    if least_shared > (limit := TARGETS[build.target].shared_limit):
+        raise OutOfResources(least_shared, limit, "shared memory", "Reduce `min_shared_mem`.")
     return Options(
         build,
         _switches(given.get("disable", ())),
         (*ptxas, *([] if build.fp_fusion else ["--fmad=false"])),
-        tuple(f"{name}={given[name]!r}" for name in sorted(ignored)),
+        (
+            *(f"{name}={given[name]!r}" for name in sorted(ignored)),
+            *([f"libdevice={libdevice!r}"] if libdevice else []),
+        ),
         _schedule(given.get("schedule")),
+        least_shared,
     )
+
+
+def _refuse_instrumentation(given: Any) -> None:
+    if given:
+        known = [advice for mode, advice in _SANITIZERS.items() if mode in str(given)]
+        reason = "; ".join(known) or "`minitri check` finds a kernel's faults and profiles it, on the simulator"
+        raise ValueError(f"the option instrumentation_mode={given!r} is not supported: {reason}")
+
+
+def library_pairs(given: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+    """`extern_libs` in a form that can be part of a warm launch's key, and that no change of directory alters."""
+    return tuple(
+        (name, os.path.abspath(path) if path and isinstance(path, str | os.PathLike) else path)
+        for name, path in given.items()
+    )
+
+
+def _libraries(given: Any) -> tuple[tuple[str, ...], str | None]:
+    """The paths of the user's libraries, and that of libdevice, which must exist though it is not read."""
+    try:
+        paths = {name: os.path.abspath(os.fsdecode(path)) for name, path in dict(given).items() if path}
+    except (TypeError, ValueError):
+        raise TypeError(f"extern_libs must be a dictionary from names to paths, not {given!r}") from None
+    libdevice = paths.pop("libdevice", None) or knobs.nvidia.libdevice_path
+    if libdevice:
+        stamp(libdevice)
+    for path in paths.values():
+        read_library(path)  # so that a bad one is refused even if the kernel calls nothing
+    return tuple(paths.values()), str(libdevice) if libdevice else None
 
 
 def _checked(name: str, field: str, value: Any) -> Any:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 
 from minitri.driver import ptxas
+from minitri.external.linking import needs_linking
 from minitri.ptxgen.module import WAITS
 from minitri.target import REGISTERS
 
@@ -20,6 +21,8 @@ def assemble_well(assembler: ptxas.Ptxas, ptx: str, gpu: str, options: tuple[str
     def with_directive(directive: str) -> ptxas.Assembly:
         return assembler.assemble(ptx.replace("\n.reqntid", f"\n{directive}\n.reqntid", 1), gpu, options)
 
+    if needs_linking(ptx):  # only the linker will know how many registers the library's functions take
+        return assembler.assemble(ptx, gpu, (*options, "--compile-only"))
     first = assembler.assemble(ptx, gpu, options)
     if options or re.search("maxnreg|minncta|wgmma", ptx):
         return first

@@ -33,6 +33,7 @@ from minitri.lang.python.snapshots import snapshot
 from minitri.lang.python.source import SourceFunction
 from minitri.lang.semantics import dtypes
 from minitri.runtime.opaque import opaque
+from minitri.runtime.options import library_pairs
 from minitri.runtime.specialise import DIVISORS, integer_type
 from minitri.runtime.tensor_descriptor import TensorDescriptor
 
@@ -53,6 +54,8 @@ _BODY = """
     except KeyError:
         pass
     except TypeError:  # an option that cannot be hashed
+        if type(libraries := options.get("extern_libs")) is dict:
+            return by_class(grid, options | {{"extern_libs": library_pairs(libraries)}}, ({arguments}))
         key = None
     else:
         if not holds():
@@ -186,7 +189,7 @@ def write_launch(
         "DIVISORS": DIVISORS, "PackingError": struct.error, "Unreachable": Unreachable, "known": {},
         "snapshot": snapshot, "find_place": place_finder(), "no_stream": {"stream": None},
         "stream_handle": stream_handle, "structure": structure, "three_axes": three_axes,
-        "unusual_integer": _unusual_integer, **exits,
+        "unusual_integer": _unusual_integer, "library_pairs": library_pairs, **exits,
     }  # fmt: skip
     reading = _Reading()
     texts = [f"a{at}" for at in range(len(samples))]

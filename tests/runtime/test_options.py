@@ -1,5 +1,8 @@
 """Each option of a launch takes effect, or a remark says that it has none."""
 
+import importlib.util
+import os
+
 import numpy as np
 import pytest
 from support.arrays import E4M3
@@ -9,7 +12,8 @@ import minitri
 import minitri.language as tl
 from minitri import settings
 from minitri.driver import ptxas
-from minitri.errors import PTXASError
+from minitri.errors import NoSuchStage, OutOfResources, PTXASError
+from minitri.explain import sass
 from minitri.sim import SimulationError
 
 
@@ -32,12 +36,53 @@ def real_ptxas():
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("num_ctas", 2), ("allowed_dot_input_precisions", ("ieee",)), ("launch_pdl", True)]
+    ("name", "value"),
+    [
+        ("num_ctas", 2),
+        ("allowed_dot_input_precisions", ("ieee",)),
+        ("launch_pdl", True),
+        ("clc", True),
+        ("sched4reg", True),
+        ("fpsan_homomorphic_casts", True),
+    ],
 )
 def test_a_hint_that_has_no_effect_gets_a_remark(name, value):
     kernel = put.warmup(np.int32, 2, grid=(1,), arch="sm_80", **{name: value})
     assert f"{name}={value} has no effect" in [remark.message for remark in kernel.remarks]
     assert not kernel.program.pdl
+
+
+def test_the_defaults_of_tritons_options_pass_in_silence():
+    defaults = {"clc": False, "sched4reg": False, "fpsan_homomorphic_casts": False, "instrumentation_mode": ""}
+    out = np.zeros(1, np.int32)
+    kernel = put[(1,)](out, 2, min_shared_mem=None, extern_libs={}, **defaults)
+    assert out[0] == 2 and kernel is put[(1,)](out, 2)
+
+
+@pytest.mark.parametrize(
+    ("mode", "advice"),
+    [("consan", "shared memory"), ("gsan", "global memory"), ("iisan", "misaligned"), ("fpsan", "floating-point")],
+)
+def test_instrumentation_is_refused_by_name(mode, advice):
+    with pytest.raises(ValueError, match=f"instrumentation_mode='{mode}' is not supported: .*{advice}"):
+        put.warmup(np.int32, 2, grid=(1,), instrumentation_mode=mode)
+
+
+def test_the_least_shared_memory_reaches_the_driver(mock_gpu):
+    out = minitri.zeros(1, np.int32)
+    kernel = afresh(put)[(1,)](out, 2, min_shared_mem=100_000)
+    assert mock_gpu.calls("cuLaunchKernel")[-1][7] == kernel.metadata.shared == 100_000 and out.numpy()[0] == 2
+
+
+def test_the_least_shared_memory_is_only_a_least():
+    def shared(**options):
+        return product.warmup(np.float16, np.float16, np.float32, grid=(1,), arch="sm_90a", **options).metadata.shared
+
+    assert shared(min_shared_mem=16) == shared() > 16
+    with pytest.raises(OutOfResources, match="min_shared_mem"):
+        shared(min_shared_mem=1 << 20)
+    with pytest.raises(ValueError, match="min_shared_mem must be at least 0"):
+        shared(min_shared_mem=-1)
 
 
 def test_the_target_the_warps_and_the_registers():
@@ -83,6 +128,25 @@ def test_a_kernel_is_assembled_once_there_is_a_ptxas(real_ptxas):
     with settings.override(ptxas="none"), pytest.raises(PTXASError, match="there is no ptxas"):
         compiled.asm["cubin"]
     assert compiled.asm["cubin"].startswith(b"\x7fELF")
+
+
+def test_sass_is_the_machine_code_of_the_kernel(real_ptxas, monkeypatch):
+    if sass.find_disassembler() is None:
+        triton = importlib.util.find_spec("triton") or pytest.skip("needs nvdisasm")
+        monkeypatch.setenv("CUDA_HOME", os.path.join(os.path.dirname(triton.origin), "backends", "nvidia"))
+    asm = afresh(product).warmup(np.float16, np.float16, np.float32, grid=(1,), arch="sm_80").asm
+    # Each of 4 warps makes a quarter of the 64 x 64 x 64 product, in pieces of 16 x 8 x 16.
+    assert asm["sass"].startswith("Function:product\n") and asm["sass"].count("HMMA.16816") == 32
+
+
+def test_a_stage_that_cannot_be_had_is_refused_by_name(real_ptxas, monkeypatch):
+    monkeypatch.setattr(sass, "find_disassembler", lambda: None)
+    asm = afresh(put).warmup(np.int32, 2, grid=(1,)).asm
+    for stage, why in ("llir", "without LLVM"), ("amdgcn", "no such stage"), ("sass", "pip install"):
+        with pytest.raises(NoSuchStage, match=f"(?i){stage}.*{why}"):
+            asm[stage]
+        assert asm.get(stage) is None
+    assert list(dict(asm)) == ["ttir", "ttgir", "ptx", "cubin"]
 
 
 @pytest.mark.parametrize(("name", "attribute"), [("launch_cooperative_grid", 2), ("launch_pdl", 6)])

@@ -33,6 +33,7 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned
 """
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_IMAGE, INVALID_CONTEXT, INVALID_HANDLE, ILLEGAL_ADDRESS = 1, 2, 200, 201, 400, 700
 NOT_FOUND, ALREADY_ENABLED, NO_PEER_ACCESS, CAPTURE_UNSUPPORTED, CAPTURE_ISOLATION = 500, 704, 217, 900, 905
+LINK_FAILED = 999
 ATTRIBUTES = {16: 3, 97: 227 * 1024, 13: 1_980_000, 36: 2_619_000, 37: 5120}
 CONTEXTS = 0x1000, 0x2000
 CAPACITY = 64 << 20
@@ -75,6 +76,8 @@ class MockDriver:
         self.log = []  # (function, arguments)
         self.failures = {}  # function -> the status that it is to give
         self.cubins = {}  # machine code -> its PTX; any other is too new for this driver
+        self.links = {}  # the linker's states that have not been destroyed
+        self.link_target = None
         self.attributes = []
         self.capturing = set()  # streams
         self.captured_events = set()
@@ -298,7 +301,50 @@ class MockDriver:
     def cuEventDestroy(self, event):
         del self.events[event]
 
-    # Kernels. A function has its module's handle.
+    # The linker. It joins the PTX that its inputs stand for.
+
+    @api("uppp")
+    def cuLinkCreate(self, count, names, values, out):
+        options = dict(zip(array(names, count, c_int), array(values, count)))
+        if options.keys() - {5, 6, 9}:  # the error log, its size, and the target
+            return INVALID_VALUE
+        self.link_target = options[9] & 0xFFFFFFFF if 9 in options else None
+        state = next(self.handles)
+        self.links[state] = SimpleNamespace(texts=[], image=None, log=host(options[5], options[6] & 0xFFFFFFFF))
+        put(out, state)
+
+    @api("pipnsupp")
+    def cuLinkAddData(self, state, kind, address, nbytes, name, count, names, values):
+        data = ctypes.string_at(address, nbytes)
+        if kind == 1 and not data.endswith(b"\0"):
+            return INVALID_VALUE
+        text = data[:-1].decode() if kind == 1 else self.cubins.get(data)
+        if text is None:
+            return INVALID_IMAGE
+        self.links[state].texts.append(text)
+
+    @api("ppp")
+    def cuLinkComplete(self, state, image, nbytes):
+        link = self.links[state]
+        text = "\n".join(link.texts)
+        wanted, defined = (
+            re.findall(rf"\.{kind} \.func\s*(?:\([^)]*\))?\s*(\w+)", text) for kind in ("extern", "visible")
+        )
+        for name in set(wanted) - {*defined, "vprintf"}:
+            message = f"Undefined reference to '{name}'".encode()
+            link.log[: len(message)] = list(message)
+            return LINK_FAILED
+        link.image = ctypes.create_string_buffer(b"\x7fELF linked %d." % state)
+        self.cubins[link.image.value] = text
+        put(image, ctypes.addressof(link.image))
+        put(nbytes, len(link.image))
+
+    @api("p")
+    def cuLinkDestroy(self, state):
+        if image := self.links.pop(state).image:
+            del self.cubins[image.value]
+
+    # Kernels. A function's handle leads to the same record as its module's.
 
     @api("pp")
     def cuModuleLoadData(self, out, image):
@@ -310,7 +356,7 @@ class MockDriver:
         if ptx is None:
             return INVALID_IMAGE
         module = next(self.handles)
-        self.modules[module] = {"ptx": ptx, "kernel": sim.Kernel(ptx), "context": self.context, "shared": 48 << 10}
+        self.modules[module] = {"ptx": ptx, "context": self.context, "shared": 48 << 10}
         put(out, module)
 
     @api("pps")
@@ -318,12 +364,14 @@ class MockDriver:
         header = re.search(rf"\.entry {re.escape(name.decode())}\s*(\([^)]*\))?", self.modules[module]["ptx"])
         found = PARAMETER.findall(header[1] or "")
         sizes = [(int(bits) // 8 * int(count or 1), int(align or 0) or int(bits) // 8) for align, bits, count in found]
-        self.modules[module]["parameters"] = sizes
-        put(out, module)
+        self.modules[module] |= {"parameters": sizes, "kernel": sim.Kernel(self.modules[module]["ptx"], name.decode())}
+        self.modules[module + 8] = self.modules[module]
+        put(out, module + 8)
 
     @api("pip")
     def cuFuncGetAttribute(self, out, attribute, function):
-        put(out, {0: self.most_threads, 3: 8, 4: 37}[attribute], c_int)
+        static = sum(map(int, re.findall(r"\.shared .*\.b8 \S+\[(\d+)\]", self.modules[function]["ptx"])))
+        put(out, {0: self.most_threads, 1: static, 3: 8, 4: 37}[attribute], c_int)
 
     @api("pii")
     def cuFuncSetAttribute(self, function, attribute, value):

@@ -116,7 +116,8 @@ define(
     operands={"arguments": BLOCK.repeated()},
     results=BLOCK.repeated(),
     required={"text": TEXT, "constraints": TEXT, "pack": integer(1, 1024), "pure": FLAG},
-    optional=SHARING | _CHANGING | {"apart": MARK},
+    # Where the text is a call of an external function: its name, and the path and hash of each library that it needs.
+    optional=SHARING | _CHANGING | {"apart": MARK, "calls": TEXT, "libraries": tuple_of(row(TEXT, TEXT))},
     traits=Trait.ELEMENTWISE,
 )
 define(

@@ -62,3 +62,4 @@ class BuildOptions:
     dot_precision: str | None = None  # for the fp32 dots that give no `input_precision`
     allow_plain_globals: bool = False  # let kernels read globals that are not `constexpr`
     name: str | None = None  # of the kernel, if not the function's
+    libraries: tuple[str, ...] = ()  # the paths of those that `extern_elementwise` looks in
