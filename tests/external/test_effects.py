@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.libraries import NVCC_PTX, call
+from support.libraries import NVCC_PTX, call, write
 
 import minitri
 import minitri.language as tl
@@ -69,6 +69,36 @@ def test_a_call_with_no_result_is_made_for_each_element_of_a_tile(num_warps):
     out = np.zeros_like(x)
     kernel[(1,)](x, out, extern_libs=LIBRARIES, num_warps=num_warps)
     np.testing.assert_array_equal(out, (x + x.sum(1, keepdims=True)).T)
+
+
+FLAGS = """
+.visible .func post(.reg .b64 flag) {
+    .reg .b32 t; .reg .pred first;
+    mov.u32 t, %tid.x; setp.eq.u32 first, t, 0;
+    @first st.release.gpu.b32 [flag], 1;
+}
+.visible .func await(.reg .b64 flag) {
+    .reg .b32 t; .reg .pred p;
+    mov.u32 t, %tid.x; setp.ne.u32 p, t, 0;
+    @p ret;
+again:
+    ld.acquire.gpu.b32 t, [flag]; setp.eq.u32 p, t, 0;
+    @p bra again;
+}"""
+
+
+def test_one_threads_flag_orders_the_whole_programs_accesses_to_other_arrays(tmp_path):
+    @minitri.jit
+    def relay(x_ptr, flags_ptr):
+        program = tl.program_id(0)
+        at = x_ptr + program * 256 + tl.arange(0, 256)
+        call("await", tl.void, False, flags_ptr + program)
+        tl.store(at + 256, tl.load(at) + 1)
+        call("post", tl.void, False, flags_ptr + program + 1)
+
+    x = np.tile(N, (5, 1))
+    relay[(4,)](x, np.int32([1, 0, 0, 0, 0]), extern_libs={"flags": write(tmp_path, FLAGS)})
+    np.testing.assert_array_equal(x, N + np.arange(5)[:, None])
 
 
 def test_a_scalar_result_has_one_value():
