@@ -79,6 +79,9 @@ def groups():
         yield "operators", dtype, dtype, [*split(COMMON), *split(ON_INTEGERS), *wide, *counts, *casts(dtype)], 0
     for dtype in FLOATS:
         operators = [*split(COMMON), *split(ON_FLOATS)] if dtype.bits > 8 else ["tl.where(at % 3 == 0, x, y)"]
+        if dtype is ir.BF16:  # Triton 3.6 gives these in float32, and 3.9 does not. Widening changes no value.
+            extremes = "tl.minimum", "tl.maximum", "tl.clamp"
+            operators = [f"{text}.to(tl.float32)" if text.startswith(extremes) else text for text in operators]
         yield "operators", dtype, dtype, [*operators, *casts(dtype)], 0
     for left, right in [(ir.I8, ir.U8), (ir.I32, ir.U32), (ir.I64, ir.U16), (ir.BOOL, ir.I16), (ir.I32, ir.F16),
                         (ir.I16, ir.BF16), (ir.F16, ir.BF16), (ir.BF16, ir.F32), (ir.F32, ir.F64)]:  # fmt: skip
