@@ -115,3 +115,15 @@ def test_conversions_between_widths():
     check("cvt.sat.s8.s32 %d, %a", "u4", lambda a: max(-128, min(a, 127)), values)
     check("cvt.sat.u16.s32 %d, %a", "u2", lambda a: max(0, min(a, 65535)), values)
     check("add.sat.s32 %d, %a, %b", "u4", lambda a, b: max(-(2**31), min(a + b, 2**31 - 1)), values, values)
+
+
+@pytest.mark.parametrize(("half", "a_kind", "b_kind"), list(itertools.product(("lo", "hi"), "us", "us")))
+def test_a_dot_of_halves_and_bytes(half, a_kind, b_kind):
+    def field(word, start, size, kind):
+        return int.from_bytes(word.to_bytes(4, "little")[start : start + size], "little", signed=kind == "s")
+
+    def reference(a, b):
+        return 5 + sum(field(a, 2 * i, 2, a_kind) * field(b, i + 2 * (half == "hi"), 1, b_kind) for i in (0, 1))
+
+    values = samples(TYPES["u32"])
+    check(f"dp2a.{half}.{a_kind}32.{b_kind}32 %d, %a, %b, 5", np.uint32, reference, values, values)

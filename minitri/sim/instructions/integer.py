@@ -114,6 +114,18 @@ def _dot_bytes(opcode: Opcode, _: int) -> Operation:
     )
 
 
+@operation("dp2a", "lo hi")
+def _dot_halves(opcode: Opcode, _: int) -> Operation:
+    a_types, b_types = (SIGNED if name[0] == "s" else UNSIGNED for name in opcode.types)
+    pair = slice(2, 4) if opcode.choice(("lo", "hi")) == "hi" else slice(0, 2)
+
+    def compute(a: Array, b: Array, c: Array) -> Any:
+        halves = a.view(a_types[2]).reshape(-1, 2)
+        return np.multiply(halves, b.view(b_types[1]).reshape(-1, 4)[:, pair], dtype=S32).sum(1, dtype=S32) + c
+
+    return uniform(compute, S32, 3)
+
+
 # A defined zero decides an AND, and a defined one an OR, whatever the other operand is.
 
 
