@@ -10,7 +10,7 @@ from minitri.ir.types import BF16, F16, F32
 from minitri.target import WIDEST_ACCESS, Target
 
 _LINE = 128  # bytes: the cache looks up one line in a cycle
-_SECTOR = 32  # bytes: the L1 cache gathers the parts of one for loads, but passes each store on by itself
+SECTOR = 32  # bytes: the L1 cache gathers the parts of one for loads, but passes each store on by itself
 _PARTIAL_WRITE = 4
 _BARRIER = 32  # what a round trip through shared memory costs however little it moves, in those cycles
 
@@ -54,7 +54,7 @@ def cycles(access: Op, layout: Layout) -> int:
     vector = min(widest_vector(access), layout.run(shape, axis))
     in_line = axis_bits(shape, axis)[: log2(min(access.attrs.get("run", 1), _LINE // size))]
     lines = len(layout.held) // vector << sum(1 for basis in layout.lanes if basis and basis not in in_line)
-    fills_sectors = set(in_line[log2(vector) : log2(_SECTOR // size)]) <= set(layout.lanes)
+    fills_sectors = set(in_line[log2(vector) : log2(SECTOR // size)]) <= set(layout.lanes)
     return lines if fills_sectors or access.name != "store" else lines * _PARTIAL_WRITE
 
 

@@ -27,7 +27,7 @@ class Analyses:
         self.kernel = kernel
         self.ops = kernel.body.walk()
         # Two snapshots: which op takes which value, and, once axis info has been asked for, the attributes and types.
-        self._graph = kernel.stage is Stage.SOURCE, [(op, op.name, *op.operands) for op in self.ops]
+        self._graph = kernel.stage < Stage.TILE, [(op, op.name, *op.operands) for op in self.ops]
         self._details: tuple[object, ...] | None = None
 
     def brought_up_to_date(self, kernel: Kernel) -> Analyses:

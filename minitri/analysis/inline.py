@@ -53,6 +53,11 @@ def spins(op: Op) -> bool:
     return _may_do_anything(op) or (_has(op, r"\bbra\b") and _has(op, r"\["))
 
 
+def may_notice_padding(op: Op) -> bool:
+    """Whether the text, though it is called pure, may fault or loop if its operands are made up."""
+    return _has(op, r"\[|\b(bra|call|trap)\b")
+
+
 def sees_the_launch(kernel: Kernel) -> bool:
     """Whether some asm could tell how many threads or blocks there are, or which of them runs it."""
     return any(_has(op, f"{_THREAD}|{_BLOCK}|{_COLLECTIVE}") for op in kernel.body.find("asm"))

@@ -24,7 +24,7 @@ def find_dead(def_use: DefUse) -> set[Op | Value]:
 
 def _find_live(def_use: DefUse) -> set[Op | Value]:
     # A `while` that yields nothing may be waiting for another program. In later stages its loads are then volatile.
-    roots = MAY_HAVE_EFFECTS - {"yield"} | ({"while"} if def_use.kernel.stage is Stage.SOURCE else set())
+    roots = MAY_HAVE_EFFECTS - {"yield"} | ({"while"} if def_use.kernel.stage < Stage.TILE else set())
     pending: list[Op] = [op for op in def_use.position if op.name in roots and (op.name == "while" or has_effect(op))]
     live: set[Op | Value] = set()
     assigned = def_use.assigned

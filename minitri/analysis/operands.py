@@ -2,19 +2,47 @@
 
 from __future__ import annotations
 
-from minitri.ir import Value
-from minitri.ir.layout import apply, axis_mask, axis_stride, bits_of, permutation
+import itertools
+
+from minitri.ir import Op, Value
+from minitri.ir.layout import apply, axis_mask, axis_stride, bits_of, inverse_order, permutation, spread
 from minitri.ir.ops import CONTROL, DOTS, ELEMENTWISE, REARRANGING
 
 
 def source_of(operand: Value) -> tuple[Value, list[int]]:
-    """The block that an operand is a rearrangement of, and the operand's index bit for each of that block's."""
+    """The block that an operand is a rearrangement of, and the operand's index bit for each of that block's.
+
+    It may be a slice of a loaded block, and then the bits that the slice leaves out have a zero.
+    """
     bits = bits_of(operand.type.size - 1)
-    while op := operand.made_by("permute", "reshape"):
+    for op in _way_back(operand):
         operand = op.source
         if op.name == "permute":
             bits = [apply(bits, bit) for bit in permutation(operand.type.shape, op.attrs["order"])]
+        elif op.name == "part":
+            kept = iter(bits)
+            bits = [0 if bit & op.attrs["bits"] else next(kept) for bit in bits_of(operand.type.size - 1)]
     return operand, bits
+
+
+def first_element(operand: Value) -> int:
+    """The index, in the block that `source_of` gives, of the operand's first element."""
+    index = 0
+    for op in _way_back(operand):
+        if op.name == "permute":
+            index = apply(permutation(op.result.type.shape, inverse_order(op.attrs["order"])), index)
+        elif op.name == "part":
+            index = spread(index, op.attrs["bits"]) | apply(bits_of(op.attrs["bits"]), op.attrs["index"])
+    return index
+
+
+def _way_back(operand: Value) -> list[Op]:
+    ops = []
+    while (op := operand.made_by("permute", "reshape", "part")) and (op.name != "part" or "sliced" in op.attrs):
+        ops.append(op)
+        operand = op.source
+    # A slice of what was computed is better taken in registers.
+    return ops if operand.made_by("load") else list(itertools.takewhile(lambda op: op.name != "part", ops))
 
 
 def computed_from(value: Value) -> list[Value]:

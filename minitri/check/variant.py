@@ -47,6 +47,7 @@ class Site:
     layout: Layout | None = None
     element_bytes: int = 1
     is_heeded: bool = True  # whether the program uses what it reads
+    origin: tuple[int, ...] = ()  # of its tile, if the user's block was split
 
 
 @attrs.frozen
@@ -64,7 +65,7 @@ class Instruction:
         if site.layout is None or not site.shape:
             return ()
         index = apply(site.layout.threads, thread) ^ self.held[address // site.element_bytes % len(self.held)]
-        return tuple(map(int, np.unravel_index(index, site.shape)))
+        return tuple(map(int, np.add(np.unravel_index(index, site.shape), site.origin or 0)))
 
 
 class Variant:
@@ -99,7 +100,8 @@ class Variant:
             origins = analyses.aliasing.origins(pointer)
             layout = pointer.type.layout or replicated(kernel.warps)
             is_heeded = any(analyses.users[result] for result in op.results)
-            self.sites.append(Site(op.location, origins, pointer.type.shape, layout, element_bytes(op), is_heeded))
+            block = pointer.type.shape, layout, element_bytes(op)
+            self.sites.append(Site(op.location, origins, *block, is_heeded, op.attrs.get("origin", ())))
 
         def announce(op: Op, builder: Builder) -> None:
             if op.name == "store":  # a store is many instructions, and this shows which of them belong together

@@ -19,14 +19,15 @@ if TYPE_CHECKING:
 class Stage(enum.IntEnum):
     """How far a kernel has come. Each stage allows certain ops, and keeps the invariants of those before it."""
 
-    SOURCE = 0  # whole blocks, as a front end writes them. A loop's step may be negative, and a plain load may poll
-    TILE = 1  # a loop counts down only by a constant, and a load that polls is volatile
-    BUFFERED = 2  # there may be buffers; there are no gathers or histograms
-    SELECTED = 3  # each dot has its instruction; there may be asynchronous copies and warp roles
-    LAID_OUT = 4  # each block has a layout, and each op's layouts agree
-    LOWERED = 5  # no conversion, reduction or scan crosses from one warp to another
-    ALLOCATED = 6  # each buffer has its place
-    FINAL = 7  # rings are mbarriers, and no choice of instruction is left
+    SOURCE = 0  # whole blocks of any size, as a front end writes them
+    LEGAL = 1  # each extent is a power of two. A loop's step may still be negative, and a plain load may poll
+    TILE = 2  # a loop counts down only by a constant, and a load that polls is volatile
+    BUFFERED = 3  # there may be buffers; there are no gathers or histograms
+    SELECTED = 4  # each dot has its instruction; there may be asynchronous copies and warp roles
+    LAID_OUT = 5  # each block has a layout, and each op's layouts agree
+    LOWERED = 6  # no conversion, reduction or scan crosses from one warp to another
+    ALLOCATED = 7  # each buffer has its place
+    FINAL = 8  # rings are mbarriers, and no choice of instruction is left
 
     def __str__(self) -> str:
         return self.name.lower().replace("_", "-")

@@ -16,6 +16,7 @@ from collections.abc import Sequence
 
 from minitri.ir.core import Op
 from minitri.ir.layout import Layout, apply, axis_bits, bits_of, log2
+from minitri.target import DOT_DEPTH_BYTES
 
 
 def _bit(bits: Sequence[int], position: int) -> int:
@@ -82,3 +83,22 @@ def fragment_bits(dot: Op, side: int, accumulator: Layout) -> tuple[int, ...]:
     word = log2(word_elements(dot))
     ninth_row = apply(projection(dot, side), tile_registers(dot, accumulator)[1])
     return (*depth[:word], *([] if side else [ninth_row]), depth[word + 2])
+
+
+def _used(dot: Op) -> tuple[int, int, int]:
+    rows, columns, depth = dot.attrs.get("used") or (*dot.result.type.shape, dot.a.type.shape[-1])
+    return rows, columns, min(depth, dot.a.type.shape[-1])
+
+
+def wgmma_steps(dot: Op) -> int:
+    """How many instructions follow each other along K. None is spent on padding alone."""
+    return -(-_used(dot)[2] * dot.a.type.element.bytes // DOT_DEPTH_BYTES)
+
+
+def wgmma_width(dot: Op, first: int, widest: int) -> int:
+    """The columns of the instruction that starts at the index `first` in the first warpgroup: none, for padding."""
+    row, column = divmod(first, dot.result.type.shape[-1])
+    rows, columns, _ = _used(dot)
+    multiple = 16 if dot.result.type.element.is_integer else 8
+    needed = -(-(columns - column) // multiple) * multiple
+    return min(needed, widest) if row < rows and column < columns else 0

@@ -25,6 +25,16 @@ def log2(power: int) -> int:
     return power.bit_length() - 1
 
 
+def round_up(extent: int) -> int:
+    """To a power of two."""
+    return 1 << (extent - 1).bit_length()
+
+
+def is_legal(shape: Shape) -> bool:
+    """Whether every extent is a power of two, as a layout needs."""
+    return all(extent.bit_count() == 1 for extent in shape)
+
+
 def bits_of(mask: int) -> list[int]:
     """The powers of two that sum to `mask`, lowest first."""
     return [1 << position for position in range(mask.bit_length()) if mask >> position & 1]

@@ -99,10 +99,10 @@ Element = DType | Pointer | Handle
 
 @attrs.frozen(repr=False)
 class Type:
-    """A block of elements. Every extent is a power of two, and a scalar has the shape ().
+    """A block of elements. A scalar has the shape ().
 
-    From the stage `laid-out` on, each block has a layout, which says which thread holds which element. A scalar
-    needs none, since every thread holds it.
+    From the stage `legal` on, every extent is a power of two. From `laid-out` on, each block has a layout, which says
+    which thread holds which element. A scalar needs none, since every thread holds it.
     """
 
     element: Element

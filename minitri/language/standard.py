@@ -4,13 +4,15 @@ from minitri.lang.library.sorting import bitonic_merge, sort, topk
 from minitri.lang.library.standard import cdiv, sigmoid, softmax, swizzle2d
 from minitri.lang.python.source import constexpr_function
 from minitri.lang.semantics import arithmetic, dtypes, reductions
+from minitri.lang.semantics.indexing import roll, shift
 from minitri.lang.semantics.reductions import argmax, argmin, cumprod, cumsum, max, min, reduce_or, sum, xor_sum
-from minitri.lang.semantics.shapes import flip, interleave, ravel, zeros, zeros_like
+from minitri.lang.semantics.shapes import flip, interleave, ravel, squeeze, unsqueeze, zeros, zeros_like
 from minitri.lang.semantics.tensor import tensor
 
 __all__ = [
     "argmax", "argmin", "bitonic_merge", "cdiv", "cumprod", "cumsum", "flip", "interleave", "max", "min", "ravel",
-    "reduce_or", "sigmoid", "softmax", "sort", "sum", "swizzle2d", "topk", "xor_sum", "zeros", "zeros_like",
+    "reduce_or", "roll", "shift", "sigmoid", "softmax", "sort", "squeeze", "sum", "swizzle2d", "topk", "unsqueeze",
+    "xor_sum", "zeros", "zeros_like",
 ]  # fmt: skip
 
 

@@ -52,6 +52,7 @@ from minitri.passes.scalar.signs import signs
 from minitri.passes.scalar.simplify import simplify
 from minitri.passes.scalar.steps import RISING_STEPS, steps
 from minitri.passes.scalar.unroll import unroll
+from minitri.passes.shapes.legalize import legalize
 from minitri.passes.sync.barriers import barriers
 from minitri.passes.sync.fences import fences
 from minitri.passes.sync.lower_rings import lower_rings
@@ -97,6 +98,7 @@ class Pass:
 _DIVISIONS = "div", "rem"
 _TILE_PASSES = (
     Pass(dce),
+    Pass(legalize, gives=Stage.LEGAL, required=True),
     Pass(offsets, required=True),
     Pass(simplify),
     Pass(steps, required=True, acts_on=["for"]),
@@ -151,6 +153,7 @@ PASSES = (*(attrs.evolve(each, level="tile") for each in _TILE_PASSES), *_GPU_PA
 
 # What the order must keep, besides the stages: the first run of the one pass comes before the last run of the other.
 CONSTRAINTS = (
+    ("legalize", "offsets", "every analysis of a block takes its extents to be powers of two"),
     ("offsets", "simplify", "a constant that is folded has wrapped, and could no longer be widened"),
     ("steps", "induction", "every later pass takes a loop's direction as known"),
     ("licm", "induction", "a variable is an induction only once its increment has left the loop"),
@@ -234,7 +237,7 @@ def passes_left(kernel: Kernel, table: Sequence[Pass] = PASSES) -> tuple[Pass, .
         raise IRError(f"the kernel's `after` is {kernel.after!r}, which is not a pass{nearest(kernel.after, names)}")
     start = names.index(kernel.after) + 1
     reached = max((each.gives for each in table[:start] if each.gives), default=Stage.SOURCE)
-    if reached != kernel.stage and max(reached, kernel.stage) > Stage.TILE:
+    if reached != kernel.stage and (max(reached, kernel.stage) > Stage.TILE or kernel.stage is Stage.SOURCE):
         raise IRError(f"after `{kernel.after}` a kernel is at the stage `{reached}`, not `{kernel.stage}`")
     return tuple(table[start:])
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from minitri.errors import Location
 from minitri.ir.core import Op
@@ -29,7 +30,8 @@ def print_elements(
     """A line for each element of each value, such as `pid (0, 0, 0) idx (1,  7) x: 2.500000`."""
     writer.declarations["vprintf"] = _VPRINTF
     prefix = _spaced(op.attrs["prefix"], bool(values)).replace("%", "%%")
-    axes = ", ".join(f"%{math.ceil(math.log10(extent)) or ''}u" for extent in shape)
+    whole = op.attrs.get("whole", shape)
+    axes = ", ".join(f"%{math.ceil(math.log10(extent)) or ''}u" for extent in whole)
     with writer.only_if(when) if when else writer.scope():
         writer.raw("{")
         writer.raw(f".local .align 8 .b8 print_arguments[{8 * (len(shape) + 4)}];")
@@ -41,8 +43,22 @@ def print_elements(
             form, arguments = _formatted(writer, operand.type.element, registers, op.attrs["hex"])
             for position, argument in enumerate(arguments):
                 place = _coordinates(writer, shape, indices[position]) if shape else []
-                _printf(writer, f"pid (%u, %u, %u) idx ({axes}){prefix}{which}{form}\n", [*program, *place, argument])
+                line = f"pid (%u, %u, %u) idx ({axes}){prefix}{which}{form}\n"
+                with _in_whole_block(writer, op, place) as moved:
+                    _printf(writer, line, [*program, *moved, argument])
         writer.raw("}")
+
+
+@contextlib.contextmanager
+def _in_whole_block(writer: Writer, op: Op, place: list[Register]) -> Iterator[list[Register]]:
+    """Gives an element's coordinates in the user's block. What is written meanwhile is skipped for padding."""
+    if "origin" not in op.attrs:
+        yield place
+        return
+    moved = [writer.compute("r", "add.s32", *pair) for pair in zip(place, op.attrs["origin"], strict=True)]
+    inside = (writer.compute("p", "setp.lt.s32", *pair) for pair in zip(moved, op.attrs["whole"], strict=True))
+    with writer.only_if(functools.reduce(functools.partial(logic, writer, "and"), inside)):
+        yield moved
 
 
 def assert_elements(writer: Writer, op: Op, conditions: list[Register], when: Register | None) -> None:

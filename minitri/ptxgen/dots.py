@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from minitri.ir import Buffer, Op, Value
-from minitri.ir.fragments import depth_bits, fragment_bits, operand_layout, projection, tile_registers, word_elements
+from minitri.ir.fragments import (
+    depth_bits,
+    fragment_bits,
+    operand_layout,
+    projection,
+    tile_registers,
+    wgmma_steps,
+    wgmma_width,
+    word_elements,
+)
 from minitri.ir.layout import apply, axis_bits, axis_stride, log2, span, swizzle_width
 from minitri.ir.types import F16, F64, I32, DType
 from minitri.ptxgen.emitter import Emitter, Handler
@@ -153,7 +162,9 @@ def _wgmma(emitter: Emitter, op: Op) -> Elements:
     from_zero = start.constant == 0
     words = _words(emitter, element, emitter.registers(start))
     if not _may_overwrite(emitter, start):
-        words = [writer.fresh("r") if from_zero else writer.variable(word) for word in words]
+        # No instruction may write the padding, so it needs a value to start with.
+        is_overwritten = from_zero and "used" not in op.attrs
+        words = [writer.fresh("r") if is_overwritten else writer.variable(word) for word in words]
     word_of = dict(zip(layout.held[:: 4 // element.bytes], words, strict=True))
 
     widest = op.attrs["columns"]
@@ -163,14 +174,16 @@ def _wgmma(emitter: Emitter, op: Op) -> Elements:
     b = _Descriptors(emitter, op, 1)
     result, operands = _types(op)
     saturate = ".satfinite" if element is I32 else ""
-    opcode = f"wgmma.mma_async.sync.aligned.m64n{8 << len(columns)}k{32 // size}{saturate}.{result}.{operands}"
     flags = "" if element is I32 else ", 1, 1"
     if size == 2:
         flags += "".join(f", {int(side.is_transposed)}" for side in (a, b) if isinstance(side, _Descriptors))
     lines = []
-    for step in range(len(b.steps)):
+    for step in range(wgmma_steps(op)):
         for tile in span(tuple(basis for basis in layout.registers if basis not in within)):
-            sums = braces([word_of[tile | each] for each in span(within)[:: 4 // element.bytes]])
+            if not (width := wgmma_width(op, tile, 8 << len(columns))):
+                continue
+            opcode = f"wgmma.mma_async.sync.aligned.m64n{width}k{32 // size}{saturate}.{result}.{operands}"
+            sums = braces([word_of[tile | each] for each in span(within)[: width // 2 : 4 // element.bytes]])
             lines.append(f"{opcode} {sums}, {a(tile, step)}, {b(tile, step)}, {int(step > 0 or not from_zero)}{flags}")
     for line in ("wgmma.fence.sync.aligned", *lines, "wgmma.commit_group.sync.aligned"):
         writer.do(line)

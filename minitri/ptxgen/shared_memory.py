@@ -141,10 +141,15 @@ def _slot(emitter: Emitter, op: Op) -> Elements:
     return [[Sum(base, block.skip)]]
 
 
+def _view(emitter: Emitter, op: Op) -> Elements:
+    whole = SharedBlock(emitter, op.buffer)
+    return [[Sum(whole.base, whole.skip + op.attrs.get("skip", 0))]]
+
+
 HANDLERS: dict[str, Handler] = {
     "allocate": _allocate,
     "slot": _slot,
-    "view": lambda emitter, op: [emitter.elements[op.buffer]],
+    "view": _view,
     "shared_load": _load,
     "shared_store": _store,
     "shared_gather": _gather,

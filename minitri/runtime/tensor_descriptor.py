@@ -24,9 +24,7 @@ class TensorDescriptor:
             "the rank must be 1 to 5": 1 <= rank <= 5,
             "shape, strides and block shape must be as long": len(self.strides) == rank == len(self.block_shape),
             "each extent must be positive": all(extent > 0 for extent in self.shape),
-            "each side of the block must be a power of two": all(
-                side > 0 and side & side - 1 == 0 for side in self.block_shape
-            ),
+            "each side of the block must be positive": all(side > 0 for side in self.block_shape),
             "the last axis must be contiguous": tuple(self.strides[-1:]) == (1,),
             "the other strides must be multiples of 16 bytes": all(s * itemsize % 16 == 0 for s in self.strides[:-1]),
             "the base must be aligned to 16 bytes": _address(self.base) % 16 == 0,

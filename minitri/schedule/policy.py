@@ -1,8 +1,15 @@
-"""Every threshold that says what is worth doing. Each was found by timing on an H100.
+"""Every threshold that says what is worth doing. Each was found by timing on an H100, unless its section says not.
 
 None affects a result, but for the order in which a reduction sums floats. Limits that only bound the compiler's own
 work stand beside the code that they bound.
 """
+
+# Blocks of any size. These follow from the instructions' shapes, and have not been timed.
+
+MOST_PIECES = 3  # of one axis
+SMALLEST_PIECE = 16  # elements: a vector of the narrowest type, and the rows of an mma.sync
+SMALLEST_WGMMA_PIECE = 64  # columns, or steps along K: a row of 16-bit elements in the widest swizzle
+MOST_PARTS = 16  # that a rearranged tile is put together from; with more it goes through shared memory
 
 # Warps
 

@@ -74,6 +74,9 @@ class Blocks(Draft):
         cuts = [0, *sorted(self.randint(0, bits) for _ in range(rank - 1)), bits]
         return tuple(1 << high - low for low, high in zip(cuts, cuts[1:]))
 
+    def shape_of_size(self, size):
+        return self.shape(size.bit_length() - 1)
+
     def define(self, text, dtype, shape, is_small=False):
         self.variables.append(Variable(self.let("x", text), dtype, tuple(shape), is_small))
         return self.variables[-1]
@@ -258,7 +261,7 @@ class Blocks(Draft):
         elif kind == 2:
             address, shape = f"tl.permute({first}, {order})", [shape[at] for at in order]
         else:
-            shape = self.shape(math.prod(shape).bit_length() - 1)
+            shape = self.shape_of_size(math.prod(shape))
             address = f"tl.reshape({second}, {shape})"
         self.define(f"tl.load({address})", dtype, shape, True)
 
@@ -302,7 +305,7 @@ class Blocks(Draft):
             text, shape = f"tl.permute({name}, {order})", [shape[at] for at in order]
         elif kind == 2 and has_room:
             text, shape = f"tl.join({name}, {self.operand(shape, x.dtype, x.is_small)})", (*shape, 2)
-        elif kind == 3 and shape[-1] > 1:
+        elif kind == 3 and shape[-1] % 2 == 0:
             half, names = (*shape[:-1], shape[-1] // 2), (self.name("x"), self.name("x"))
             self.write(f"{', '.join(names)} = tl.split(tl.reshape({name}, {(*half, 2)}))")
             self.variables += [Variable(each, x.dtype, half, x.is_small) for each in names]
@@ -314,7 +317,7 @@ class Blocks(Draft):
         elif kind == 5 and shape[axis] > 1:
             text = f"tl.flip({name}, {axis})"
         else:
-            shape = self.shape(math.prod(shape).bit_length() - 1)
+            shape = self.shape_of_size(math.prod(shape))
             text = f"tl.reshape({name}, {shape})"
         self.define(text, x.dtype, shape, x.is_small)
 
@@ -357,11 +360,14 @@ class Blocks(Draft):
             text, dtype = self.summed(x)
             self.define(f"tl.cumsum({text}, {axis}, reverse={reverse}).to(tl.{dtype})", dtype, x.shape)
 
+    def bins(self):
+        return self.pick(2, 8, 32, 256)
+
     def look_up(self):
         x = self.some()
         axis, size, kind = self.randrange(len(x.shape)), math.prod(x.shape), self.randrange(4)
         if kind == 0:
-            bins, mask = self.pick(2, 8, 32, 256), f", mask={self.bound(size)}" * self.chance(0.5)
+            bins, mask = self.bins(), f", mask={self.bound(size)}" * self.chance(0.5)
             self.define(f"tl.histogram(tl.reshape({self.typed(x, 'int32')}, ({size},)), {bins}{mask})", "int32", [bins])
         elif kind == 1 and 1 < x.shape[-1] <= 32:
             self.define(f"tl.sort({x.name}, descending={self.chance(0.5)})", x.dtype, x.shape, x.is_small)
@@ -370,10 +376,13 @@ class Blocks(Draft):
             indices = f"{self.operand(shape, 'int32')} & {x.shape[axis] - 1}"
             self.define(f"tl.gather({x.name}, {indices}, {axis})", x.dtype, shape, x.is_small)
 
+    def dot_shape(self, least):
+        return self.pick(1, 4, 16, 32, 64), self.pick(least, 32), self.pick(2, 8, 16, 32)
+
     def dot(self):
         dtype = self.pick("float16", "float16", "bfloat16", "float32", "int8", "float64")
         least, result = 32 if dtype == "int8" else 16, {"int8": "int32", "float64": dtype}.get(dtype, "float32")
-        rows, depth, columns = self.pick(1, 4, 16, 32, 64), self.pick(least, 32), self.pick(2, 8, 16, 32)
+        rows, depth, columns = self.dot_shape(least)
         tiles = [each.shape for each in self.variables if len(each.shape) == 2 and least <= each.shape[1] <= 64]
         rows, depth = self.choice(tiles) if tiles else (rows, depth)
         batch = (self.pick(1, 2, 4),) if self.chance(0.15) and rows < 64 else ()

@@ -25,6 +25,7 @@ from .rows import Rows
 from .scalars import Scalars, TileScalars
 from .scans import Scans
 from .schedules import random_schedule
+from .shapes import OddBlocks, OddDots
 from .streams import Streams, TileStreams
 
 TARGETS = "sm_80", "sm_89", "sm_90a"
@@ -61,6 +62,8 @@ KINDS = (
         2,
         needs=frozenset({"int32-offsets"}),
     ),
+    Kind("shapes", (OddBlocks,), 3, 0.3),
+    Kind("odd-dots", (OddDots,), 2, 0.75),
 )
 ROUND = tuple(kind for kind in KINDS for _ in range(kind.share))
 

@@ -90,6 +90,11 @@ def _arithmetic(function, reflected=False):
     return method
 
 
+def _known(index):
+    """NumPy would take a run-time scalar for an array of indices, whose axis may move to the front."""
+    return tuple(int(x) if isinstance(x, Block) else x for x in (index if isinstance(index, tuple) else (index,)))
+
+
 class Block:
     def __init__(self, values):
         self.values = np.asarray(values)
@@ -103,7 +108,11 @@ class Block:
         return Block(self.values.T)
 
     def __getitem__(self, index):
-        return Block(self.values[index])
+        return Block(self.values[_known(index)])
+
+    def __setitem__(self, index, value):
+        self.values = self.values.copy()
+        self.values[_known(index)] = plain(value, self)
 
     def __neg__(self):
         return 0 - self
@@ -188,7 +197,7 @@ class Pointer:
         return Pointer(self.memory, self.offsets - plain(elements).astype(np.int64))
 
     def __getitem__(self, index):
-        return Pointer(self.memory, self.offsets[index])
+        return Pointer(self.memory, self.offsets[_known(index)])
 
     def to(self, dtype):
         return Address(self)
@@ -416,6 +425,11 @@ class Language:
     def sort(self, x, descending=False):
         return Block(np.sort(x.values)[..., :: -1 if descending else 1])
 
+    def shift(self, x, amount, axis, fill):
+        sources = np.indices(x.shape)[axis] - int(amount)
+        inside = (sources >= 0) & (sources < x.shape[axis])
+        return self.where(Block(inside), self.roll(x, amount, axis), fill)
+
     def exp2(self, x):
         require(np.abs(x.values) <= 2, "sums of very different powers are rounded")
         return Block(np.exp2(x.values))
@@ -446,6 +460,8 @@ class Language:
     cdiv = staticmethod(lambda a, b: (a + b - 1) // b)
     gather = staticmethod(lambda x, index, axis: Block(np.take_along_axis(x.values, index.values, axis)))
     join = staticmethod(lambda a, b: Block(np.stack([a.values, b.values], -1)))
+    cat = staticmethod(lambda a, b, dim: Block(np.concatenate([a.values, b.values], dim)))
+    roll = staticmethod(lambda x, amount, axis: Block(np.roll(x.values, int(amount), axis)))
     split = staticmethod(lambda x: (x[..., 0], x[..., 1]))
     abs, reshape, permute, flip = map(_moving, (np.abs, np.reshape, np.transpose, np.flip))
     broadcast_to, expand_dims = map(_moving, (np.broadcast_to, np.expand_dims))

@@ -23,7 +23,7 @@ from minitri.ir.declarations import (
 )
 from minitri.ir.kinds import FLAG, MARK, NATURAL, either, integer, one_of, power_of_two, row, tuple_of
 from minitri.ir.ops import type_rules as rules
-from minitri.ir.ops.tile import AXIS, NOTHING, SCOPE, VECTORS
+from minitri.ir.ops.tile import AXIS, NOTHING, SCOPE, USED, VECTORS
 from minitri.ir.schedule import MOST_DEPTH
 from minitri.target import Feature
 
@@ -64,7 +64,14 @@ define(
 )
 _VIEW: dict[str, Any] = {"results": _MEMORY, "traits": Trait.VIEWS, "since": Stage.BUFFERED}
 define("slot", "One of an allocation's buffers.", rules.slot, operands={"buffer": _MEMORY, "slot": BLOCK}, **_VIEW)
-define("view", "The same memory with another type.", rules.view, operands={"buffer": BUFFER}, **_VIEW)
+define(
+    "view",
+    "The same memory with another type, less the first `skip` bytes.",
+    rules.view,
+    operands={"buffer": BUFFER},
+    optional={"skip": NATURAL},
+    **_VIEW,
+)
 define(
     "shared_store",
     "From registers to a buffer.",
@@ -142,7 +149,7 @@ define(
         "accumulator": BLOCK | A_PENDING_SUM,
     },
     results=A_PENDING_SUM,
-    optional=_ANCHOR | {"columns": power_of_two(8, 256)},
+    optional=_ANCHOR | USED | {"columns": power_of_two(8, 256)},
     traits=Trait.MULTIPLIES | Trait.PINNED | Trait.SHARED | Trait.CONVERGES,
     since=Stage.SELECTED,
     feature=Feature.WGMMA,

@@ -36,6 +36,9 @@ SHARING = {"same": NATURAL, "steps": tuple_of(row(POWER, INTEGER))}
 # `run` elements are neighbours along `axis`, and `vector` of them go in one instruction. A `ragged` access takes that
 # many, unless the mask's edge cuts through them.
 VECTORS = {"axis": AXIS, "run": POWER, "vector": power_of_two(1, 16), "ragged": power_of_two(2, 16)}
+# A dot's padding begins past so many (rows, columns, steps along K). Along K it holds zeros, and elsewhere the result
+# is not wanted, so an instruction may leave it out.
+USED = {"used": row(*[integer(1, 1 << 20)] * 3)}
 # An op that is `changing` may give each thread another answer, so all of an element's holders take the first's.
 _CHANGING = {"changing": MARK}
 # A loop or a branch that is `divergent` depends on the thread's number.
@@ -134,6 +137,7 @@ define(
 # Shapes
 
 _MOVES: dict[str, Any] = {"operands": {"source": BLOCK}, "traits": Trait.REARRANGES}
+_SLICED = {"sliced": MARK}  # it comes from a slice, a concatenation or a reshape that `legalize` has taken apart
 define("broadcast", "Repeats a scalar, or a block along its axes of extent 1.", rules.broadcast, **_MOVES)
 define("reshape", "The same elements in the same order. One element may be a scalar.", rules.reshape, **_MOVES)
 define(
@@ -144,10 +148,28 @@ define(
     **_MOVES,
 )
 define(
+    "slice",
+    "Along each axis, the elements at start, start + stride, and so on.",
+    rules.slice_,
+    required={"starts": tuple_of(NATURAL), "strides": tuple_of(INTEGER)},
+    until=Stage.SOURCE,
+    **_MOVES,
+)
+define(
+    "concat",
+    "One block after another, along an axis.",
+    rules.concat,
+    operands={"parts": BLOCKS},
+    required={"axis": AXIS},
+    traits=Trait.REARRANGES,
+    until=Stage.SOURCE,
+)
+define(
     "part",
     "The elements whose index bits `bits`, read as a number, equal `index`. With bits=1, the even or the odd ones.",
     rules.part,
     required={"bits": NATURAL, "index": NATURAL},
+    optional=_SLICED,
     **_MOVES,
 )
 define(
@@ -156,6 +178,7 @@ define(
     rules.assemble,
     operands={"parts": BLOCKS},
     required={"bits": NATURAL},
+    optional=_SLICED,
     traits=Trait.REARRANGES,
 )
 
@@ -200,14 +223,16 @@ define(
     rules.dot,
     operands={"a": BLOCK, "b": BLOCK, "accumulator": BLOCK},
     required={"precision": one_of("tf32", "ieee")},
-    optional={"imprecise": NATURAL},
+    optional={"imprecise": NATURAL} | USED,
     traits=Trait.MULTIPLIES,
     until=Stage.BUFFERED,
 )
 
-# Global memory. `minitri check` gives each access a `site`.
+# Global memory. `minitri check` gives each access a `site`, and names an element by its place in the user's block, of
+# which the op may have only the tile at `origin`.
 
-_ACCESS = VECTORS | {"site": NATURAL}
+_ORIGIN = {"origin": tuple_of(integer(0, 1 << 20))}
+_ACCESS = VECTORS | _ORIGIN | {"site": NATURAL}
 _EVICTION = {"evict": one_of("first", "last"), "volatile": FLAG}
 define(
     "load",
@@ -298,10 +323,11 @@ define(
 )
 define(
     "print",
-    "Prints each element, with its index.",
-    rules.one_shape,
+    "Prints each element, with its index. The values may be the tile at `origin` of a block of the shape `whole`.",
+    rules.print_,
     operands={"values": BLOCK.repeated()},
     required={"prefix": TEXT, "hex": FLAG},
+    optional=_ORIGIN | {"whole": tuple_of(integer(1, 1 << 20))},
     **_STATEMENT,
 )
 define(

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from minitri.ir.core import Op, Region, Value, flows
-from minitri.ir.layout import axis_stride, swizzle_width, swizzled
+from minitri.ir.layout import axis_stride, is_legal, swizzle_width, swizzled
 from minitri.ir.types import BF16, BOOL, E4M3, E5M2, F16, F32, F64, I8, I32, Buffer, DType, Pending, Pointer, Type
 from minitri.target import DOT_DEPTH_BYTES, WARPGROUP, WGMMA_COLUMNS, WGMMA_ROWS, WIDEST_ACCESS
 
@@ -132,6 +132,19 @@ def map_(op: Op) -> bool:
     return one_shape(op) and _takes_and_yields(op.body, _scalars(op.operands), _scalars(op.results))
 
 
+def _has_origin(op: Op, *names: str) -> None:
+    """Its attributes that say where its tile lies, if it has any, must each have a number for each axis."""
+    if op.attrs.keys() & names:
+        shape = op.operands[0].type.shape if op.operands else None
+        fits = shape and is_legal(shape) and all(len(op.attrs.get(name, ())) == len(shape) for name in names)
+        require(fits, f"needs a number for each axis of a tile in {' and '.join(f'`{name}`' for name in names)}")
+
+
+def print_(op: Op) -> bool:
+    _has_origin(op, "origin", "whole")
+    return one_shape(op)
+
+
 def condition(op: Op) -> bool:
     return op.condition.type.element is BOOL
 
@@ -161,7 +174,30 @@ def permute(op: Op) -> bool:
     return op.result.type.shape == tuple(shape[axis] for axis in order) and _keeps_element(op)
 
 
+def slice_(op: Op) -> bool:
+    by_axis = op.source.type.shape, op.result.type.shape, op.attrs["starts"], op.attrs["strides"]
+    require(len(set(map(len, by_axis))) == 1 and all(by_axis), "needs a start and a stride for each axis")
+    for extent, count, start, stride in zip(*by_axis, strict=True):
+        is_inside = start < extent and 0 < abs(stride) <= extent and 0 <= start + (count - 1) * stride < extent
+        require(is_inside, "reaches outside its block")
+    return _keeps_element(op)
+
+
+def concat(op: Op) -> bool:
+    axis = op.attrs["axis"]
+    shapes = [value.type.shape for value in (*op.parts, op.result)]
+    if not all(_has_axis(value.type, axis) for value in (*op.parts, op.result)):
+        return False
+    others_agree = len({shape[:axis] + shape[axis + 1 :] for shape in shapes}) == 1
+    return others_agree and sum(shape[axis] for shape in shapes[:-1]) == shapes[-1][axis] and _keeps_element(op)
+
+
+def _has_index_bits(op: Op) -> None:
+    require(all(is_legal(value.type.shape) for value in op.operands + op.results), "needs powers of two")
+
+
 def part(op: Op) -> bool:
+    _has_index_bits(op)
     whole = op.source.type.size
     parts = 1 << op.attrs["bits"].bit_count()
     require(op.attrs["bits"] < whole and op.attrs["index"] < parts, "names a part that its block lacks")
@@ -169,6 +205,7 @@ def part(op: Op) -> bool:
 
 
 def assemble(op: Op) -> bool:
+    _has_index_bits(op)
     whole = op.result.type.size
     parts = 1 << op.attrs["bits"].bit_count()
     require(len(op.operands) == parts and op.attrs["bits"] < whole, "needs a part for each value of `bits`")
@@ -280,7 +317,9 @@ def _accesses(op: Op, data: Sequence[Type]) -> bool:
     assert isinstance(pointer.element, Pointer)
     pointee = pointer.element.pointee
     require(pointee is not BOOL, "cannot access i1, which lies in memory as i8")
+    _has_origin(op, "origin")
     if given := op.attrs.keys() & {"axis", "run", "vector", "ragged"}:
+        _has_index_bits(op)
         require(given >= {"axis", "run", "vector"}, "needs all of `axis`, `run` and `vector`, or none")
         _has_axis(pointer, op.attrs["axis"])
         widest = op.attrs.get("ragged", op.attrs["vector"])
@@ -367,7 +406,9 @@ def slot(op: Op) -> bool:
 def view(op: Op) -> bool:
     whole = _buffer(op.buffer)
     seen = _buffer(op.result)
-    return seen.space == whole.space and seen.bytes <= whole.slot_bytes
+    skip = op.attrs.get("skip", 0)
+    require(skip % seen.bytes == 0, "must skip a multiple of its own size")
+    return seen.space == whole.space and skip + seen.bytes <= whole.slot_bytes
 
 
 def _holds(buffer: Value, block: Type) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from minitri.ir.core import Kernel, Op, Value
 from minitri.ir.declarations import BLOCK, DEFINITIONS, Definition, OperandKind, Stage
 from minitri.ir.expressions import parameters_in
-from minitri.ir.layout import LANE_BITS, Layout, bits_of
+from minitri.ir.layout import LANE_BITS, Layout, bits_of, is_legal
 from minitri.ir.ops.type_rules import Fault, require
 from minitri.ir.transfers import rank
 from minitri.ir.types import MBARRIER, Buffer, Handle, Pointer, Type
@@ -113,7 +113,8 @@ def _check_sharing(op: Op) -> None:
     steps = op.attrs.get("steps", ())
     bits = op.attrs.get("same", 0) | sum(bit for bit, _ in steps)
     require(len(op.results) == 1 and op.result.type.shape, "shares elements, but does not give one block")
-    require(bits < op.result.type.size, "shares elements by index bits that its block lacks")
+    has_bits = is_legal(op.result.type.shape) and bits < op.result.type.size
+    require(has_bits, "shares elements by index bits that its block lacks")
     element = op.result.type.element
     require(not steps or (element.is_integer and element.bits >= 32), "can have `steps` only for 32 or 64-bit integers")
 
@@ -125,9 +126,9 @@ def covers(layout: Layout, size: int) -> bool:
 
 
 def _check_type(block: Type, kernel: Kernel) -> None:
-    require(
-        all(extent > 0 and not extent & extent - 1 for extent in block.shape), "needs extents that are powers of two"
-    )
+    require(all(extent > 0 for extent in block.shape), "needs extents that are positive")
+    may_be_any_size = kernel.stage is Stage.SOURCE and type(block) is Type
+    require(may_be_any_size or is_legal(block.shape), "needs extents that are powers of two, past the stage `source`")
     require(not block.shape or not isinstance(block.element, Handle), f"cannot have a block of {block.element}")
     if isinstance(block, Buffer):
         require(block.space in kernel.target.memories, f"needs {block.space} memory, which {kernel.target.name} lacks")

@@ -2,6 +2,7 @@
 
 A network's comparisons do not depend on the data, which suits threads in lockstep. Each step pairs the elements
 whose indices differ in one bit, so it is a `part` of the block by that bit, an exchange, and an `assemble`.
+A block of another size is padded with elements that sort last, and cut back afterwards.
 """
 
 from __future__ import annotations
@@ -9,12 +10,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from minitri.ir.layout import is_legal, round_up
 from minitri.lang.semantics import checks
-from minitri.lang.semantics.arithmetic import maximum, where
+from minitri.lang.semantics.arithmetic import maximum, minimum, where
 from minitri.lang.semantics.context import builtin
-from minitri.lang.semantics.conversions import as_tensor, reshaped
+from minitri.lang.semantics.conversions import as_tensor, constant, convert, reinterpret, reshaped
+from minitri.lang.semantics.dtypes import get_int_dtype
+from minitri.lang.semantics.indexing import padded
 from minitri.lang.semantics.reductions import widen_to_32_bits
-from minitri.lang.semantics.shapes import arange, assemble, part, ravel
+from minitri.lang.semantics.shapes import arange, assemble, part, ravel, resized, sliced
 from minitri.lang.semantics.tensor import method, tensor
 
 
@@ -52,35 +56,65 @@ def _sort_runs(flat: tensor, stride: int, length: int, descending: bool | None) 
     return flat
 
 
+def _ordered_bits(bits: tensor) -> tensor:
+    """Integers that are ordered as the floats with these bits are. Applied again, it gives the bits back."""
+    width = bits.dtype.primitive_bitwidth
+    return where(bits < 0, bits ^ constant((1 << width - 1) - 1, bits.dtype), bits)
+
+
+def _first_of_any_size(block: tensor, axis: int, count: int, descending: bool) -> tensor:
+    """Floats are sorted as integers. A NaN stands in no order, so it could let the padding pass it."""
+    checks.require(not block.dtype.is_ptr(), "pointers can be sorted only in a block whose extents are powers of two")
+    is_float = block.dtype.is_floating()
+    keys = block
+    if is_float:
+        keys = _ordered_bits(reinterpret(block, get_int_dtype(block.dtype.primitive_bitwidth, signed=True)))
+    least, greatest = keys.handle.type.dtype.limits
+    whole = padded(keys, tuple(map(round_up, block.shape)), constant(least if descending else greatest, keys.dtype))
+    first = _first(whole, axis, round_up(count), descending)
+    keys = convert(sliced(first, list(map(range, resized(block.shape, axis, count)))), keys.dtype)
+    return reinterpret(_ordered_bits(keys), block.dtype) if is_float else keys
+
+
+def _first(block: tensor, axis: int, count: int, descending: bool) -> tensor:
+    """What sorting along an axis would put first."""
+    if not is_legal((*block.shape, count)):
+        return _first_of_any_size(block, axis, count, descending)
+    stride = math.prod(block.shape[axis + 1 :])
+    length = block.shape[axis]
+    flat = _sort_runs(ravel(block), stride, count, descending if count == length else None)
+    while length > count:
+        # The better of each pair, from a rising run and a falling one, are the best of both.
+        flat = (maximum if descending else minimum)(*_halves(widen_to_32_bits(flat), stride * count))
+        length = length // 2
+        flat = _merge(flat, stride, count, descending if count == length else None)
+    return reshaped(flat, resized(block.shape, axis, count))
+
+
 @method
 @builtin
 def sort(x: Any, dim: Any = None, descending: Any = False) -> tensor:
     """Sort along an axis, by default the last. With a NaN present the order is not defined."""
-    block, axis, stride = _along(x, dim)
-    flat = _sort_runs(ravel(block), stride, block.shape[axis], checks.flag(descending, "`descending`"))
-    return reshaped(flat, block.shape)
+    block, axis, _ = _along(x, dim)
+    return _first(block, axis, block.shape[axis], checks.flag(descending, "`descending`"))
 
 
 @builtin
 def bitonic_merge(x: Any, dim: Any = None, descending: Any = False) -> tensor:
     """Sort along an axis on which the elements already rise and then fall, or fall and then rise."""
     block, axis, stride = _along(x, dim)
+    if not is_legal(block.shape):
+        return sort(x, dim, descending)
     flat = _merge(ravel(block), stride, block.shape[axis], checks.flag(descending, "`descending`"))
     return reshaped(flat, block.shape)
 
 
 @builtin
-def topk(x: Any, k: Any, dim: Any = None) -> tensor:
-    """The `k` greatest elements along an axis, greatest first. If any are dropped, the type widens as in `max`."""
-    block, axis, stride = _along(x, dim)
+def topk(x: Any, k: Any, dim: Any = None, descending: Any = True) -> tensor:
+    """The first `k` elements that sorting along an axis would give. If any are dropped, the type widens as in `max`."""
+    block, axis, _ = _along(x, dim)
     k = checks.integer(k, "`k`")
     length = block.shape[axis]
     checks.require(1 <= k <= length, f"`k` must lie between 1 and the axis's extent, {length}, and it is {k}")
-    shape = checks.shape((*block.shape[:axis], k, *block.shape[axis + 1 :]))
-    flat = _sort_runs(ravel(block), stride, k, True if k == length else None)
-    while length > k:
-        # The greater of each pair, from a rising run and a falling one, are the top k of both.
-        flat = maximum(*_halves(widen_to_32_bits(flat), stride * k))
-        length = length // 2
-        flat = _merge(flat, stride, k, True if k == length else None)
-    return reshaped(flat, shape)
+    first = _first(block, axis, k, checks.flag(descending, "`descending`"))
+    return first if k == length else widen_to_32_bits(first)

@@ -219,13 +219,13 @@ def call_with(frame: Frame, node: ast.Call, function: Any) -> Any:
     return frame.context.call(function, arguments, keywords)
 
 
-def unpack(target: ast.expr, value: Any) -> Iterator[tuple[str, Any]]:
-    """The names of an assignment's target, each with its part of the value."""
-    if isinstance(target, ast.Name):
-        yield target.id, value
+def unpack(target: ast.expr, value: Any) -> Iterator[tuple[str | ast.Subscript, Any]]:
+    """The names and the parts of blocks in an assignment's target, each with its part of the value."""
+    if isinstance(target, ast.Name | ast.Subscript):
+        yield target.id if isinstance(target, ast.Name) else target, value
         return
     if not isinstance(target, ast.Tuple | ast.List):
-        raise CompilationError("only names can be assigned to: tensors, tuples and aggregates cannot be changed")
+        raise CompilationError("only names and parts of tensors can be assigned to: an aggregate cannot be changed")
     targets = list(target.elts)
     items = list(items_of(value))
     for position, each in enumerate(targets):
@@ -244,7 +244,8 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> tuple
             yield evaluate(frame, node.elt)
             return
         for item in frame.context.unrolled(items_of(evaluate(frame, clauses[0].iter))):
-            frame.scope.update(unpack(clauses[0].target, item))
+            for name, each in unpack(clauses[0].target, item):
+                frame.scope[checks.string(name, "what a comprehension assigns to")] = each
             if all(frame.context.decide(evaluate(frame, test)) for test in clauses[0].ifs):
                 yield from results(clauses[1:])
 

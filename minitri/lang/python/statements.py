@@ -21,8 +21,9 @@ from minitri.lang.semantics import checks
 from minitri.lang.semantics.constants import constexpr, unwrap
 from minitri.lang.semantics.conversions import decay
 from minitri.lang.semantics.debugging import device_assert, static_assert
+from minitri.lang.semantics.indexing import updated
 from minitri.lang.semantics.primitives import HINTS
-from minitri.lang.semantics.tensor import tensor
+from minitri.lang.semantics.tensor import describe, tensor
 
 Pending = list[ast.stmt]  # the statements that are still to run, last first
 
@@ -111,8 +112,21 @@ def _is_dotted_name(node: ast.expr) -> bool:
 
 
 def _assign_to(frame: Frame, target: ast.expr, value: Any) -> None:
-    for name, item in list(unpack(target, value)):
-        frame.bind(name, item)
+    for place, item in list(unpack(target, value)):
+        if isinstance(place, ast.Subscript):
+            _assign_to_part(frame, place, item)
+        else:
+            frame.bind(place, item)
+
+
+def _assign_to_part(frame: Frame, target: ast.Subscript, value: Any) -> None:
+    """Blocks never change. `x[i] = v` gives the name a new block, and any other name for the old one keeps it."""
+    block = evaluate(frame, target.value)
+    index = evaluate(frame, target.slice)
+    frame.at(target)
+    if not isinstance(block, tensor):
+        raise CompilationError(f"only part of a tensor can be assigned to, and {describe(block)} cannot be changed")
+    _assign_to(frame, target.value, updated(block, index, value))
 
 
 def _is_meta_constant(frame: Frame, node: ast.Assign) -> bool:

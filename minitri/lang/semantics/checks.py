@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 from minitri.errors import CompilationError
-from minitri.ir.layout import Shape
+from minitri.ir.layout import Shape, is_legal, round_up
 from minitri.lang.semantics.dtypes import TRITON_MAX_TENSOR_NUMEL, dtype
 from minitri.lang.semantics.tensor import describe, tensor
 
@@ -68,14 +68,10 @@ def axis(value: Any, rank: int) -> int:
 
 def shape(value: Any) -> Shape:
     extents = tuple(integer(extent, "each extent of a shape") for extent in sequence(value))
-    for extent in extents:
-        if extent < 1 or extent & extent - 1:
-            raise CompilationError(
-                f"each extent of a block must be a power of 2, and the shape {list(extents)} has {extent}. "
-                "Round it up with `next_power_of_2` and mask the excess."
-            )
-    if math.prod(extents) > TRITON_MAX_TENSOR_NUMEL:
+    require(min(extents, default=1) > 0, f"each extent of a block must be positive, and the shape is {list(extents)}")
+    if math.prod(map(round_up, extents)) > TRITON_MAX_TENSOR_NUMEL:
+        rounded = "" if is_legal(extents) else ", once each extent is rounded up to a power of two"
         raise CompilationError(
-            f"a block of shape {list(extents)} exceeds the maximum numel of {TRITON_MAX_TENSOR_NUMEL} elements"
+            f"a block of shape {list(extents)} exceeds the maximum numel of {TRITON_MAX_TENSOR_NUMEL} elements{rounded}"
         )
     return extents

@@ -39,8 +39,6 @@ def _check_operands(a: tensor, b: tensor) -> None:
             a.dtype == b.dtype, f"both operands of `dot` must have the same dtype, not {a.dtype} and {b.dtype}"
         )
         checks.require(a.dtype == float16 or a.dtype in _ACCUMULATORS, f"`dot` does not support {a.dtype}")
-    least = 32 if a.dtype.primitive_bitwidth == 8 else 16
-    checks.require(a.shape[-1] >= least, f"`dot` of {a.dtype} needs K >= {least}, and the shapes are {shapes}")
 
 
 def _accumulator_type(operand: dtype, acc: Any, out_dtype: dtype) -> dtype:

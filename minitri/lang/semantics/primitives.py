@@ -9,12 +9,12 @@ from typing import Any
 
 from minitri.errors import CompilationError
 from minitri.ir import Type
-from minitri.ir.layout import Shape
+from minitri.ir.layout import Shape, is_legal
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.context import builtin
-from minitri.lang.semantics.conversions import as_tensor, common_shape, constant, convert, expand, operand
+from minitri.lang.semantics.conversions import as_tensor, common_shape, constant, convert, expand, operand, reshaped
 from minitri.lang.semantics.dtypes import dtype, int1, int32
-from minitri.lang.semantics.shapes import part
+from minitri.lang.semantics.shapes import concat, part, ravel
 from minitri.lang.semantics.tensor import emit, emit_op, tensor
 
 
@@ -113,6 +113,8 @@ def _asm_on_neighbours(inputs: list[tensor], types: list[dtype], shape: Shape, *
     Each place in a pack becomes a block of its own, so that no choice of layout can change the grouping.
     """
     pack = attrs["pack"]
+    if not is_legal(shape):
+        return _asm_on_any_size(inputs, types, shape, **attrs)
     packs = (math.prod(shape) // pack,)
     places = [part(expand(x, shape), pack - 1, place, packs) if x.shape else x for x in inputs for place in range(pack)]
     results = _asm(places, [each for each in types for _ in range(pack)], packs, **attrs, apart=True)
@@ -120,6 +122,21 @@ def _asm_on_neighbours(inputs: list[tensor], types: list[dtype], shape: Shape, *
         emit("assemble", each, shape, *results[number * pack : (number + 1) * pack], bits=pack - 1)
         for number, each in enumerate(types)
     )
+
+
+def _asm_on_any_size(inputs: list[tensor], types: list[dtype], shape: Shape, **attrs: Any) -> tuple[tensor, ...]:
+    """Unless each row is whole packs, packs run on from row to row, and the first elements fill up the last."""
+    pack = attrs["pack"]
+    size = math.prod(shape)
+    is_whole = shape[-1] % pack == 0
+    packs = (*shape[:-1], shape[-1] // pack, pack) if is_whole else (-(-size // pack), pack)
+    places = []
+    for x in (expand(each, shape) for each in inputs):
+        filled = concat([ravel(x), ravel(x)[: -size % pack]], 0) if size % pack else x
+        places += [reshaped(filled, packs)[..., place : place + 1] for place in range(pack)]
+    results = _asm(places, [each for each in types for _ in range(pack)], (*packs[:-1], 1), **attrs, apart=True)
+    joined = (concat(results[first : first + pack], len(packs) - 1) for first in range(0, len(results), pack))
+    return tuple(reshaped(ravel(each)[:size] if size % pack else each, shape) for each in joined)
 
 
 @builtin

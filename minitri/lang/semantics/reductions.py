@@ -13,7 +13,7 @@ from minitri.lang.semantics.arithmetic import maximum, minimum, where, widen_bfl
 from minitri.lang.semantics.context import builtin, current
 from minitri.lang.semantics.conversions import as_mask, as_tensor, common_shape, convert, expand, reshaped
 from minitri.lang.semantics.dtypes import dtype, float32, get_int_dtype, int32
-from minitri.lang.semantics.shapes import arange, ravel
+from minitri.lang.semantics.shapes import arange, positions, ravel
 from minitri.lang.semantics.tensor import emit, emit_op, method, tensor
 
 Combiner = Callable[..., Any]
@@ -144,9 +144,9 @@ def cumsum(input: Any, axis: Any = 0, reverse: Any = False, dtype: Any = None) -
 
 @method
 @builtin
-def cumprod(input: Any, axis: Any = 0, reverse: Any = False) -> tensor:
+def cumprod(input: Any, axis: Any = 0, reverse: Any = False, dtype: Any = None) -> tensor:
     """The running product along an axis."""
-    return _scan([widen_bfloat16(_numbers(input))], axis, arithmetic.mul, reverse)[0]
+    return _scan([_summand(widen_bfloat16(_numbers(input)), dtype)], axis, arithmetic.mul, reverse)[0]
 
 
 @method
@@ -189,8 +189,7 @@ def _with_indices(better: Combiner, input: Any, axis: Any, keep_dims: Any) -> tu
         indices = reshaped(arange(0, x.numel), x.shape)
     else:
         axis = checks.axis(axis, len(x.shape))
-        along = tuple(extent if each == axis else 1 for each, extent in enumerate(x.shape))
-        indices = expand(reshaped(arange(0, x.shape[axis]), along), x.shape)
+        indices = expand(positions(x.shape, axis), x.shape)
     value, index = _reduce([x, indices], axis, better, keep_dims)
     return value, index
 

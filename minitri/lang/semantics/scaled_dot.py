@@ -27,7 +27,7 @@ from minitri.lang.semantics.dtypes import (
     uint16,
     uint32,
 )
-from minitri.lang.semantics.shapes import assemble, trans
+from minitri.lang.semantics.shapes import alternate, trans
 from minitri.lang.semantics.tensor import tensor
 
 # The type that holds each format. e2m1 comes two to a byte.
@@ -42,8 +42,7 @@ def _unpack(pairs: tensor, axis: int, half: dtype) -> tensor:
     point = half.fp_mantissa_width - 1
     word = (nibbles << 12) & 0x80008000 | (nibbles << point) & 0x70007 << point
     low, high = (reinterpret(convert(each, uint16), half) for each in (word, word >> 16))
-    shape = checks.shape(tuple(extent * 2 if each == axis else extent for each, extent in enumerate(pairs.shape)))
-    return assemble(low, high, math.prod(pairs.shape[axis + 1 :]), shape) * 2.0 ** (half.exponent_bias - 1)
+    return alternate(low, high, axis) * 2.0 ** (half.exponent_bias - 1)
 
 
 def _widen(side: str, value: Any, format: str, packed_along_k: Any, half: dtype) -> tensor:
@@ -75,7 +74,7 @@ def _scale(side: str, x: tensor, value: Any, fast_math: bool) -> tensor:
     checks.require(scale.dtype in (uint8, int8, float8e4nv), f"`{side}_scale` is bytes or fp8e4nv, not {scale.dtype}")
     group = 16 if scale.dtype == float8e4nv else 32
     *batch, rows, depth = x.shape if side == "lhs" else (*x.shape[:-2], x.shape[-1], x.shape[-2])
-    checks.require(depth >= group, f"one scale covers {group} elements along K, and K is {depth}")
+    checks.require(depth % group == 0, f"one scale covers {group} elements along K, and K is {depth}")
     if scale.shape not in ((rows, depth // group), (*batch, rows, depth // group)):
         raise CompilationError(
             f"`{side}_scale` must have the shape {[*batch, rows, depth // group]}, not {list(scale.shape)}"

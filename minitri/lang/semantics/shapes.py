@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from minitri.errors import CompilationError
-from minitri.ir.layout import Shape
+from minitri.ir.layout import Shape, is_legal
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.context import builtin
 from minitri.lang.semantics.conversions import (
@@ -39,9 +40,42 @@ def assemble(low: tensor, high: tensor, bit: int, shape: Shape) -> tensor:
     return emit("assemble", low.dtype, shape, low, high, bits=bit)
 
 
+def resized(shape: Shape, axis: int, extent: int) -> Shape:
+    return *shape[:axis], extent, *shape[axis + 1 :]
+
+
+def positions(shape: Shape, axis: int) -> tensor:
+    """0, 1, ... along one axis of a shape, and with an extent of 1 along the others."""
+    return reshaped(arange(0, shape[axis]), resized((1,) * len(shape), axis, shape[axis]))
+
+
+def sliced(x: tensor, taken: Sequence[range]) -> tensor:
+    """The elements at some positions of each axis."""
+    if list(taken) == list(map(range, x.shape)):
+        return x
+    starts = tuple(run.start for run in taken)
+    return emit("slice", x.dtype, tuple(map(len, taken)), x, starts=starts, strides=tuple(run.step for run in taken))
+
+
+def concat(blocks: Sequence[tensor], axis: int) -> tensor:
+    if len(blocks) == 1:
+        return blocks[0]
+    shape = checks.shape(resized(blocks[0].shape, axis, sum(block.shape[axis] for block in blocks)))
+    return emit("concat", blocks[0].dtype, shape, *blocks, axis=axis)
+
+
+def alternate(low: tensor, high: tensor, axis: int) -> tensor:
+    """An element of each in turn, along an axis."""
+    shape = checks.shape(resized(low.shape, axis, 2 * low.shape[axis]))
+    if is_legal(shape):
+        return assemble(low, high, math.prod(shape[axis + 1 :]), shape)
+    apart = (*low.shape[: axis + 1], 1, *low.shape[axis + 1 :])
+    return reshaped(concat([reshaped(low, apart), reshaped(high, apart)], axis + 1), shape)
+
+
 @builtin
 def arange(start: Any, end: Any) -> tensor:
-    """start, start + 1, ... up to but not including `end`, as int32. The count must be a power of two."""
+    """start, start + 1, ... up to but not including `end`, as int32."""
     start = checks.integer(start, "the start of `arange`")
     end = checks.integer(end, "the end of `arange`")
     checks.require(end > start, f"the end of `arange` must be greater than its start, not {start} to {end}")
@@ -138,27 +172,23 @@ def expand_dims(input: Any, axis: Any) -> tensor:
     return reshaped(x, tuple(1 if position in added else next(extents) for position in range(rank)))
 
 
-def subscript(x: tensor, index: Any, _semantic: Any = None) -> tensor:
-    """x[:, None] and the like. A block has no single elements to pick: they lie in different threads."""
-    items = checks.sequence(index)
-    shape = list[int]()
-    left = list(x.shape)
-    for position, each in enumerate(items):
-        if each is None:
-            shape.append(1)
-        elif each is Ellipsis:
-            count = max(len(left) - sum(isinstance(later, slice) for later in items[position:]), 0)
-            shape = shape + left[:count]
-            left = left[count:]
-        elif isinstance(each, slice) and each.start is each.stop is each.step is None:
-            shape = shape + left[:1]
-            left = left[1:]
-        else:
-            raise CompilationError(
-                "unsupported tensor index: a tensor takes only `:`, `...` and None. "
-                "To pick elements, use `tl.where` with a reduction, `tl.gather` or `tl.split`."
-            )
-    return reshaped(x, (*shape, *left))
+@method
+@continuous
+@builtin
+def unsqueeze(x: Any, dim: Any) -> tensor:
+    """Add an axis of extent 1."""
+    return expand_dims(x, checks.integer(dim, "`dim`"))
+
+
+@method
+@continuous
+@builtin
+def squeeze(x: Any, dim: Any) -> tensor:
+    """Drop an axis of extent 1."""
+    block = as_tensor(x)
+    axis = checks.axis(dim, len(block.shape))
+    checks.require(block.shape[axis] == 1, f"axis {axis} of the shape {list(block.shape)} does not have the extent 1")
+    return reshaped(block, block.shape[:axis] + block.shape[axis + 1 :])
 
 
 @method
@@ -184,7 +214,6 @@ def trans(input: Any, *dims: Any) -> tensor:
     return permute(input, *range(rank - 2), rank - 1, rank - 2)
 
 
-setattr(tensor, "__getitem__", subscript)  # noqa: B010
 setattr(tensor, "T", property(trans))  # noqa: B010
 
 
@@ -200,6 +229,8 @@ def join(a: Any, b: Any) -> tensor:
     """Stack two values along a new last axis."""
     low, high = broadcast(*_alike("join", a, b))
     shape = checks.shape((*low.shape, 2))
+    if not is_legal(shape):
+        return concat([expand_dims(low, -1), expand_dims(high, -1)], len(low.shape))
     return assemble(reshaped(low, low.shape or (1,)), reshaped(high, low.shape or (1,)), 1, shape)
 
 
@@ -209,6 +240,8 @@ def split(a: Any) -> tuple[tensor, tensor]:
     """The inverse of `join`: the two halves of a last axis of extent 2."""
     x = as_tensor(a)
     checks.require(x.shape[-1:] == (2,), f"`split` needs a last axis of extent 2, not the shape {list(x.shape)}")
+    if not is_legal(x.shape):
+        return x[..., 0], x[..., 1]
     low, high = (reshaped(part(x, 1, index, x.shape[:-1] or (1,)), x.shape[:-1]) for index in (0, 1))
     return low, high
 
@@ -222,11 +255,16 @@ def interleave(a: Any, b: Any) -> tensor:
 
 @builtin
 def cat(input: Any, other: Any, can_reorder: Any = False, dim: Any = 0) -> tensor:
-    """One block followed by another of the same shape. The order is always kept."""
+    """One block followed by another, whose shape may differ along `dim`. The order is always kept."""
     low, high = _alike("cat", input, other)
-    checks.require(low.shape == high.shape, f"`cat` needs one shape, not {list(low.shape)} and {list(high.shape)}")
     axis = checks.axis(dim, len(low.shape))
-    shape = checks.shape((*low.shape[:axis], 2 * low.shape[axis], *low.shape[axis + 1 :]))
+    if len(high.shape) != len(low.shape) or resized(low.shape, axis, 1) != resized(high.shape, axis, 1):
+        raise CompilationError(
+            f"the shapes {list(low.shape)} and {list(high.shape)} of `cat` may differ only along axis {axis}"
+        )
+    if low.shape != high.shape or not is_legal(low.shape):
+        return concat([low, high], axis)
+    shape = checks.shape(resized(low.shape, axis, 2 * low.shape[axis]))
     return assemble(low, high, math.prod(low.shape[axis:]), shape)
 
 
@@ -236,6 +274,8 @@ def flip(x: Any, dim: Any = None) -> tensor:
     """Reverse along an axis, by default the last."""
     block = as_tensor(x)
     axis = checks.axis(-1 if dim is None else dim, len(block.shape))
+    if not is_legal(block.shape):
+        return block[(slice(None),) * axis + (slice(None, None, -1),)]
     half = (block.numel // 2,)
     # Reversing complements each bit of the index along the axis: swap the halves that each bit tells apart.
     for level in range(block.shape[axis].bit_length() - 1):

@@ -12,6 +12,7 @@ from minitri.ir.core import flows
 from minitri.ir.layout import LANE_BITS, Layout, Shape, axis_stride, blocked
 from minitri.ir.ops import COLLECTIVES, CONTROL, DOTS, LOOPS, data_of, is_formula
 from minitri.ir.transfers import ferry_layout
+from minitri.passes.layout.slices import with_slices_in_registers
 from minitri.passes.layout.transfer import GLOBAL_ACCESSES, backward, forward, is_block, whole_of
 from minitri.schedule import policy
 from minitri.target import WIDEST_ACCESS
@@ -146,6 +147,8 @@ class Inference:
         if op.name in GLOBAL_ACCESSES and is_block(op.pointer):
             block = op.pointer.type
             best = best_layout(op, self.warps, self.widest.get(block.shape, WIDEST_ACCESS))
+            if op.name == "load":
+                best = with_slices_in_registers(best, op, self.users[op.result])
             priority = block.size, 1 + (op.attrs.get("run", 1) > 1) + (op in self.favoured), widest_vector(op)
             yield from ((priority, value, best) for value in (*op.results, *op.operands) if is_block(value))
         for result in filter(is_block, op.results):

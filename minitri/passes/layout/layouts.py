@@ -24,6 +24,7 @@ from minitri.ir.core import flows
 from minitri.ir.layout import Layout
 from minitri.ir.ops import COLLECTIVES, CONTROL
 from minitri.passes.layout.inference import Inference, infer
+from minitri.passes.layout.slices import cost_of_slice, narrowed_within_warps
 from minitri.passes.layout.transfer import GLOBAL_ACCESSES, backward, forward, is_block
 
 
@@ -42,6 +43,7 @@ class _Placement:
         self.versions: dict[tuple[Value, Layout], Value] = {}
         self.builders: dict[Value, Builder] = {}  # of the region where each block is defined
         self.wanted: dict[tuple[Op, int], Layout] = {}  # by loops and branches
+        self.reported: set[object] = set()  # one slice of the user's may be many ops
 
     def place(self, region: Region) -> None:
         builder = Builder()
@@ -54,6 +56,8 @@ class _Placement:
                 self._variables(op)
             if op.name in CONTROL or op.name == "yield":
                 needs = [self.wanted.get((op, position)) for position in range(len(op.operands))]
+            elif "sliced" in op.attrs:
+                needs = self._settle_slice(op, builder)
             else:
                 needs = self._settle(op)
             op.operands = [
@@ -100,6 +104,20 @@ class _Placement:
             needs = [backward(op, at, layout) if is_block(x) else None for at, x in enumerate(op.operands)]
         for result in results:
             result.type = result.type.laid_out(layout)
+        return needs
+
+    def _settle_slice(self, op: Op, builder: Builder) -> list[Layout | None]:
+        if op.name == "part" and (held := self._present(op.source)):
+            source = self._version(op.source, held)
+            builder.location = op.location
+            op.source = narrowed_within_warps(builder, op, source)
+            self.builders.setdefault(op.source, builder)
+        needs = self._settle(op)
+        held_as = [None if x in self.inferred.recomputable else self._present(x) for x in op.operands]
+        remark = cost_of_slice(op, held_as, needs)
+        if (op.location, remark) not in self.reported:
+            self.reported.add((op.location, remark))
+            self.context.did(op, *remark)
         return needs
 
     @staticmethod

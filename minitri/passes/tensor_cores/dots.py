@@ -8,18 +8,20 @@ warps go on. Older GPUs, and tiles under 64 rows, use mma.sync, one warp at a ti
     %c = dot %a, (permute %b), %acc     =>    %t = wgmma %sa, (view %sb), %acc
                                               %c = wgmma_wait %t {pending=0}
 
-With mma.sync the last two ops are one, `%c = mma %sa, (view %sb), %acc`. Transposing costs nothing: it is another view
-of the same buffer. An operand that was just computed stays in registers.
+With mma.sync the last two ops are one, `%c = mma %sa, (view %sb), %acc`. Transposing or slicing costs nothing: it is
+another view of the same buffer. An operand that was just computed stays in registers.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from minitri.analysis import accumulators
 from minitri.analysis.operands import (
     computed_from,
     contiguous_axis,
+    first_element,
     is_from_memory,
     needs_registers,
     source_of,
@@ -90,7 +92,8 @@ class _Selector:
         # The user may ask that the tensor cores' imprecise sum of fp8 products be kept apart from the running total.
         is_apart = is_fp8 and dot.attrs.get("imprecise") == dot.a.type.shape[-1]
         start = builder.constant(0, c.type) if is_apart else c
-        token = builder.value("wgmma", a, b, start, type=Pending.of_block(c.type), layout=anchor)
+        used = {name: extents for name, extents in dot.attrs.items() if name == "used"}
+        token = builder.value("wgmma", a, b, start, type=Pending.of_block(c.type), layout=anchor, **used)
         buffers = [operand for operand in (a, b) if isinstance(operand.type, Buffer)]
         result = builder.value("wgmma_wait", token, *buffers, type=c.type, pending=0)
         return [builder.value("add", c, result) if is_apart else result]
@@ -145,8 +148,10 @@ class _Selector:
         if unit == "wgmma" and block.shape[axis] * block.element.bytes < 32:
             axis = depth
         offset = swizzled(block.shape, axis, block.element.bytes).offset
-        stored = SharedLayout(tuple(map(offset, source_of(swizzled_as)[1])))
-        shared_layout = SharedLayout(tuple(offset for _, offset in sorted(zip(bits, stored.offsets, strict=True))))
+        # If the operand is a slice, each slice like it lies by itself, one after another.
+        strides = (block.size * block.element.bytes << level for level in itertools.count())
+        stored = SharedLayout(tuple(offset(bit) if bit else next(strides) for bit in source_of(swizzled_as)[1]))
+        shared_layout = SharedLayout(tuple(at for bit, at in sorted(zip(bits, stored.offsets, strict=True)) if bit))
         if (source, stored) not in self.buffers:
             # Stored where it is made, so that what a loop does not change is stored once.
             store = Builder(self.stores.setdefault(source.op, []), source.op.location) if source.op else builder
@@ -158,6 +163,10 @@ class _Selector:
         else:
             buffer = self.buffers[source, stored]
         view = Buffer(block.element, block.shape, shared_layout=shared_layout)
+        if source.type.size > block.size:
+            message = "the slice costs nothing: the dot reads it where it lies in shared memory"
+            self.context.did(operand.op, message, "free")
+            return builder.value("view", buffer, type=view, skip=stored.offset(first_element(operand)))
         return buffer if buffer.type == view else builder.value("view", buffer, type=view)
 
     def insert_stores(self, op: Op, builder: Builder) -> Sequence[Value] | None:

@@ -152,8 +152,12 @@ def _hold_back(wait: Op, in_flight: list[_InFlight]) -> None:
 def _continues(dot: Op, flight: _InFlight, users: Users) -> bool:
     """One wgmma may add to another's accumulator with no wait between, if the two have the same shape."""
     result = flight.wait.result
-    same_shape = dot.a.type.element.bits == flight.dot.a.type.element.bits
+    same_shape = _instruction_shape(dot) == _instruction_shape(flight.dot)
     return dot.accumulator is result and len(users[result]) == 1 and same_shape and result.type.element is not F16
+
+
+def _instruction_shape(dot: Op) -> tuple[int, ...]:
+    return dot.a.type.element.bits, *dot.attrs.get("used", dot.result.type.shape)[:2]
 
 
 # Running on into the next iteration

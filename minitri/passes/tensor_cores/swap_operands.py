@@ -41,7 +41,11 @@ def swap_operands(context: Context) -> None:
             return None
         a, b, c = map(builder.transpose, dot.operands)
         context.did(dot, "the dot is transposed, so that its right operand can stay in registers")
-        return [builder.transpose(builder.value("dot", b, a, c, type=c.type, **dot.attrs))]
+        attributes = dict(dot.attrs)
+        if "used" in attributes:
+            rows, columns, depth = attributes["used"]
+            attributes["used"] = columns, rows, depth
+        return [builder.transpose(builder.value("dot", b, a, c, type=c.type, **attributes))]
 
     if swapped:
         rewrite(body, swap)

@@ -1,0 +1,253 @@
+"""Type legalisation: make blocks of any size, and slices of them, into tiles whose extents are powers of two.
+
+A layout deals out the bits of an element's index, so it cannot describe 96 elements. Such an axis is split into pieces,
+and the last may be padded (`schedule/cuts.py`). Each op is then repeated for each tile. Padding may hold anything: an
+access masks it off, a reduction passes over it, and a dot zeroes it along K.
+
+    %x = load %p, %m : f32[40]          %x0 = load %p0, %m0 : f32[32]
+    %s = reduce %x               =>     %x1 = load %p1, (and %m1, (lt arange, 8)) : f32[16]
+                                        %s = add (reduce %x0), (reduce (select (lt arange, 8), %x1, -0.0))
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minitri.context import Context
+from minitri.ir import Builder, Op, Region, Type, Value
+from minitri.ir.layout import Shape, is_legal
+from minitri.ir.ops import ACCESSES, CONTROL
+from minitri.ir.types import I32, U32
+from minitri.passes.shapes import combining
+from minitri.passes.shapes.formulas import slice_formulas
+from minitri.passes.shapes.rearranging import Coordinates, Source, gathered, rearranged, sources_of
+from minitri.passes.shapes.tiles import Index, Tiles, is_used, moved, origin_of, padded_axes, padded_with, shape_of
+from minitri.schedule.cuts import Cuts, Piece, Place
+
+_ONE = Piece(0, 1, 1)
+
+
+def legalize(context: Context) -> None:
+    analyses = context.analyses
+    shapes = {result.type.shape for op in analyses.ops for result in op.results}
+    if all(map(is_legal, shapes)) and not analyses.find("slice", "concat"):
+        return
+    slice_formulas(context)
+    _Legaliser(context).visit(context.kernel.body)
+
+
+class _Legaliser:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.cuts = Cuts(context)
+        self.builder = Builder()
+        self.tiles: dict[Value, Tiles] = {}
+        self.reported: set[int] = set()  # the extents that have had their remark
+        self.rules: dict[str, Callable[[Op], Sequence[Tiles]]] = {
+            **dict.fromkeys(("slice", "concat", "reshape"), self._rearrange),
+            "reduce": lambda op: combining.reduce(self.builder, op, self._operands(op)),
+            "scan": lambda op: combining.scan(self.builder, op, self._operands(op)),
+            "broadcast": self._broadcast,
+            "permute": self._permute,
+            "gather": self._gather,
+            "histogram": self._histogram,
+            "dot": self._dot,
+        }
+
+    def _of(self, value: Value) -> Tiles:
+        return self.tiles.get(value) or dict.fromkeys(self.cuts.places(value.type.shape), value)
+
+    def _operands(self, op: Op) -> list[Tiles]:
+        return list(map(self._of, op.operands))
+
+    def _places(self, value: Value) -> list[Place]:
+        return self.cuts.places(value.type.shape)
+
+    def visit(self, region: Region) -> None:
+        ops = region.ops
+        region.arguments = self._cut_variables(region.arguments)
+        region.ops = []
+        for op in ops:
+            for inner in op.regions:
+                self.visit(inner)
+            self.builder.ops = region.ops
+            self.builder.location = op.location
+            self._report_cuts(op)
+            has_legal_types = all(is_legal(value.type.shape) for value in op.operands + op.results)
+            if op.name in (*CONTROL, "yield") or (has_legal_types and op.name not in ("slice", "concat")):
+                op.operands = [tile for tiles in self._operands(op) for tile in tiles.values()]
+                op.results = self._cut_variables(op.results)
+                region.ops.append(op)
+                continue
+            for result, tiles in zip(op.results, self.rules.get(op.name, self._tile_by_tile)(op), strict=True):
+                self.tiles[result] = tiles
+                for tile in tiles.values():
+                    tile.name = tile.name or result.name
+
+    def _cut_variables(self, values: list[Value]) -> list[Value]:
+        """What a loop or a branch passes on becomes one variable for each tile."""
+        for value in values:
+            if not is_legal(value.type.shape):
+                types = {place: Type(value.type.element, shape_of(place)) for place in self._places(value)}
+                self.tiles[value] = {place: Value(block, value.name, value.op) for place, block in types.items()}
+        return [tile for value in values for tile in self._of(value).values()]
+
+    def _report_cuts(self, op: Op) -> None:
+        for extent in (extent for result in op.results for extent in result.type.shape):
+            if extent.bit_count() > 1 and extent not in self.reported:
+                self.reported.add(extent)
+                pieces = [piece.extent for piece in self.cuts(extent)]
+                how = "padded to" if sum(pieces) > extent else "split into"
+                message = f"an extent of {extent} is {how} {' + '.join(map(str, pieces))}"
+                self.context.did(op, message, how.split()[0], extent=extent, pieces=pieces)
+
+    # Ops that take each element by itself
+
+    def _tile_by_tile(self, op: Op) -> list[Tiles]:
+        builder = self.builder
+        shape = (op.operands or op.results)[0].type.shape
+        results: list[Tiles] = [{} for _ in op.results]
+        for place in self.cuts.places(shape):
+            operands = [tiles[place] for tiles in self._operands(op)]
+            if op.name in ("assert", "assume"):
+                operands = [padded_with(builder, operands[0], place, padded_axes(place), True)]
+            elif op.name in ACCESSES and padded_axes(place):
+                operands[1] = builder.value("and", operands[1], is_used(builder, place, padded_axes(place)))
+            types = [Type(result.type.element, shape_of(place)) for result in op.results]
+            regions = [region.clone({}) for region in op.regions]
+            copy = builder.op(op.name, operands, types, regions, **op.attrs | _attributes(op, place, shape))
+            for tiles, tile in zip(results, copy.results, strict=True):
+                tiles[place] = tile
+        return results
+
+    # Shapes
+
+    def _from_one_tile(self, op: Op, source_place: Callable[[Place], Place]) -> list[Tiles]:
+        tiles = {}
+        for place in self._places(op.result):
+            block = Type(op.result.type.element, shape_of(place))
+            tiles[place] = self.builder.value(op.name, self._of(op.source)[source_place(place)], type=block, **op.attrs)
+        return [tiles]
+
+    def _broadcast(self, op: Op) -> list[Tiles]:
+        small = op.source.type.shape
+        return self._from_one_tile(op, lambda place: tuple(place[at] if n > 1 else _ONE for at, n in enumerate(small)))
+
+    def _permute(self, op: Op) -> list[Tiles]:
+        order = op.attrs["order"]
+        return self._from_one_tile(op, lambda place: tuple(place[order.index(axis)] for axis in sorted(order)))
+
+    def _rearrange(self, op: Op) -> list[Tiles]:
+        places = self._places(op.result)
+        if op.name == "reshape" and _keeps_axes(op):
+            return self._from_one_tile(op, dict(zip(places, self._places(op.source), strict=True)).__getitem__)
+        first = len(self.builder.ops)
+        sources = sources_of(op, self._operands(op))
+        tiles = {place: rearranged(self.builder, sources, place) for place in places}
+        # What a `part` or an `assemble` costs is known only once there are layouts.
+        built = {each.name for each in self.builder.ops[first:]}
+        if "gather" in built:
+            self.context.did(op, f"the {op.name} is not aligned, so it goes through shared memory", "by-shared-memory")
+        elif built.isdisjoint(("part", "assemble")):
+            self.context.did(op, f"the {op.name} costs nothing", "free")
+        return [tiles]
+
+    def _gather(self, op: Op) -> list[Tiles]:
+        builder = self.builder
+        axis = op.attrs["axis"]
+        tiles = {}
+        for place, indices in self._of(op.indices).items():
+            # An index that is out of range gives some element, but never padding.
+            clamped = builder.binary("min", builder.cast(indices, U32), op.source.type.shape[axis] - 1)
+            position = Index(builder, builder.cast(clamped, I32))
+
+            def locate(coordinates: Coordinates, position: Index = position) -> Coordinates:
+                return [*coordinates[:axis], position, *coordinates[axis + 1 :]]
+
+            sources = [
+                Source(tile, own, locate)
+                for own, tile in self._of(op.source).items()
+                if all(_overlap(*pair) for pair in zip(moved(own, axis, place[axis]), place, strict=True))
+            ]
+            tiles[place] = gathered(builder, sources, place)
+        return [tiles]
+
+    # Across elements
+
+    def _histogram(self, op: Op) -> list[Tiles]:
+        builder = self.builder
+        values, masks = self._operands(op)
+        counts: Tiles = {}
+        for place, tile in values.items():
+            mask = padded_with(builder, masks[place], place, padded_axes(place), False)
+            wide = tile if tile.type.element.bits >= 32 else builder.cast(tile, I32)
+            for bins in self._places(op.result):
+                shifted = builder.binary("sub", wide, bins[0].start)
+                own = builder.value("histogram", shifted, mask, type=Type(I32, shape_of(bins)))
+                counts[bins] = builder.value("add", counts[bins], own) if bins in counts else own
+        return [counts]
+
+    def _dot(self, op: Op) -> list[Tiles]:
+        depth = op.a.type.shape[-1]
+        last = len(op.a.type.shape) - 1
+        a = self._with_zeros_along(op.a, last)
+        b = self._with_zeros_along(op.b, last - 1)
+        sums = dict(self._of(op.accumulator))
+        for place in sums:
+            *_, rows, columns = place
+            for step in self.cuts(depth):
+                attributes = dict(op.attrs)
+                if any(piece.used < piece.extent for piece in (rows, columns, step)):
+                    attributes["used"] = rows.used, columns.used, step.used
+                if "imprecise" in attributes:
+                    attributes["imprecise"] = _imprecise(attributes["imprecise"], depth, step)
+                operands = a[moved(place, last, step)], b[moved(place, last - 1, step)], sums[place]
+                sums[place] = self.builder.value("dot", *operands, type=sums[place].type, **attributes)
+        return [sums]
+
+    def _with_zeros_along(self, operand: Value, axis: int) -> Tiles:
+        """Both operands need them, since anything else may be an infinity, and zero times that is a NaN."""
+        tiles = self._of(operand)
+        if _is_loaded_with_zeros(operand):
+            return tiles
+        return {place: padded_with(self.builder, tile, place, [axis], 0) for place, tile in tiles.items()}
+
+
+def _attributes(op: Op, place: Place, whole: Shape) -> dict[str, Any]:
+    """Those of an op that depend on which tile it has."""
+    origin = origin_of(place)
+    if op.name == "arange":
+        return {"start": I32.wrap(op.attrs["start"] + origin[0])}
+    if op.name == "print":
+        return {"origin": origin, "whole": whole}
+    if op.name == "hint" and "divisibility" in op.attrs:
+        # A run that began in an earlier piece has counted up by some multiple of this one's extent.
+        pairs = zip(op.attrs["divisibility"], place, strict=False)
+        return {"divisibility": tuple(min(n & -n, piece.extent) if piece.start else n for n, piece in pairs)}
+    return {"origin": origin} if op.name in ACCESSES and any(origin) else {}
+
+
+def _keeps_axes(reshape: Op) -> bool:
+    """Whether only axes of extent 1 come and go."""
+    before, after = ([n for n in value.type.shape if n > 1] for value in (reshape.source, reshape.result))
+    return before == after
+
+
+def _overlap(a: Piece, b: Piece) -> bool:
+    return a.start < b.start + b.used and b.start < a.start + a.used
+
+
+def _is_loaded_with_zeros(value: Value) -> bool:
+    """A dot can take such a tile straight from the buffer that it is copied to."""
+    while (op := value.made_by("permute", "cast", "reshape")) and (op.name != "reshape" or _keeps_axes(op)):
+        value = op.source
+    load = value.made_by("load")
+    return load is not None and (load.other.repeated or load.other).constant == 0
+
+
+def _imprecise(products: int, depth: int, step: Piece) -> int:
+    """The attribute means three things, as it is less than, equal to or greater than the dot's K."""
+    if products > depth:
+        return max(products, step.extent + 1)
+    return step.extent if products >= step.used else products
