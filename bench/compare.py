@@ -49,9 +49,9 @@ def best_configuration(work, kernels, options):
     return runs[best], work.configurations[best], compile_seconds
 
 
-def measure(name, contenders):
+def measure(workload, contenders):
     torch.manual_seed(0)
-    work, runs, row = WORKLOADS[name](), {}, {"failed": {}, "configuration": {}, "compile_s": {}}
+    work, runs, row = workload(), {}, {"failed": {}, "configuration": {}, "compile_s": {}}
     for who, (kernels, options) in contenders.items():
         try:
             runs[who], row["configuration"][who], seconds = best_configuration(work, kernels, options)
@@ -138,7 +138,7 @@ def main():
     print_row(*headings)
     print_row(*["---"] * len(headings))
     for name in sorted(name for name in WORKLOADS if name.startswith(tuple(arguments.only))):
-        row = report["rows"][name] = measure(name, contenders)
+        row = report["rows"][name] = measure(WORKLOADS[name], contenders)
         rates = ["FAILED" if who in row["failed"] else cell(row["rate"].get(who), ".0f") for who in columns]
         ratios = [cell(ratio(row["rate"], "minitri", who), ".2f") for who in others]
         print_row(name, row["unit"], *rates, *ratios, *(cell(row["compile_s"].get(who), ".2f") for who in kernels))

@@ -22,7 +22,7 @@ def load_kernels(compiler, folder=None):
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
     os.environ.setdefault(f"{compiler.upper()}_CACHE_DIR", str(folder / "cache"))
     names = {"TensorDescriptor": importlib.import_module(f"{compiler}.tools.tensor_descriptor").TensorDescriptor}
-    for file in ("kernels.py", "more_kernels.py"):
+    for file in ("kernels.py", "more_kernels.py", "any_size_kernels.py"):
         text = re.sub(r"(?m)(?<=^import )minitri|(?<=^@)minitri", compiler, (HERE / file).read_text())
         (folder / file).write_text(text)
         spec = importlib.util.spec_from_file_location(f"{compiler}_{Path(file).stem}", folder / file)

@@ -14,7 +14,7 @@ from minitri.analysis.affine import AffineAnalysis
 from minitri.analysis.aliasing import Aliasing, Writes
 from minitri.analysis.axis_info import AxisAnalysis
 from minitri.analysis.def_use import DefUse, Users
-from minitri.analysis.dependence import MemoryDependence
+from minitri.analysis.dependence import MemoryDependence, first_tiles
 from minitri.analysis.liveness import find_dead
 from minitri.analysis.ordering import Ordering
 from minitri.analysis.ranges import RangeAnalysis
@@ -85,6 +85,13 @@ class Analyses:
     @cached_property
     def dependence(self) -> MemoryDependence:
         return MemoryDependence(self.aliasing, self.ordering)
+
+    @cached_property
+    def _first_tiles(self) -> dict[Op, Op]:
+        return first_tiles(self.ops)
+
+    def are_tiles_of_one_write(self, first: Op, second: Op) -> bool:
+        return first is not second and self._first_tiles.get(first, first) is self._first_tiles.get(second, second)
 
     @cached_property
     def uniformity(self) -> Uniformity:

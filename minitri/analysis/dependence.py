@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from minitri.analysis.aliasing import Aliasing, Origins, may_alias
 from minitri.analysis.ordering import Ordering, releases
@@ -61,3 +61,19 @@ class MemoryDependence:
         signals = not is_atomic or releases(effect)
         is_late = over is not load and def_use.position[effect] < def_use.position[over]
         return signals and is_late and def_use.may_precede(load, effect)
+
+
+def first_tiles(ops: Iterable[Op]) -> dict[Op, Op]:
+    """For each tile of an access that was split, the op for its first tile.
+
+    The elements of one access are in no order among themselves, so neither are its tiles. Where a pass has made copies
+    of them all, as unrolling does, each copy begins at the origin again.
+    """
+    latest: dict[int, Op] = {}
+    firsts = {}
+    for op in ops:
+        if "tile_of" in op.attrs and op.name != "load":
+            if not any(op.attrs["origin"]):
+                latest[op.attrs["tile_of"]] = op
+            firsts[op] = latest.get(op.attrs["tile_of"], op)
+    return firsts

@@ -20,7 +20,7 @@ from minitri.ir import Op
 from minitri.ir.layout import Shape, bits_of, round_up
 from minitri.ir.ops import LOOPS, is_pure
 from minitri.schedule import policy
-from minitri.target import DOT_DEPTH_BYTES, WARPGROUP, WGMMA_ROWS, Feature
+from minitri.target import DOT_DEPTH_BYTES, WARPGROUP, WGMMA_COLUMNS, WGMMA_ROWS, Feature
 
 
 @attrs.frozen
@@ -37,13 +37,14 @@ Place = tuple[Piece, ...]
 class Cuts:
     def __init__(self, context: Context) -> None:
         self._grains: dict[int, int] = {}
-        self._exact: set[int] = set()
-        for op in context.analyses.ops:
-            if op.name == "dot":
-                for extent, grain in _grains_of_dot(context, op):
-                    self._grains[extent] = max(grain, self._grains.get(extent, 1))
-            elif _must_not_see_padding(op):
-                self._exact.update(extent for value in op.operands + op.results for extent in value.type.shape)
+        dots = context.analyses.find("dot")
+        for extent, grain in (pair for dot in dots for pair in _grains_of_dot(context, dot)):
+            self._grains[extent] = max(grain, self._grains.get(extent, 1))
+        # Rows are shared out among the warps, and a warp that has only padding cannot do another's work.
+        for rows in {dot.result.type.shape[-2] for dot in dots} & self._grains.keys():
+            self._grains[rows] = min(self._grains[rows], WGMMA_ROWS)
+        strict = filter(_must_not_see_padding, context.analyses.ops)
+        self._exact = {extent for op in strict for value in op.operands + op.results for extent in value.type.shape}
 
     def __call__(self, extent: int) -> list[Piece]:
         whole = round_up(extent)
@@ -69,8 +70,13 @@ def _grains_of_dot(context: Context, dot: Op) -> list[tuple[int, int]]:
     has_wgmma = context.target.has(Feature.WGMMA) and 32 * context.warps >= WARPGROUP
     is_exact_fp32 = element.bits == 32 and dot.attrs["precision"] == "ieee"
     if has_wgmma and not batch and round_up(rows) >= WGMMA_ROWS and element.bits < 64 and not is_exact_fp32:
-        return [(rows, WGMMA_ROWS), (columns, policy.SMALLEST_WGMMA_PIECE), (depth, policy.SMALLEST_WGMMA_PIECE)]
+        return [(rows, WGMMA_ROWS), *((extent, _grain_for_wgmma(extent)) for extent in (columns, depth))]
     return [(depth, max(DOT_DEPTH_BYTES // element.bytes, policy.SMALLEST_PIECE))]
+
+
+def _grain_for_wgmma(extent: int) -> int:
+    widest = WGMMA_COLUMNS[-1]
+    return widest if policy.NEARLY_WIDEST_WGMMA <= extent <= widest else policy.SMALLEST_WGMMA_PIECE
 
 
 def _must_not_see_padding(op: Op) -> bool:

@@ -9,6 +9,7 @@ work stand beside the code that they bound.
 MOST_PIECES = 3  # of one axis
 SMALLEST_PIECE = 16  # elements: a vector of the narrowest type, and the rows of an mma.sync
 SMALLEST_WGMMA_PIECE = 64  # columns, or steps along K: a row of 16-bit elements in the widest swizzle
+NEARLY_WIDEST_WGMMA = 192  # columns: from here on, one instruction is worth the shared memory that its padding takes
 MOST_PARTS = 16  # that a rearranged tile is put together from; with more it goes through shared memory
 
 # Warps

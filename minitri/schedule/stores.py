@@ -78,6 +78,8 @@ def _check_order(analyses: Analyses, store: Op, accesses: Sequence[Op], own_load
         may_follow = analyses.def_use.may_precede(store, other)
         if _publishes(other) and may_follow:
             raise NotABox("ordered", f"a later `{other.name}` would have to wait for it")
+        if analyses.are_tiles_of_one_write(store, other) and not analyses.def_use.loops(store):
+            continue
         if other is not store and (traits(other) & (Trait.READS | Trait.WRITES) or accesses_memory(other)):
             is_earlier_read = other in own_loads and not may_follow
             if not is_earlier_read and may_alias(origins, analyses.aliasing.accessed(other)):

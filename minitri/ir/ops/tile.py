@@ -228,11 +228,11 @@ define(
     until=Stage.BUFFERED,
 )
 
-# Global memory. `minitri check` gives each access a `site`, and names an element by its place in the user's block, of
-# which the op may have only the tile at `origin`.
+# Global memory. `minitri check` gives each access a `site`. An op may have only the tile at `origin` of the user's
+# access, and then the ops for its other tiles have the same number `tile_of`.
 
 _ORIGIN = {"origin": tuple_of(integer(0, 1 << 20))}
-_ACCESS = VECTORS | _ORIGIN | {"site": NATURAL}
+_ACCESS = VECTORS | _ORIGIN | {"tile_of": NATURAL, "site": NATURAL}
 _EVICTION = {"evict": one_of("first", "last"), "volatile": FLAG}
 define(
     "load",

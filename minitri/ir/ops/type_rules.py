@@ -318,6 +318,7 @@ def _accesses(op: Op, data: Sequence[Type]) -> bool:
     pointee = pointer.element.pointee
     require(pointee is not BOOL, "cannot access i1, which lies in memory as i8")
     _has_origin(op, "origin")
+    require("origin" in op.attrs or "tile_of" not in op.attrs, "needs an `origin` with its `tile_of`")
     if given := op.attrs.keys() & {"axis", "run", "vector", "ragged"}:
         _has_index_bits(op)
         require(given >= {"axis", "run", "vector"}, "needs all of `axis`, `run` and `vector`, or none")

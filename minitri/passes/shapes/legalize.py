@@ -11,6 +11,7 @@ access masks it off, a reduction passes over it, and a dot zeroes it along K.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,6 +44,7 @@ class _Legaliser:
         self.cuts = Cuts(context)
         self.builder = Builder()
         self.tiles: dict[Value, Tiles] = {}
+        self.numbers = itertools.count()  # of the accesses that are split
         self.reported: set[int] = set()  # the extents that have had their remark
         self.rules: dict[str, Callable[[Op], Sequence[Tiles]]] = {
             **dict.fromkeys(("slice", "concat", "reshape"), self._rearrange),
@@ -108,7 +110,9 @@ class _Legaliser:
         builder = self.builder
         shape = (op.operands or op.results)[0].type.shape
         results: list[Tiles] = [{} for _ in op.results]
-        for place in self.cuts.places(shape):
+        places = self.cuts.places(shape)
+        shared = op.attrs | ({"tile_of": next(self.numbers)} if op.name in ACCESSES and len(places) > 1 else {})
+        for place in places:
             operands = [tiles[place] for tiles in self._operands(op)]
             if op.name in ("assert", "assume"):
                 operands = [padded_with(builder, operands[0], place, padded_axes(place), True)]
@@ -116,7 +120,7 @@ class _Legaliser:
                 operands[1] = builder.value("and", operands[1], is_used(builder, place, padded_axes(place)))
             types = [Type(result.type.element, shape_of(place)) for result in op.results]
             regions = [region.clone({}) for region in op.regions]
-            copy = builder.op(op.name, operands, types, regions, **op.attrs | _attributes(op, place, shape))
+            copy = builder.op(op.name, operands, types, regions, **shared | _attributes(op, place, shape))
             for tiles, tile in zip(results, copy.results, strict=True):
                 tiles[place] = tile
         return results
@@ -225,7 +229,7 @@ def _attributes(op: Op, place: Place, whole: Shape) -> dict[str, Any]:
         # A run that began in an earlier piece has counted up by some multiple of this one's extent.
         pairs = zip(op.attrs["divisibility"], place, strict=False)
         return {"divisibility": tuple(min(n & -n, piece.extent) if piece.start else n for n, piece in pairs)}
-    return {"origin": origin} if op.name in ACCESSES and any(origin) else {}
+    return {"origin": origin} if op.name in ACCESSES else {}
 
 
 def _keeps_axes(reshape: Op) -> bool:

@@ -160,6 +160,8 @@ class _Finder:
             return None
         if self._are_in_no_order(first, new):
             return None
+        if old.earlier_iteration_of is None and self.context.analyses.are_tiles_of_one_write(first, new):
+            return None
         # One thread makes all of a program's scalar atomics, and orders them by itself.
         is_one_thread = all(op.name == "atomic" and op.result.type.size == 1 for op in (first, new))
         if releases(new) and not is_one_thread:
