@@ -1,5 +1,7 @@
 """The benchmark's own rows, made small, give the answers that it expects of them."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -43,3 +45,27 @@ def test_the_grouped_matmul_is_right():
     matmul_grouped[(3,)](table, 2, 128, 128, 64, 64, 64)
     for a, b, c in groups:
         np.testing.assert_array_equal(c.numpy(), a.numpy() @ b.numpy())
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("attention-d80", {"heads": 1, "length": 128}),
+        ("attention-d192", {"heads": 1, "length": 128}),
+        ("latent-decode-16-heads", {"batch": 1, "length": 128}),
+        ("latent-decode-64-heads", {"batch": 1, "length": 128}),
+        ("layer-norm-5120", {"rows": 2}),
+        ("matmul-192", {"m": 128, "n": 384, "k": 128}),
+    ],
+)
+def test_a_small_workload_of_any_size_is_right(tmp_path, monkeypatch, name, sizes, exact):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    import any_size_workloads
+    import compilers
+    import workloads
+
+    monkeypatch.setattr(workloads, "DEVICE", "cpu" if backend.uses_simulator() else "cuda")
+    work = any_size_workloads.WORKLOADS[name](**sizes)
+    work.launch(compilers.load_kernels("minitri", tmp_path), exact, **work.configurations[-1])
+    assert work.error() <= work.tolerance

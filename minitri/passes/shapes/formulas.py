@@ -1,59 +1,107 @@
-"""Slices of addresses and masks. These are worked out from ranges and scalars, so only the slice need be worked out.
+"""Slices and reshapes of addresses and masks. These come from ranges and scalars, so the result can be worked out anew.
 
-Nothing then moves between threads, however the slice is aligned, and the analyses of addresses still see a range.
+Nothing then moves between threads, however it is aligned, and the analyses of addresses still see ranges.
 """
 
 from __future__ import annotations
 
+import functools
+
 from minitri.context import Context
 from minitri.ir import Builder, Op, Type, Value, rewrite
-from minitri.ir.layout import inverse_order
+from minitri.ir.layout import Shape, axis_stride, inverse_order, is_legal
 from minitri.ir.ops import ELEMENTWISE, is_pure
 from minitri.passes.scalar.dce import sweep
+from minitri.passes.shapes.tiles import keeps_axes, line
 
 Window = tuple[range, ...]  # the positions that are taken of each axis
 
 
-def slice_formulas(context: Context) -> None:
-    formulas: set[Value] = set()
-    _note_formulas(context.analyses.ops, formulas)
+def rearrange_formulas(context: Context) -> None:
+    formulas = _Formulas()
 
-    def push(op: Op, builder: Builder) -> list[Value] | None:
-        if op.name != "slice" or op.source not in formulas:
-            return None
-        context.did(op, "the slice costs nothing: only its own elements are worked out", "free")
+    def rebuild(op: Op, builder: Builder) -> list[Value] | None:
         first = len(builder.ops)
-        part = _Slicer(builder, formulas).take(op.source, _window(op))
-        _note_formulas(builder.ops[first:], formulas)
-        return [part]
+        if op.name == "slice" and op.source in formulas.sliceable:
+            result = _slice(builder, op, formulas.sliceable)
+        elif op.name == "reshape" and op.source in formulas.flat and _may_move_elements(op):
+            result = _reshape(builder, op)
+        else:
+            formulas.note(op)
+            return None
+        for each in builder.ops[first:]:
+            formulas.note(each)
+        context.did(op, f"the {op.name} costs nothing: its elements are worked out anew", "free")
+        return [result]
 
-    rewrite(context.kernel.body, push)
+    rewrite(context.kernel.body, rebuild)
     context.refresh()
     sweep(context)
 
 
-def _note_formulas(ops: list[Op], formulas: set[Value]) -> None:
-    for op in ops:
-        if _is_formula(op, formulas):
-            formulas.add(op.result)
+def _may_move_elements(reshape: Op) -> bool:
+    return not keeps_axes(reshape) and not is_legal(reshape.result.type.shape)
 
 
-def _is_formula(op: Op, formulas: set[Value]) -> bool:
-    """A broadcast counts whatever it repeats, since that is the smaller block to slice."""
-    if op.name in ("constant", "arange", "broadcast"):
-        return True
-    is_plain = op.name in ELEMENTWISE - {"asm", "map"} and is_pure(op)
-    adds_axes = op.name == "reshape" and _long_axes(op.source) == _long_axes(op.result)
-    return (is_plain or adds_axes or op.name == "permute") and formulas.issuperset(op.operands)
+class _Formulas:
+    def __init__(self) -> None:
+        self.sliceable: set[Value] = set()  # a broadcast counts, since what it repeats is less to slice
+        self.flat: set[Value] = set()  # each element depends on its index alone, and not on the axes
+
+    def note(self, op: Op) -> None:
+        is_plain = op.name in ELEMENTWISE and op.name not in ("asm", "map") and is_pure(op)
+        is_source = op.name in ("constant", "arange")
+        keeps_lines = is_plain or op.name == "permute" or (op.name == "reshape" and keeps_axes(op))
+        if is_source or op.name == "broadcast" or (keeps_lines and self.sliceable.issuperset(op.operands)):
+            self.sliceable.add(op.result)
+        is_uniform = op.name == "broadcast" and not op.source.type.shape
+        if is_source or is_uniform or ((is_plain or op.name == "reshape") and self.flat.issuperset(op.operands)):
+            self.flat.add(op.result)
 
 
-def _long_axes(value: Value) -> list[int]:
-    return [extent for extent in value.type.shape if extent > 1]
+def _like(builder: Builder, op: Op, operands: list[Value], shape: Shape) -> Value:
+    if op.name == "hint":  # its promises are about places in the old block
+        return operands[0]
+    return builder.value(op.name, *operands, type=Type(op.result.type.element, shape), **op.attrs)
 
 
-def _window(op: Op) -> Window:
-    by_axis = zip(op.attrs["starts"], op.attrs["strides"], op.result.type.shape, strict=True)
-    return tuple(range(start, start + stride * count, stride) for start, stride, count in by_axis)
+def _reshape(builder: Builder, reshape: Op) -> Value:
+    shape = reshape.result.type.shape
+
+    @functools.cache
+    def build(value: Value) -> Value:
+        op = value.op
+        assert op is not None
+        if op.name == "arange":
+            total = builder.constant(op.attrs["start"], Type(value.type.element, shape))
+            for axis in range(len(shape)):
+                term = builder.binary("mul", line(builder, shape, axis), axis_stride(shape, axis))
+                total = builder.value("add", total, term)
+            return total
+        if op.name == "reshape":
+            return build(op.source)
+        return _like(builder, op, op.operands if op.name == "broadcast" else list(map(build, op.operands)), shape)
+
+    return build(reshape.source)
+
+
+def _slice(builder: Builder, slice_: Op, formulas: set[Value]) -> Value:
+    @functools.cache
+    def take(value: Value, window: Window) -> Value:
+        if tuple(map(range, value.type.shape)) == window:
+            return value
+        block = Type(value.type.element, tuple(map(len, window)))
+        op = value.op
+        if op is None or value not in formulas:
+            starts = tuple(taken.start for taken in window)
+            return builder.value("slice", value, type=block, starts=starts, strides=tuple(x.step for x in window))
+        if op.name == "arange":
+            steps = builder.binary("mul", builder.value("arange", type=block, start=0), window[0].step)
+            return builder.binary("add", steps, op.attrs["start"] + window[0].start)
+        return _like(builder, op, [take(each, _window_of_operands(op, window)) for each in op.operands], block.shape)
+
+    by_axis = zip(slice_.attrs["starts"], slice_.attrs["strides"], slice_.result.type.shape, strict=True)
+    return take(slice_.source, tuple(range(start, start + stride * count, stride) for start, stride, count in by_axis))
 
 
 def _window_of_operands(op: Op, window: Window) -> Window:
@@ -65,33 +113,3 @@ def _window_of_operands(op: Op, window: Window) -> Window:
         long = (taken for taken, extent in zip(window, op.result.type.shape, strict=True) if extent > 1)
         return tuple(next(long) if extent > 1 else range(1) for extent in op.source.type.shape)
     return window
-
-
-class _Slicer:
-    def __init__(self, builder: Builder, formulas: set[Value]) -> None:
-        self.builder = builder
-        self.formulas = formulas
-        self.known: dict[tuple[Value, Window], Value] = {}
-
-    def take(self, value: Value, window: Window) -> Value:
-        if tuple(map(range, value.type.shape)) == window:
-            return value
-        if (value, window) not in self.known:
-            self.known[value, window] = self._build(value, window)
-        return self.known[value, window]
-
-    def _build(self, value: Value, window: Window) -> Value:
-        builder = self.builder
-        block = Type(value.type.element, tuple(map(len, window)))
-        op = value.op
-        if op is None or value not in self.formulas:
-            starts = tuple(taken.start for taken in window)
-            return builder.value("slice", value, type=block, starts=starts, strides=tuple(x.step for x in window))
-        if op.name == "arange":
-            steps = builder.binary("mul", builder.value("arange", type=block, start=0), window[0].step)
-            part = builder.binary("add", steps, op.attrs["start"] + window[0].start)
-        else:
-            operands = [self.take(operand, _window_of_operands(op, window)) for operand in op.operands]
-            # A hint's promises are about places in the whole block.
-            part = operands[0] if op.name == "hint" else builder.value(op.name, *operands, type=block, **op.attrs)
-        return part

@@ -21,9 +21,19 @@ from minitri.ir.layout import Shape, is_legal
 from minitri.ir.ops import ACCESSES, CONTROL
 from minitri.ir.types import I32, U32
 from minitri.passes.shapes import combining
-from minitri.passes.shapes.formulas import slice_formulas
+from minitri.passes.shapes.formulas import rearrange_formulas
 from minitri.passes.shapes.rearranging import Coordinates, Source, gathered, rearranged, sources_of
-from minitri.passes.shapes.tiles import Index, Tiles, is_used, moved, origin_of, padded_axes, padded_with, shape_of
+from minitri.passes.shapes.tiles import (
+    Index,
+    Tiles,
+    is_used,
+    keeps_axes,
+    moved,
+    origin_of,
+    padded_axes,
+    padded_with,
+    shape_of,
+)
 from minitri.schedule.cuts import Cuts, Piece, Place
 
 _ONE = Piece(0, 1, 1)
@@ -34,7 +44,7 @@ def legalize(context: Context) -> None:
     shapes = {result.type.shape for op in analyses.ops for result in op.results}
     if all(map(is_legal, shapes)) and not analyses.find("slice", "concat"):
         return
-    slice_formulas(context)
+    rearrange_formulas(context)
     _Legaliser(context).visit(context.kernel.body)
 
 
@@ -144,7 +154,7 @@ class _Legaliser:
 
     def _rearrange(self, op: Op) -> list[Tiles]:
         places = self._places(op.result)
-        if op.name == "reshape" and _keeps_axes(op):
+        if op.name == "reshape" and keeps_axes(op):
             return self._from_one_tile(op, dict(zip(places, self._places(op.source), strict=True)).__getitem__)
         first = len(self.builder.ops)
         sources = sources_of(op, self._operands(op))
@@ -232,19 +242,13 @@ def _attributes(op: Op, place: Place, whole: Shape) -> dict[str, Any]:
     return {"origin": origin} if op.name in ACCESSES else {}
 
 
-def _keeps_axes(reshape: Op) -> bool:
-    """Whether only axes of extent 1 come and go."""
-    before, after = ([n for n in value.type.shape if n > 1] for value in (reshape.source, reshape.result))
-    return before == after
-
-
 def _overlap(a: Piece, b: Piece) -> bool:
     return a.start < b.start + b.used and b.start < a.start + a.used
 
 
 def _is_loaded_with_zeros(value: Value) -> bool:
     """A dot can take such a tile straight from the buffer that it is copied to."""
-    while (op := value.made_by("permute", "cast", "reshape")) and (op.name != "reshape" or _keeps_axes(op)):
+    while (op := value.made_by("permute", "cast", "reshape")) and (op.name != "reshape" or keeps_axes(op)):
         value = op.source
     load = value.made_by("load")
     return load is not None and (load.other.repeated or load.other).constant == 0

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from minitri.ir import Builder, Type, Value
+from minitri.ir import Builder, Op, Type, Value
 from minitri.ir.layout import Shape
 from minitri.ir.types import BOOL, I32
 from minitri.schedule.cuts import Piece, Place
@@ -30,6 +30,12 @@ def padded_axes(place: Place) -> list[int]:
 def moved(place: Place, axis: int, piece: Piece) -> Place:
     """The place of the tile that has another piece of one axis."""
     return *place[:axis], piece, *place[axis + 1 :]
+
+
+def keeps_axes(reshape: Op) -> bool:
+    """Whether only axes of extent 1 come and go."""
+    before, after = ([n for n in value.type.shape if n > 1] for value in (reshape.source, reshape.result))
+    return before == after
 
 
 def along(shape: Shape, axis: int) -> Shape:
