@@ -44,7 +44,7 @@ def test_the_scripts_arguments_may_follow_the_options(explain):
 
 
 def test_a_failure_still_leaves_a_page(explain, tmp_path):
-    output, errors = explain("-q", "script.py", "128", "100", status=1)
+    output, errors = explain("-q", "script.py", "128", "0", status=1)
     assert "CompilationError" in errors and "Loads and stores" not in output
     assert [bool(kernel["steps"][-1]["error"]) for kernel in kernels_in(tmp_path / "script.html")] == [False, True]
 

@@ -128,13 +128,13 @@ def test_all_before_a_crash_is_kept(run, words, after):
 
 @minitri.jit
 def misshapen(x_ptr):
-    tl.store(x_ptr + tl.arange(0, 3), 0.0)
+    tl.store(x_ptr + tl.arange(3, 0), 0.0)
 
 
 def test_an_error_in_the_source_is_explained():
     explanation = misshapen.explain(FLOAT)
     assert isinstance(explanation.error, minitri.CompilationError) and len(explanation.passes) == 1
-    assert "tl.arange(0, 3)" in str(explanation) and "tl.arange(0, 3)" in explanation.html()
+    assert "tl.arange(3, 0)" in str(explanation) and "tl.arange(3, 0)" in explanation.html()
 
 
 @pytest.mark.parametrize(

@@ -218,7 +218,7 @@ def test_the_checker_names_an_element_by_its_place_in_the_whole_block():
     kernel = kernel_of("p", "tl.store(p + tl.arange(0, 40), 1)")
     with checking(), pytest.raises(Finding) as caught:
         kernel[(1,)](np.zeros(39, np.int32))
-    assert caught.value.steps[0].element == (39,)
+    assert caught.value.step.element == (39,)
 
 
 def test_a_remark_says_how_each_extent_is_cut():

@@ -28,7 +28,7 @@ MISTAKES = [
     ("tl.load(p, maks=True)", "tl.load(p, maks=True)", "maks"),
     ("y = tl.arange(0, n)", "tl.arange(0, n)", "must be a constexpr integer"),
     ("size = 8\ny = tl.zeros([size], tl.int8)", "tl.zeros([size], tl.int8)", "annotated `tl.constexpr`"),
-    ("y = tl.arange(0, 100)", "tl.arange(0, 100)", "power of 2"),
+    ("y = tl.arange(100, 0)", "tl.arange(100, 0)", "greater than its start"),
     ("y = tl.zeros((2048, 1024), tl.int8)", "tl.zeros((2048, 1024), tl.int8)", "maximum numel"),
     ("y = x + tl.arange(0, 8)", "x + tl.arange(0, 8)", r"\[16\] and \[8\] are incompatible"),
     ("y = i.to(tl.int8) + 300", "i.to(tl.int8) + 300", "300 is out of range for int8"),
@@ -43,9 +43,9 @@ MISTAKES = [
     ("y = p * 2", "p * 2", "a pointer takes only"),
     ("y = n and n", "n and n", "needs booleans"),
     ("y = None * 2", "None * 2", "does not apply to None and the constant 2"),
-    ("y = x[0]", "x[0]", "unsupported tensor index"),
+    ("y = x[i]", "x[i]", "indexed by integers"),
     ("y = (1, 2)[n]", "(1, 2)[n]", "indexed by a constexpr"),
-    ("x[0] = 1", "x[0] = 1", "only names can be assigned"),
+    ("x.shape = 1", "x.shape = 1", "only names and parts of tensors"),
     ("a, b = x", "a, b = x", "cannot be iterated over or unpacked"),
     ("a, b, c = 1, 2", "a, b, c = 1, 2", "2 values into 3 names"),
     ("y = x.to(tl.float16, bitcast=True)", "x.to(tl.float16, bitcast=True)", "another size"),
@@ -68,7 +68,6 @@ MISTAKES = [
     (f"b = {TILE}\ntl.store(b, m)", "tl.store(b, m)", "the block has the shape"),
     ("y = tl.dot(m, m.to(tl.float32))", "tl.dot(m, m.to(tl.float32))", "same dtype"),
     ("y = tl.dot(m.reshape(32, 8), m)", "tl.dot(m.reshape(32, 8), m)", "reduction dimension"),
-    ("k = m.reshape(32, 8)\ny = tl.dot(k, k.T)", "tl.dot(k, k.T)", "K >= 16"),
     ("y = tl.dot(m, m, m)", "tl.dot(m, m, m)", "accumulator is fp16"),
     ("tl.inline_asm_elementwise('', '=r', [x], tl.int32, True, 1)", "tl.inline_asm", "1 inputs"),
     ("if x > 0:\n    pass", "if x > 0:", "tl.where"),
@@ -221,4 +220,4 @@ def test_a_mutant_is_valid_ir_or_a_compilation_error(name):
 
 
 def test_a_missing_name_is_missing_in_the_ordinary_way():
-    assert not hasattr(tl, "libdevice") and not hasattr(tl.math, "tanh") and not hasattr(tl.tensor, "squeeze")
+    assert not hasattr(tl, "libdevice") and not hasattr(tl.math, "tanh") and not hasattr(tl.tensor, "unbind")

@@ -92,6 +92,10 @@ def test_shifting_and_rolling(shape, amount):
     assert_same(compute(text, x=x, n=np.int32(amount)), [rolled, rolled, shifted, shifted])
 
 
+def test_a_constant_takes_new_axes():
+    assert_same(compute("tl.cdiv(9, 4)[None, None]"), np.int32([[3]]))
+
+
 def test_squeezing():
     x = numbered((3, 1, 4))
     assert_same(compute("x.squeeze(-2), tl.unsqueeze(x, 3)", x=x), [x[:, 0], x[..., None]])

@@ -62,7 +62,7 @@ def test_a_wrong_source_is_refused_by_name():
     [
         ([4, 8], [8, 2], [4, 8], "contiguous"),
         ([4, 6], [6, 1], [4, 8], "16 bytes"),
-        ([4, 8], [8, 1], [3, 8], "power of two"),
+        ([4, 8], [8, 1], [0, 8], "must be positive"),
     ],
 )
 def test_a_wrong_descriptor_says_which_rule_it_breaks(shape, strides, block, words):

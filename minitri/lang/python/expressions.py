@@ -18,7 +18,7 @@ from minitri.lang.python.python_builtins import attribute, items_of
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.arithmetic import OPERATORS, logical_and, logical_not, logical_or
 from minitri.lang.semantics.constants import unwrap
-from minitri.lang.semantics.conversions import decay
+from minitri.lang.semantics.conversions import as_tensor, decay
 from minitri.lang.semantics.digits import derived
 from minitri.lang.semantics.tensor import describe, is_constant, tensor
 
@@ -182,6 +182,9 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Any:
 def _subscript(frame: Frame, node: ast.Subscript) -> Any:
     owner = evaluate(frame, node.value)
     index = evaluate(frame, node.slice)
+    if isinstance(owner, int | float):  # such as a helper's result, which Triton 3.6 makes a tensor
+        frame.at(node)
+        owner = as_tensor(owner)
     if isinstance(owner, tensor | Aggregate) and hasattr(owner, "__getitem__"):
         frame.at(node)
     elif not is_constant(index):

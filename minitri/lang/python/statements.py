@@ -111,12 +111,12 @@ def _is_dotted_name(node: ast.expr) -> bool:
     return _is_dotted_name(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
 
 
-def _assign_to(frame: Frame, target: ast.expr, value: Any) -> None:
+def _assign_to(frame: Frame, target: ast.expr, value: Any, bind: Callable[[str, Any], None] | None = None) -> None:
     for place, item in list(unpack(target, value)):
         if isinstance(place, ast.Subscript):
             _assign_to_part(frame, place, item)
         else:
-            frame.bind(place, item)
+            (bind or frame.bind)(place, item)
 
 
 def _assign_to_part(frame: Frame, target: ast.Subscript, value: Any) -> None:
@@ -147,8 +147,7 @@ def _assign(frame: Frame, node: ast.Assign) -> None:
         if frame.meta_names and _is_meta_constant(frame, node):
             bind = frame.bind
     for target in node.targets:
-        for name, item in list(unpack(target, value)):
-            bind(name, item)
+        _assign_to(frame, target, value, bind)
 
 
 def _annotated_assign(frame: Frame, node: ast.AnnAssign) -> None:

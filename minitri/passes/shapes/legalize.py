@@ -110,9 +110,9 @@ class _Legaliser:
             if extent.bit_count() > 1 and extent not in self.reported:
                 self.reported.add(extent)
                 pieces = [piece.extent for piece in self.cuts(extent)]
-                how = "padded to" if sum(pieces) > extent else "split into"
-                message = f"an extent of {extent} is {how} {' + '.join(map(str, pieces))}"
-                self.context.did(op, message, how.split()[0], extent=extent, pieces=pieces)
+                steps = [f"padded to {sum(pieces)}"] * (sum(pieces) > extent)
+                steps += [f"split into {' + '.join(map(str, pieces))}"] * (len(pieces) > 1)
+                self.context.did(op, f"an extent of {extent} is {' and '.join(steps)}", "cut", pieces=pieces)
 
     # Ops that take each element by itself
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
@@ -75,7 +76,7 @@ class Index:
     builder: Builder
     value: Value
 
-    def _apply(self, name: str, other: Index | int, **attributes: bool) -> Index:
+    def _apply(self, name: str, other: Index | int, **attributes: Any) -> Index:
         right = other.value if isinstance(other, Index) else self.builder.constant(other, self.value.type)
         return Index(self.builder, self.builder.value(name, self.value, right, **attributes))
 
