@@ -96,6 +96,7 @@ sim_multiprocessors = _setting(
 cache_dir = _setting("cache_dir", _cache_folder, "", "the folder for compiled kernels and tuning choices")
 cache_megabytes = _setting("cache_megabytes", float, "1024", "the size of the disk cache; 0 turns it off")
 compile_jobs = _setting("compile_jobs", int, "0", "configurations that the autotuner compiles at once; 0 is every core")
+tuning = _setting("tuning", str, "", "the file that `minitri tune` wrote, or `none`; by default the nearest")
 print_autotuning = _setting("print_autotuning", _flag, "0", "print each choice that the autotuner makes")
 
 on_change: list[Callable[[], None]] = []

@@ -24,6 +24,7 @@ def pytest_configure(config):
     os.environ.setdefault("MINITRI_SIM_CHECKS", "all")
     os.environ.setdefault("MINITRI_SIM_SEED", "1")
     os.environ.setdefault("MINITRI_ASSEMBLE", "1")
+    os.environ.setdefault("MINITRI_TUNING", "none")
 
 
 def pytest_report_header():

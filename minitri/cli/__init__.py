@@ -22,6 +22,7 @@ COMMANDS = {
     "run": "run a script or a module with minitri standing in for Triton",
     "explain": "run a script, and write a page on what the compiler did to its kernels",
     "check": "run a script on the simulator, and report faults in its kernels or what each line costs",
+    "tune": "run a script on a GPU, and keep the fastest schedule of each of its kernels",
     "passes": "list the compiler's passes, or explain one",
     "ops": "list the IR's ops, or show how one is declared",
     "opt": "run passes on a file of IR",

@@ -6,7 +6,6 @@ import argparse
 import fnmatch
 import os
 import sys
-import traceback
 from pathlib import Path
 
 from minitri import settings
@@ -17,26 +16,10 @@ from minitri.target import TARGETS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("program", help="a script that imports minitri or triton")
-    parser.add_argument("arguments", nargs="*", help="the script's own; put -- before them if any starts with a dash")
-    parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module's name")
+    running.add_script_arguments(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the page; by default, SCRIPT.html here")
-    parser.add_argument("-k", "--kernel", default="*", metavar="PATTERN", help="only the kernels with such names")
     parser.add_argument("--arch", choices=TARGETS, help="the target; by default, the device's own")
     parser.add_argument("-q", "--quiet", action="store_true", help="do not print the summary")
-
-
-def _run_script(arguments: argparse.Namespace) -> int:
-    """Its failure is reported and goes no further, since a page about a failed compilation is still wanted."""
-    try:
-        return running.run(arguments)
-    except SystemExit as stop:
-        if isinstance(stop.code, int | None):
-            return stop.code or 0
-        print(stop.code, file=sys.stderr)
-    except (Exception, KeyboardInterrupt):
-        traceback.print_exc()
-    return 1
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -48,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise TritonError(f"cannot write the page to {output}")
     chosen = {"arch": arguments.arch} if arguments.arch else {}
     with settings.override(**chosen), recording(lambda kernel: fnmatch.fnmatchcase(kernel, arguments.kernel)) as found:
-        status = _run_script(arguments)
+        status = running.run_and_report(arguments)
     if not found:
         like = "" if arguments.kernel == "*" else f" named like {arguments.kernel!r}"
         print(f"minitri: {name} launched no kernel{like}, so there is nothing to explain", file=sys.stderr)

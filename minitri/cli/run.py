@@ -6,6 +6,7 @@ import argparse
 import os
 import runpy
 import sys
+import traceback
 
 from minitri.compat.triton.alias import alias_triton
 
@@ -29,3 +30,26 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         runpy.run_path(program, run_name="__main__")
     return 0
+
+
+# For the commands that watch a script as it runs
+
+
+def add_script_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", help="a script that imports minitri or triton")
+    parser.add_argument("arguments", nargs="*", help="the script's own; put -- before them if any starts with a dash")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module's name")
+    parser.add_argument("-k", "--kernel", default="*", metavar="PATTERN", help="only the kernels with such names")
+
+
+def run_and_report(arguments: argparse.Namespace) -> int:
+    """Its failure is reported and goes no further, since what was learnt up to then is still wanted."""
+    try:
+        return run(arguments)
+    except SystemExit as stop:
+        if isinstance(stop.code, int | None):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+    except (Exception, KeyboardInterrupt):
+        traceback.print_exc()
+    return 1

@@ -46,6 +46,7 @@ class Program:
     cooperative: bool = False
     pdl: bool = False
     read: tuple[int, ...] = ()
+    waits: bool = False
 
     @classmethod
     def of(cls, kernel: Kernel, ptx: str) -> Program:

@@ -9,7 +9,6 @@ import contextlib
 import contextvars
 import functools
 import math
-import sys
 import threading
 import time
 import warnings
@@ -25,6 +24,7 @@ from minitri.runtime.choosers import OWN_RUNS, Chooser, Heuristics, heuristics
 from minitri.runtime.config import Config
 from minitri.runtime.jit import innermost
 from minitri.runtime.opaque import opaque
+from minitri.runtime.progress import show_progress
 from minitri.runtime.readers import key_reader
 from minitri.runtime.tensor_descriptor import TensorDescriptor
 
@@ -181,7 +181,7 @@ class Autotuner(Chooser):
             finally:
                 trying.reset(token)
                 self.nargs = None
-                _show_progress("")
+                show_progress("")
             if chosen is None or kwargs.get("warmup"):
                 return chosen
             self.pre_hook(self._named(chosen, args, kwargs), reset_only=True)
@@ -238,10 +238,10 @@ class Autotuner(Chooser):
         name = self.base_fn.__name__
         start = time.perf_counter()
         requests = parallel.collect(functools.partial(self._compile, config, args, kwargs) for config in configs)
-        parallel.compile_all(requests, current_device(), lambda *done: _show_progress(f"compiling {name}", *done))
+        parallel.compile_all(requests, current_device(), lambda *done: show_progress(f"compiling {name}", *done))
         self.configs_timings = {}
         for count, config in enumerate(configs, 1):
-            _show_progress(f"timing {name}", count, len(configs))
+            show_progress(f"timing {name}", count, len(configs))
             self.configs_timings[config] = self._bench(*args, config=config, **kwargs)
         medians = {
             each: times[0] if isinstance(times, Sequence) else times for each, times in self.configs_timings.items()
@@ -251,7 +251,7 @@ class Autotuner(Chooser):
         if medians[best] == math.inf:
             return None
         if settings.print_autotuning() or knobs.autotuning.print:
-            _show_progress("")
+            show_progress("")
             print(f"minitri tuned {name} for {key} in {self.bench_time:.2f} s, and chose {best}")
         return best
 
@@ -331,12 +331,6 @@ def _holds_descriptor(value: Any) -> bool:
 
 def _arrays(named: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: named[name] for name in names if named[name] is not None}
-
-
-def _show_progress(doing: str, done: int = 0, total: int = 0) -> None:
-    """One line on a terminal, written over itself. With nothing to say, it is rubbed out."""
-    if sys.stderr is not None and sys.stderr.isatty():
-        print("\r\x1b[K" + (doing and f"minitri: {doing}, {done} of {total}"), end="", file=sys.stderr, flush=True)
 
 
 def autotune(

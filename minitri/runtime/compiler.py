@@ -15,6 +15,7 @@ from minitri import ir, settings
 from minitri.collector import collector_paused
 from minitri.driver import ptxas
 from minitri.errors import CompilationError, OutOfResources
+from minitri.ir.schedule import Schedule
 from minitri.lang.python.source import SourceFunction
 from minitri.lang.semantics.arguments import Argument, BuildOptions, Parameter
 from minitri.passes.inserted import table_with
@@ -77,6 +78,9 @@ class Request:
             return parameter if is_kept else attrs.evolve(parameter, divisor=least_divisor(parameter.type))
 
         return attrs.evolve(self, arguments={name: with_parameters(x, weaken) for name, x in self.arguments.items()})
+
+    def scheduled(self, schedule: Schedule | None, is_tuned: bool = False) -> Request:
+        return attrs.evolve(self, options=attrs.evolve(self.options, schedule=schedule, is_tuned=is_tuned))
 
     def build(self) -> ir.Kernel:
         """A copy of the front end's IR, for passes to change."""

@@ -24,6 +24,7 @@ from minitri.runtime.options import NAMES, parse_options
 from minitri.runtime.source import ASTSource
 from minitri.runtime.specialise import Binding, KernelParam
 from minitri.runtime.tensors import MockTensor, TensorWrapper, reinterpret
+from minitri.runtime.tuning_file import tuned
 
 __all__ = [
     "ConstexprFunction", "JITFunction", "KernelInterface", "KernelParam", "MockTensor", "TensorWrapper",
@@ -180,7 +181,7 @@ class JITFunction(SourceFunction, KernelInterface[T]):
             constants = {name: x.value for name, x in arguments.items() if isinstance(x, Constant)}
             name = self.repr(SimpleNamespace(signature=source.signature, constants=constants))
             options = attrs.evolve(options, build=attrs.evolve(options.build, name=name))
-        return Request(self, arguments, options)
+        return tuned(Request(self, arguments, options))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         raise RuntimeError(f"`{self.__name__}` is a kernel: launch it with a grid, as `{self.__name__}[grid](...)`")

@@ -15,7 +15,7 @@ from minitri.driver import ptxas
 from minitri.driver.backend import current_device
 from minitri.driver.device import Device, Grid, Loaded
 from minitri.driver.launcher import Launcher, make_launcher
-from minitri.errors import NoSuchStage, PTXASError
+from minitri.errors import NoSuchStage, OutOfResources, PTXASError
 from minitri.ir.remarks import Remark
 from minitri.ir.schedule import Schedule
 from minitri.lang.semantics.arguments import Constant
@@ -95,6 +95,9 @@ class CompiledKernel:
             for option in request.options.ignored
         )
         self.remarks = [*ignored, *lowered.remarks]
+        if request.options.is_tuned:
+            message = f"`minitri tune` chose {request.options.schedule}"
+            self.remarks.insert(0, Remark("options", True, message, None, code="tuned"))
         build = request.options.build
         self.metadata = KernelMetadata(
             self.name, self.hash, GPUTarget("cuda", TARGETS[build.target].capability, 32), build.target,
@@ -295,7 +298,14 @@ def find_kernel(request: Request, make: Callable[[Request], bytes] = compiler.lo
             return kernel
     if knobs.is_set(knobs.runtime.jit_cache_hook):
         extensions.compile_hooks.before_compiling(request)
-    family.append(CompiledKernel(request, compiler.compile_request(request, make)))
+    try:
+        lowered = compiler.compile_request(request, make)
+    except OutOfResources:
+        if not request.options.is_tuned:
+            raise
+        # The file may be from another version of the compiler, or this may be a variant that needs more memory.
+        return find_kernel(request.scheduled(None), make)
+    family.append(CompiledKernel(request, lowered))
     if knobs.is_set(knobs.runtime.jit_post_compile_hook):
         extensions.compile_hooks.after_compiling(request)
     return next(each for each in family if each.serves(request))  # another thread may have been quicker

@@ -75,6 +75,7 @@ class Options:
     ignored: tuple[str, ...] = ()
     schedule: Schedule | None = None
     least_shared: int = 0  # bytes that each block takes, so that fewer fit on a multiprocessor
+    is_tuned: bool = attrs.field(default=False, kw_only=True)  # the schedule is from a file, and need not be kept
     inserted: tuple[Insertion, ...] = attrs.field(factory=insertions, kw_only=True)
 
     def without(self, switch: str) -> Options:

@@ -1,0 +1,79 @@
+"""The schedules that are one step from the planner's, for a tuner to time.
+
+Each forces one more choice, and leaves the rest to the planner. It may not be legal, and is then set aside.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import attrs
+
+from minitri.ir.schedule import LoopSchedule, Schedule
+from minitri.target import MOST_THREADS
+
+_SHALLOWEST = 2
+_FOR_A_PRODUCER = "blocks", "registers", "ring_depths", "store_bytes", "persistent", "cluster"
+
+
+def neighbours(forced: Schedule, chosen: Schedule) -> list[Schedule]:
+    """`chosen` is what the planner made of the choices `forced`."""
+    steps = [*_of_warps(chosen), *_of_producer(chosen)]
+    found = [attrs.evolve(forced, **step) for step in steps]
+    found += [_with_each_loop(forced, chosen, step) for step in _LOOP_STEPS]
+    return [schedule for schedule in dict.fromkeys(found) if schedule != forced]
+
+
+def _of_warps(chosen: Schedule) -> Iterator[dict[str, Any]]:
+    warps = chosen.warps or 0
+    return ({"warps": count} for count in (2 * warps, warps // 2, warps // 4) if 1 <= 32 * count <= MOST_THREADS)
+
+
+def _of_producer(chosen: Schedule) -> Iterator[dict[str, Any]]:
+    if chosen.producer is False:  # and not None, as it is for a kernel with no loop of wgmmas
+        yield {"producer": True}
+    if not chosen.producer:
+        return
+    yield {"producer": False, **dict.fromkeys(_FOR_A_PRODUCER)}
+    yield {"persistent": not chosen.persistent}
+    yield {"blocks": 1 if (chosen.blocks or 1) > 1 else 2}
+    if chosen.ring_depths and max(chosen.ring_depths) > _SHALLOWEST:
+        yield {"ring_depths": max(chosen.ring_depths) - 1}
+    if chosen.persistent:
+        yield {"cluster": 1 if chosen.cluster == 2 else 2}
+    if chosen.store_bytes:
+        yield {"store_bytes": 0}
+
+
+def _with_depth(loop: LoopSchedule, change: int) -> dict[str, Any]:
+    if loop.depth is None or loop.depth + change < _SHALLOWEST:
+        return {}
+    return {"loads": loop.loads, "depth": loop.depth + change}
+
+
+def _with_loads(loop: LoopSchedule, loads: str) -> dict[str, Any]:
+    return {} if loop.loads in (None, loads) else {"loads": loads, "depth": None}
+
+
+def _negated(loop: LoopSchedule, name: str) -> dict[str, Any]:
+    return {} if getattr(loop, name) is None else {name: not getattr(loop, name)}
+
+
+_LOOP_STEPS: tuple[Callable[[LoopSchedule], dict[str, Any]], ...] = (
+    lambda loop: _with_depth(loop, 1),
+    lambda loop: _with_depth(loop, -1),
+    lambda loop: _with_loads(loop, "plain"),
+    lambda loop: _with_loads(loop, "cp.async"),
+    lambda loop: _with_loads(loop, "registers"),
+    lambda loop: _negated(loop, "rotate"),
+    lambda loop: _negated(loop, "ping_pong"),
+)
+
+
+def _with_each_loop(forced: Schedule, chosen: Schedule, step: Callable[[LoopSchedule], dict[str, Any]]) -> Schedule:
+    """All loops take the step together, so that a kernel with many has no more neighbours than a kernel with one."""
+    for number, loop in enumerate(chosen.loops):
+        if changes := step(loop):
+            forced = forced.with_loop(number, attrs.evolve(forced.loop(number), **changes))
+    return forced
