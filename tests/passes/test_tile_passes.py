@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from fuzz.case import Array, compare
+from fuzz.case import Array, Descriptor, compare
 from support.remarks import applied, declined, fell_back
 
 import minitri
@@ -391,3 +391,35 @@ def test_a_reload_waits_only_for_other_threads_stores(slow_warps, shift, needed)
         tl.store(out + r, tl.load(x + SHIFT + r))
 
     assert bool(applied(compare(kernel, (1,), *integers(2), shift, slow_warps=slow_warps), "barriers")) == needed
+
+
+@minitri.jit
+def switches_descriptor(first, second, out, n):
+    source = first
+    total = tl.zeros((16, 64), tl.float32)
+    for step in range(n):
+        if step == 1:
+            source = second
+        total += source.load([step * 16, 0])
+    tl.store(out + tl.arange(0, 16)[:, None] * 64 + tl.arange(0, 64), total)
+
+
+def test_a_descriptor_in_a_variable_keeps_its_unit_stride():
+    first, second = (Descriptor(Array("float32"), 0, (64, 64), (pitch, 1), (16, 64)) for pitch in (64, 128))
+    compiled = compare(switches_descriptor, (1,), first, second, Array("float32"), 4)
+    assert "is loaded 16 bytes at a time" in applied(compiled, "coalesce")
+
+
+@minitri.jit
+def trades_constants(out, n):
+    same, other, changing = 3, 3, 3
+    for step in range(n):
+        same, other = other, same
+        if step == 2:
+            other, changing = 3, 4
+    tl.store(out, same * 100 + other * 10 + changing)
+
+
+@pytest.mark.parametrize("n", [2, 4])
+def test_a_variable_is_constant_only_if_it_is_never_given_another_value(n):
+    compare(trades_constants, (1,), Array("int32"), n)

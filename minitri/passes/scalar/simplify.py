@@ -15,9 +15,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from minitri.context import Context
-from minitri.ir import Builder, DType, Op, Region, Type, Value
+from minitri.ir import Builder, DType, Op, Region, Type, Value, rewrite
+from minitri.ir.core import flows
 from minitri.ir.fold import FOLDED, NEUTRAL, fold, is_absorbing, is_neutral
-from minitri.ir.ops import COMMUTATIVE, ELEMENTWISE
+from minitri.ir.ops import COMMUTATIVE, CONTROL, ELEMENTWISE
 from minitri.ir.patterns import CHANGED, Pattern, apply_patterns
 from minitri.ir.types import BOOL
 
@@ -28,6 +29,7 @@ _EXACT_IN_EVERY_TYPE = 0, 1
 
 def simplify(context: Context) -> None:
     fuse = _FuseIntoDot(context)
+    _propagate_constants(context)
     apply_patterns(context.kernel.body, {**_PATTERNS, "add": [*_PATTERNS["add"], fuse]})
 
 
@@ -37,6 +39,41 @@ def spell_remainders(region: Region) -> None:
 
 
 # Control flow
+
+
+def _propagate_constants(context: Context) -> None:
+    """An integer variable that is only ever given one constant is that constant, as a descriptor's last stride is.
+
+    Variables may be assigned from each other in a circle. So each is taken to be constant until it is seen to vary.
+    """
+    variables = [
+        ([writer.operands[position] for writer, position in writers], readers)
+        for op in context.analyses.find(*CONTROL)
+        for writers, readers in flows(op)
+        if readers[0].type.element.is_integer and not readers[0].type.shape
+    ]
+    numbers: dict[Value, set[int | None]] = {reader: set() for _, readers in variables for reader in readers}
+    heirs = defaultdict[Value, list[Value]](list)
+    for assigned, readers in variables:
+        for value in assigned:
+            heirs[value] += readers
+    pending = [(value, value.constant) for value in heirs if value not in numbers]
+    for value, number in pending:
+        for heir in heirs.get(value, ()):
+            if number not in numbers[heir] and len(numbers[heir]) < 2:
+                numbers[heir].add(number)
+                pending.append((heir, number))
+    known = {variable: found.pop() for variable, found in numbers.items() if len(found) == 1 and None not in found}
+    constants = {}
+
+    def define_constants(op: Op, builder: Builder) -> None:
+        for variable in (*op.results, *(argument for region in op.regions for argument in region.arguments)):
+            if (number := known.get(variable)) is not None:
+                constants[variable] = builder.constant(number, variable.type)
+
+    if known:
+        rewrite(context.kernel.body, define_constants)
+        context.kernel.body.substitute(constants)
 
 
 def _known_branch(op: Op, builder: Builder) -> Replacement:
