@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 from minitri.ir.core import Op
 from minitri.ir.layout import Layout, apply, axis_bits, bits_of, log2
-from minitri.target import DOT_DEPTH_BYTES
+from minitri.target import DOT_DEPTH_BYTES, WGMMA_ROWS
 
 
 def _bit(bits: Sequence[int], position: int) -> int:
@@ -95,10 +95,18 @@ def wgmma_steps(dot: Op) -> int:
     return -(-_used(dot)[2] * dot.a.type.element.bytes // DOT_DEPTH_BYTES)
 
 
+def _written_columns(dot: Op) -> int:
+    multiple = 16 if dot.result.type.element.is_integer else 8
+    return -(-_used(dot)[1] // multiple) * multiple
+
+
+def wgmma_writes(dot: Op, index: int) -> bool:
+    """Whether an instruction gives the first warpgroup's element at an index, or leaves it out as padding."""
+    row, column = divmod(index, dot.result.type.shape[-1])
+    return row - row % WGMMA_ROWS < _used(dot)[0] and column < _written_columns(dot)
+
+
 def wgmma_width(dot: Op, first: int, widest: int) -> int:
     """The columns of the instruction that starts at the index `first` in the first warpgroup: none, for padding."""
-    row, column = divmod(first, dot.result.type.shape[-1])
-    rows, columns, _ = _used(dot)
-    multiple = 16 if dot.result.type.element.is_integer else 8
-    needed = -(-(columns - column) // multiple) * multiple
-    return min(needed, widest) if row < rows and column < columns else 0
+    column = first % dot.result.type.shape[-1]
+    return min(_written_columns(dot) - column, widest) if wgmma_writes(dot, first) else 0

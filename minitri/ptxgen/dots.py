@@ -13,6 +13,7 @@ from minitri.ir.fragments import (
     tile_registers,
     wgmma_steps,
     wgmma_width,
+    wgmma_writes,
     word_elements,
 )
 from minitri.ir.layout import apply, axis_bits, axis_stride, log2, span, swizzle_width
@@ -161,11 +162,13 @@ def _wgmma(emitter: Emitter, op: Op) -> Elements:
     size = op.a.type.element.bytes
     from_zero = start.constant == 0
     words = _words(emitter, element, emitter.registers(start))
+    firsts = layout.held[:: 4 // element.bytes]
     if not _may_overwrite(emitter, start):
-        # No instruction may write the padding, so it needs a value to start with.
-        is_overwritten = from_zero and "used" not in op.attrs
-        words = [writer.fresh("r") if is_overwritten else writer.variable(word) for word in words]
-    word_of = dict(zip(layout.held[:: 4 // element.bytes], words, strict=True))
+        # No instruction writes the padding, which keeps its zeros. To set any other register while a wgmma is running
+        # would have ptxas serialise them all.
+        are_written = (from_zero and wgmma_writes(op, first) for first in firsts)
+        words = [writer.fresh("r") if next(are_written) else writer.variable(word) for word in words]
+    word_of = dict(zip(firsts, words, strict=True))
 
     widest = op.attrs["columns"]
     columns = [bit for bit in axis_bits(start.type.shape, 1)[3:] if bit in layout.registers and bit < widest]

@@ -11,15 +11,18 @@ All axes of one extent are cut alike, so that blocks of one shape can always mee
 from __future__ import annotations
 
 import itertools
+import math
 
 import attrs
 
 from minitri.analysis.inline import may_notice_padding
+from minitri.analysis.operands import computed_from
 from minitri.context import Context
 from minitri.ir import Op
 from minitri.ir.layout import Shape, bits_of, round_up
 from minitri.ir.ops import LOOPS, is_pure
 from minitri.schedule import policy
+from minitri.schedule.memory import SHALLOWEST_RING, least_scratch
 from minitri.target import DOT_DEPTH_BYTES, WARPGROUP, WGMMA_COLUMNS, WGMMA_ROWS, Feature
 
 
@@ -36,15 +39,21 @@ Place = tuple[Piece, ...]
 
 class Cuts:
     def __init__(self, context: Context) -> None:
-        self._grains: dict[int, int] = {}
-        dots = context.analyses.find("dot")
-        for extent, grain in (pair for dot in dots for pair in _grains_of_dot(context, dot)):
-            self._grains[extent] = max(grain, self._grains.get(extent, 1))
-        # Rows are shared out among the warps, and a warp that has only padding cannot do another's work.
-        for rows in {dot.result.type.shape[-2] for dot in dots} & self._grains.keys():
-            self._grains[rows] = min(self._grains[rows], WGMMA_ROWS)
         strict = filter(_must_not_see_padding, context.analyses.ops)
         self._exact = {extent for op in strict for value in op.operands + op.results for extent in value.type.shape}
+        self._grains = _grains_of_dots(context, pads_for_wgmma=True)
+        if self._staged_bytes(context) + least_scratch(context) > context.target.shared_limit:
+            self._grains = _grains_of_dots(context, pads_for_wgmma=False)
+
+    def _staged_bytes(self, context: Context) -> int:
+        """The least shared memory for the dots' loaded operands, with their padding."""
+        sources = (computed_from(operand) for dot in context.analyses.find("dot") for operand in (dot.a, dot.b))
+        total = 0
+        for load in {load for values in sources for value in values if (load := value.made_by("load"))}:
+            block = load.result.type
+            size = math.prod(sum(piece.extent for piece in self(extent)) for extent in block.shape)
+            total += size * block.element.bytes * (SHALLOWEST_RING if context.analyses.def_use.loops(load) else 1)
+        return total
 
     def __call__(self, extent: int) -> list[Piece]:
         whole = round_up(extent)
@@ -62,16 +71,29 @@ class Cuts:
         return list(itertools.product(*map(self, shape)))
 
 
-def _grains_of_dot(context: Context, dot: Op) -> list[tuple[int, int]]:
+def _grains_of_dots(context: Context, pads_for_wgmma: bool) -> dict[int, int]:
+    grains: dict[int, int] = {}
+    dots = context.analyses.find("dot")
+    for extent, grain in (pair for dot in dots for pair in _grains_of_dot(context, dot, pads_for_wgmma)):
+        grains[extent] = max(grain, grains.get(extent, 1))
+    # Rows are shared out among the warps, and a warp that has only padding cannot do another's work.
+    for rows in {dot.result.type.shape[-2] for dot in dots} & grains.keys():
+        grains[rows] = min(grains[rows], WGMMA_ROWS)
+    return grains
+
+
+def _grains_of_dot(context: Context, dot: Op, pads_for_wgmma: bool) -> list[tuple[int, int]]:
     """A narrow wgmma is slow, and a wide one can stop short of the padding. mma.sync has one small shape."""
     *batch, rows, columns = dot.result.type.shape
     depth = dot.a.type.shape[-1]
     element = dot.a.type.element
     has_wgmma = context.target.has(Feature.WGMMA) and 32 * context.warps >= WARPGROUP
     is_exact_fp32 = element.bits == 32 and dot.attrs["precision"] == "ieee"
+    grains = [(depth, max(DOT_DEPTH_BYTES // element.bytes, policy.SMALLEST_PIECE))]
     if has_wgmma and not batch and round_up(rows) >= WGMMA_ROWS and element.bits < 64 and not is_exact_fp32:
-        return [(rows, WGMMA_ROWS), *((extent, _grain_for_wgmma(extent)) for extent in (columns, depth))]
-    return [(depth, max(DOT_DEPTH_BYTES // element.bytes, policy.SMALLEST_PIECE))]
+        grains.append((rows, WGMMA_ROWS))
+        grains += [(extent, _grain_for_wgmma(extent)) for extent in (columns, depth) if pads_for_wgmma]
+    return grains
 
 
 def _grain_for_wgmma(extent: int) -> int:

@@ -11,6 +11,7 @@ from support.remarks import applied
 
 import minitri
 import minitri.language as tl
+from bench.any_size_kernels import attention_of_any_head
 from minitri import settings
 from minitri.check import Finding, checking
 from minitri.errors import CompilationError
@@ -240,3 +241,17 @@ def test_a_remark_says_how_each_extent_is_cut():
 def test_errors(text, cause):
     with pytest.raises(CompilationError, match=cause):
         compute(text)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(("head", "keys"), [(128, 176), (128, 96), (256, 80)])
+def test_attention_with_the_tiles_of_flash_attention_3(head, keys):
+    """Each fits, is loaded by TMA, and leaves ptxas no cause to serialise its wgmmas."""
+    q, k, v = (sample((2 * keys, head), np.float16, -2, 3, seed) for seed in range(3))
+    out = np.zeros((128, head), np.float16)
+    options = {"num_warps": 8, "num_stages": 2, "arch": "sm_90a"}
+    compiled = attention_of_any_head[(1,)](q, k, v, out, 2 * keys, 0.05, head, head, 128, keys, **options)
+    weights = np.exp(np.float64(q[:128]) @ k.T * 0.05)
+    np.testing.assert_allclose(out, weights @ v / weights.sum(1, keepdims=True), atol=3e-3)
+    assert "cp.async" not in applied(compiled, "specialize") and "with TMA" in applied(compiled, "specialize")
+    assert "serialized" not in compiled.assembly.log

@@ -225,7 +225,14 @@ class _Legaliser:
         tiles = self._of(operand)
         if _is_loaded_with_zeros(operand):
             return tiles
-        return {place: padded_with(self.builder, tile, place, [axis], 0) for place, tile in tiles.items()}
+        return {place: self._with_zeros(tile, place, axis) for place, tile in tiles.items()}
+
+    def _with_zeros(self, tile: Value, place: Place, axis: int) -> Value:
+        """A narrowing cast packs its results as a dot takes them. A `select` after it would take them apart again."""
+        cast = tile.made_by("cast")
+        if cast is None or cast.source.type.element.bits <= tile.type.element.bits or axis not in padded_axes(place):
+            return padded_with(self.builder, tile, place, [axis], 0)
+        return self.builder.clone(cast, {cast.source: padded_with(self.builder, cast.source, place, [axis], 0)}).result
 
 
 def _attributes(op: Op, place: Place, whole: Shape) -> dict[str, Any]:
