@@ -179,9 +179,19 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Any:
     return attribute(owner, node.attr)
 
 
+def index_into(frame: Frame, owner: Any, node: ast.Subscript) -> Any:
+    """A kernel's lists are tuples, so `x[[0, 1]]` would pass for `x[0, 1]`, where NumPy takes two rows."""
+    index = evaluate(frame, node.slice)
+    is_list = isinstance(owner, tensor) and isinstance(node.slice, ast.List | ast.ListComp)
+    if is_list and any(isinstance(item, int | tensor) for item in index):
+        frame.at(node)
+        raise CompilationError("a tensor cannot be indexed by a list. To pick many elements, use `tl.gather`.")
+    return index
+
+
 def _subscript(frame: Frame, node: ast.Subscript) -> Any:
     owner = evaluate(frame, node.value)
-    index = evaluate(frame, node.slice)
+    index = index_into(frame, owner, node)
     if isinstance(owner, int | float):  # such as a helper's result, which Triton 3.6 makes a tensor
         frame.at(node)
         owner = as_tensor(owner)

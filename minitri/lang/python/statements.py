@@ -11,7 +11,7 @@ from typing import Any
 from minitri.errors import CompilationError
 from minitri.lang.python import ranges
 from minitri.lang.python.context import MAX_CALL_DEPTH, PythonContext, current
-from minitri.lang.python.expressions import apply_operator, call_with, evaluate, refuse, unpack
+from minitri.lang.python.expressions import apply_operator, call_with, evaluate, index_into, refuse, unpack
 from minitri.lang.python.frame import RESULT, RETURNED, SKIP, STOP, Frame, walrus_names
 from minitri.lang.python.joins import Fork, unless_skipped
 from minitri.lang.python.loops import for_loop, while_loop
@@ -120,13 +120,29 @@ def _assign_to(frame: Frame, target: ast.expr, value: Any, bind: Callable[[str, 
 
 
 def _assign_to_part(frame: Frame, target: ast.Subscript, value: Any) -> None:
-    """Blocks never change. `x[i] = v` gives the name a new block, and any other name for the old one keeps it."""
-    block = evaluate(frame, target.value)
-    index = evaluate(frame, target.slice)
-    frame.at(target)
-    if not isinstance(block, tensor):
-        raise CompilationError(f"only part of a tensor can be assigned to, and {describe(block)} cannot be changed")
-    _assign_to(frame, target.value, updated(block, index, value))
+    _change(frame, target, lambda read: value)
+
+
+def _change(frame: Frame, target: ast.expr, new_value: Callable[[Callable[[], Any]], Any]) -> None:
+    """Assign what `new_value` gives, which is handed a way to read the old value. Each index is evaluated once.
+
+    Blocks never change. `x[i] = v` gives the name a new block, and any other name for the old one keeps it.
+    """
+    if not isinstance(target, ast.Subscript):
+        _assign_to(frame, target, new_value(lambda: evaluate(frame, target)))
+        return
+
+    def new_block(read: Callable[[], Any]) -> tensor:
+        block = read()
+        index = index_into(frame, block, target)
+        frame.at(target)
+        if not isinstance(block, tensor):
+            raise CompilationError(f"only part of a tensor can be assigned to, and {describe(block)} cannot be changed")
+        value = new_value(lambda: block[index])
+        frame.at(target)
+        return updated(block, index, value)
+
+    _change(frame, target.value, new_block)
 
 
 def _is_meta_constant(frame: Frame, node: ast.Assign) -> bool:
@@ -164,10 +180,13 @@ def _annotated_assign(frame: Frame, node: ast.AnnAssign) -> None:
 
 
 def _augmented_assign(frame: Frame, node: ast.AugAssign) -> None:
-    value = apply_operator(frame, node, node.op, evaluate(frame, node.target), evaluate(frame, node.value))
-    if type(value) is not tensor:
-        frame.at(node)
-    _assign_to(frame, node.target, decay(value))
+    def combined(read: Callable[[], Any]) -> Any:
+        value = apply_operator(frame, node, node.op, read(), evaluate(frame, node.value))
+        if type(value) is not tensor:
+            frame.at(node)
+        return decay(value)
+
+    _change(frame, node.target, combined)
 
 
 def _assert(frame: Frame, node: ast.Assert) -> None:
