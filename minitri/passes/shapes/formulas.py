@@ -15,6 +15,10 @@ from minitri.passes.scalar.dce import sweep
 from minitri.passes.shapes.tiles import keeps_axes, line
 
 Window = tuple[range, ...]  # the positions that are taken of each axis
+Recipes = dict[Value, frozenset[Op]]  # for each formula, the ops that working it out anew would repeat
+
+# Each slice copies its formula. With no limit, `x = x[1:] + x[:-1]` would double the kernel every time.
+_LONGEST = 64  # ops
 
 
 def rearrange_formulas(context: Context) -> None:
@@ -45,18 +49,24 @@ def _may_move_elements(reshape: Op) -> bool:
 
 class _Formulas:
     def __init__(self) -> None:
-        self.sliceable: set[Value] = set()  # a broadcast counts, since what it repeats is less to slice
-        self.flat: set[Value] = set()  # each element depends on its index alone, and not on the axes
+        self.sliceable: Recipes = {}  # a broadcast counts, since what it repeats is less to slice
+        self.flat: Recipes = {}  # each element depends on its index alone, and not on the axes
 
     def note(self, op: Op) -> None:
         is_plain = op.name in ELEMENTWISE and op.name not in ("asm", "map") and is_pure(op)
         is_source = op.name in ("constant", "arange")
         keeps_lines = is_plain or op.name == "permute" or (op.name == "reshape" and keeps_axes(op))
-        if is_source or op.name == "broadcast" or (keeps_lines and self.sliceable.issuperset(op.operands)):
-            self.sliceable.add(op.result)
+        if is_source or op.name == "broadcast" or (keeps_lines and all(x in self.sliceable for x in op.operands)):
+            _add(self.sliceable, op)
         is_uniform = op.name == "broadcast" and not op.source.type.shape
-        if is_source or is_uniform or ((is_plain or op.name == "reshape") and self.flat.issuperset(op.operands)):
-            self.flat.add(op.result)
+        if is_source or is_uniform or ((is_plain or op.name == "reshape") and all(x in self.flat for x in op.operands)):
+            _add(self.flat, op)
+
+
+def _add(recipes: Recipes, op: Op) -> None:
+    ops = frozenset([op]).union(*(recipes.get(operand, ()) for operand in op.operands if operand.type.shape))
+    if len(ops) <= _LONGEST:
+        recipes[op.result] = ops
 
 
 def _like(builder: Builder, op: Op, operands: list[Value], shape: Shape) -> Value:
@@ -85,7 +95,7 @@ def _reshape(builder: Builder, reshape: Op) -> Value:
     return build(reshape.source)
 
 
-def _slice(builder: Builder, slice_: Op, formulas: set[Value]) -> Value:
+def _slice(builder: Builder, slice_: Op, formulas: Recipes) -> Value:
     @functools.cache
     def take(value: Value, window: Window) -> Value:
         if tuple(map(range, value.type.shape)) == window:
