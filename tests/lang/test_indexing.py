@@ -7,6 +7,7 @@ from lang.building import assert_same, compute, kernel_of, sample
 from support.remarks import applied
 
 import minitri
+from minitri import settings
 from minitri.errors import CompilationError
 
 INDICES = [
@@ -59,6 +60,30 @@ def test_an_update_broadcasts_casts_and_goes_round_a_loop():
         x[row], x[0, :3] = x[row - 1] + 1, v
     x[4:, 1:4] = v
     assert_same(found, x)
+
+
+@pytest.mark.parametrize("statement", ["x[{0}] += 1", "x[{0}][:] = x[3] + 1", "x[:][{0}][:] += 1"])
+def test_an_update_evaluates_its_index_once(statement):
+    x = numbered((6, 5))
+    found = compute(statement.format("tl.atomic_add(i_ptr, 1)") + "\nx, tl.load(i_ptr)", x=x, i=I)
+    x[3] += 1
+    assert_same(found, [x, I + 1])
+
+
+def test_slicing_a_formula_again_and_again_does_not_multiply_it():
+    text = "x = tl.arange(0, 64)\nfor _ in tl.static_range(24):\n    x = x[1:] + x[:-1]\nx"
+    x = numbered(64)
+    for _ in range(24):
+        x = x[1:] + x[:-1]
+    assert_same(compute(text), x)
+
+
+def test_a_long_formula_can_be_sliced_and_reshaped():
+    text = "x = tl.arange(0, 12)\nfor step in tl.static_range(400):\n    x = x * 3 + step\nx[1:], x.reshape(3, 4)"
+    x = numbered(12)
+    for step in range(400):
+        x = x * 3 + step
+    assert_same(compute(text), [x[1:], x.reshape(3, 4)])
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int8, ml_dtypes.float8_e4m3fn, np.float16, np.float64])
@@ -136,24 +161,35 @@ def test_a_few_elements_of_a_large_block_take_few_registers():
 
 @pytest.mark.simulator
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
-@pytest.mark.parametrize("columns", [":64", "64:"])
-def test_a_dot_reads_a_slice_of_a_staged_tile_where_it_lies(arch, columns):
+@pytest.mark.parametrize(("tokens", "columns"), [(64, ":64"), (64, "64:"), (40, "64:"), (136, ":64")])
+def test_a_dot_reads_a_slice_of_a_staged_tile_where_it_lies(arch, tokens, columns):
     body = f"""
         rows, acc = tl.arange(0, 64)[:, None], tl.zeros((64, 64), tl.float32)
-        at = rows * 128 + tl.arange(0, 128)
-        queries = tl.load(q + at)
+        queries = tl.load(q + rows * 128 + tl.arange(0, 128))
         for step in range(n):
-            keys = tl.load(k + step * 8192 + at)
+            keys = tl.load(k + (step * {tokens} + tl.arange(0, {tokens}))[:, None] * 128 + tl.arange(0, 128))
             acc = tl.dot(tl.dot(queries, keys.T).to(tl.float16), keys[:, {columns}], acc)
         tl.store(out + rows * 64 + tl.arange(0, 64), acc)
     """
-    q, k = sample((64, 128), np.float16, -1, 2), sample((256, 128), np.float16, -1, 2, seed=1)
+    q, k = sample((64, 128), np.float16, -1, 2), sample((4 * tokens, 128), np.float16, -1, 2, seed=1)
     out = np.zeros((64, 64), np.float32)
     compiled = kernel_of("q, k, out, n", body)[(1,)](q, k, out, 4, arch=arch)
     assert_same(out, np.float32(q) @ k.T @ k[numpy_index(f":, {columns}")])
     assert "the slice costs nothing" in applied(compiled, "dots")
     loop = compiled.asm["ttgir"].rpartition(" = for ")[2].partition("yield")[0]
     assert "shared_load" not in loop and "shared_store" not in loop
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("depth", [":40", ":8", "32:", "32:52", "::2", "55:15:-1"])
+def test_what_a_slice_leaves_out_does_not_enter_a_dot(arch, depth):
+    a, b = np.full((2, 64, 56), np.inf, np.float16)
+    taken = numpy_index(f":, {depth}")
+    a[taken], b[taken] = (sample(a[taken].shape, np.float16, -3, 3, seed) for seed in (0, 1))
+    with settings.override(arch=arch):
+        found = compute(f"tl.dot(a[:, {depth}], b.T[{depth}])", a=a, b=b)
+    assert_same(found, np.float32(a[taken] @ b[taken].T))
 
 
 @pytest.mark.parametrize(
@@ -168,6 +204,8 @@ def test_a_dot_reads_a_slice_of_a_staged_tile_where_it_lies(arch, columns):
         ("x[..., ...]", "only one"),
         ("x[1.5]", "not by the constant 1.5"),
         ("x[x > 0]", "tl.gather"),
+        ("x[[0, 1]]", "cannot be indexed by a list"),
+        ("x[[i + row for row in range(2)]] = 0\nx", "cannot be indexed by a list"),
         ("x[0] = x\nx", "cannot broadcast"),
         ("y = (1, 2)\ny[0] = 3\nx", "only part of a tensor"),
         ("tl.squeeze(x, 0)", "does not have the extent 1"),

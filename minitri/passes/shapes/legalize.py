@@ -15,9 +15,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from minitri.analysis.operands import first_element, source_of
 from minitri.context import Context
 from minitri.ir import Builder, Op, Region, Type, Value
-from minitri.ir.layout import Shape, is_legal
+from minitri.ir.layout import Shape, axis_bits, is_legal, span
 from minitri.ir.ops import ACCESSES, CONTROL
 from minitri.ir.types import I32, U32
 from minitri.passes.shapes import combining
@@ -54,6 +57,7 @@ class _Legaliser:
         self.cuts = Cuts(context)
         self.builder = Builder()
         self.tiles: dict[Value, Tiles] = {}
+        self.loaded_with_zeros: dict[Value, Place] = {}  # the tiles whose padding is known to hold them
         self.numbers = itertools.count()  # of the accesses that are split
         self.reported: set[int] = set()  # the extents that have had their remark
         self.rules: dict[str, Callable[[Op], Sequence[Tiles]]] = {
@@ -133,6 +137,8 @@ class _Legaliser:
             copy = builder.op(op.name, operands, types, regions, **shared | _attributes(op, place, shape))
             for tiles, tile in zip(results, copy.results, strict=True):
                 tiles[place] = tile
+            if op.name == "load" and _is_loaded_with_zeros(op.result):
+                self.loaded_with_zeros[copy.result] = place
         return results
 
     # Shapes
@@ -229,10 +235,23 @@ class _Legaliser:
 
     def _with_zeros(self, tile: Value, place: Place, axis: int) -> Value:
         """A narrowing cast packs its results as a dot takes them. A `select` after it would take them apart again."""
+        if self._ends_in_zeros(tile, place, axis):
+            return tile
         cast = tile.made_by("cast")
         if cast is None or cast.source.type.element.bits <= tile.type.element.bits or axis not in padded_axes(place):
             return padded_with(self.builder, tile, place, [axis], 0)
         return self.builder.clone(cast, {cast.source: padded_with(self.builder, cast.source, place, [axis], 0)}).result
+
+    def _ends_in_zeros(self, tile: Value, place: Place, axis: int) -> bool:
+        """Whether a tile is a slice of a loaded one, and its padding along an axis lies within the load's."""
+        source, bits = source_of(tile)
+        if source not in self.loaded_with_zeros:
+            return False
+        along = tuple(1 << bits.index(bit) for bit in axis_bits(tile.type.shape, axis))
+        # The other axes only set more bits of the index, which leads no element out of the padding.
+        padding = first_element(tile) | np.array(span(along))[place[axis].used :]
+        coordinates = np.transpose(np.unravel_index(padding, source.type.shape))
+        return bool((coordinates >= [piece.used for piece in self.loaded_with_zeros[source]]).any(axis=1).all())
 
 
 def _attributes(op: Op, place: Place, whole: Shape) -> dict[str, Any]:

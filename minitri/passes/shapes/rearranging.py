@@ -94,7 +94,8 @@ def rearranged(builder: Builder, sources: Sequence[Source], place: Place) -> Val
             indices = np.where(inside, index, indices)
             needed.append(source)
 
-    whole = _from_parts(builder, [source.tile for source in needed], numbers, indices)
+    whole = _with_its_neighbours(builder, needed[0], coordinates) if len(needed) == 1 and not is_used.all() else None
+    whole = whole or _from_parts(builder, [source.tile for source in needed], numbers, indices)
     if whole is not None:
         return whole
     alone = [
@@ -102,6 +103,13 @@ def rearranged(builder: Builder, sources: Sequence[Source], place: Place) -> Val
         for number, source in enumerate(needed)
     ]
     return gathered(builder, needed, place, alone)
+
+
+def _with_its_neighbours(builder: Builder, source: Source, coordinates: Coordinates) -> Value | None:
+    """One part of a tile, with whatever follows it there as its padding. A dot can read that where it lies."""
+    whole = tuple(attrs.evolve(piece, used=piece.extent) for piece in source.place)
+    inside, index = attrs.evolve(source, place=whole).find(coordinates)
+    return _from_parts(builder, [source.tile], np.zeros_like(index), index, most=1) if inside.all() else None
 
 
 def gathered(builder: Builder, sources: Sequence[Source], place: Place, ready: Sequence[Value | None] = ()) -> Value:
@@ -162,7 +170,9 @@ class _Part:
         return builder.reshape(value, shape)
 
 
-def _from_parts(builder: Builder, tiles: Sequence[Value], numbers: Numbers, indices: Numbers) -> Value | None:
+def _from_parts(
+    builder: Builder, tiles: Sequence[Value], numbers: Numbers, indices: Numbers, most: int = policy.MOST_PARTS
+) -> Value | None:
     """The block whose elements are these `indices` of the tiles of these `numbers`, if a few parts make it up."""
     shape = numbers.shape
     numbers = numbers.ravel()
@@ -170,7 +180,7 @@ def _from_parts(builder: Builder, tiles: Sequence[Value], numbers: Numbers, indi
     steps = {bit: _steps(len(tiles), numbers, indices, bit) for bit in bits_of(numbers.size - 1)}
     regular = {bit: by_tile for bit, by_tile in steps.items() if by_tile is not None}
     cuts = tuple(bit for bit in steps if bit not in regular)
-    if 1 << len(cuts) > policy.MOST_PARTS:
+    if 1 << len(cuts) > most:
         return None
 
     members = np.array(span(tuple(regular)))
