@@ -15,7 +15,7 @@ from minitri.ir.ops import ACCESSES, COMPARISONS, CONTROL, REARRANGING
 from minitri.ir.types import I32, I64
 
 _OVERFLOWING = "add", "sub", "mul", "shl"
-_ADDITIVE = frozenset(("add", "sub", "min", "max", "abs", "select", "hint", "cast", *REARRANGING))
+_ADDITIVE = frozenset(("add", "sub", "min", "max", "abs", "select", "hint", "cast", "gather", *REARRANGING))
 _MEASURING = "div", "min", "max", "abs"  # their results depend on the size of an operand
 _MIXING = "rem", "shr", "and"  # so do these, but they also end hashes
 _LARGEST_ODD_STRIDE = 1 << 24
@@ -24,6 +24,13 @@ ARITHMETIC = _ADDITIVE | {*_OVERFLOWING, *_MEASURING, *_MIXING, "or", "xor"}
 
 def is_index(value: Value) -> bool:
     return value.type.element in (I32, I64)
+
+
+def picks(op: Op | None) -> bool:
+    """Whether an op may be an index at run time: the `or` of a block in which all other elements were made zero."""
+    if op is None or op.name != "reduce" or len(op.operands) > 1:
+        return False
+    return [each.name for each in op.body.ops] == ["or", "yield"]
 
 
 def _closure(start: Iterable[Value], neighbours: Callable[[Value], Iterable[Value]]) -> set[Value]:
@@ -98,6 +105,8 @@ class Exactness:
         op = value.op
         if (loop := self.def_use.owner.get(value)) and loop.name == "for" and value is loop.index:
             return loop.bounds
+        if op is not None and (op.name == "gather" or picks(op)):
+            return op.operands[:1]
         if op is None or op.name not in ARITHMETIC:
             return self.def_use.assigned.get(value, [])
         return [] if op.name == "cast" and value.type.element is I32 else _integers(op)
@@ -133,4 +142,4 @@ def _is_scrambled(dividend: Value) -> bool:
 
 
 def _is_additive(value: Value) -> bool:
-    return value.op is None or value.op.name in _ADDITIVE or value.op.name in CONTROL
+    return value.op is None or value.op.name in _ADDITIVE or value.op.name in CONTROL or picks(value.op)

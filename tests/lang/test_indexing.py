@@ -117,6 +117,26 @@ def test_shifting_and_rolling(shape, amount):
     assert_same(compute(text, x=x, n=np.int32(amount)), [rolled, rolled, shifted, shifted])
 
 
+@pytest.mark.parametrize(
+    ("text", "sources"),
+    [
+        ("at[1:4]", [1, 2, 3]),
+        ("at[i] + tl.zeros((3,), tl.int32)", [35] * 3),
+        ("tl.roll(at, i)[:3]", [5, 6, 7]),
+        ("tl.shift(at, -i)[:3]", [35, 36, 37]),
+    ],
+)
+def test_an_exact_offset_stays_exact_when_it_is_moved(text, sources):
+    body = f"""
+        at = tl.load(pages + tl.arange(0, 40)) * pitch
+        tl.store(out + tl.arange(0, 3), (p + ({text})).to(tl.int64) - p.to(tl.int64))
+    """
+    pages, out = numbered(40) + 2**20, np.zeros(3, np.int64)
+    kernel = kernel_of("p, pages, out, pitch, i", body)
+    kernel[(1,)](np.zeros(1, np.int8), pages, out, 4096, 35, disable="int32-offsets")
+    assert_same(out, np.int64(pages[sources]) * 4096)
+
+
 def test_a_constant_takes_new_axes():
     assert_same(compute("tl.cdiv(9, 4)[None, None]"), np.int32([[3]]))
 

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minitri.analysis.exactness import ARITHMETIC, Exactness, is_index
+from minitri.analysis.exactness import ARITHMETIC, Exactness, is_index, picks
 from minitri.context import Context
 from minitri.ir import Builder, Op, Pointer, Region, Value, rewrite
 from minitri.ir.core import flows
@@ -85,6 +85,8 @@ class _Widening:
                 op.operands += [self._wide(builder, value) for value in yielded]
             elif op in self.takers:
                 op.operands = [self._wide(builder, operand) for operand in op.operands]
+            elif picks(op) and op.result in self.changing:
+                self._widen(builder, op)
             elif op.regions:
                 self.apply_to(op.body)
             elif op.name in ARITHMETIC and op.result in self.changing:
@@ -97,11 +99,15 @@ class _Widening:
         if op.result.type.element is I64:
             op.operands = operands
             return
-        twin = builder.value(op.name, *operands, type=op.result.type.of(I64), **op.attrs)
+        for region in op.regions:
+            for value in (*region.arguments, *(result for inner in region.ops for result in inner.results)):
+                value.type = value.type.of(I64)
+        twin = builder.op(op.name, operands, [op.result.type.of(I64)], op.regions, **op.attrs).result
         self.twins[op.result] = twin
         op.name = "cast"
         op.operands = [twin]
         op.attrs = {}
+        op.regions = []
 
     def _add_variables(self, builder: Builder, op: Op) -> None:
         yielded: dict[Op, list[Value]] = {region.ops[-1]: [] for region in op.regions}
