@@ -12,8 +12,12 @@ __version__ = VERSION  # `alias_triton` changes this one to the release of Trito
 _EXPORTS = {
     "compat.triton.alias": ("alias_triton",),
     "compat.triton.allocation": ("set_allocator",),
-    "driver.array": ("DeviceArray", "empty", "empty_like", "to_device", "zeros", "zeros_like"),
-    "driver.backend": ("synchronize",),
+    "driver.array": (
+        "DeviceArray", "arange", "empty", "empty_like", "full", "full_like", "ones", "ones_like", "to_device", "zeros",
+        "zeros_like",
+    ),
+    "driver.backend": ("current_device", "synchronize"),
+    "driver.streams": ("Event", "Stream"),
     "errors": ("CompilationError", "InterpreterError", "OutOfResources", "TritonError"),
     "ir.schedule": ("LoopSchedule", "Schedule"),
     "lang.python.aggregates": ("aggregate",),
@@ -24,7 +28,7 @@ _EXPORTS = {
     "runtime.ahead_of_time": ("compile",),
     "runtime.jit": ("JITFunction", "KernelInterface", "constexpr_function", "jit"),
     "runtime.tensors": ("MockTensor", "TensorWrapper", "reinterpret"),
-}
+}  # fmt: skip
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 _SUBMODULES = ("backends", "compiler", "errors", "knobs", "language", "runtime", "settings", "testing", "tools")
 __all__ = sorted([*_HOMES, *_SUBMODULES])
@@ -32,11 +36,20 @@ __all__ = sorted([*_HOMES, *_SUBMODULES])
 if TYPE_CHECKING:
     from minitri.compat.triton.alias import alias_triton as alias_triton
     from minitri.driver.array import DeviceArray as DeviceArray
+    from minitri.driver.array import arange as arange
     from minitri.driver.array import empty as empty
     from minitri.driver.array import empty_like as empty_like
+    from minitri.driver.array import full as full
+    from minitri.driver.array import full_like as full_like
+    from minitri.driver.array import ones as ones
+    from minitri.driver.array import ones_like as ones_like
     from minitri.driver.array import to_device as to_device
     from minitri.driver.array import zeros as zeros
     from minitri.driver.array import zeros_like as zeros_like
+    from minitri.driver.backend import current_device as current_device
+    from minitri.driver.backend import synchronize as synchronize
+    from minitri.driver.streams import Event as Event
+    from minitri.driver.streams import Stream as Stream
     from minitri.ir.schedule import LoopSchedule as LoopSchedule
     from minitri.ir.schedule import Schedule as Schedule
     from minitri.lang.python.aggregates import aggregate as aggregate

@@ -2,7 +2,7 @@
 
 `kernel.explain()` is a method of a runtime class, but `explain` imports the runtime, and so does `compat`. The runtime
 therefore imports neither. It uses a name of this module, and the provider is imported when that name is first used.
-The table lists every use that a lower layer makes of a higher one.
+Device arrays reach their kernels in the same way. The table lists every use that a lower layer makes of a higher one.
 """
 
 import importlib
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 # Each name is a member of its provider, or the provider itself where the member is None.
 _PROVIDERS = {
+    "arrays": ("arrays.strided", None),
     "Explanation": ("explain", "Explanation"),
     "explain_launch": ("explain", "explain_launch"),
     "explain_compiled": ("explain", "explain_compiled"),
@@ -22,6 +23,7 @@ _PROVIDERS = {
 }
 
 if TYPE_CHECKING:
+    from minitri.arrays import strided as arrays
     from minitri.compat.torch.detached import DetachedFunction
     from minitri.compat.torch.direct import write_run
     from minitri.compat.triton import cache as triton_cache
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DetachedFunction", "Explanation", "compile_hooks", "explain_compiled", "explain_launch", "sass_text",
     "triton_cache", "triton_driver", "write_run",
+    "arrays",
 ]  # fmt: skip
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -64,14 +65,50 @@ def _torch_with_cuda() -> Any:
     return torch._C if torch is not None and hasattr(torch, "cuda") and torch.cuda.is_initialized() else None
 
 
+_entered: dict[int, list[tuple[Place, int | None]]] = {}
+"""By thread, the place of each `with` block that it is in, and the context to go back to.
+
+It is empty while no thread is in a block, which a warm launch can see in one step.
+"""
+
+
+def enter_place(place: Place) -> None:
+    """Send this thread's work to a device and a stream, until `leave_place`."""
+    before = place[0].make_current()
+    _entered.setdefault(threading.get_ident(), []).append((place, before))
+
+
+def leave_place() -> None:
+    thread = threading.get_ident()
+    (device, _), before = _entered[thread].pop()
+    if not _entered[thread]:
+        del _entered[thread]
+    device.restore_current(before)
+
+
+def _entered_place(device: Device | None = None) -> Place | None:
+    """The innermost, on any device or on the given one."""
+    for place, _ in reversed(_entered.get(threading.get_ident(), ())):
+        if device is None or place[0] is device:
+            return place
+    return None
+
+
 def current_stream(device: Device) -> int:
+    place = _entered_place(device)
+    return place[1] if place else _torchs_stream(device)
+
+
+def _torchs_stream(device: Device) -> int:
     torch = None if device.is_simulated else _torch_with_cuda()
     return int(torch._cuda_getCurrentRawStream(device.ordinal)) if torch else 0
 
 
 def library_streams(device: Device) -> list[int]:
-    """The streams on which torch and CuPy now work. Unlike a handle from an earlier launch, these surely exist."""
-    streams = [current_stream(device)]
+    """The streams on which torch, minitri and CuPy now work. Unlike an earlier launch's, these surely exist."""
+    streams = [_torchs_stream(device)]
+    if place := _entered_place(device):
+        streams.append(place[1])
     find_cupys = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
     if find_cupys is not None and not device.is_simulated:
         stream = find_cupys()
@@ -101,7 +138,7 @@ def stream_of_pending_work(device: Device) -> int | None:
 
 
 def stream_handle(stream: Any) -> int:
-    """The driver's name for a stream of torch, CuPy or cuda-python, or for an integer."""
+    """The driver's name for a stream of minitri, torch, CuPy or cuda-python, or for an integer."""
     if type(stream) is int and stream >= 0:
         return stream
     if hasattr(stream, "__cuda_stream__"):
@@ -126,7 +163,7 @@ def uses_simulator() -> bool:
 
 
 def current_place() -> Place:
-    """torch's current device and stream if it has any; else this thread's device, and the default stream."""
+    """That of a `with stream` block; else torch's, if it has one; else this thread's device and the default stream."""
     return place_finder()()
 
 
@@ -141,10 +178,15 @@ def place_finder() -> Callable[[], Place]:
         # `torch.cuda.current_stream()` alone costs more than a launch.
         get_ordinal = torch._cuda_getDevice
         get_stream = torch._cuda_getCurrentRawStream
-        return lambda: (_gpus[ordinal := get_ordinal()], get_stream(ordinal))
+        return lambda: (_entered and _entered_place()) or (_gpus[ordinal := get_ordinal()], get_stream(ordinal))
     from minitri.driver.cuda import current_ordinal
 
-    return lambda: current_place() if _torch_with_cuda() else (_gpus[current_ordinal()], 0)
+    def find() -> Place:
+        if _entered and (place := _entered_place()):
+            return place
+        return current_place() if "torch" in sys.modules and _torch_with_cuda() else (_gpus[current_ordinal()], 0)
+
+    return find
 
 
 def current_device() -> Device:

@@ -106,6 +106,7 @@ class CudaDevice(Device):
         self._streams = _Streams()
         self.busy_streams: set[int] = set()
         self._dropped: list[int] = []
+        self._spare_streams: list[int] = []
         name = checked(cu.cuDeviceGetName(128, self._handle), "asking the GPU's name").partition(b"\0")[0].decode()
         capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.properties = Properties(name, capability, *map(self._attribute, _PROPERTIES))
@@ -115,18 +116,27 @@ class CudaDevice(Device):
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(checked(cu.cuDeviceGetAttribute(attribute, self._handle), f"asking for the GPU's {name}"))
 
-    def _call(self, doing: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    def make_current(self) -> int | None:
         if os.getpid() != self._process:
             raise DriverError(FORKED)
-        before = checked(cu.cuCtxGetCurrent(), doing)
-        if int(before) == int(self._context):
-            return checked(function(*arguments), doing)
+        doing = "choosing a GPU"
+        before = int(checked(cu.cuCtxGetCurrent(), doing))
+        if before == int(self._context):
+            return None
         checked(cu.cuCtxSetCurrent(self._context), doing)
+        # A thread with no context counts as being on the first GPU, so it may as well keep that one's.
+        return before if before or self.ordinal else None
+
+    def restore_current(self, before: int | None) -> None:
+        if before is not None:
+            checked(cu.cuCtxSetCurrent(cu.CUcontext(before)), "choosing a GPU")
+
+    def _call(self, doing: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        before = self.make_current()
         try:
             return checked(function(*arguments), doing)
         finally:
-            if int(before):  # a thread that had no context keeps ours, which makes its next launch quick
-                checked(cu.cuCtxSetCurrent(before), doing)
+            self.restore_current(before)
 
     def _attempt(self, harmless: Sequence[str], doing: str, function: Callable[..., Any], *arguments: Any) -> Any:
         """As `_call`, but these failures give None."""
@@ -257,30 +267,66 @@ class CudaDevice(Device):
         self.order_across(first, self, then)
 
     def order_across(self, first: int, waiter: Device, then: int) -> None:
-        assert isinstance(waiter, CudaDevice)
-        doing = "ordering two streams"
-        event = self._call(doing, cu.cuEventCreate, int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        event = self.create_event(timed=False)
         try:
-            self._call(doing, cu.cuEventRecord, event, first)
-            waiter._call(doing, cu.cuStreamWaitEvent, then, event, 0)
+            self.record_event(event, first)
+            waiter.await_event(then, event)
         finally:
-            self._call(doing, cu.cuEventDestroy, event)
+            self.destroy_event(event)
+
+    def take_stream(self) -> int:
+        try:
+            return self._spare_streams.pop()
+        except IndexError:
+            return int(self._call("creating a stream", cu.cuStreamCreate, int(cu.CUstream_flags.CU_STREAM_DEFAULT)))
+
+    def return_stream(self, stream: int) -> None:
+        """It is reused and never destroyed, since a library that borrowed an array may still have its handle."""
+        self._spare_streams.append(stream)
+
+    def finish_stream(self, stream: int, wait: bool) -> bool:
+        return self._is_done("waiting for a stream", cu.cuStreamSynchronize if wait else cu.cuStreamQuery, stream)
+
+    def _is_done(self, doing: str, function: Callable[..., Any], handle: int) -> bool:
+        return self._attempt(("CUDA_ERROR_NOT_READY",), doing, function, handle) is not None
+
+    # Events
+
+    def create_event(self, timed: bool) -> int:
+        flags = cu.CUevent_flags.CU_EVENT_DEFAULT if timed else cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        return int(self._call("creating an event", cu.cuEventCreate, int(flags)))
+
+    def destroy_event(self, event: int) -> None:
+        # The garbage collector calls this too. As in `free`, a failure shows at the program's own next call.
+        with contextlib.suppress(DriverError):
+            self._call("destroying an event", cu.cuEventDestroy, event)
+
+    def record_event(self, event: int, stream: int) -> None:
+        self._call("recording an event", cu.cuEventRecord, event, stream)
+
+    def await_event(self, stream: int, event: int) -> None:
+        self._call("ordering two streams", cu.cuStreamWaitEvent, stream, event, 0)
+
+    def finish_event(self, event: int, wait: bool) -> bool:
+        return self._is_done("waiting for an event", cu.cuEventSynchronize if wait else cu.cuEventQuery, event)
+
+    def elapsed(self, start: int, end: int) -> float:
+        return float(self._call("reading the time between two events", _elapsed_time, start, end))
 
     def time(self, runs: Sequence[Callable[[], object]], before: Callable[[], object], stream: int) -> list[float]:
-        doing = "timing a kernel"
-        events = [[self._call(doing, cu.cuEventCreate, 0) for _ in range(2)] for _ in runs]
+        events = [[self.create_event(timed=True) for _ in range(2)] for _ in runs]
         try:
             for run, (start, end) in zip(runs, events, strict=True):
                 before()
-                self._call(doing, cu.cuEventRecord, start, stream)
+                self.record_event(start, stream)
                 run()
-                self._call(doing, cu.cuEventRecord, end, stream)
+                self.record_event(end, stream)
             self.synchronize()
-            return [float(self._call(doing, _elapsed_time, start, end)) for start, end in events]
+            return [self.elapsed(start, end) for start, end in events]
         finally:
             for pair in events:
                 for event in pair:
-                    self._call(doing, cu.cuEventDestroy, event)
+                    self.destroy_event(event)
 
     # Kernels
 
@@ -363,7 +409,11 @@ class CudaDevice(Device):
                 doing = f"launching {program.name}"
                 if status.name not in _WRONG_CONTEXT:  # asking first would slow every launch
                     raise failure(status, doing)
-                self._call(doing, launch, function, x, y, z, threads, 1, 1, shared, streams[stream], addresses, 0)
+                before = self.make_current()
+                try:
+                    checked(launch(function, x, y, z, threads, 1, 1, shared, streams[stream], addresses, 0), doing)
+                finally:  # a thread that had no context keeps ours, which makes its next launch quick
+                    self.restore_current(before or None)
             mark_busy(stream)
 
         return start
@@ -409,14 +459,14 @@ def _tensor_map_encoder() -> Callable[..., int]:
     return _driver_function("cuTensorMapEncodeTiled", pointer, number, number, *[pointer] * 5, *[number] * 4)
 
 
-def _elapsed_time(start: Any, end: Any) -> Any:
+def _elapsed_time(start: int, end: int) -> Any:
     """`cuEventElapsedTime`. From release 13 the bindings call a version of it that drivers before CUDA 12.8 lack."""
     try:
         return cu.cuEventElapsedTime(start, end)
     except RuntimeError:  # how the bindings say that they found no such function
         milliseconds = ctypes.c_float()
         older = _driver_function("cuEventElapsedTime", *[ctypes.c_void_p] * 3)
-        status = older(ctypes.addressof(milliseconds), int(start), int(end))
+        status = older(ctypes.addressof(milliseconds), start, end)
         return cu.CUresult(status), milliseconds.value
 
 

@@ -58,7 +58,7 @@ class TensorMapShape(NamedTuple):
 
 
 class Device(abc.ABC):
-    """Addresses and streams are plain integers. Whatever moves data to or from the host waits until it has moved."""
+    """Addresses, streams and events are integers. Whatever moves data to or from the host waits until it has moved."""
 
     ordinal: int
     properties: Properties
@@ -97,6 +97,39 @@ class Device(abc.ABC):
         """Have the stream `then` wait for the work that is now in the stream `first`."""
 
     @abc.abstractmethod
+    def take_stream(self) -> int:
+        """A stream that is the caller's until `return_stream`. It and the default stream wait for each other."""
+
+    @abc.abstractmethod
+    def return_stream(self, stream: int) -> None: ...
+
+    @abc.abstractmethod
+    def finish_stream(self, stream: int, wait: bool) -> bool:
+        """Whether all the stream's work is done, after waiting for it or not."""
+
+    @abc.abstractmethod
+    def create_event(self, timed: bool) -> int: ...
+
+    @abc.abstractmethod
+    def destroy_event(self, event: int) -> None: ...
+
+    @abc.abstractmethod
+    def record_event(self, event: int, stream: int) -> None:
+        """Have an event stand for the work that is now in one of this device's streams."""
+
+    @abc.abstractmethod
+    def await_event(self, stream: int, event: int) -> None:
+        """Have a stream's later work wait for an event, which may be another GPU's."""
+
+    @abc.abstractmethod
+    def finish_event(self, event: int, wait: bool) -> bool:
+        """Whether the event's work is done, after waiting for it or not."""
+
+    @abc.abstractmethod
+    def elapsed(self, start: int, end: int) -> float:
+        """The milliseconds between two timed events, both of which are done."""
+
+    @abc.abstractmethod
     def time(self, runs: Sequence[Callable[[], object]], before: Callable[[], object], stream: int) -> list[float]:
         """The milliseconds that each run takes on the device. `before` precedes each, and is not timed."""
 
@@ -109,6 +142,13 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def tensor_map(self, address: int, shape: TensorMapShape) -> bytes: ...
+
+    def make_current(self) -> int | None:
+        """Make this the thread's device. It gives what `restore_current` needs to undo that."""
+        return None
+
+    def restore_current(self, before: int | None) -> None:
+        return None
 
     def device_address(self, address: int) -> int | None:
         """The address by which this device's kernels reach a byte, or None if they cannot."""

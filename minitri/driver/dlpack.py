@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minitri.driver.geometry import Geometry
 from minitri.ir.types import DTYPES, DType
 
 CPU = 1
@@ -90,19 +91,27 @@ def read(capsule: Any) -> Description:
     return Description((tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, writable)
 
 
-def view_of(address: int, shape: tuple[int, ...], itemsize: int, owner: object, writable: bool = True) -> Any:
+def view_of(
+    address: int,
+    shape: tuple[int, ...],
+    itemsize: int,
+    owner: object,
+    writable: bool = True,
+    strides: tuple[int, ...] | None = None,
+) -> Any:
     """A NumPy array of unsigned integers at an address, which keeps `owner` alive."""
     interface = {"version": 3, "data": (address, not writable), "shape": shape, "typestr": f"<u{itemsize}"}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+    return np.asarray(SimpleNamespace(__array_interface__=interface | {"strides": strides}, owner=owner))
 
 
-def lend(address: int, shape: tuple[int, ...], dtype: DType, device: tuple[int, int], owner: object) -> Any:
-    """A capsule for a contiguous array.
+def lend(geometry: Geometry, dtype: DType, device: tuple[int, int], owner: object) -> Any:
+    """A capsule for an array.
 
     Its destructor has to be native code. So NumPy makes the capsule, for an array that it takes to be on the host and
     never reads, and the device and the type are then put right.
     """
-    capsule = view_of(address, shape, dtype.bytes, owner).__dlpack__()
+    strides = None if geometry.is_contiguous else geometry.strides
+    capsule = view_of(geometry.address, geometry.shape, dtype.bytes, owner, strides=strides).__dlpack__()
     tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     tensor.device_type, tensor.device_id = device
     tensor.code, tensor.bits = _ENCODINGS[dtype]

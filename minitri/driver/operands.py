@@ -21,6 +21,7 @@ from minitri.driver.array import DeviceArray
 from minitri.driver.backend import Place, captured_stream, current_stream, device_number
 from minitri.driver.device import LEGACY_STREAM, Bytes, Device, Extent
 from minitri.driver.dtypes import element_type, from_typestr
+from minitri.driver.geometry import Geometry
 from minitri.ir.types import DType
 
 
@@ -79,10 +80,9 @@ def extent_of(array: Any) -> Extent | None:
 
 
 def _span(address: int, shape: Sequence[int], strides: Sequence[int] | None, itemsize: int) -> Extent:
-    if strides is None or 0 in shape:
+    if strides is None:
         return address, address + math.prod(shape) * itemsize
-    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    return address + sum(min(at, 0) for at in reaches), address + sum(max(at, 0) for at in reaches) + itemsize
+    return Geometry(address, tuple(shape), tuple(strides), itemsize).span
 
 
 def _element(name: str, dtype: Any) -> DType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import threading
 import time
@@ -41,6 +42,8 @@ class SimulatedDevice(Device):
         self.memory = Memory()
         self.on_allocate: Callable[[Bytes], None] | None = None
         """Is given the bytes of each new allocation. `minitri check` marks them as unwritten."""
+        self._event_numbers = itertools.count(1)
+        self._event_times: dict[int, float] = {}  # by the host's clock, in seconds
         self._renew_lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._renew_lock)
@@ -81,6 +84,35 @@ class SimulatedDevice(Device):
 
     def order(self, first: int, then: int) -> None:
         self.synchronize()
+
+    def take_stream(self) -> int:
+        return 0
+
+    def return_stream(self, stream: int) -> None:
+        pass
+
+    def finish_stream(self, stream: int, wait: bool) -> bool:
+        self.synchronize()
+        return True
+
+    def create_event(self, timed: bool) -> int:
+        return next(self._event_numbers)
+
+    def destroy_event(self, event: int) -> None:
+        self._event_times.pop(event, None)
+
+    def record_event(self, event: int, stream: int) -> None:
+        self.synchronize()
+        self._event_times[event] = time.perf_counter()
+
+    def await_event(self, stream: int, event: int) -> None:
+        pass
+
+    def finish_event(self, event: int, wait: bool) -> bool:
+        return True
+
+    def elapsed(self, start: int, end: int) -> float:
+        return (self._event_times[end] - self._event_times[start]) * 1e3
 
     def time(self, runs: Sequence[Callable[[], object]], before: Callable[[], object], stream: int) -> list[float]:
         times = []

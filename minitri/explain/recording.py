@@ -25,7 +25,7 @@ def recording(wanted: Callable[[str], bool] = lambda name: True) -> Iterator[lis
     original = JITFunction.run
 
     def run(self: JITFunction[Any], *args: Any, grid: Any = None, warmup: bool = False, **kwargs: Any) -> Any:
-        if not wanted(self.__name__):
+        if not wanted(self.__name__) or self.module == "minitri.arrays.kernels":  # those are not the program's own
             return original(self, *args, grid=grid, warmup=warmup, **kwargs)
         try:
             compiled = original(self, *args, grid=grid, warmup=warmup, **kwargs)

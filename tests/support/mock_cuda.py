@@ -2,7 +2,7 @@
 
 The real cuda.bindings load it, so every argument goes through their conversions and arrives as C would get it. A few
 lines of C hand each look-up of a function to Python. Two GPUs are simulated, and contexts are checked as the driver
-checks them.
+checks them. Work is done at once, but is reported as unfinished until something waits for it.
 """
 
 import ctypes
@@ -33,6 +33,7 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned
 """
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_IMAGE, INVALID_CONTEXT, INVALID_HANDLE, ILLEGAL_ADDRESS = 1, 2, 200, 201, 400, 700
 NOT_FOUND, ALREADY_ENABLED, NO_PEER_ACCESS, CAPTURE_UNSUPPORTED, CAPTURE_ISOLATION = 500, 704, 217, 900, 905
+NOT_READY = 600
 LINK_FAILED = 999
 ATTRIBUTES = {16: 3, 97: 227 * 1024, 13: 1_980_000, 36: 2_619_000, 37: 5120}
 CONTEXTS = 0x1000, 0x2000
@@ -68,7 +69,8 @@ def api(signature, needs_context=True):
 class MockDriver:
     def __init__(self):
         self.memory, self.lock, self.thread = sim.Memory(), threading.RLock(), threading.local()
-        self.allocations, self.modules, self.events, self.callbacks = {}, {}, {}, {}
+        self.allocations, self.modules, self.callbacks = {}, {}, {}
+        self.created_streams = {}  # stream -> its context
         self.handles = itertools.count(0x10000, 16)
         self.reset()
 
@@ -81,8 +83,12 @@ class MockDriver:
         self.attributes = []
         self.capturing = set()  # streams
         self.captured_events = set()
+        self.events = {}  # event -> when it was recorded, or None
         self.event_contexts = {}
-        self.stream_contexts = {}  # a stream that is not here belongs to every context
+        self.untimed_events = set()
+        self.unfinished_events = {}  # event -> its stream
+        self.unfinished_streams = set()
+        self.stream_contexts = dict(self.created_streams)  # a stream that is not here belongs to every context
         self.capability = 90
         self.most_threads = 1024
         self.free_bytes = CAPACITY
@@ -189,7 +195,10 @@ class MockDriver:
 
     @api("")
     def cuCtxSynchronize(self):
-        return CAPTURE_UNSUPPORTED if self.capturing else 0
+        if self.capturing:
+            return CAPTURE_UNSUPPORTED
+        self.unfinished_streams.clear()
+        self.unfinished_events.clear()
 
     # Memory
 
@@ -256,9 +265,22 @@ class MockDriver:
 
     # Streams and events
 
+    @api("pu")
+    def cuStreamCreate(self, out, flags):
+        stream = next(self.handles)
+        self.created_streams[stream] = self.stream_contexts[stream] = self.context
+        put(out, stream)
+
     @api("p")
     def cuStreamSynchronize(self, stream):
-        return CAPTURE_UNSUPPORTED if stream in self.capturing else 0
+        if stream in self.capturing:
+            return CAPTURE_UNSUPPORTED
+        self.unfinished_streams.discard(stream)
+        self.unfinished_events = {event: home for event, home in self.unfinished_events.items() if home != stream}
+
+    @api("p")
+    def cuStreamQuery(self, stream):
+        return NOT_READY if stream in self.unfinished_streams else 0
 
     @api("pp")
     def cuStreamIsCapturing(self, stream, out):
@@ -283,6 +305,8 @@ class MockDriver:
         event = next(self.handles)
         self.events[event] = None
         self.event_contexts[event] = self.context
+        if flags & 2:
+            self.untimed_events.add(event)
         put(out, event)
 
     @api("pp")
@@ -292,13 +316,28 @@ class MockDriver:
         if stream in self.capturing:
             self.captured_events.add(event)
         self.events[event] = time.perf_counter()
+        self.unfinished_events[event] = stream
+
+    @api("p")
+    def cuEventQuery(self, event):
+        return NOT_READY if event in self.unfinished_events else 0
+
+    @api("p")
+    def cuEventSynchronize(self, event):
+        self.unfinished_events.pop(event, None)
 
     @api("ppp")
     def cuEventElapsedTime(self, out, start, end):
+        if None in (self.events[start], self.events[end]) or self.untimed_events & {start, end}:
+            return INVALID_HANDLE
+        if self.unfinished_events.keys() & {start, end}:
+            return NOT_READY
         put(out, (self.events[end] - self.events[start]) * 1e3, c_float)
 
     @api("p")
     def cuEventDestroy(self, event):
+        if event not in self.events:
+            return INVALID_HANDLE
         del self.events[event]
 
     # The linker. It joins the PTX that its inputs stand for.
@@ -380,13 +419,14 @@ class MockDriver:
     @api("puuuuuuuppp")
     def cuLaunchKernel(self, function, x, y, z, threads, ty, tz, shared, stream, addresses, extra):
         module = self.modules[function]
-        if module["context"] != self.context:
+        if module["context"] != self.context or self.created_streams.get(stream, self.context) != self.context:
             return INVALID_HANDLE
         if extra or 0 in (x, y, z) or shared > module["shared"]:
             return INVALID_VALUE
         block, sizes = b"", module["parameters"]
         for address, (size, alignment) in zip(array(addresses, len(sizes)), sizes):
             block += bytes(-len(block) % alignment) + ctypes.string_at(address, size)
+        self.unfinished_streams.add(stream)
         if self.runs_kernels:
             module["kernel"].launch(self.memory, (x, y, z), (threads, ty, tz), shared, block)
 

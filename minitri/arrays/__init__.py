@@ -1,0 +1,1 @@
+"""The kernels behind `DeviceArray`: strided copies, casts and fills."""
