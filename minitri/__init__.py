@@ -12,6 +12,7 @@ __version__ = VERSION  # `alias_triton` changes this one to the release of Trito
 _EXPORTS = {
     "compat.triton.alias": ("alias_triton",),
     "compat.triton.allocation": ("set_allocator",),
+    "compat.triton.async_compile": ("AsyncCompileMode", "FutureKernel"),
     "driver.array": (
         "DeviceArray", "arange", "empty", "empty_like", "full", "full_like", "ones", "ones_like", "to_device", "zeros",
         "zeros_like",

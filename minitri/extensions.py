@@ -18,6 +18,7 @@ _PROVIDERS = {
     "DetachedFunction": ("compat.torch.detached", "DetachedFunction"),
     "write_run": ("compat.torch.direct", "write_run"),
     "compile_hooks": ("compat.triton.hooks", None),
+    "preload": ("compat.triton.preloading", "preload"),
     "triton_cache": ("compat.triton.cache", None),
     "triton_driver": ("compat.triton.driver", None),
 }
@@ -29,11 +30,12 @@ if TYPE_CHECKING:
     from minitri.compat.triton import cache as triton_cache
     from minitri.compat.triton import driver as triton_driver
     from minitri.compat.triton import hooks as compile_hooks
+    from minitri.compat.triton.preloading import preload
     from minitri.explain import Explanation, explain_compiled, explain_launch
     from minitri.explain.sass import sass_text
 
 __all__ = [
-    "DetachedFunction", "Explanation", "compile_hooks", "explain_compiled", "explain_launch", "sass_text",
+    "DetachedFunction", "Explanation", "compile_hooks", "explain_compiled", "explain_launch", "preload", "sass_text",
     "triton_cache", "triton_driver", "write_run",
     "arrays",
 ]  # fmt: skip

@@ -9,14 +9,14 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
 import torch
 import triton
 
-from minitri import knobs, settings
+from minitri import knobs
 
 
 def load_from_wheel(name: str) -> ModuleType:
@@ -29,21 +29,6 @@ def load_from_wheel(name: str) -> ModuleType:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-class CublasLt:
-    """The tests of warp specialization take their expected product from Triton's binding of cuBLAS."""
-
-    def __init__(self, workspace: torch.Tensor) -> None:
-        pass
-
-    def matmul(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
-        if a.element_size() > 1:
-            out.copy_(a.float() @ b.float().T)
-            return
-        # The binding sums fp8 products in the tensor cores' short accumulator, and the tests allow no other rounding.
-        one = torch.ones((), device=a.device)
-        out.copy_(torch._scaled_mm(a, b.T, one, one, out_dtype=out.dtype, use_fast_accum=True))
 
 
 def assert_expected_inline(actual: str, expected: str) -> None:
@@ -65,7 +50,7 @@ def fresh_state() -> Iterator[None]:
             stack.enter_context(group.scope())
         stack.enter_context(mock.patch.dict(os.environ))
         yield
-    for event in "launch_enter", "launch_exit", "kernel_load_start", "kernel_load_end":
+    for event in "launch_enter", "launch_exit", "kernel_load_start", "kernel_load_end", "kernel_unload":
         chain = getattr(knobs.runtime, f"{event}_hook")
         for hook in list(chain.calls):
             chain.remove(hook)
@@ -75,15 +60,10 @@ def install(simulated: bool) -> None:
     if simulated:
         torch.cuda.get_device_capability = triton.runtime.driver.active.get_device_capability
         torch.cuda.get_device_name = lambda device=None: "the simulator"
-    vars(knobs).setdefault("refresh_knobs", settings.announce_change)
-    knobs.nvidia.ptxas = SimpleNamespace(version="12.8")  # The tests ask only whether it is new enough for TMA.
-    jit = importlib.import_module("triton.runtime.jit")
-    vars(jit).setdefault("type_canonicalisation_dict", load_from_wheel("_utils").type_canonicalisation_dict)
     helpers = load_from_wheel("_internal_testing")
     vars(helpers).update(_fresh_knobs_impl=fresh_knobs)
     sys.modules["triton._internal_testing"] = helpers
     vars(triton).update(_internal_testing=helpers)
-    vars(sys.modules["triton._C.libtriton"]).update(nvidia=SimpleNamespace(cublas=SimpleNamespace(CublasLt=CublasLt)))
     if importlib.util.find_spec("expecttest") is None:
         sys.modules["expecttest"] = ModuleType("expecttest")
         vars(sys.modules["expecttest"]).update(assert_expected_inline=assert_expected_inline)

@@ -2,10 +2,10 @@
 
 from types import SimpleNamespace
 
-from minitri.backends import compiler
+from minitri.backends import compiler, nvidia
 from minitri.backends.compiler import BaseBackend
 from minitri.compat.triton.driver import Driver
 
-__all__ = ["BaseBackend", "backends", "compiler"]
+__all__ = ["BaseBackend", "backends", "compiler", "nvidia"]
 
 backends = {name: SimpleNamespace(compiler=BaseBackend, driver=Driver) for name in ("nvidia", "cpu")}

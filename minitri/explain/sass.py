@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import attrs
 
 from minitri import settings
+from minitri.driver.toolkit import find_tool
 from minitri.errors import NoSuchStage
 
 _INSTALL = "To see the machine code, run `pip install nvidia-cuda-nvdisasm`, or put nvdisasm on the PATH."
@@ -24,14 +22,11 @@ _INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;")
 class Listing:
     lines: tuple[tuple[str, int], ...]  # each with the number of the line of PTX that it came from, or 0
     why_empty: str = ""
+    functions: tuple[tuple[str, int], ...] = ()  # each with the position of its first line
 
 
 def find_disassembler() -> str | None:
-    """On the PATH, else in one of NVIDIA's wheels, else in the CUDA toolkit."""
-    wheels = [os.path.join(entry, "nvidia", name) for name in ("cu13", "cuda_nvdisasm") for entry in sys.path if entry]
-    homes = filter(None, [*wheels, os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"])
-    folders = [os.environ.get("PATH", ""), *(os.path.join(home, "bin") for home in homes)]
-    return next(filter(None, (shutil.which("nvdisasm", path=folder) for folder in folders)), None)
+    return find_tool("nvdisasm")
 
 
 def disassemble(cubin: bytes) -> Listing:
@@ -49,6 +44,7 @@ def disassemble(cubin: bytes) -> Listing:
     if done.returncode:
         return Listing((), f"nvdisasm failed: {done.stderr.decode(errors='replace').strip()}")
     lines = []
+    functions = []
     origin = 0
     for line in done.stdout.decode(errors="replace").splitlines():
         if found := _PTX_LINE.search(line):
@@ -57,7 +53,9 @@ def disassemble(cubin: bytes) -> Listing:
             lines.append((f"{found[1]}  {found[2]}", origin))
         elif line.startswith(".L") and line.endswith(":"):
             lines.append((line, 0))
-    return Listing(tuple(lines))
+        elif line.startswith(".text.") and line.endswith(":"):
+            functions.append((line.removeprefix(".text.")[:-1], len(lines)))
+    return Listing(tuple(lines), functions=tuple(functions))
 
 
 def sass_text(name: str, cubin: bytes) -> str:

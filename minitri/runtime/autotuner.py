@@ -22,7 +22,7 @@ from minitri.errors import AutotunerError, CompilationError, CompileTimeAssertio
 from minitri.runtime import choices, parallel, timing, trials
 from minitri.runtime.choosers import OWN_RUNS, Chooser, Heuristics, heuristics
 from minitri.runtime.config import Config
-from minitri.runtime.jit import innermost
+from minitri.runtime.jit import deferring, innermost
 from minitri.runtime.opaque import opaque
 from minitri.runtime.progress import show_progress
 from minitri.runtime.readers import key_reader
@@ -68,6 +68,7 @@ class Autotuner(Chooser):
         self.base_fn = innermost(fn).fn
         self.reset_to_zero = list(reset_to_zero or ())
         self.restore_value = list(restore_value or ())
+        self._check_names()
         self.user_defined_pre_hook = bool(pre_hook)
         self.user_defined_post_hook = bool(post_hook)
         self.pre_hook: Callable[..., object] = pre_hook or self._reset_and_save
@@ -85,7 +86,20 @@ class Autotuner(Chooser):
         self._replaced: dict[tuple[Any, ...], list[Config]] = {}  # choices that some other arguments did not fit
         self.nargs: dict[str, Any] | None = None  # while tuning, the positional arguments by name
         self.restore_copies: dict[str, Any] = {}
+        self.configs_timings: dict[Config, Any] = {}  # of the last tuning
         self._tuning = threading.RLock()
+
+    def _check_names(self) -> None:
+        """A misspelt key would silently share one choice among all its values."""
+        function = innermost(self.fn)
+        lists = {"key": self.keys, "reset_to_zero": self.reset_to_zero, "restore_value": self.restore_value}
+        for keyword, names in lists.items():
+            unknown = [name for name in names or () if name not in self.arg_names]
+            if unknown and len(function.params) == len(function.arg_names):  # a `**META` takes any name
+                raise ValueError(
+                    f"`{keyword}` names {', '.join(map(repr, unknown))}, but the parameters of {function.__name__} "
+                    f"are {', '.join(self.arg_names)}"
+                )
 
     @opaque
     def run(self, *args: Any, **kwargs: Any) -> Any:
@@ -176,9 +190,11 @@ class Autotuner(Chooser):
                     raise ValueError(f"{', '.join(sorted(both))} is both passed to the launch and autotuned")
             self.nargs = dict(zip(self.arg_names, args, strict=False))
             token = trying.set(True)
+            deferred = deferring.set(None)  # a choice needs each kernel, or its error, at once
             try:
                 chosen = self._choose(key, unfit, args, kwargs)
             finally:
+                deferring.reset(deferred)
                 trying.reset(token)
                 self.nargs = None
                 show_progress("")
@@ -198,18 +214,31 @@ class Autotuner(Chooser):
         if not candidates:
             return None
         device = current_device()
-        if kwargs.get("warmup") or (device.is_simulated and self._do_bench is None):  # nothing can be learnt
+        if kwargs.get("warmup"):
             return self._first_that_fits(candidates, args, kwargs)
+        if device.is_simulated and self._do_bench is None:  # nothing can be learnt
+            return self._announce(key, self._first_that_fits(candidates, args, kwargs), {}, recalled=False)
         # Launches that take turns with two kinds of arguments must not tune each time.
         if unfit and (earlier := [config for config in self._replaced.get(key, ()) if config in candidates]):
             return earlier[0]
         measure = functools.partial(self._fastest, key, candidates, args, kwargs)
+        before = self.configs_timings
         if device.is_simulated or not (self.cache_results and knobs.autotuning.cache):
             best = measure()
         else:
             entry = choices.entry_for(device, innermost(self.fn), key, configs)
             best = choices.recall_or_measure(entry, configs, unfit, measure)
-        return best or self._first_that_fits(candidates, args, kwargs)
+        timings = {} if self.configs_timings is before else self.configs_timings
+        recalled = best is not None and not timings
+        return self._announce(key, best or self._first_that_fits(candidates, args, kwargs), timings, recalled)
+
+    def _announce(self, key: Any, chosen: Config, timings: dict[Config, Any], recalled: bool) -> Config:
+        if (listener := knobs.autotuning.listener) is not None:
+            listener(
+                fn=innermost(self.fn), key=key, best_config=chosen, configs_timings=timings,
+                duration=self.bench_time if timings else None, cache_hit=recalled,
+            )  # fmt: skip
+        return chosen
 
     def _keywords(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The keywords with which to compile a configuration."""

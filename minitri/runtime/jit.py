@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import importlib
 import inspect
@@ -11,8 +12,9 @@ from typing import Any, Generic, TypeVar, overload
 
 import attrs
 
-from minitri import extensions
+from minitri import extensions, knobs
 from minitri.driver.backend import current_place
+from minitri.errors import CompilationError
 from minitri.lang.python.source import ConstexprFunction, SourceFunction, constexpr_function
 from minitri.lang.semantics.arguments import Argument, Constant
 from minitri.lang.semantics.constants import unwrap
@@ -32,6 +34,9 @@ __all__ = [
 ]  # fmt: skip
 
 T = TypeVar("T")
+
+deferring: contextvars.ContextVar[Callable[[Request], Any] | None] = contextvars.ContextVar("deferring", default=None)
+"""While this is set, a warm-up hands it the request in place of compiling, and returns what it gives."""
 
 
 class KernelInterface(Generic[T]):
@@ -106,6 +111,16 @@ class JITFunction(SourceFunction, KernelInterface[T]):
         """Have a function called with the arguments of each launch, before it."""
         self.pre_run_hooks.append(hook)
 
+    def preload(self, specialization_data: str) -> CompiledKernel:
+        """Compile the variant that a hook was once told of, so that its first launch need not."""
+        return extensions.preload(self, specialization_data)
+
+    def forget_kernels(self) -> None:
+        """Drop the compiled kernels from memory. The next launch looks on disk."""
+        self.compiled.clear()
+        if dispatcher := vars(self).get("_dispatcher"):
+            dispatcher.forget()
+
     # Launching
 
     def _prepare_to_launch(self) -> Dispatcher:
@@ -132,6 +147,9 @@ class JITFunction(SourceFunction, KernelInterface[T]):
         dispatcher = self._dispatcher or self._prepare_to_launch()
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
+        if warmup and (defer := deferring.get()):
+            promised: CompiledKernel = defer(self.specialise(*args, **kwargs)[0])
+            return promised
         if self._unusual_signature:
             args, kwargs = self._in_order(args, kwargs)
         if warmup:
@@ -175,7 +193,15 @@ class JITFunction(SourceFunction, KernelInterface[T]):
         return self.request(binding.arguments, options, binding.device.properties.capability)
 
     def request(self, arguments: dict[str, Argument], keywords: Mapping[str, Any], capability: int | None) -> Request:
-        options = parse_options({"debug": self.debug, **keywords}, capability)
+        for param in self.params:
+            if param.is_constexpr and (param.do_not_specialize or param.do_not_specialize_on_alignment):
+                message = f"`{param.name}` is a constexpr, and always specialised: drop it from `do_not_specialize`"
+                raise CompilationError(message, self.locate(self.tree.lineno, 0, None))
+        given = {"debug": self.debug, **keywords}
+        given["arch"] = given.get("arch") or knobs.runtime.override_arch
+        if knobs.language.force_disable_fp_fusion:
+            given["enable_fp_fusion"] = False
+        options = parse_options(given, capability)
         if self._repr is not None:
             source = ASTSource.of(self, arguments)
             constants = {name: x.value for name, x in arguments.items() if isinstance(x, Constant)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MethodType, SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
@@ -172,7 +173,9 @@ class CompiledKernel:
         if device not in self._loaded:
             knobs.call(knobs.runtime.kernel_load_start_hook, None, None, self.name, {}, self.hash)
             loaded = device.load(self.program, self.assemble)
-            knobs.call(knobs.runtime.kernel_load_end_hook, loaded.module, loaded.handle, self.name, {}, self.hash)
+            described: tuple[Any, ...] = loaded.module, loaded.handle, self.name, {}, self.hash
+            knobs.call(knobs.runtime.kernel_load_end_hook, *described)
+            weakref.finalize(self, lambda: knobs.call(knobs.runtime.kernel_unload_hook, *described)).atexit = False
             self._loaded.setdefault(device, (loaded, make_launcher(device, self.program, loaded.start)))
         if CompiledKernel.stand_in is not None:
             return self._loaded[device][0], CompiledKernel.stand_in(self)

@@ -77,6 +77,7 @@ class Options:
     least_shared: int = 0  # bytes that each block takes, so that fewer fit on a multiprocessor
     is_tuned: bool = attrs.field(default=False, kw_only=True)  # the schedule is from a file, and need not be kept
     inserted: tuple[Insertion, ...] = attrs.field(factory=insertions, kw_only=True)
+    given: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True, eq=False, repr=False)  # as they were written
 
     def without(self, switch: str) -> Options:
         return attrs.evolve(self, disabled=tuple(sorted({*self.disabled, switch})))
@@ -130,6 +131,7 @@ def parse_options(keywords: Mapping[str, Any], default_arch: Any) -> Options:
         ),
         _schedule(given.get("schedule")),
         least_shared,
+        given=given,
     )
 
 

@@ -63,11 +63,21 @@ def lower_elsewhere(request: Request) -> bytes:
     return compiler.lower_here(request)  # which raises the same error with its traceback, or else succeeds
 
 
+def count_jobs() -> int:
+    """How many kernels may be compiled at once."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return settings.compile_jobs() or cores
+
+
+def lowering_for(jobs: int) -> Callable[[Request], bytes]:
+    """The way to lower each kernel when this many are compiled at once."""
+    return lower_elsewhere if jobs >= _FEWEST_FOR_PROCESSES else compiler.lower_here
+
+
 def compile_all(requests: list[Request], device: Device, progress: Callable[[int, int], None]) -> None:
     """Put the kernels into the caches, assembled for this device."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    jobs = max(min(settings.compile_jobs() or cores, len(requests)), 1)
-    make = lower_elsewhere if jobs >= _FEWEST_FOR_PROCESSES else compiler.lower_here
+    jobs = max(min(count_jobs(), len(requests)), 1)
+    make = lowering_for(jobs)
 
     def compile_one(request: Request) -> None:
         with contextlib.suppress(TritonError):

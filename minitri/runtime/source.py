@@ -16,6 +16,8 @@ from minitri.runtime.specialise import family_key, least_divisor
 
 Path = tuple[int, ...]
 """A parameter's position, and then positions within its tuples."""
+_INFERRED = "minitri.inferred"  # a launch took the type, or the constant, from a value
+_DESCRIPTOR = "minitri.descriptor"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,7 @@ class ASTSource:
         self.name = fn.__name__
         self.signature = signature
         self.attrs = attrs or {}
-        self._inferred: set[Path] = set()  # the types that a launch took from its arguments
+        self._own_attrs: dict[Path, list[Any]] = {}  # what a launch knew that Triton's attributes cannot say
         named = [*signature, *(key for key in constexprs or () if not isinstance(key, tuple))]
         if unknown := [name for name in named if name not in fn.arg_names]:
             raise TypeError(f"{self.name} has no parameter named {unknown[0]!r}")
@@ -56,16 +58,22 @@ class ASTSource:
         source.signature = {name: source._spell(x, (at,)) for at, (name, x) in enumerate(arguments.items())}
         return source
 
+    def all_attrs(self) -> dict[Path, list[Any]]:
+        """With these as its `attrs`, a source of the same signature and constants is exactly this specialisation."""
+        paths = dict.fromkeys([*self.attrs, *self._own_attrs])
+        return {path: [*self.attrs.get(path, ()), *self._own_attrs.get(path, ())] for path in paths}
+
     def _spell(self, argument: Argument, path: Path) -> Any:
+        if isinstance(argument, Constant | Parameter) and argument.is_inferred:
+            self._own_attrs[path] = [[_INFERRED, 1]]
         if isinstance(argument, Constant):
             self.constants[path] = argument.value
             return "constexpr"
         if isinstance(argument, Descriptor):
+            self._own_attrs[path] = [[_DESCRIPTOR, _describe(argument)]]
             return f"tensordesc<{type_string(argument.base.type.element_ty)}{list(argument.block_shape)}>"
         if isinstance(argument, tuple):
             return like(argument, [self._spell(item, (*path, at)) for at, item in enumerate(argument)])
-        if argument.is_inferred:
-            self._inferred.add(path)
         if argument.divisor > 1:
             self.attrs = {**self.attrs, path: [["tt.divisibility", argument.divisor]]}
         return type_string(argument.type)
@@ -81,8 +89,10 @@ class ASTSource:
         return result
 
     def _read(self, name: str, spelling: Any, path: Path) -> Argument:
+        given = [*self.attrs.get(path, ()), *self._own_attrs.get(path, ())]
+        named = dict(given)
         if path in self.constants:
-            return Constant(unwrap(self.constants[path]))
+            return Constant(unwrap(self.constants[path]), _INFERRED in named)
         if isinstance(spelling, tuple):
             return like(spelling, [self._read(name, item, (*path, at)) for at, item in enumerate(spelling)])
         if spelling == "constexpr":
@@ -91,16 +101,38 @@ class ASTSource:
         if isinstance(kind, dtypes.tensor_descriptor_type):
             element = kind.block_type.element_ty
             block = tuple(kind.block_type.shape)
+            if _DESCRIPTOR in named:
+                return _described(element, block, **named[_DESCRIPTOR])
             strides = (Parameter(dtypes.int64, 16 // element.itemsize),) * (len(block) - 1) + (Constant(1),)
             base = Parameter(dtypes.pointer_type(element), 16)
             return Descriptor(base, (Parameter(dtypes.int32),) * len(block), strides, block)
-        stated = [value & -value for attribute, value in self.attrs.get(path, ()) if attribute == "tt.divisibility"]
-        return Parameter(kind, min(max([least_divisor(kind), *stated]), 16), path in self._inferred)
+        stated = [value & -value for attribute, value in given if attribute == "tt.divisibility"]
+        return Parameter(kind, min(max([least_divisor(kind), *stated]), 16), _INFERRED in named)
 
     def hash(self) -> str:
         return store.key_of(
             self.fn.cache_key, [family_key(x, fingerprint) for x in self.arguments().values()], self.attrs
         )
+
+
+def _describe(descriptor: Descriptor) -> dict[str, Any]:
+    """All but a descriptor's type. A size or stride is given by its divisor, or by 0 where it is the constant 1."""
+    shape, strides = (
+        [each.divisor if isinstance(each, Parameter) else 0 for each in numbers]
+        for numbers in (descriptor.shape, descriptor.strides)
+    )
+    base = [descriptor.base.divisor, descriptor.base.is_inferred]
+    return {"base": base, "shape": shape, "strides": strides, "padding": descriptor.padding, "tf32": descriptor.tf32}
+
+
+def _described(
+    element: dtypes.dtype, block: tuple[int, ...], base: list[Any], shape: list[int], strides: list[int], **rest: Any
+) -> Descriptor:
+    sizes, steps = (
+        tuple(Parameter(kind, divisor, True) if divisor else Constant(1) for divisor in divisors)
+        for kind, divisors in ((dtypes.int32, shape), (dtypes.int64, strides))
+    )
+    return Descriptor(Parameter(dtypes.pointer_type(element), *base), sizes, steps, block, **rest)
 
 
 def type_string(kind: dtypes.dtype) -> str:

@@ -119,7 +119,8 @@ def family_key(argument: Argument, constant_key: Callable[[Any], Any] = snapshot
     if isinstance(argument, Constant):
         return "constant", constant_key(argument.value)
     if isinstance(argument, Descriptor):
-        return family_key((argument.base, argument.shape, argument.strides)), argument.block_shape, argument.padding
+        fields = family_key((argument.base, argument.shape, argument.strides))
+        return fields, argument.block_shape, argument.padding, argument.tf32
     # A named tuple's class counts as a constant, because a kernel can call its methods.
     return constant_key(type(argument)), *(family_key(item, constant_key) for item in argument)
 
@@ -224,4 +225,5 @@ class Binding:
             )
             for field, kind in (("shape", dtypes.int32), ("strides", dtypes.int64))
         )
-        return Descriptor(base, shape, strides, tuple(map(int, value.block_shape)), value.padding)
+        block = tuple(map(int, value.block_shape))
+        return Descriptor(base, shape, strides, block, value.padding, bool(value.round_f32_to_tf32))

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from minitri import settings
+from minitri import knobs, settings
 
 FORMAT = 1
 KINDS = {"kernel": "compiled kernels", "cubin": "assembled kernels", "tuning": "autotuning choices"}
@@ -68,7 +68,7 @@ def _header(name: str, content: bytes) -> bytes:
 
 
 def read(kind: str, key: str) -> bytes | None:
-    if settings.cache_megabytes() <= 0:
+    if settings.cache_megabytes() <= 0 or (knobs.compilation.always_compile and kind != "tuning"):
         return None
     path = settings.cache_dir() / f"{key}.{kind}"
     try:

@@ -9,13 +9,17 @@ from typing import Any
 
 @dataclasses.dataclass
 class TensorDescriptor:
-    """Strides are in elements. A load past the edge gives the `padding`, and a store there is dropped."""
+    """Strides are in elements. A load past the edge gives the `padding`, and a store there is dropped.
+
+    With `round_f32_to_tf32`, loads round to the nearest tf32, which the tensor cores would otherwise truncate to.
+    """
 
     base: Any
     shape: Sequence[int]
     strides: Sequence[int]
     block_shape: Sequence[int]
     padding: str = "zero"
+    round_f32_to_tf32: bool = False
 
     def __post_init__(self) -> None:
         rank = len(self.shape)
@@ -31,6 +35,9 @@ class TensorDescriptor:
             "the padding must be 'zero', or 'nan' for floats": (
                 self.padding == "zero" or (self.padding == "nan" and "int" not in str(self.base.dtype))
             ),
+            "`round_f32_to_tf32` needs float32 elements": (
+                not self.round_f32_to_tf32 or str(self.base.dtype).endswith(("float32", "fp32"))
+            ),
         }
         for rule, holds in rules.items():
             if not holds:
@@ -38,9 +45,11 @@ class TensorDescriptor:
                 raise ValueError(f"invalid tensor descriptor ({given}): {rule}")
 
     @staticmethod
-    def from_tensor(tensor: Any, block_shape: Sequence[int], padding: str = "zero") -> TensorDescriptor:
+    def from_tensor(
+        tensor: Any, block_shape: Sequence[int], padding: str = "zero", round_f32_to_tf32: bool = False
+    ) -> TensorDescriptor:
         strides = tensor.stride() if hasattr(tensor, "stride") else [s // tensor.itemsize for s in tensor.strides]
-        return TensorDescriptor(tensor, tensor.shape, strides, block_shape, padding)
+        return TensorDescriptor(tensor, tensor.shape, strides, block_shape, padding, round_f32_to_tf32)
 
 
 def _address(base: Any) -> int:

@@ -13,7 +13,7 @@ from minitri.driver.array import DeviceArray
 from minitri.driver.backend import current_place
 from minitri.errors import OutOfDeviceMemory
 
-_EVICTION_BYTES = 256 << 20  # several times any GPU's L2 cache
+EVICTION_BYTES = 256 << 20  # several times any GPU's L2 cache
 _MOST_RUNS = 2000
 _FEWEST_TRIALS = 5  # restoring large arrays may use up the time that was meant for many runs
 _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
@@ -45,7 +45,7 @@ class Trial:
         self._run()
 
 
-def _summary(quantiles: Sequence[float] | None, return_mode: str) -> Callable[[list[float]], Any]:
+def summary(quantiles: Sequence[float] | None, return_mode: str) -> Callable[[list[float]], Any]:
     if return_mode not in _SUMMARIES:
         raise ValueError(f"return_mode must be one of {', '.join(_SUMMARIES)}, not {return_mode!r}")
     if quantiles is None:
@@ -53,7 +53,7 @@ def _summary(quantiles: Sequence[float] | None, return_mode: str) -> Callable[[l
     return lambda times: np.quantile(times, quantiles[0] if len(quantiles) == 1 else quantiles).tolist()
 
 
-def _drop_gradients(tensors: Iterable[Any] | None) -> None:
+def drop_gradients(tensors: Iterable[Any] | None) -> None:
     for tensor in tensors or ():
         tensor.grad = None
 
@@ -70,13 +70,13 @@ def do_bench(
 
     On the simulator it is the time of one simulation, which says nothing about a GPU.
     """
-    summarise = _summary(quantiles, return_mode)
+    summarise = summary(quantiles, return_mode)
     fn()
     device, stream = current_place()  # only now: `fn` may be what starts torch's use of the GPU
     eviction = None
 
     def prepare() -> None:
-        _drop_gradients(grad_to_none)
+        drop_gradients(grad_to_none)
         if isinstance(fn, Trial):
             fn.prepare()
         if eviction is not None:
@@ -85,7 +85,7 @@ def do_bench(
     if device.is_simulated:
         return summarise(device.time([fn], prepare, stream))
     with contextlib.suppress(OutOfDeviceMemory):  # on a full GPU, a warm cache is better than no figure
-        eviction = DeviceArray(_EVICTION_BYTES, np.uint8)
+        eviction = DeviceArray(EVICTION_BYTES, np.uint8)
 
     def whole_run() -> None:
         prepare()
@@ -106,7 +106,7 @@ def do_bench_cudagraph(
     return_mode: str = "mean",
 ) -> Any:
     """Like `do_bench`, but replays a CUDA graph of `rep` ms of calls, so that no launch is timed. It needs torch."""
-    summarise = _summary(quantiles, return_mode)
+    summarise = summary(quantiles, return_mode)
     if current_place()[0].is_simulated or isinstance(fn, Trial):  # a graph's time would include the restoring
         return do_bench(fn, rep / 4, rep, grad_to_none, quantiles, return_mode)
     import torch
@@ -117,7 +117,7 @@ def do_bench_cudagraph(
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             for _ in range(calls):
-                _drop_gradients(grad_to_none)
+                drop_gradients(grad_to_none)
                 fn()
         device, stream = current_place()
         return summarise([total / calls for total in device.time([graph.replay] * 10, lambda: None, stream)])

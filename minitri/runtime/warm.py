@@ -117,7 +117,8 @@ def listed(texts: Iterable[str]) -> str:
 def structure(value: Any) -> Any:
     """The classes in an argument, through its tuples and descriptors."""
     if type(value) is TensorDescriptor:
-        return type(value.base), len(value.shape), len(value.strides), *value.block_shape, value.padding
+        rounds = value.round_f32_to_tf32
+        return type(value.base), len(value.shape), len(value.strides), value.padding, rounds, *value.block_shape
     return (type(value), *map(structure, value)) if isinstance(value, tuple) else type(value)
 
 

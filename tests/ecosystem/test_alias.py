@@ -1,13 +1,6 @@
 """What `triton` looks like under the alias. Each test has a process of its own, since the alias cannot be undone."""
 
-import textwrap
-
-from support.kernels import run_python
-
-
-def run_aliased(folder, text):
-    (folder / "script.py").write_text(textwrap.dedent(text))
-    return run_python("-m", "minitri", "run", folder / "script.py", MINITRI_BACKEND="sim")[0].splitlines()
+from support.kernels import run_aliased
 
 
 def test_the_languages_names_can_be_imported_from_where_they_claim_to_be(tmp_path):
@@ -47,7 +40,7 @@ def test_there_seems_to_be_a_distribution(tmp_path):
         import importlib.metadata as metadata
         print(metadata.version("triton"), metadata.metadata("triton")["Summary"], metadata.version("attrs") > "2")
     """
-    assert run_aliased(tmp_path, text) == ["3.6.0 minitri, standing in True"]
+    assert run_aliased(tmp_path, text) == ["3.9.0 minitri, standing in True"]
 
 
 def test_a_child_whose_path_is_made_from_the_parents_has_the_alias(tmp_path):

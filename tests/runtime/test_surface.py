@@ -203,13 +203,13 @@ from triton.runtime.cache import FileCacheManager, triton_key
 from triton.runtime.driver import driver as again
 from triton.runtime.jit import JITFunction
 from triton.tools.tensor_descriptor import TensorDescriptor
-assert triton is minitri and triton.__version__ == "3.6.0" and triton.JITFunction is JITFunction and driver is again
+assert triton is minitri and triton.__version__ == "3.9.0" and triton.JITFunction is JITFunction and driver is again
 assert tl is minitri.language and tl.__name__ == tl.__spec__.name == "minitri.language"
 assert isinstance(driver.active, backends["nvidia"].driver) and callable(triton.jit) and callable(triton.compile)
 assert "num_warps" in vars(make_backend(driver.active.get_current_target()).parse_options({}))
 modules = [module for name, module in sys.modules.items() if "triton" in name]
 assert all("minitri" in getattr(module, "__file__", "minitri") for module in modules)
-for missing in ("triton.profiler", "triton.experimental.gluon", "triton.language.nothing"):
+for missing in ("triton.profiler", "triton.experimental.gsan", "triton.language.nothing"):
     try:
         __import__(missing)
     except ModuleNotFoundError:

@@ -57,3 +57,9 @@ def run_python(*arguments, status=0, **keywords):
     output, errors = process.communicate(timeout=120)
     assert process.returncode == status, errors
     return output, errors
+
+
+def run_aliased(folder, text):
+    """The lines that a script prints on the simulator when `import triton` gives minitri."""
+    (folder / "script.py").write_text(textwrap.dedent(text))
+    return run_python("-m", "minitri", "run", folder / "script.py", MINITRI_BACKEND="sim")[0].splitlines()

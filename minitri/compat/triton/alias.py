@@ -14,7 +14,7 @@ from typing import Any
 
 import minitri
 
-TRITON_VERSION = "3.6.0"
+TRITON_VERSION = "3.9.0"
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 
@@ -30,7 +30,10 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             return None
         ours = _our_name(name)
         # A module such as `minitri.language.core` may exist only as an entry that its package made.
-        spec = None if ours in sys.modules else importlib.util.find_spec(ours)
+        try:
+            spec = None if ours in sys.modules else importlib.util.find_spec(ours)
+        except ModuleNotFoundError:  # its package exists only under Triton's name
+            return None
         if spec is None and ours not in sys.modules:
             return None
         return ModuleSpec(name, self, origin=spec.origin if spec else getattr(sys.modules[ours], "__file__", None))

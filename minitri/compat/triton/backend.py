@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
 from minitri.runtime import store
@@ -18,6 +18,14 @@ _DEFAULTS = {
     "backend_name": "cuda",
     "supported_fp8_dtypes": ("fp8e4b15", "fp8e4nv", "fp8e5"),  # below sm_89, in software
 }
+CUDAOptions: Any = dataclasses.make_dataclass(
+    "CUDAOptions",
+    [(name, Any, _DEFAULTS.get(name)) for name in sorted(NAMES)],
+    namespace={"hash": lambda self: store.key_of(self)},
+    frozen=True,
+)
+"""A field for each option of a launch. None leaves it to minitri."""
+CUDAOptions.__module__ = __name__  # so that it can be pickled
 
 
 class Backend:
@@ -26,17 +34,22 @@ class Backend:
     def __init__(self, target: GPUTarget) -> None:
         self.target = target
 
+    @staticmethod
+    def supports_target(target: GPUTarget) -> bool:
+        return target.backend == "cuda"
+
     def hash(self) -> str:
         return store.key_of(store.code_version(), self.target)
 
-    def parse_options(self, options: Mapping[str, Any]) -> SimpleNamespace:
-        return SimpleNamespace(**{name: options.get(name, _DEFAULTS.get(name)) for name in sorted(NAMES)})
-
-    # torch calls the rest on its way to `make_ir` in `compat/torch/accesses.py`, which needs nothing of a back end.
+    def parse_options(self, options: Mapping[str, Any]) -> Any:
+        return CUDAOptions(**{name: options[name] for name in NAMES if options.get(name) is not None})
 
     @staticmethod
     def parse_attr(description: str) -> list[list[Any]]:
-        return [["tt.divisibility", 16]] if "D" in description else []
+        """The attributes for one of the binder's hints."""
+        return [["tt.divisibility", int(description[1:] or 16)]] if description.startswith("D") else []
+
+    # torch calls the rest on its way to `make_ir` in `compat/torch/accesses.py`, which needs nothing of a back end.
 
     def load_dialects(self, context: object) -> None:
         """minitri has one IR, which is always there."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import os
 import tempfile
 from pathlib import Path
@@ -34,6 +35,11 @@ class FileCacheManager:
             file.write(data if isinstance(data, bytes) else str(data).encode())
         os.replace(file.name, self._make_path(filename))
         return self._make_path(filename)
+
+
+def _base32(key: str) -> str:
+    """A hash in hex as Triton spells it in a folder's name."""
+    return base64.b32encode(bytes.fromhex(key)).decode().rstrip("=")
 
 
 CacheManager = get_cache_manager = FileCacheManager

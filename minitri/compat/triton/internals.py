@@ -3,79 +3,67 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import importlib
 import inspect
-import numbers
+import os
 import sys
-from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 import minitri
+from minitri import knobs, settings
 from minitri.compat.torch import inductor
 from minitri.compat.torch.accesses import make_ir
+from minitri.compat.triton import async_compile, binder, gluon, preloading, signatures
 from minitri.compat.triton.allocation import NullAllocator, set_allocator
-from minitri.driver.dtypes import TRITON_NAMES, element_type
+from minitri.compat.triton.cublas import CublasLt
+from minitri.compat.triton.device_caches import DeviceCaches, create_binder
+from minitri.compat.triton.short_launches import taking_either_form
+from minitri.lang.python.calls import Semantic
 from minitri.lang.python.source import SourceFunction
-from minitri.lang.semantics import dtypes
-from minitri.lang.semantics.constants import like
+from minitri.lang.semantics.context import Context
+from minitri.lang.semantics.tensor import emit_op
 from minitri.runtime import jit
-from minitri.runtime.source import ASTSource, type_string
-from minitri.runtime.specialise import integer_type
-from minitri.runtime.tensor_descriptor import TensorDescriptor
+from minitri.runtime.kernel import CompiledKernel
+from minitri.runtime.source import ASTSource
 
 _LANGUAGE = (".core", ".math", ".standard", ".random", ".extra.cuda.libdevice", ".extra.cuda", ".target_info", "")
-
-
-def mangle_type(arg: Any, specialize: bool = False) -> Any:
-    """An argument's type as a signature spells it."""
-    if isinstance(arg, tuple):
-        return like(arg, [mangle_type(item, specialize) for item in arg])
-    if isinstance(arg, bool):
-        return "u1"
-    if isinstance(arg, numbers.Integral):
-        if (kind := integer_type(int(arg))) is None:
-            raise OverflowError(f"{arg} does not fit in 64 bits")
-        return "constexpr" if specialize and arg == 1 else type_string(kind)
-    if isinstance(arg, numbers.Real):
-        return "fp32"
-    if isinstance(arg, TensorDescriptor):
-        return f"tensordesc<{mangle_type(arg.base)[1:]}{list(arg.block_shape)}>"
-    if not hasattr(arg, "data_ptr"):
-        return "constexpr"
-    if isinstance(arg.dtype, dtypes.dtype):
-        return f"*{type_string(arg.dtype)}"
-    if (element := element_type(arg.dtype)) is None:
-        raise TypeError(f"kernels have no elements of type {arg.dtype}")
-    return f"*{TRITON_NAMES[element.name]}"
-
-
-def native_specialize_impl(backend: Any, arg: Any, is_const: bool, specialize_value: bool, align: bool) -> Any:
-    """An argument's type, and "D" if it is a multiple of 16."""
-    kind = mangle_type(arg, specialize_value)
-    number = arg.data_ptr() if hasattr(arg, "data_ptr") else arg
-    if kind == "constexpr" or type(number) is not int or not specialize_value:
-        return kind, None
-    return kind.replace("*", "*k") if is_const else kind, "D" if align and number % 16 == 0 else ""
-
-
-def find_paths_if(iterable: Any, pred: Callable[[tuple[int, ...], Any], bool]) -> list[tuple[int, ...]]:
-    """Where the leaves of nested lists and tuples are that pass a test."""
-
-    def search(path: tuple[int, ...], item: Any) -> list[tuple[int, ...]]:
-        if isinstance(item, list | tuple):
-            return [found for at, inner in enumerate(item) for found in search((*path, at), inner)]
-        return [path] if pred(path, item) else []
-
-    return search((), iterable)
-
-
-def get_iterable_path(iterable: Any, path: Sequence[int]) -> Any:
-    return get_iterable_path(iterable[path[0]], path[1:]) if path else iterable
-
-
 _NO_ALLOCATOR = NullAllocator()
+
+
+class InterpretedFunction:
+    """Libraries ask whether a kernel is one of these. None is."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        raise NotImplementedError("minitri has no `InterpretedFunction`. MINITRI_BACKEND=sim runs kernels on the CPU.")
+
+
+class _PackedMetadata:
+    """Triton launches by a kernel's `packed_metadata`, so Helion assigns to it to launch in clusters. minitri does not
+    read it, and such a kernel would compute nonsense. With no `__get__`, reading stays as quick as it was."""
+
+    def __set__(self, kernel: CompiledKernel, value: tuple[int, ...]) -> None:
+        if value != vars(kernel).get("packed_metadata", value):
+            raise NotImplementedError(
+                f"the `packed_metadata` of {kernel.name} cannot be changed: its warps, clusters and shared memory are "
+                "fixed when it is compiled"
+            )
+        vars(kernel)["packed_metadata"] = value
+
+
+def _create_assert(builder: Context, condition: Any, message: str) -> None:
+    """The one method of Triton's builder that Helion calls. Unlike `device_assert`, it holds without `debug`."""
+    emit_op("assert", [condition], (), message=message)
+
+
+def get_cache_invalidating_env_vars() -> dict[str, str]:
+    """The variables that are set and may change a kernel's code."""
+    groups = knobs.runtime, knobs.language, knobs.nvidia
+    names = [knob.variable for group in groups for knob in group.knob_descriptors.values()]
+    names += [setting.variable for setting in (settings.arch, settings.disable, settings.debug, settings.ptxas)]
+    return {name: os.environ[name] for name in names if name and name in os.environ}
 
 
 def _add_module(name: str, **members: Any) -> None:
@@ -99,16 +87,55 @@ def _claim_for_triton() -> None:
                     member.__module__ = member.__module__.replace("minitri", "triton", 1)
 
 
-def install() -> None:
-    vars(jit).update(mangle_type=mangle_type, native_specialize_impl=native_specialize_impl, JITCallable=SourceFunction)
-    vars(minitri).update(compile=inductor.compile)
+def _members(module: ModuleType, names: str) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+def _extend_classes() -> None:
+    device_caches = functools.cached_property(DeviceCaches)
+    device_caches.__set_name__(jit.JITFunction, "device_caches")
+    of_functions = {
+        "ASTSource": ASTSource,
+        "CompiledKernel": CompiledKernel,
+        "_pack_args": binder.pack_args,
+        "compile": staticmethod(binder.compile_packed),
+        "create_binder": create_binder,
+        "device_caches": device_caches,
+        "is_gluon": lambda self: False,
+    }
+    for name, member in of_functions.items():
+        setattr(jit.JITFunction, name, member)
+    Context.create_assert = _create_assert  # type: ignore[attr-defined]
     ASTSource.make_ir = make_ir  # type: ignore[attr-defined]
-    _add_module("_utils", find_paths_if=find_paths_if, get_iterable_path=get_iterable_path)
+    dispatcher = vars(CompiledKernel)["_dispatcher"]
+    dispatcher.func = functools.partial(taking_either_form, dispatcher.func)
+    CompiledKernel.packed_metadata = _PackedMetadata()  # type: ignore[assignment]
+
+
+def install() -> None:
+    utilities = _members(signatures, "canonicalize_dtype find_paths_if get_iterable_path type_canonicalisation_dict")
+    vars(jit).update(
+        utilities | _members(signatures, "mangle_type native_specialize_impl"),
+        JITCallable=SourceFunction,
+        compute_cache_key=binder.compute_cache_key,
+        serialize_specialization_data=preloading.serialize_specialization_data,
+    )
+    vars(minitri).update(compile=inductor.compile)
+    _extend_classes()
+    _add_module("_utils", **utilities)
     allocator = contextvars.ContextVar("_allocator", default=_NO_ALLOCATOR)
     _add_module("runtime._allocation", NullAllocator=NullAllocator, _allocator=allocator, set_allocator=set_allocator)
+    _add_module("runtime._async_compile", **_members(async_compile, "AsyncCompileMode FutureKernel"))
+    _add_module("runtime.interpreter", InterpretedFunction=InterpretedFunction)
+    _add_module("language.semantic", TritonSemantic=Semantic)
     _add_module("_C")
-    _add_module("_C.libtriton")
+    _add_module("_C.libtriton", get_cache_invalidating_env_vars=get_cache_invalidating_env_vars)
     # torch makes an MLIR context and hands it back to `make_ir`, which has no use for one.
     _add_module("_C.libtriton.ir", context=object, load_dialects=lambda context: None)
+    _add_module("_C.libtriton.nvidia")
+    _add_module("_C.libtriton.nvidia.cublas", CublasLt=CublasLt)
+    _add_module("experimental")
+    for name, members in gluon.modules().items():
+        _add_module(f"experimental.{name}", **members)
     _claim_for_triton()
     inductor.hide_oversized_configurations()

@@ -14,6 +14,11 @@ _BIAS = 127
 _NAN = 255  # of e8m0
 
 
+def _check_axis(codes: Any, dim: int) -> None:
+    if not -codes.ndim <= dim < codes.ndim:
+        raise AssertionError(f"a tensor of rank {codes.ndim} has no axis {dim}")  # the class that Triton raises
+
+
 class _Coded:
     """Numbers from `data`, or room for `size` random ones. The attribute `data` has a byte for each."""
 
@@ -61,12 +66,14 @@ class MXFP4Tensor(_Coded):
 
     def to_packed_tensor(self, dim: int) -> Any:
         """Two numbers to a byte along an axis, low bits first. An odd extent is padded with zero."""
+        _check_axis(self.data, dim)
         codes = self.data.movedim(dim, -1)
         codes = torch.nn.functional.pad(codes, (0, codes.shape[-1] % 2))
         return (codes[..., ::2] | codes[..., 1::2] << 4).movedim(-1, dim).contiguous()
 
     def unpack_packed_tensor(self, packed_tensor: Any, dim: int, original_shape: Sequence[int]) -> Any:
         """The inverse of `to_packed_tensor`: a byte for each number."""
+        _check_axis(packed_tensor, dim)
         pairs = packed_tensor.movedim(dim, -1)
         codes = torch.stack((pairs & 15, pairs >> 4), -1).flatten(-2)
         return codes[..., : original_shape[dim]].movedim(-1, dim).contiguous()

@@ -36,33 +36,58 @@ def create_ragged_descriptor(T: Any, block_shape: Sequence[int], ragged_dim: int
 
 
 @library
-def to_ragged_indices(batch_offset: Any, batch_size: Any, row: Any) -> Any:
-    """The offsets along the two axes in front, and along the ragged one, of a row of a sequence."""
-    return _ROWS, batch_offset + batch_size, _ROWS - batch_size + row
+def _sequence(slice_off: Any, slice_size: Any, batch_offset: Any, batch_size: Any) -> Any:
+    """A sequence's first row and its length, which were `batch_offset` and `batch_size` in Triton 3.6."""
+    static_assert((slice_off is None) != (batch_offset is None), "give one of `slice_off` and `batch_offset`")
+    static_assert((slice_size is None) != (batch_size is None), "give one of `slice_size` and `batch_size`")
+    return batch_offset if slice_off is None else slice_off, batch_size if slice_size is None else slice_size
 
 
 @library
-def _offsets(descriptor: Any, batch_offset: Any, batch_size: Any, coords: Any, axis: Any) -> Any:
+def to_ragged_indices(
+    slice_off: Any = None, slice_size: Any = None, row: Any = None, *, batch_offset: Any = None, batch_size: Any = None
+) -> Any:
+    """The offsets along the two axes in front, and along the ragged one, of a row of a sequence."""
+    static_assert(row is not None, "`row` must be given")
+    first, size = _sequence(slice_off, slice_size, batch_offset, batch_size)
+    return _ROWS, first + size, _ROWS - size + row
+
+
+@library
+def _offsets(descriptor: Any, sequence: Any, coords: Any, axis: Any) -> Any:
+    static_assert(coords is not None, "`coords` must be given")
     static_assert(len(descriptor.shape) == len(coords) + 2, "the descriptor must be from `create_ragged_descriptor`")
-    back, forth, row = to_ragged_indices(batch_offset, batch_size, coords[axis])
+    back, forth, row = to_ragged_indices(*sequence, coords[axis])
     return back, forth, *[row if at == axis % len(coords) else each for at, each in enumerate(coords)]
 
 
 @library
-def load_ragged(TMA: Any, batch_offset: Any, batch_size: Any, coords: Any, ragged_dim: Any = 0) -> Any:
-    """The box at `coords` in the sequence of `batch_size` rows from `batch_offset`. Beyond its end are zeros."""
-    return TMA.load(_offsets(TMA, batch_offset, batch_size, coords, ragged_dim)).reshape(TMA.block_shape[2:])
+def load_ragged(
+    TMA: Any, slice_off: Any = None, slice_size: Any = None, coords: Any = None, ragged_dim: Any = 0,
+    *, batch_offset: Any = None, batch_size: Any = None,
+) -> Any:  # fmt: skip
+    """The box at `coords` in the sequence of `slice_size` rows from `slice_off`. Beyond its end are zeros."""
+    sequence = _sequence(slice_off, slice_size, batch_offset, batch_size)
+    return TMA.load(_offsets(TMA, sequence, coords, ragged_dim)).reshape(TMA.block_shape[2:])
 
 
 @library
-def store_ragged(TMA: Any, batch_offset: Any, batch_size: Any, coords: Any, data: Any, ragged_dim: Any = 0) -> None:
+def store_ragged(
+    TMA: Any, slice_off: Any = None, slice_size: Any = None, coords: Any = None, data: Any = None, ragged_dim: Any = 0,
+    *, batch_offset: Any = None, batch_size: Any = None,
+) -> None:  # fmt: skip
     """Write the part of a box that lies within the sequence."""
-    TMA.store(_offsets(TMA, batch_offset, batch_size, coords, ragged_dim), data[None, None])
+    static_assert(data is not None, "`data` must be given")
+    sequence = _sequence(slice_off, slice_size, batch_offset, batch_size)
+    TMA.store(_offsets(TMA, sequence, coords, ragged_dim), data[None, None])
 
 
 @library
 def atomic_add_ragged(
-    TMA: Any, batch_offset: Any, batch_size: Any, coords: Any, data: Any, ragged_dim: Any = 0
-) -> None:
+    TMA: Any, slice_off: Any = None, slice_size: Any = None, coords: Any = None, data: Any = None, ragged_dim: Any = 0,
+    *, batch_offset: Any = None, batch_size: Any = None,
+) -> None:  # fmt: skip
     """Add to the part of a box that lies within the sequence."""
-    TMA.atomic_add(_offsets(TMA, batch_offset, batch_size, coords, ragged_dim), data[None, None])
+    static_assert(data is not None, "`data` must be given")
+    sequence = _sequence(slice_off, slice_size, batch_offset, batch_size)
+    TMA.atomic_add(_offsets(TMA, sequence, coords, ragged_dim), data[None, None])

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,38 @@ def nvsmi(attrs: Iterable[str]) -> list[int]:
     """Numbers that `nvidia-smi` reports for the first GPU, such as "clocks.max.sm"."""
     command = ["nvidia-smi", "-i", "0", f"--query-gpu={','.join(attrs)}", "--format=csv,noheader,nounits"]
     return [int(field) for field in subprocess.check_output(command, text=True).split(",")]
+
+
+@contextlib.contextmanager
+def set_gpu_clock(ref_sm_clock: int = 1350, ref_mem_clock: int = 1215) -> Iterator[tuple[float, float]]:
+    """Hold the first GPU's clocks at these MHz, which takes root. Gives its peak fp16 TFLOP/s and GB/s at them."""
+
+    def tell(option: str) -> None:
+        subprocess.run(["nvidia-smi", "-i", "0", option], check=True, capture_output=True)
+
+    with contextlib.ExitStack() as undo:
+        for clock, reading, megahertz in (("gpu", "sm", ref_sm_clock), ("memory", "memory", ref_mem_clock)):
+            tell(f"--lock-{clock}-clocks={megahertz},{megahertz}")
+            undo.callback(tell, f"--reset-{clock}-clocks")
+            if abs((actual := nvsmi([f"clocks.current.{reading}"])[0]) - megahertz) >= 10:
+                raise RuntimeError(f"the {clock} clock runs at {actual} MHz, and not at {megahertz}")
+        bandwidth = get_dram_gbps(0) * 1e3 * ref_mem_clock / device_number(0).properties.memory_clock_khz
+        yield get_max_tensorcore_tflops(np.float16, 1e3 * ref_sm_clock, 0), bandwidth
+
+
+def cuda_memcheck(**chosen: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Triton runs the cases of a test that have these arguments under a tool that CUDA 12 dropped. They are refused."""
+
+    def decorate(test: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(test)
+        def run(*arguments: Any, **keywords: Any) -> Any:
+            if chosen.items() <= keywords.items():
+                raise NotImplementedError("`cuda_memcheck` is not supported: run the test under `minitri check`")
+            return test(*arguments, **keywords)
+
+        return run
+
+    return decorate
 
 
 def get_dram_gbps(device: int | None = None) -> float:

@@ -21,6 +21,7 @@ from minitri.lang.semantics.descriptors import make_tensor_descriptor
 from minitri.lang.semantics.digits import FloatArgument
 from minitri.lang.semantics.dtypes import float32
 from minitri.lang.semantics.tensor import tensor
+from minitri.lang.semantics.tf32_descriptors import tf32_descriptor
 
 __all__ = ["Argument", "BuildOptions", "Constant", "Descriptor", "Parameter", "build_guarded", "build_kernel"]
 
@@ -55,7 +56,8 @@ class _Parameters:
             base = self.receive(name, argument.base)
             shape = self.receive(f"{name}_shape", argument.shape)
             strides = self.receive(f"{name}_stride", argument.strides)
-            return make_tensor_descriptor(base, shape, strides, argument.block_shape, argument.padding)
+            descriptor = make_tensor_descriptor(base, shape, strides, argument.block_shape, argument.padding)
+            return tf32_descriptor.like(descriptor) if argument.tf32 else descriptor
         fields = getattr(argument, "_fields", range(len(argument)))
         return like(argument, [self.receive(f"{name}_{f}", item) for f, item in zip(fields, argument, strict=True)])
 

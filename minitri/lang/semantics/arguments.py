@@ -38,6 +38,7 @@ class Descriptor:
     strides: tuple[Parameter | Constant, ...]
     block_shape: tuple[int, ...]
     padding: str = "zero"
+    tf32: bool = False  # whether loads round to tf32
 
 
 Argument: TypeAlias = Parameter | Constant | Descriptor | tuple["Argument", ...]
