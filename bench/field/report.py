@@ -42,6 +42,7 @@ def mean(values: Iterable[float]) -> float:
 def row(title: str, workloads: list[Runs]) -> dict[str, Any]:
     counts = collections.Counter(map(verdict, workloads))
     timed = [runs for runs in workloads if all("device_us" in runs.get(each, {}) for each in ("triton", "minitri"))]
+    timed = [runs for runs in timed if runs["triton"]["kernels"]]  # where plain torch stood in, its time says nothing
     speeds = [ratio for runs in workloads for ratio in ratios(runs).values()]
 
     def mean_ratio(key: str) -> float:

@@ -1,4 +1,4 @@
-"""flash-linear-attention. It refuses the backward pass of the gated delta rule on Hopper under Triton 3.6."""
+"""flash-linear-attention. It chooses some kernels and configurations by Triton's version."""
 
 import os
 
@@ -10,6 +10,8 @@ from fla.modules.causal_conv1d.ops import causal_conv1d
 from fla.modules.fused_cross_entropy.ops import cross_entropy_loss
 from fla.modules.norm.fused_norm_gate import rms_norm_gated
 from fla.modules.rotary.ops import rotary_embedding
+from fla.ops.gated_delta_rule.naive import naive_chunk_gated_delta_rule
+from fla.utils import IS_NVIDIA_HOPPER, TRITON_ABOVE_3_7_1
 
 from inputs import *
 
@@ -62,6 +64,19 @@ def gated_delta_prefill() -> Call:
         use_qk_l2norm_in_kernel=True,
         cu_seqlens=starts(lengths, int64),
     )
+
+
+def _gated_delta_rule_in_torch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *gates: torch.Tensor) -> torch.Tensor:
+    normalised = (F.normalize(each.float(), dim=-1) for each in (q, k))
+    return naive_chunk_gated_delta_rule(*normalised, v, *gates)[0].to(v.dtype)
+
+
+def gated_delta_rule() -> Call:
+    """On Hopper fla refuses this backward pass under Triton 3.6. Plain torch then gives the answer, but no time."""
+    arguments = *_qkv(), _decay(B, T, H), _beta(B, T, H)
+    if IS_NVIDIA_HOPPER and not TRITON_ABOVE_3_7_1:
+        return train(_gated_delta_rule_in_torch, *arguments)
+    return train(ops.chunk_gated_delta_rule, *arguments, use_qk_l2norm_in_kernel=True)
 
 
 def gated_delta_decode() -> Call:
