@@ -28,6 +28,7 @@ from job import WARP_FACTORS, Job, Run, with_warps
 
 HERE = Path(__file__).resolve().parent
 SAVE_EVERY_S = 60
+_CONTENDERS = "triton-again, minitri-tuned or minitri-without-PASS"
 
 
 def parse_options() -> argparse.Namespace:
@@ -37,7 +38,7 @@ def parse_options() -> argparse.Namespace:
     add("out", type=absolute)
     add("--project", type=absolute, default=HERE.parent.parent, help="the checkout to measure, if not this one")
     add("--only", nargs="+", default=["*"], help="patterns, such as 'fla.*'")
-    add("--also", nargs="+", default=[], help="triton-again or minitri-without-PASS, then any :PATTERNs")
+    add("--also", nargs="+", default=[], help=f"{_CONTENDERS}, then any :PATTERNs")
     add("--warps", nargs="*", choices=WARP_FACTORS, default=list(WARP_FACTORS), help="which of these to check too")
     add("--check", action="store_true", help="only compare the results; autotuners still time")
     add("--dry", action="store_true", help="with no GPU: compile under minitri, and launch nothing")
@@ -54,8 +55,8 @@ def parse_options() -> argparse.Namespace:
     if min(options.configs, options.jobs) < 1:
         parser.error("--configs and --jobs must be at least 1")
     for extra in options.also:
-        if not re.fullmatch(r"(triton-again|minitri-without-[\w,-]+)(:.+)?", extra):
-            parser.error(f"--also takes triton-again or minitri-without-PASS, not {extra}")
+        if not re.fullmatch(r"(triton-again|minitri-tuned|minitri-without-[\w,-]+)(:.+)?", extra):
+            parser.error(f"--also takes {_CONTENDERS}, not {extra}")
     return options
 
 
@@ -91,7 +92,7 @@ def plan(options: argparse.Namespace, scratch: Path, contenders: list[str], patt
 
 
 def start(job: Job, options: argparse.Namespace) -> subprocess.Popen[bytes]:
-    compiler, _, without = job.contender.removesuffix("-again").partition("-without-")
+    compiler, _, without = job.contender.removesuffix("-again").removesuffix("-tuned").partition("-without-")
     own = job.scratch / job.contender
     own.mkdir(exist_ok=True)
     site = options.folder / "site" / job.workloads[0].partition(".")[0]
@@ -109,6 +110,7 @@ def start(job: Job, options: argparse.Namespace) -> subprocess.Popen[bytes]:
         "MINITRI_CACHE_DIR": job.scratch / "minitri-kernels",
         "MINITRI_COMPILE_JOBS": 1,
         "MINITRI_DISABLE": without,
+        "MINITRI_TUNING": "none",
     }
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     job.own_file("job").write_bytes(pickle.dumps(job))

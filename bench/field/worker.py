@@ -86,6 +86,20 @@ def check_with_warps(call: inputs.Call, factor: float, run: Run) -> None:
     list_kernels(launched, run)
 
 
+def check_tuned(call: inputs.Call, run: Run, stack: contextlib.ExitStack) -> None:
+    """The tuned schedules stay in use for as long as `stack` is open."""
+    import tuned  # This imports minitri, which Triton's workers must not.
+
+    with lock(Mode.ALONE):
+        outcomes = tuned.tune(call)
+    run["schedules"] = tuned.table(outcomes)
+    stack.enter_context(tuned.replacing(outcomes))
+    with lock(Mode.SHARED):
+        outputs.forget()
+        run["outputs"] = outputs.digest(call)
+        run["from_itself"] = outputs.unsteadiness(call)
+
+
 def save_ptx(kernels: list[Any], folder: Path) -> None:
     """A file is named for what was asked of the compiler, so that its name is the same at another commit."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -131,8 +145,10 @@ def recording(job: Job, contender: str, workload: str) -> Iterator[Run]:
 
 
 def run_workload(job: Job, workload: str) -> None:
-    with recording(job, job.contender, workload) as run:
+    with recording(job, job.contender, workload) as run, contextlib.ExitStack() as stack:
         call = check(workload, run)
+        if job.contender == "minitri-tuned":
+            check_tuned(call, run, stack)
         if job.is_timed:
             time_kernels(call, run)
     if "error" not in run:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import weakref
@@ -11,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import attrs
 
-from minitri import extensions, knobs
+from minitri import extensions, knobs, settings
 from minitri.driver import ptxas
 from minitri.driver.backend import current_device
 from minitri.driver.device import Device, Grid, Loaded
@@ -83,7 +84,7 @@ class CompiledKernel:
     """It belongs to no device: it is loaded on each when first launched there."""
 
     stand_in: ClassVar[Callable[[CompiledKernel], Launcher] | None] = None
-    """While `minitri check` runs, gives the launcher to use in place of a kernel's own."""
+    """While a checker or a tuner runs, gives the launcher to use in place of a kernel's own."""
 
     def __init__(self, request: Request, lowered: Lowered) -> None:
         self.request = request
@@ -291,6 +292,19 @@ class CompiledKernel:
             loaded, launcher = self._loaded[device]
             dtypes = tuple(getattr(argument, "dtype", None) for argument in arguments)
             self._dispatcher.by_handle[loaded.handle] = device, device.ordinal, launcher, dtypes
+
+
+@contextlib.contextmanager
+def standing_in(launcher_for: Callable[[CompiledKernel], Launcher]) -> Iterator[None]:
+    """Have every launch in the `with` block go through another launcher than its kernel's own."""
+    before = CompiledKernel.stand_in
+    CompiledKernel.stand_in = launcher_for
+    settings.announce_change()  # so that warm launches ask for their launchers again
+    try:
+        yield
+    finally:
+        CompiledKernel.stand_in = before
+        settings.announce_change()
 
 
 def find_kernel(request: Request, make: Callable[[Request], bytes] = compiler.lower_here) -> CompiledKernel:

@@ -14,7 +14,6 @@ from typing import Any
 
 import attrs
 
-from minitri import settings
 from minitri.driver.backend import captured_stream, current_device
 from minitri.driver.backup import NoBackup
 from minitri.driver.device import Grid
@@ -22,7 +21,7 @@ from minitri.driver.launcher import Launcher, make_launcher
 from minitri.ir.schedule import Schedule
 from minitri.lang.python.source import SourceFunction
 from minitri.runtime.autotuner import trying
-from minitri.runtime.kernel import CompiledKernel
+from minitri.runtime.kernel import CompiledKernel, standing_in
 from minitri.runtime.tuning_file import Key
 from minitri.tune.search import LEAST_GAIN, PLANNERS, Launch, Progress, Times, search
 
@@ -154,11 +153,5 @@ def _obstacle(launch: Launch, stream: int) -> str:
 def tuning(wanted: Callable[[str], bool], progress: Progress) -> Iterator[Session]:
     """Search the schedules of each kernel that is launched in the `with` block, and whose name is wanted."""
     session = Session(wanted, progress)
-    before = CompiledKernel.stand_in
-    CompiledKernel.stand_in = session.launcher
-    settings.announce_change()  # so that warm launches ask for their launchers again
-    try:
+    with standing_in(session.launcher):
         yield session
-    finally:
-        CompiledKernel.stand_in = before
-        settings.announce_change()
