@@ -1,7 +1,8 @@
 """Starts a grid's blocks, a batch at a time, as a GPU does: in order, and only while there is room.
 
 A block that has been given its room is *resident*, and resident blocks may run in any order. Without a seed the
-earliest runs first. More than one batch is under way only while some wait for others.
+earliest runs first, or in a launch that goes backwards the latest. More than one batch is under way only while
+some wait for others.
 """
 
 import math
@@ -15,6 +16,8 @@ from minitri.sim.spins import Watch
 _BATCH_LANES = 16384
 """Enough lanes to hide the cost of calling NumPy, and few enough for operands to stay in the cache."""
 _BATCH_BYTES = 96 << 20
+_BACKWARD_BATCHES = 8
+"""The blocks of a batch run in step. So a launch that goes backwards takes at least this many, if it has the blocks."""
 _PATIENCE = 16
 """After this many turns, of dozens of polls each, a spin that would give up in the end counts as a wait."""
 
@@ -27,6 +30,8 @@ class Dispatcher:
         lane_bytes = 4 * len(launch.program.types) + launch.local_bytes
         block_bytes = geometry.block_lanes * lane_bytes + 8 * launch.shared_bytes
         batch = min(_BATCH_LANES // geometry.block_lanes, _BATCH_BYTES // max(block_bytes, 1))
+        if launch.backwards:
+            batch = min(batch, -(-math.prod(geometry.grid) // _BACKWARD_BATCHES))
         self._batch = max(batch, geometry.cluster_size)
         self._capacity = max(launch.residency.blocks, geometry.cluster_size)
         self._outside = range(math.prod(geometry.grid))  # the blocks that have yet to be given room
@@ -34,18 +39,23 @@ class Dispatcher:
         self._running: dict[Scheduler, Iterator[None]] = {}
 
     def run(self) -> None:
-        generator = self._launch.generator
         stalls = 0  # turns since a batch last started or ended
         while self._outside or self._admitted or self._running:
             self._admit()
             if self._admitted:
-                choice = int(generator.integers(len(self._admitted))) if generator else 0
-                scheduler = self._start(self._admitted.pop(choice))
+                scheduler = self._start(self._admitted.pop(self._choose()))
                 self._running[scheduler] = scheduler.run()
                 stalls = 0
             elif stalls.bit_count() == 1:  # ever more seldom, and for ever longer, since a cycle may have any length
                 self._look_for_cycle(stalls)
             stalls = stalls + 1 if self._take_turns() else 0
+
+    def _choose(self) -> int:
+        """Which of the admitted batches begins next."""
+        if self._launch.backwards:
+            return -1
+        generator = self._launch.generator
+        return int(generator.integers(len(self._admitted))) if generator else 0
 
     def _resident(self) -> int:
         return sum(map(len, self._admitted)) + sum(each.machine.resident_blocks() for each in self._running)
@@ -54,6 +64,8 @@ class Dispatcher:
         room = self._capacity - self._resident() if self._outside else 0
         while self._outside and room >= self._launch.geometry.cluster_size:
             count = min(self._batch, room)
+            if self._launch.backwards and not self._outside.start:  # the first block is the one that others count on
+                count = self._launch.geometry.cluster_size
             count -= count % self._launch.geometry.cluster_size
             self._admitted.append(self._outside[:count])
             self._outside = self._outside[count:]

@@ -66,17 +66,19 @@ class Kernel:
         observer: Observer | None = None,
         seed: int = 0,
         multiprocessors: int = MULTIPROCESSORS,
+        backwards: bool = False,
     ) -> None:
         """Run the kernel to its end. `params` is the packed parameter buffer, as `cuLaunchKernel` takes it.
 
         A `seed` other than 0 makes warps run at different speeds, and resident blocks in a different order.
+        With `backwards`, the last of the resident blocks run first, and the first block last.
         """
         block = _point([threads] if isinstance(threads, int) else threads)
         geometry = Geometry(_point(grid), block, _point(self._directives.get("reqnctapercluster", [])), shared_bytes)
         self._validate(geometry, len(params), seed, multiprocessors)
         params = bytes(params)
         address = memory.allocate(len(params), "the kernel's parameters")
-        memory.view(address, len(params))[:] = np.frombuffer(params, U8)
+        memory.initialise(address, np.frombuffer(params, U8))
         shared_bytes += self._static_shared - SHARED_START
         registers = register_bound(self._directives, geometry.block_threads) if checks.residency else 0
         # Mixing in the launch keeps one seed from making the same first choices for every kernel.
@@ -95,6 +97,7 @@ class Kernel:
             residency=Residency.of(multiprocessors, geometry.block_threads, shared_bytes, registers),
             generator=np.random.default_rng(entropy) if seed else None,
             observer=observer,
+            backwards=backwards,
         )
         try:
             with np.errstate(all="ignore"):  # overflow and NaN are results like any other

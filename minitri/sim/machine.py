@@ -53,6 +53,7 @@ class Launch:
     generator: np.random.Generator | None
     """Makes the choices that PTX leaves open. With none, threads run in step and blocks in order."""
     observer: Observer | None
+    backwards: bool
     record: Record = attrs.Factory(Record)
     constants: dict[tuple[int, DType, int], Array] = attrs.Factory(dict)
 

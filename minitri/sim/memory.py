@@ -1,11 +1,11 @@
 """Global memory: separate allocations, far enough apart that a stray address still names the one it strayed from."""
 
-import contextlib
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from minitri.sim.errors import Fault
+from minitri.sim.journal import Journal
 from minitri.sim.types import U8, UNITS, Array
 
 REGION_BITS = 38
@@ -47,11 +47,15 @@ class Memory:
         """Grows when a kernel changes memory; a spin loop can end only after that."""
         self.on_access: Callable[[Array, int], None] | None = None
         """Is told the addresses and the size of each access, while a spin is under suspicion."""
-        self._originals: dict[Allocation, Array] | None = None
+        self.journal = Journal()
 
     def allocate(self, nbytes: int, name: str = "") -> int:
         """The address, a multiple of 256, of `nbytes` new bytes. As on a GPU, they are not zero."""
         return self._place(np.full(nbytes, 0xFF, U8), 0, name)
+
+    def initialise(self, address: int, data: Array) -> None:
+        """Give a new allocation its first contents, which no undoing takes back."""
+        self._owner(address).data[:] = data
 
     def map(self, array: Array, name: str = "") -> int:
         """Give a host array an address with the same alignment. Kernels then work on the array itself."""
@@ -75,21 +79,6 @@ class Memory:
         """Set what errors call the allocation that holds `address`."""
         self._owner(address).name = name
 
-    @contextlib.contextmanager
-    def undoing(self) -> Iterator[None]:
-        """Afterwards memory is as it was before."""
-        self._originals = {}
-        try:
-            yield
-        finally:
-            for allocation, data in self._originals.items():
-                allocation.data[:] = data
-            self._originals = None
-
-    def _keep_original(self, allocation: Allocation) -> None:
-        if self._originals is not None and allocation not in self._originals and allocation.data.flags.writeable:
-            self._originals[allocation] = allocation.data.copy()
-
     def _owner(self, address: int) -> Allocation:
         if address >> REGION_BITS not in self._regions:
             raise ValueError(f"nothing is allocated at {address:#x}")
@@ -107,8 +96,9 @@ class Memory:
         allocation = self._regions.get(address >> REGION_BITS)
         if allocation is None or address < allocation.address or address + nbytes > allocation.end:
             raise self._outside(address, nbytes, lane)
-        self._keep_original(allocation)  # the caller may write
-        return allocation.data[address - allocation.address :][:nbytes]
+        start = address - allocation.address
+        self.journal.keep(allocation.data, start, start + nbytes)  # the caller may write
+        return allocation.data[start : start + nbytes]
 
     def load(self, addresses: Array, size: int, threads: Array, bounds: bool) -> Array:
         """One unit of `size` bytes from each address."""
@@ -139,7 +129,7 @@ class Memory:
             if writes and not allocation.data.flags.writeable:
                 raise Fault("bounds", f"store to {allocation}, which is read-only", int(threads[0]), allocation.name)
             if writes:
-                self._keep_original(allocation)
+                self.journal.keep_each(allocation.data, addresses[rows] - allocation.address, size)
             units, first = allocation.units(size)
             yield units, (addresses[rows] - first) >> size.bit_length() - 1, rows
 

@@ -21,7 +21,7 @@ class Request(NamedTuple):
     addresses: Array
     size: int
     values: Array | None = None
-    """For a store to global memory, each thread's bytes as one item."""
+    """For a store or an atomic in global memory, each thread's bytes as one item."""
 
 
 class Race(NamedTuple):

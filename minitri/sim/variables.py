@@ -39,7 +39,7 @@ class Variables:
                 values[: len(variable.initial)] = [self._bits(text, variable, addresses) for text in variable.initial]
             except Fault as fault:
                 raise fault.at(variable.place) from None
-            memory.view(address, variable.size)[:] = values.view(U8)
+            memory.initialise(address, values.view(U8))
         return addresses
 
     def _bits(self, text: str, variable: Variable, addresses: Mapping[Variable, int]) -> int:

@@ -96,7 +96,7 @@ def _atomic(decoder: Decoder) -> Step:
         order = machine.pace.order(lanes.index) if machine.pace else np.arange(len(addresses))
         threads = lanes.index[order]
         found, before, after = np.zeros((3, len(addresses)), UNITS[size])
-        with machine.observed(place, "atomic", lanes.index, addresses, size):
+        with machine.observed(place, "atomic", lanes.index, addresses, size, operands[-1]):
             for units, index, part in memory.locate(addresses[order], size, threads, machine.checks.bounds, True):
                 rows = order[part]
                 before[part] = units[index]
