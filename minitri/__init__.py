@@ -1,6 +1,8 @@
 """minitri compiles the Triton language to PTX, and runs it on a GPU or in a simulator.
 
 Each name below is imported when first used, so that `import minitri` costs nothing and loads neither NumPy nor CUDA.
+
+PYTEST_DONT_REWRITE: pytest would otherwise warn that this package was imported before its plugin was loaded.
 """
 
 import importlib

@@ -15,6 +15,7 @@ _PROVIDERS = {
     "explain_launch": ("explain", "explain_launch"),
     "explain_compiled": ("explain", "explain_compiled"),
     "sass_text": ("explain.sass", "sass_text"),
+    "join_check": ("check.session", "join_check"),
     "DetachedFunction": ("compat.torch.detached", "DetachedFunction"),
     "write_run": ("compat.torch.direct", "write_run"),
     "compile_hooks": ("compat.triton.hooks", None),
@@ -25,6 +26,7 @@ _PROVIDERS = {
 
 if TYPE_CHECKING:
     from minitri.arrays import strided as arrays
+    from minitri.check.session import join_check as join_check
     from minitri.compat.torch.detached import DetachedFunction
     from minitri.compat.torch.direct import write_run
     from minitri.compat.triton import cache as triton_cache

@@ -93,6 +93,7 @@ sim_seed = _setting("sim_seed", _at_least(0), "0", "how the simulator varies the
 sim_multiprocessors = _setting(
     "sim_multiprocessors", _at_least(1), "132", "the multiprocessors on which the simulator finds room for programs"
 )
+check_folder = _setting("check_folder", str, "", "set by `minitri check`, so that child processes are checked too")
 cache_dir = _setting("cache_dir", _cache_folder, "", "the folder for compiled kernels and tuning choices")
 cache_megabytes = _setting("cache_megabytes", float, "1024", "the size of the disk cache; 0 turns it off")
 compile_jobs = _setting("compile_jobs", int, "0", "configurations that the autotuner compiles at once; 0 is every core")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +12,24 @@ from minitri.driver.operands import is_torch_tensor
 from minitri.sim.types import Array
 
 
+def _has_no_gaps(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
+    """Counting the elements would not do, since a broadcast view has some many times."""
+    covered = itemsize
+    for stride, extent in sorted((abs(stride), extent) for stride, extent in zip(strides, shape, strict=True)):
+        if extent > 1 and stride > covered:
+            return False
+        covered += (extent - 1) * stride
+    return True
+
+
 class Footprint:
     """The bytes of an array's own elements. A view may share its allocation with others, and may have gaps."""
 
-    def __init__(self, name: str, address: int, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> None:
+    def __init__(
+        self, name: str, address: int, shape: Sequence[int], strides: Sequence[int], itemsize: int, owner: object
+    ) -> None:
         self.name = name
+        self.owner = owner
         self.address = address
         self.itemsize = itemsize
         self.shape = tuple(shape)
@@ -27,7 +39,7 @@ class Footprint:
         if 0 not in shape:
             self.low += sum(min(reach, 0) for reach in reaches)
             self.high += sum(max(reach, 0) for reach in reaches) + itemsize
-        self.is_dense = math.prod(shape) * itemsize == self.high - self.low
+        self.is_dense = 0 in shape or _has_no_gaps(shape, strides, itemsize)
 
     @classmethod
     def of(cls, name: str, array: Any) -> Footprint | None:
@@ -37,13 +49,13 @@ class Footprint:
         owner = getattr(array, "owner", array)
         if is_torch_tensor(type(owner)):
             size = owner.element_size()
-            return cls(name, array.address, owner.shape, [size * stride for stride in owner.stride()], size)
+            return cls(name, array.address, owner.shape, [size * stride for stride in owner.stride()], size, owner)
         if hasattr(owner, "strides") and hasattr(owner, "itemsize"):
-            return cls(name, array.address, owner.shape, owner.strides, owner.itemsize)
+            return cls(name, array.address, owner.shape, owner.strides, owner.itemsize, owner)
         size = array.dtype.bytes
         low, high = array.extent
         shape, strides = array.elements or (((high - low) // size,), (size,))
-        return cls(name, array.address if array.elements else low, shape, strides, size)
+        return cls(name, array.address if array.elements else low, shape, strides, size, owner)
 
     @functools.cached_property
     def _members(self) -> Array:

@@ -1,4 +1,4 @@
-"""Takes over every launch, and runs it on the simulator under the checkers."""
+"""Decides what each launch takes: its schedules, its autotuner's other configurations, and any second look."""
 
 from __future__ import annotations
 
@@ -6,43 +6,130 @@ import contextlib
 import functools
 import io
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import attrs
 
 from minitri import settings
+from minitri.check.configurations import TunedLaunch
 from minitri.check.findings import Finding, Step
 from minitri.check.inspector import Inspector
-from minitri.check.profile import Profile
+from minitri.check.mailbox import Mailbox
+from minitri.check.nans import NaNs
+from minitri.check.options import Options
+from minitri.check.outputs import Output, Outputs
+from minitri.check.profile import Profile, Profiler
+from minitri.check.promises import FalsePromises
+from minitri.check.report import Report
+from minitri.check.runs import Launch, Order, Runner
 from minitri.check.unwritten import Unwritten
-from minitri.check.variant import Variant
-from minitri.driver.backend import simulator
+from minitri.check.variant import Tracer
 from minitri.driver.device import Grid
 from minitri.driver.launcher import Launcher, make_launcher
-from minitri.driver.simulated import SimulatedDevice
-from minitri.runtime.compiler import Request
+from minitri.driver.simulated import SimulatedDevice, Watched
+from minitri.errors import OutOfResources
+from minitri.runtime.config import Config
 from minitri.runtime.kernel import CompiledKernel
-from minitri.sim import SimulationError
+from minitri.sim.journal import Pages
+from minitri.sim.types import Array
 
-IGNORABLE = ("overflow", "race", "unwritten", "view")
-"""The faults after which a kernel can go on."""
+_CHECKED_ALREADY = frozenset(("overflow", "race", "unwritten", "view"))
+
+
+@attrs.define
+class _Trial:
+    """A run of one of an autotuner's configurations, which is undone."""
+
+    config: Config
+    gaps: list[tuple[Output, Array]] = attrs.Factory(list)  # the elements that it leaves unwritten
 
 
 class Checker:
-    """What has been found so far. The program may catch a `Finding`, but it stays listed here."""
+    """What has been found so far, here and in child processes. A `Finding` that the program catches stays listed."""
 
-    def __init__(self, device: SimulatedDevice, profiles: bool, ignored: Collection[str]) -> None:
-        self.launches = 0
-        self.findings: list[Finding] = []
-        self.profiles: dict[CompiledKernel, Profile] = {}
-        self.unwritten = Unwritten()
+    def __init__(self, device: SimulatedDevice, options: Options, mailbox: Mailbox, is_child: bool = False) -> None:
+        self.options = options
+        self.unwritten = Unwritten(device.memory.journal)
         self._device = device
-        self._wants_profiles = profiles
-        self._ignored = ignored
-        self._checked: dict[tuple[CompiledKernel, tuple[str, ...]], tuple[Variant, Launcher]] = {}
-        self._profiled: dict[CompiledKernel, Launcher] = {}
+        self._journal = device.memory.journal
+        self._mailbox = mailbox
+        self._is_child = is_child
+        self._report = Report()
+        self._runner = Runner(device, self.unwritten)
+        self._outputs = Outputs(self.unwritten)
+        self._profilers: dict[CompiledKernel, Launcher] = {}
+        self._profile = Profile("")  # of the launch that is under way
+        self._trial: _Trial | None = None
         self._lock = threading.RLock()
+
+    # What there is to read
+
+    def collect(self) -> None:
+        """Take in what child processes have sent."""
+        with self._lock:
+            for report in () if self._is_child else self._mailbox.receive():
+                self._report.add(report)
+
+    @property
+    def report(self) -> Report:
+        self.collect()
+        return self._report
+
+    @property
+    def launches(self) -> int:
+        return self.report.launches
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.report.findings
+
+    @property
+    def warnings(self) -> list[Finding]:
+        return self.report.warnings
+
+    @property
+    def profiles(self) -> dict[Hashable, Profile]:
+        return self.report.profiles
+
+    def take_report(self) -> Report:
+        """Gives what has been found, and starts afresh."""
+        with self._lock:
+            report = self.report
+            self._report = Report()
+            return report
+
+    def settle(self) -> None:
+        """Report the outputs that are still not whole."""
+        with self._lock:
+            for finding in self._outputs.settle():
+                self._warn(finding)
+
+    def set_options(self, options: Options) -> None:
+        """For this process, and for the children that start from now on."""
+        self.options = options
+        self._mailbox.announce(options)
+
+    def after_fork(self) -> None:
+        self._is_child = True
+        self._report = Report()
+        self._lock = threading.RLock()
+        self._outputs = Outputs(self.unwritten)
+
+    def _record(self, report: Report) -> None:
+        self._report.add(report)
+        if self._is_child:
+            self._mailbox.send(report)
+
+    def _warn(self, finding: Finding) -> None:
+        if self._trial is not None:
+            finding.notes.append(_naming(self._trial.config))
+        if not self.options.strict:
+            self._record(Report(warnings=[finding]))
+        elif not any(finding.has_place_of(known) for known in self._report.findings):
+            self._record(Report(findings=[finding]))
+
+    # Launches
 
     def launcher(self, kernel: CompiledKernel) -> Launcher:
         return functools.partial(self._launch, kernel)
@@ -50,99 +137,136 @@ class Checker:
     def _launch(
         self, kernel: CompiledKernel, grid: Grid, stream: int, values: Sequence[Any], arrays: Sequence[Any]
     ) -> None:
-        launch = grid, stream, values, arrays
-        try:
-            with self._lock:
-                self.launches += 1
-                # A profile is of the kernel as it is really compiled, so it takes a second run, from the same start.
-                with self._undone() if self._wants_profiles else contextlib.nullcontext():
-                    self._check(kernel, kernel.request.assuming_only(kernel.program.sensitive), launch)
-                if self._wants_profiles:
-                    self._profile(kernel, launch)
-        except Finding as finding:
-            self.findings.append(finding)
-            raise finding.with_traceback(None) from None  # the simulator's frames say nothing to the user
+        if 0 in grid:
+            return
+        launch = Launch(grid, stream, values, arrays)
+        with self._lock:
+            report = Report(launches=1) if self._trial is None else Report(configurations=1)
+            try:
+                with self._journal.recording() as start:
+                    inspector = self._check(kernel, launch)
+                if self.options.profile and self._trial is None:
+                    with self._again(start):
+                        report.profiles = self._count(kernel, launch)
+                self._note_outputs(inspector)
+            except Finding as finding:
+                if self._trial is not None:
+                    finding.notes.append(_naming(self._trial.config))
+                report.findings.append(finding)
+                raise finding.with_traceback(None) from None  # the simulator's frames say nothing to the user
+            finally:
+                self._record(report)
 
-    def _check(self, kernel: CompiledKernel, request: Request, launch: tuple[Any, ...]) -> None:
-        key = kernel, request.options.disabled
-        if key not in self._checked:
-            variant = Variant(request, kernel.program)
+    def _check(self, kernel: CompiledKernel, launch: Launch) -> Inspector:
+        """The program gets the results of the last schedule, so that its own tests see an unusual order too."""
+        run = functools.partial(self._check_in_order, kernel, launch)
+        first = settings.sim_seed() + 1
+        seeds = range(first, first + self.options.schedules)
+        if not seeds or not self._runner.sees_the_order(kernel, self.options.ignore):
+            return run(Order())
+        for order in [Order(), *map(Order, seeds[:-1])]:
+            with self._journal.undoing(), _quietly():
+                run(order)
+        return run(Order(seeds[-1], backwards=True))
 
-            def inspect(grid: Grid, arrays: Sequence[Any]) -> Inspector:
-                return Inspector(variant, self._device.memory, grid, arrays, self.unwritten, self._ignored)
+    def _check_in_order(self, kernel: CompiledKernel, launch: Launch, order: Order) -> Inspector:
+        ignored = self.options.ignore
+        with self._journal.recording() as start:
+            inspector = self._runner.run(kernel, launch, order, ignored)
 
-            races = "race" not in self._ignored
-            start = self._device.starter(variant.program, inspect, block_races=races, grid_races=races)
-            self._checked[key] = variant, make_launcher(self._device, variant.program, start)
-        variant, launcher = self._checked[key]
-        with _as_finding(variant):
-            broken = launcher(*launch)
-        if broken:
-            fallback = kernel.without(broken) if variant.program is kernel.program else kernel
-            self._check(fallback, attrs.evolve(request, options=request.options.without(broken)), launch)
+        def trace(tracer: Tracer, kind: str, doubt: str) -> None:
+            try:
+                with self._again(start):
+                    self._runner.run(kernel, launch, order, ignored | _CHECKED_ALREADY, tracer)
+            except OutOfResources:
+                self._warn(_too_large(kernel, kind, doubt))
 
-    def _profile(self, kernel: CompiledKernel, launch: tuple[Any, ...]) -> None:
-        def count(grid: Grid, arrays: Sequence[Any]) -> Profile:
-            profile = self.profiles.setdefault(kernel, Profile(kernel.name))
-            profile.launches += 1
-            return profile
-
-        if kernel not in self._profiled:
-            start = self._device.starter(kernel.program, count, block_races=False, grid_races=False)
-            self._profiled[kernel] = make_launcher(self._device, kernel.program, start)
-        if broken := self._profiled[kernel](*launch):
-            self._profile(kernel.without(broken), launch)
+        if inspector.variant.skips_promises:
+            self._warn(_too_large(kernel, "promise", "whether its promises hold"))
+        if promises := inspector.false_promises:
+            trace(FalsePromises, "promise", "what depends on its false promise")
+            for promise in promises:
+                promise.notes.append("Nothing that this launch wrote was seen to depend on it.")
+                self._warn(promise)
+        if inspector.stores_nan and "nan" not in ignored:
+            trace(NaNs, "nan", "where the NaN that it stores comes from")
+        return inspector
 
     @contextlib.contextmanager
-    def _undone(self) -> Iterator[None]:
-        """What kernels write in here is forgotten. So is what they print, unless one of them faults."""
-        printed = io.StringIO()
-        try:
-            with self._device.memory.undoing(), contextlib.redirect_stdout(printed):
-                yield
-        except Finding:
-            print(printed.getvalue(), end="")
-            raise
+    def _again(self, start: Pages) -> Iterator[None]:
+        """The block runs from an earlier state of memory, and leaves no trace."""
+        with self._journal.undoing(), contextlib.redirect_stdout(io.StringIO()):
+            self._journal.rewind(start)
+            yield
 
+    def _count(self, kernel: CompiledKernel, launch: Launch) -> dict[Hashable, Profile]:
+        """A profile is of the kernel as it is really compiled."""
 
-@contextlib.contextmanager
-def _as_finding(variant: Variant) -> Iterator[None]:
-    """The simulator finds deadlocks and failed assertions by itself."""
-    try:
+        def watch(grid: Grid, values: Sequence[Any], arrays: Sequence[Any]) -> Watched:
+            return Watched(Profiler(self._profile, arrays))
+
+        if kernel not in self._profilers:
+            start = self._device.starter(kernel.program, watch, block_races=False, grid_races=False)
+            self._profilers[kernel] = make_launcher(self._device, kernel.program, start)
+        self._profile = Profile(kernel.name)
+        broken = self._profilers[kernel](*launch)
+        return self._count(kernel.without(broken), launch) if broken else {kernel.hash: self._profile}
+
+    def _note_outputs(self, inspector: Inspector) -> None:
+        for output in inspector.outputs() if self.options.ignore.isdisjoint(("output", "unwritten")) else ():
+            if self._trial is None:
+                self._outputs.add(output)
+            elif (gaps := output.gaps(self.unwritten)) is not None:
+                self._trial.gaps.append((output, gaps))
+
+    # Autotuners
+
+    @contextlib.contextmanager
+    def around_tuned(self, launch: TunedLaunch) -> Iterator[None]:
+        """Tries each configuration before the block launches the tuner's own choice."""
+        configs = launch.configs()[: self.options.configs]
+        trials = list(map(_Trial, configs))
+        for trial in trials:
+            launch.rehearse(trial.config, self._trying(trial))
         yield
-    except SimulationError as error:
-        if error.place is None or error.kind in ("syntax", "unsupported", "launch"):
-            raise
-        instruction = variant.instruction(error.place)
-        site = instruction.site
-        reason = error.reason
-        if error.kind == "deadlock":
-            reason = "this program waits for ever, since no program that is running can change what it waits for"
-        elif error.kind == "residency":
-            reason = reason.partition(":\n")[0].replace("block", "program")
-        element = instruction.element(error.thread or 0, 0)
-        step = Step(site.location, error.block, element, variant.names(site.origins) or error.allocation or "")
-        other = Step(variant.instruction(error.other).site.location) if error.other else None
-        raise Finding(error.kind, reason, step, "The other access", other) from None
+        with self._lock:
+            for trial in trials:
+                for output, gaps in trial.gaps:
+                    if (shared := output.gaps(self.unwritten)) is not None:
+                        gaps &= ~shared
+                    if gaps.any():
+                        finding = output.finding(gaps)
+                        finding.notes.append(f"{_naming(trial.config)}\nThe one that the tuner took does write them.")
+                        self._warn(finding)
+
+    @contextlib.contextmanager
+    def _trying(self, trial: _Trial) -> Iterator[None]:
+        with self._lock, self._journal.undoing(), _quietly():
+            outer = self._trial
+            self._trial = trial
+            try:
+                yield
+            finally:
+                self._trial = outer
+
+
+def _naming(config: Config) -> str:
+    chosen = {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
+    return f"The autotuner's configuration was {', '.join(f'{name}={value!r}' for name, value in chosen.items())}."
+
+
+def _too_large(kernel: CompiledKernel, kind: str, doubt: str) -> Finding:
+    reason = f"the blocks of `{kernel.name}` are too large for the checker to find out {doubt}. Try smaller ones"
+    return Finding(kind, reason, Step(kernel.request.build().body.ops[-1].location))
 
 
 @contextlib.contextmanager
-def checking(profile: bool = False, ignore: Collection[str] = ()) -> Iterator[Checker]:
-    """Check every launch in the `with` block. One that faults raises a `Finding`."""
-    if unknown := set(ignore) - set(IGNORABLE):
-        raise ValueError(f"{min(unknown)!r} cannot be ignored; choose from {', '.join(IGNORABLE)}")
-    device = simulator()
-    assert isinstance(device, SimulatedDevice)
-    checker = Checker(device, profile, ignore)
-    before = (CompiledKernel.stand_in, device.on_allocate)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(settings.override(backend="sim"))  # which also makes warm launches ask for launchers again
-        CompiledKernel.stand_in = checker.launcher
-        if "unwritten" not in ignore:
-            device.on_allocate = checker.unwritten.add_array
-            stack.enter_context(checker.unwritten.watching_numpy())
-            stack.enter_context(checker.unwritten.watching_torch())
-        try:
-            yield checker
-        finally:
-            CompiledKernel.stand_in, device.on_allocate = before
+def _quietly() -> Iterator[None]:
+    """What kernels print in here is dropped, unless one of them faults."""
+    printed = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(printed):
+            yield
+    except Finding:
+        print(printed.getvalue(), end="")
+        raise

@@ -9,7 +9,14 @@ import attrs
 from minitri.errors import Location, TritonError
 from minitri.sim.errors import Point
 
-_LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def own_location(location: Location | None) -> Location | None:
+    """The user's line, and not one in the library function that it calls."""
+    while location is not None and location.caller is not None and location.file.startswith(LIBRARY):
+        location = location.caller
+    return location
 
 
 @attrs.frozen
@@ -23,11 +30,7 @@ class Step:
 
     @property
     def own_location(self) -> Location | None:
-        """The user's line, and not one in the library function that it calls."""
-        location = self.location
-        while location is not None and location.caller is not None and location.file.startswith(_LIBRARY):
-            location = location.caller
-        return location
+        return own_location(self.location)
 
     @property
     def line(self) -> int | None:
@@ -53,7 +56,13 @@ class Finding(TritonError):
         self.step = step
         self.relation = relation
         self.other = other
+        self.notes: list[str] = []  # likely causes, and the configuration or the schedule that it took
+
+    def has_place_of(self, other: Finding) -> bool:
+        """Whether the two would be mended by one change."""
+        mine = self.kind, self.step.location, self.step.argument
+        return mine == (other.kind, other.step.location, other.step.argument)
 
     def __str__(self) -> str:
         second = [f"{self.relation}:", self.other] if self.other else []
-        return "\n".join(map(str, [f"{self.kind}: {self.reason}", self.step, *second]))
+        return "\n".join(map(str, [f"{self.kind}: {self.reason}", self.step, *second, *self.notes]))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from minitri.check.arguments import Footprint
 from minitri.check.collisions import collision
 from minitri.check.findings import Finding, Step
-from minitri.check.overflow import CLEAN
+from minitri.check.outputs import Output
+from minitri.check.probes import CLEAN, Hit
+from minitri.check.strides import stride_hint
 from minitri.check.unwritten import Unwritten
 from minitri.check.variant import Instruction, Origins, Variant
 from minitri.driver.device import Grid
@@ -19,14 +21,12 @@ from minitri.sim.errors import Place, Point
 from minitri.sim.memory import REGION_BITS, Allocation
 from minitri.sim.types import Array
 
-_OPERATIONS = {"add": "sum", "sub": "difference", "mul": "product", "shl": "shift", "cast": "conversion"}
+_Sighting = tuple[int, int, Hit]
+"""The numbers of a program and of a probe, and what that probe showed."""
 
 
-class _Overflow(NamedTuple):
-    program: int
-    access: int
-    element: tuple[int, ...]
-    blame: int
+def _is_on_host(array: Any) -> bool:
+    return bool(getattr(array, "on_host", False))
 
 
 class Inspector(Observer):
@@ -35,13 +35,15 @@ class Inspector(Observer):
         variant: Variant,
         memory: Memory,
         grid: Grid,
+        values: Sequence[Any],
         arrays: Sequence[Any],
         unwritten: Unwritten,
         ignored: Collection[str],
     ) -> None:
-        self._variant = variant
+        self.variant = variant
         self._memory = memory
         self._grid = grid
+        self._values = values
         self._unwritten = unwritten
         self._ignored = ignored
         self._block = variant.program.threads
@@ -49,7 +51,28 @@ class Inspector(Observer):
         self._store: list[Request] = []  # the instructions so far of the store that is under way
         self._unwritten_read: Finding | None = None
         self._blanks: dict[Allocation, Array | None] = {}
-        self._overflows: list[_Overflow] = []
+        self._on_host = [each for each, x in zip(self._footprints, arrays, strict=True) if each and _is_on_host(x)]
+        self._stopping: list[_Sighting] = []
+        self._noted: dict[int, _Sighting] = {}  # the first, for each probe that lets the launch go on
+        self.stores_nan = False
+
+    @property
+    def false_promises(self) -> list[Finding]:
+        return [self.variant.probes[number].explain(hit) for _, number, hit in sorted(self._noted.values())]
+
+    def probed(self) -> Finding | None:
+        """A probe is an instruction for each register, so its least element is known only at a later event."""
+        if not self._stopping:
+            return None
+        _, number, hit = min(self._stopping)
+        return self.variant.probes[number].explain(hit)
+
+    def outputs(self) -> Iterator[Output]:
+        for position, store in self.variant.stores.items():
+            footprint = self._footprints[position]
+            if footprint and footprint.low < footprint.high and (allocation := self._memory.near(footprint.low)):
+                start = footprint.low - allocation.address
+                yield Output(footprint, allocation.data[start : start + footprint.high - footprint.low], store)
 
     def _arguments(self, origins: Origins) -> list[Footprint] | None:
         """The arrays that an access must stay within, if they are known."""
@@ -59,9 +82,9 @@ class Inspector(Observer):
     # What the simulator tells
 
     def global_access(self, request: Request) -> None:
-        instruction = self._variant.instruction(request.place)
-        granule = self._variant.granule
-        self._check_overflow()
+        instruction = self.variant.instruction(request.place)
+        granule = self.variant.granule
+        self._check_probes()
         self._check_alignment(instruction, request)
         threads = request.threads.repeat(request.size // granule)
         addresses = (request.addresses[:, None] + np.arange(0, request.size, granule)).ravel()
@@ -72,6 +95,8 @@ class Inspector(Observer):
         else:
             for region in np.unique(regions):
                 self._check_allocation(instruction, threads[regions == region], addresses[regions == region])
+        if request.values is not None and instruction.site.floats is not None and not self.stores_nan:
+            self.stores_nan = bool(np.isnan(request.values.view(instruction.site.floats)).any())
         if instruction.noun == "store" and instruction.site.shape and "race" not in self._ignored:
             self._store.append(request)
         else:
@@ -88,36 +113,32 @@ class Inspector(Observer):
     def probe(self, place: Place, threads: Array, values: Array) -> None:
         if len(values) == 1:  # a store begins
             self._check_store()
-        elif values[1].min() != CLEAN and "overflow" not in self._ignored:
-            # A probe is an instruction for each register, so the least element is known only after the last.
-            faulty = values[1] != CLEAN
-            program = int(threads[faulty][0]) // self._block
-            for number, blame, *element in values[:, faulty & (threads // self._block == program)].T.tolist():
-                self._overflows.append(_Overflow(program, number, tuple(element), blame))
+        elif (faulty := values[1] != CLEAN).any():
+            number = int(values[0, 0])
+            thread = int(threads[faulty][0])
+            program = thread // self._block
+            columns = values[1:, faulty & (threads // self._block == program)].T.tolist()
+            point = self._program_id(thread)
+            sighting = program, number, min(Hit(point, tuple(index), code, detail) for code, detail, *index in columns)
+            if self.variant.probes[number].stops:
+                self._stopping.append(sighting)
+            else:
+                self._noted[number] = min(sighting, self._noted.get(number, sighting))
+        if self._stopping and self._stopping[0][1] != values[0, 0]:
+            self._check_probes()
 
     def retire(self, threads: range) -> None:
-        self._check_overflow()
+        self._check_probes()
         self._check_store()
 
     # The checks. From `_check_arguments` on, each address is that of one granule.
 
-    def _check_overflow(self) -> None:
-        if not self._overflows or (probes := self._variant.overflow) is None:
-            return
-        first = min(self._overflows)
-        access, origins = probes.accesses[first.access]
-        culprit = probes.culprits[first.blame]
-        program = self._program_id(first.program * self._block)
-        argument = self._variant.names(origins)
-        reason = (
-            f"this {_OPERATIONS[culprit.name]} does not fit in int32, and goes into an address. "
-            "Compute it in 64 bits, with `.to(tl.int64)`"
-        )
-        cause, effect = (Step(op.location, program, first.element, argument) for op in (culprit, access))
-        raise Finding("overflow", reason, cause, f"The address is that of this {access.name}", effect)
+    def _check_probes(self) -> None:
+        if finding := self.probed():
+            raise finding
 
     def _check_store(self) -> None:
-        if self._store and (race := collision(self._store, self._block, self._variant.granule)):
+        if self._store and (race := collision(self._store, self._block, self.variant.granule)):
             raise self._explain(race)
         self._store = []
 
@@ -138,8 +159,15 @@ class Inspector(Observer):
 
     def _check_arguments(self, instruction: Instruction, threads: Array, addresses: Array) -> None:
         arguments = self._arguments(instruction.site.origins)
-        if arguments is None or "view" in self._ignored:
+        if "view" in self._ignored:
             return
+        if arguments is None:  # a host array is lent for one launch, so a pointer into it came from an argument
+            arguments = self._on_host
+            is_lent = np.isin(addresses >> REGION_BITS, [each.address >> REGION_BITS for each in arguments])
+            if not is_lent.any():
+                return
+            threads = threads[is_lent]
+            addresses = addresses[is_lent]
         low = addresses.min()
         high = addresses.max()
         if any(each.is_dense and each.low <= low and high < each.high for each in arguments):
@@ -150,7 +178,7 @@ class Inspector(Observer):
 
     def _check_allocation(self, instruction: Instruction, threads: Array, addresses: Array) -> None:
         allocation = self._memory.near(int(addresses[0]))
-        granule = self._variant.granule
+        granule = self.variant.granule
         if allocation is None:
             raise self._stray(instruction, threads, addresses)
         offsets = addresses - allocation.address
@@ -164,7 +192,7 @@ class Inspector(Observer):
             self._blanks[allocation] = self._unwritten.blanks(allocation.data)
         if (blanks := self._blanks[allocation]) is None:
             return
-        each_byte = offsets[:, None] + np.arange(self._variant.granule)
+        each_byte = offsets[:, None] + np.arange(self.variant.granule)
         if instruction.reads and (unwritten := blanks[each_byte].any(axis=1)).any():
             thread, address = self._first(instruction, threads[unwritten], offsets[unwritten] + allocation.address)
             reason = f"this {instruction.noun} reads {self._spell(instruction, address)}, which nothing has written"
@@ -190,12 +218,24 @@ class Inspector(Observer):
             reason += f". That memory is {victims[0].spell(address)}"
         elif allocation and allocation.address <= address < allocation.end:
             kind = "view"
-            reason = reason + ". That memory belongs to the array that it is a view of"
-        return Finding(kind, reason, self._step(instruction, thread, address))
+            is_between = argument is not None and argument.low <= address < argument.high
+            reason += ". That memory " + "lies between its elements, and " * is_between
+            reason += "belongs to the array that it is a view of"
+        finding = Finding(kind, reason, self._step(instruction, thread, address))
+        if argument is not None and (hint := self._stride_hint(argument)):
+            finding.notes.append(hint)
+        return finding
+
+    def _stride_hint(self, argument: Footprint) -> str | None:
+        program = self.variant.program
+        inputs = self.variant.addressing.get(self._footprints.index(argument), range(len(self._footprints)))
+        integers = [at for at in sorted(inputs) if program.parameter_types[at][0] in "iu"]
+        numbers = {program.parameter_names[at]: self._values[at] for at in integers}
+        return stride_hint(argument, numbers, self.variant.constants)
 
     def _explain(self, race: Race) -> Finding:
-        this = self._variant.instruction(race.place)
-        other = self._variant.instruction(race.other_place)
+        this = self.variant.instruction(race.place)
+        other = self.variant.instruction(race.other_place)
         later = self._step(this, race.thread, race.address)
         earlier = self._step(other, race.other_thread, race.address)
         where = self._spell(this, race.address)
@@ -228,7 +268,7 @@ class Inspector(Observer):
         site = instruction.site
         argument = self._nearest(instruction.site.origins, address)
         element = element or instruction.element(thread % self._block, address)
-        name = argument.name if argument else self._variant.names(site.origins)
+        name = argument.name if argument else self.variant.names(site.origins)
         return Step(site.location, self._program_id(thread), element, name)
 
     def _program_id(self, thread: int) -> Point:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import linecache
 import os
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -16,10 +18,12 @@ import numpy as np
 from minitri.sim import Observer, Request
 from minitri.sim.errors import Place
 from minitri.sim.lanes import WARP
+from minitri.sim.memory import REGION_BITS
 from minitri.sim.observer import Action
 from minitri.sim.types import Array
 
 SECTOR_BYTES = 32
+_WIDEST_VECTOR = 16
 BANKS = 32
 BANK_BYTES = 4
 
@@ -49,7 +53,7 @@ class Counts:
         return (self.loaded + self.stored - self.bulk) / (sectors * SECTOR_BYTES) if sectors else None
 
 
-class Profile(Observer):
+class Profile:
     """The counts of one kernel, summed over its launches."""
 
     def __init__(self, name: str) -> None:
@@ -61,16 +65,47 @@ class Profile(Observer):
     def total(self) -> Counts:
         return sum(self.lines.values(), Counts())
 
+    def add(self, other: Profile) -> None:
+        self.launches += other.launches
+        for line, counts in other.lines.items():
+            self.lines[line] += counts
+
+    def __str__(self) -> str:
+        head = "line", "bytes loaded", "bytes stored", "sector use", "wavefronts", "conflicts", "tensor flops", ""
+        rows: list[tuple[str, ...]] = [head]
+        for (file, line), counts in sorted(self.lines.items()):
+            where = f"{os.path.basename(file)}:{line}" if line else "no line"
+            rows.append((where, *_cells(counts), linecache.getline(file, line).strip()))
+        rows.append(("total", *_cells(self.total), ""))
+        widths = [max(len(row[column]) for row in rows) for column in range(len(head) - 1)]
+        table = (
+            "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:]), row[-1]]).rstrip()
+            for row in rows
+        )
+        return "\n".join([f"{self.name}, {self.launches} launch{'es' * (self.launches != 1)}", *table])
+
+
+class Profiler(Observer):
+    """Counts one launch. `arrays` are what its launcher is given."""
+
+    def __init__(self, profile: Profile, arrays: Sequence[Any]) -> None:
+        self._profile = profile
+        self._skews = {array.address >> REGION_BITS: skew for array in arrays if (skew := _skew(array))}
+        profile.launches += 1
+
     def _at(self, place: Place) -> Counts:
-        return self.lines[place.source_file or "", place.source_line or 0]
+        return self._profile.lines[place.source_file or "", place.source_line or 0]
 
     def global_access(self, request: Request) -> None:
         counts = self._at(request.place)
         warps = request.threads // WARP
         # A vector is aligned, so it lies in one sector, and two vectors are either the same or apart.
-        order = np.lexsort((request.addresses, warps))
+        addresses = request.addresses
+        for region, skew in self._skews.items():
+            addresses = addresses - skew * (request.addresses >> REGION_BITS == region)
+        order = np.lexsort((addresses, warps))
         warps = warps[order]
-        addresses = request.addresses[order]
+        addresses = addresses[order]
         new_warp = np.diff(warps) != 0
         requests = 1 + int(new_warp.sum())
         sectors = 1 + int((new_warp | (np.diff(addresses // SECTOR_BYTES) != 0)).sum())
@@ -107,19 +142,21 @@ class Profile(Observer):
     def matrix_product(self, place: Place, flops: int) -> None:
         self._at(place).flops += flops
 
-    def __str__(self) -> str:
-        head = "line", "bytes loaded", "bytes stored", "sector use", "wavefronts", "conflicts", "tensor flops", ""
-        rows: list[tuple[str, ...]] = [head]
-        for (file, line), counts in sorted(self.lines.items()):
-            where = f"{os.path.basename(file)}:{line}" if line else "no line"
-            rows.append((where, *_cells(counts), linecache.getline(file, line).strip()))
-        rows.append(("total", *_cells(self.total), ""))
-        widths = [max(len(row[column]) for row in rows) for column in range(len(head) - 1)]
-        table = (
-            "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:]), row[-1]]).rstrip()
-            for row in rows
-        )
-        return "\n".join([f"{self.name}, {self.launches} launch{'es' * (self.launches != 1)}", *table])
+
+def _skew(array: Any) -> int:
+    """How far into a sector the host's allocator put an array's memory. A GPU's would have put it at the start of one.
+
+    A view keeps its distance from the array that it is a view of, and a vector stays aligned.
+    """
+    if not getattr(array, "on_host", False):
+        return 0
+    start = array.extent[0] - array.shift
+    owner = array.owner
+    while owner is not None:
+        if isinstance(owner, np.ndarray):
+            start = owner.ctypes.data
+        owner = getattr(owner, "base", None)
+    return int(start) % SECTOR_BYTES // _WIDEST_VECTOR * _WIDEST_VECTOR
 
 
 def _cells(counts: Counts) -> list[str]:

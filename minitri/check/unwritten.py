@@ -22,6 +22,7 @@ import numpy as np
 
 from minitri.driver import dlpack
 from minitri.driver.device import Bytes
+from minitri.sim.journal import Journal
 from minitri.sim.types import Array
 
 _PATTERN = np.frombuffer(bytes.fromhex("e9ffb57fd3fff77f"), np.uint8)
@@ -36,7 +37,8 @@ def _pattern(start: int, count: int) -> Bytes:
 
 
 class Unwritten:
-    def __init__(self) -> None:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._blanks: dict[int, Array] = {}  # by host address: for each byte of an array, whether it is still blank
 
     def add(self, address: int, nbytes: int, owner: object) -> None:
@@ -55,6 +57,9 @@ class Unwritten:
             start = data.ctypes.data - address
             if start >= 0 and start + len(data) <= len(whole):
                 blank = whole[start : start + len(data)]
+                if not blank.any():
+                    continue
+                self._journal.keep(whole, start, start + len(data))
                 changed = np.pad(blank & (data != _pattern(start, len(data))), (start % _WORD, _WORD))
                 words = changed[: len(changed) // _WORD * _WORD].view(f"u{_WORD}") != 0
                 blank &= ~words.repeat(_WORD)[start % _WORD :][: len(data)]

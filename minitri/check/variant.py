@@ -9,20 +9,29 @@ says.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Collection
 
 import attrs
 import numpy as np
 
 from minitri import settings
 from minitri.analysis.access_cost import element_bytes
+from minitri.analysis.aliasing import Aliasing
 from minitri.analysis.cache import Analyses
-from minitri.check.overflow import OverflowProbes, probe
+from minitri.analysis.def_use import DefUse
+from minitri.check.assertions import with_assertions
+from minitri.check.blame import Blame
+from minitri.check.overflow import Overflows
+from minitri.check.probes import Probes, emit_probe
+from minitri.check.promises import probe_conditions, probe_hints
+from minitri.driver.dtypes import numpy_type
 from minitri.driver.program import Program
 from minitri.errors import Location
-from minitri.ir import Builder, Op, rewrite
+from minitri.ir import Builder, DType, Kernel, Op, rewrite
 from minitri.ir.launch import INT32_OFFSETS, NOALIAS
 from minitri.ir.layout import Layout, Shape, apply, replicated
-from minitri.ir.ops import ACCESSES
+from minitri.ir.ops import ACCESSES, data_of, is_volatile
+from minitri.lang.semantics.arguments import Constant
 from minitri.passes import SWITCHES, Context, run_passes
 from minitri.ptxgen import emit
 from minitri.runtime.compiler import Request
@@ -48,6 +57,7 @@ class Site:
     element_bytes: int = 1
     is_heeded: bool = True  # whether the program uses what it reads
     origin: tuple[int, ...] = ()  # of its tile, if the user's block was split
+    floats: np.dtype[np.generic] | None = None  # the type of what it writes, if that could be a NaN
 
 
 @attrs.frozen
@@ -68,29 +78,68 @@ class Instruction:
         return tuple(map(int, np.add(np.unravel_index(index, site.shape), site.origin or 0)))
 
 
-class Variant:
-    """A kernel that comes from a file of GPU IR or PTX is past instrumenting. It is checked as it is."""
+Tracer = Callable[[Kernel, Probes], Blame]
 
-    def __init__(self, request: Request, compiled: Program) -> None:
+
+class Variant:
+    """A kernel that comes from a file of GPU IR or PTX is past instrumenting. It is checked as it is.
+
+    A variant with a `tracer` is for running a launch again, to learn more of what the first run has noticed.
+    """
+
+    def __init__(
+        self, request: Request, compiled: Program, ignored: Collection[str], tracer: Tracer | None = None
+    ) -> None:
         self.program = compiled
         self.sites = list[Site]()
-        self.overflow: OverflowProbes | None = None
+        self.probes = Probes()
         self.granule = 1  # divides the size and the address of every access
+        self.sees_the_order = True  # whether the order of warps and programs could change what it does
+        self.skips_promises = False  # whether there was no room to verify them
+        self.stores: dict[int, Location | None] = {}  # for each parameter that it stores through, the last place
+        self.addressing: dict[int, set[int]] = {}  # for each pointer parameter, those that its addresses are made from
+        arguments = request.arguments.items()
+        self.constants = {name: x.value for name, x in arguments if isinstance(x, Constant) and type(x.value) is int}
         if any(each.name == "coalesce" for each in request.passes):
-            self._compile(request)
+            self._compile(request if "assert" in ignored else with_assertions(request), ignored, tracer)
         self._lines = self.program.ptx.split("\n")
         self._instructions: dict[Place, Instruction] = {}
 
-    def _compile(self, request: Request) -> None:
+    def _compile(self, request: Request, ignored: Collection[str], tracer: Tracer | None) -> None:
         kernel = request.build()
         has_own_accesses = any("[" in op.attrs["text"] for op in kernel.body.find("asm"))
+        self.sees_the_order = has_own_accesses or any("calls" in op.attrs for op in kernel.body.find("asm"))
+        self._note_arguments(kernel)
         context = Context(kernel, SWITCHES - KEPT | frozenset(request.options.disabled))
-        self.overflow = OverflowProbes(kernel, {at for group in context.exceptions(INT32_OFFSETS) for at in group})
-        run_passes(context, request.passes, verify=settings.verify())
+        if tracer is not None:
+            tracer(kernel, self.probes).instrument()
+        else:
+            if "overflow" not in ignored:
+                exact = {at for group in context.exceptions(INT32_OFFSETS) for at in group}
+                Overflows(kernel, self.probes, exact).instrument()
+            if "promise" not in ignored:
+                probe_hints(kernel, self.probes)
+        probe_conditions(kernel, self.probes, ignored)
+        passes = request.passes
+        cut = next((at + 1 for at, each in enumerate(passes) if each.name == "legalize"), 0)
+        run_passes(context, passes[:cut], verify=settings.verify())
+        self.probes.lower(kernel)
+        run_passes(context, passes[cut:], verify=settings.verify())
         self._number_accesses(context.analyses)
         self.program = Program.of(context.kernel, emit(context.kernel))
         if not has_own_accesses:
             self.granule = min((site.element_bytes for site in self.sites), default=1)
+
+    def _note_arguments(self, kernel: Kernel) -> None:
+        def_use = DefUse(kernel)
+        aliasing = Aliasing(def_use)
+        for op in kernel.body.find(*ACCESSES):
+            origins = aliasing.origins(op.pointer) or frozenset()
+            inputs = {def_use.parameters[x] for x in def_use.slice([op.pointer]) if x in def_use.parameters}
+            for origin in origins:
+                self.addressing.setdefault(origin, set()).update(inputs)
+                if op.name == "store" and len(origins) == 1:
+                    self.stores[origin] = op.location
 
     def _number_accesses(self, analyses: Analyses) -> None:
         kernel = analyses.kernel
@@ -101,11 +150,16 @@ class Variant:
             layout = pointer.type.layout or replicated(kernel.warps)
             is_heeded = any(analyses.users[result] for result in op.results)
             block = pointer.type.shape, layout, element_bytes(op)
-            self.sites.append(Site(op.location, origins, *block, is_heeded, op.attrs.get("origin", ())))
+            element = data_of(op).type.element
+            floats = numpy_type(element) if isinstance(element, DType) and element.is_float else None
+            self.sites.append(Site(op.location, origins, *block, is_heeded, op.attrs.get("origin", ()), floats))
+            # Races are found in any order, so the order matters only to the accesses that are allowed to meet.
+            tells = op.name == "atomic" and (is_heeded or op.attrs["kind"] in ("exch", "cas", "store"))
+            self.sees_the_order |= tells or is_volatile(op)
 
         def announce(op: Op, builder: Builder) -> None:
             if op.name == "store":  # a store is many instructions, and this shows which of them belong together
-                probe(builder, op.attrs["site"])
+                emit_probe(builder, op.attrs["site"])
 
         rewrite(kernel.body, announce)
 

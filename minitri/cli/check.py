@@ -6,28 +6,42 @@ import argparse
 import sys
 import traceback
 
-from minitri.check import IGNORABLE, Checker, Finding, checking
+import attrs
+
+from minitri.check import IGNORABLE, Finding, checking
+from minitri.check.options import SCHEDULES, Options
 from minitri.cli import run as plain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    purpose = "count bytes, sectors, bank conflicts and tensor-core work by line"
-    parser.add_argument("--profile", action="store_true", help=purpose)
-    parser.add_argument("--ignore", action="append", default=[], choices=IGNORABLE, help="allow one kind of fault")
+    add = parser.add_argument
+    add("--profile", action="store_true", help="count bytes, sectors, bank conflicts and tensor-core work by line")
+    add("--ignore", action="append", default=[], choices=IGNORABLE, help="allow one kind of finding")
+    add("--strict", action="store_true", help="count warnings as faults")
+    purpose = "other orders in which to run a kernel whose programs communicate (default: %(default)s)"
+    add("--schedules", type=count, default=SCHEDULES, metavar="N", help=purpose)
+    add("--configs", type=count, metavar="N", help="try only the first N of an autotuner's configurations")
     plain.add_arguments(parser)
 
 
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up")
+    return int(text)
+
+
 def run(arguments: argparse.Namespace) -> int:
-    with checking(arguments.profile, arguments.ignore) as checker:
+    with checking(**{name: getattr(arguments, name) for name in attrs.fields_dict(Options)}) as checker:
         status = _run_program(arguments)
-    for profile in checker.profiles.values():
+    report = checker.report
+    for profile in report.profiles.values():
         print(f"\n{profile}")
     sys.stdout.flush()
-    for finding in checker.findings:
-        print(f"\n{finding}", file=sys.stderr)
-    if checker.launches or not status:
-        print(f"\nminitri check: {_summary(checker)}", file=sys.stderr)
-    return 1 if checker.findings else status
+    for paragraph in report.paragraphs():
+        print(f"\n{paragraph}", file=sys.stderr)
+    if not report.is_empty or not status:
+        print(f"\nminitri check: {report.summary()}", file=sys.stderr)
+    return 1 if report.findings else status or int(report.is_empty)
 
 
 def _run_program(arguments: argparse.Namespace) -> int:
@@ -43,11 +57,3 @@ def _run_program(arguments: argparse.Namespace) -> int:
     except Exception:
         traceback.print_exc()
     return 1
-
-
-def _summary(checker: Checker) -> str:
-    faults = len(checker.findings)
-    launches = checker.launches
-    if not launches:
-        return "the program launched no kernel, so nothing was checked"
-    return f"{faults or 'no'} fault{'s' * (faults != 1)} in {launches} launch{'es' * (launches != 1)}"

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -30,6 +30,14 @@ def chosen_checks() -> Checks:
         raise ValueError(f"MINITRI_SIM_CHECKS names {min(unknown)!r}; the checks are {', '.join(known)}")
     base = Checks.all() if "all" in names else Checks() if "usual" in names else Checks.none()
     return attrs.evolve(base, **{name.lstrip("-"): is_on for name, is_on in switches.items() if name in names})
+
+
+class Watched(NamedTuple):
+    """Who watches a launch, and the order in which it runs. The setting's seed does not apply to it."""
+
+    observer: Observer | None
+    seed: int = 0
+    backwards: bool = False
 
 
 class SimulatedDevice(Device):
@@ -148,12 +156,9 @@ class SimulatedDevice(Device):
         return Loaded(self.starter(program))
 
     def starter(
-        self, program: Program, observe: Callable[[Grid, Any], Observer] | None = None, **switches: bool
+        self, program: Program, observe: Callable[[Grid, Any, Any], Watched] | None = None, **switches: bool
     ) -> Start:
-        """`observe` makes an observer for each launch, from its grid and its arrays. `switches` override checks.
-
-        An observed launch takes no seed, so that what the observer reports does not depend on one.
-        """
+        """`observe` is asked at each launch, with its grid, its values and its arrays. `switches` override checks."""
         if linked := linked_libraries(program.ptx):
             raise LinkError(
                 f"{program.name} needs {linked[0].path}, which is machine code, and the simulator runs only PTX. "
@@ -170,11 +175,11 @@ class SimulatedDevice(Device):
                     if kind.startswith("*") and self.memory.near(value):
                         self.memory.rename(value, name)  # so that a fault names the argument
                 parameters = block.pack(*values)
-                observer = observe(grid, arrays) if observe else None
+                watched = observe(grid, values, arrays) if observe else Watched(None, settings.sim_seed())
                 checks = attrs.evolve(chosen_checks(), **switches)
-                seed = 0 if observer else settings.sim_seed()
                 shape = grid, program.threads, program.shared
-                kernel.launch(self.memory, *shape, parameters, checks, observer, seed, settings.sim_multiprocessors())
+                room = settings.sim_multiprocessors()
+                kernel.launch(self.memory, *shape, parameters, checks, multiprocessors=room, **watched._asdict())
 
         return start
 

@@ -302,7 +302,7 @@ class Autotuner(Chooser):
         has_hooks = (self.pre_hook, self.post_hook) != (self._reset_and_save, self._restore)
         if not has_hooks:
             self._reset_and_save(named, reset_only=True)
-        hooks = functools.partial(self._between_hooks, named) if has_hooks else contextlib.nullcontext
+        hooks = functools.partial(self.between_hooks, named) if has_hooks else contextlib.nullcontext
 
         def call() -> None:
             if config.pre_hook is not None:
@@ -325,7 +325,7 @@ class Autotuner(Chooser):
         return [math.inf] * len(_QUANTILES)
 
     @contextlib.contextmanager
-    def _between_hooks(self, named: Mapping[str, Any]) -> Iterator[None]:
+    def between_hooks(self, named: Mapping[str, Any]) -> Iterator[None]:
         self.pre_hook(named)
         failure = None
         try:

@@ -20,7 +20,7 @@ from minitri.lang.semantics.arguments import Argument, Constant
 from minitri.lang.semantics.constants import unwrap
 from minitri.runtime.compiler import Request
 from minitri.runtime.dispatch import ALSO_OPTION, Dispatcher
-from minitri.runtime.kernel import CompiledKernel, find_kernel
+from minitri.runtime.kernel import CompiledKernel, find_kernel, join_any_check
 from minitri.runtime.opaque import opaque, tell_torch
 from minitri.runtime.options import NAMES, parse_options
 from minitri.runtime.source import ASTSource
@@ -74,6 +74,7 @@ class JITFunction(SourceFunction, KernelInterface[T]):
     ) -> None:
         super().__init__(fn)
         tell_torch()
+        join_any_check()
         self.module = fn.__module__
         self.version = version
         self.debug = debug

@@ -87,6 +87,7 @@ class CompiledKernel:
     """While a checker or a tuner runs, gives the launcher to use in place of a kernel's own."""
 
     def __init__(self, request: Request, lowered: Lowered) -> None:
+        join_any_check()
         self.request = request
         self.lowered = lowered
         self.program = attrs.evolve(lowered.program, shared=max(lowered.program.shared, request.options.least_shared))
@@ -305,6 +306,12 @@ def standing_in(launcher_for: Callable[[CompiledKernel], Launcher]) -> Iterator[
     finally:
         CompiledKernel.stand_in = before
         settings.announce_change()
+
+
+def join_any_check() -> None:
+    """A process that `minitri check` has started, through however many others, is checked from its first kernel on."""
+    if CompiledKernel.stand_in is None and settings.check_folder():
+        extensions.join_check()
 
 
 def find_kernel(request: Request, make: Callable[[Request], bytes] = compiler.lower_here) -> CompiledKernel:

@@ -1,5 +1,7 @@
 """`minitri check`, as a user runs it."""
 
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -81,3 +83,34 @@ def test_a_profile_follows_the_output(check):
     output, _, title, _, load, *_ = done.stdout.splitlines()
     assert (done.returncode, output, title) == (0, "sum 512.0", "double, 1 launch")
     assert load.split()[:3] == ["script.py:10", "1,024", "-"] and load.endswith("mask=at <= n)")
+
+
+def test_it_fails_if_nothing_was_checked(check):
+    done = check("double[(0,)](np.ones(1, np.float32), np.ones(1, np.float32), 0, 128)")
+    assert done.returncode == 1 and "nothing was checked" in done.stderr
+
+
+CHILDREN = """
+import multiprocessing, os, subprocess
+
+def child(n):
+    try:
+        launch(np.ones(n, np.float32), n)
+    finally:
+        os._exit(0)
+
+if sys.argv[1:]:
+    child(int(sys.argv[1]))
+subprocess.run([sys.executable, "script.py", "200"], check=True)
+if "fork" in multiprocessing.get_all_start_methods():
+    forked = multiprocessing.get_context("fork").Process(target=child, args=[100])
+    forked.start()
+    forked.join()
+"""
+
+
+def test_child_processes_are_checked_though_they_hide_their_faults(check):
+    done = check(CHILDREN)
+    sizes = [200, 100] if hasattr(os, "fork") else [200]
+    assert done.returncode == 1 and f"in {len(sizes)} launch" in done.stderr
+    assert re.findall(r"bounds: this load of `x_ptr \+ (\d+)`", done.stderr) == list(map(str, sizes))

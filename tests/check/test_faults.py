@@ -1,33 +1,15 @@
 """A planted fault of each kind is reported at its line, with its program, its element and its argument."""
 
-import linecache
-
 import numpy as np
 import pytest
+from support.findings import found, ramp, where
 
 import minitri
 import minitri.language as tl
 from minitri import settings
-from minitri.check import Finding, checking
+from minitri.check import checking
 
 pytestmark = pytest.mark.simulator
-
-
-def ramp(*shape, dtype=np.float32):
-    return np.arange(1, np.prod(shape) + 1).astype(dtype).reshape(shape)
-
-
-def found(launch, **options):
-    with checking(**options) as checker, pytest.raises(Finding) as caught:
-        launch()
-    assert checker.findings == [caught.value]
-    return caught.value
-
-
-def where(step):
-    """The label in the comment on a step's line, and then its program, element and argument."""
-    label = linecache.getline(step.own_location.file, step.line).partition("# ")[2].strip()
-    return label, step.program, step.element, step.argument
 
 
 @minitri.jit
@@ -77,6 +59,30 @@ def test_an_element_of_a_tile():
 def test_the_gap_in_a_view():
     finding = found(lambda: copy_tile[2, 1](ramp(20, 64)[:, :40], ramp(32, 64), 64, 41))
     assert (finding.kind, *where(finding.step)) == ("view", "load", (1, 0, 0), (0, 8), "x_ptr")
+
+
+@pytest.mark.parametrize("view", [lambda x: x[::2], lambda x: np.broadcast_to(x[:6:5], (3, 2))])
+def test_a_read_between_the_elements_of_a_view(view):
+    finding = found(lambda: copy[(1,)](view(ramp(32)), ramp(4), 2, 2, 4))
+    assert (finding.kind, *where(finding.step)) == ("view", "load", (0, 0, 0), (1,), "x_ptr")
+    assert "lies between its elements" in finding.reason and "`x_ptr` is not contiguous" in str(finding)
+
+
+def test_a_read_between_elements_through_an_address_that_was_a_number():
+    @minitri.jit
+    def kernel(x_ptr, out_ptr):
+        tl.store(out_ptr, tl.load((x_ptr.to(tl.int64) + 4).to(tl.pointer_type(tl.float32))))  # load
+
+    finding = found(lambda: kernel[(1,)](ramp(8)[::2], ramp(1)))
+    assert (finding.kind, *where(finding.step)) == ("view", "load", (0, 0, 0), (), "x_ptr")
+
+
+def test_a_stride_in_bytes_gets_a_hint():
+    x = ramp(16, 32)
+    finding = found(lambda: copy_tile[(1,)](x, ramp(16, 64), x.strides[0], 32))
+    assert finding.kind == "bounds" and "`stride` is 128, as in the strides of `x_ptr` in bytes" in str(finding)
+    # This width equals the stride in bytes too, but it goes into no address.
+    assert not found(lambda: copy_tile[2, 1](x, ramp(16, 64), 32, 128)).notes
 
 
 def test_an_overrun_into_another_argument():
@@ -152,6 +158,7 @@ def test_an_untrue_promise_of_alignment():
     finding = found(lambda: kernel[(2,)](minitri.zeros(2048), minitri.zeros(1024), 513))
     assert (finding.kind, *where(finding.step)) == ("alignment", "load", (1, 0, 0), (0,), "x_ptr")
     assert "`x_ptr + 513` is 4 bytes past a multiple of 16" in finding.reason
+    assert "`tl.multiple_of` is false: the value is 1 past a multiple of 4" in str(finding)
 
 
 def test_a_pointer_cast_to_a_wider_type():
@@ -404,15 +411,6 @@ def test_a_wide_index_is_narrowed():
 
 
 # What the kernel does for itself
-
-
-def test_a_failed_assertion():
-    @minitri.jit
-    def kernel(x_ptr):
-        tl.device_assert(tl.load(x_ptr + tl.program_id(0)) < 3, "too large")  # assertion
-
-    finding = found(lambda: kernel[(4,)](ramp(4), debug=True))
-    assert (finding.kind, *where(finding.step)[:2]) == ("assert", "assertion", (2, 0, 0))
 
 
 def test_a_load_in_inline_ptx():

@@ -236,6 +236,30 @@ def test_the_benchmark(name):
     expected = run_benchmark_kernel(name)
     with checking() as checker:
         outputs = run_benchmark_kernel(name)
-    assert checker.launches == 1
+    assert (checker.launches, checker.warnings) == (1, [])
     for output, plain in zip(outputs, expected, strict=True):
         assert_near(output, plain.astype(np.float64), 2e-3)
+
+
+@pytest.mark.parametrize("shape", [(37,), (7, 21)])
+def test_padding_is_never_reported(shape):
+    """In the padding the addresses overflow, the claims are false, and the quotient is 0 / 0."""
+
+    @minitri.jit
+    def kernel(x_ptr, out_ptr, big, SHAPE: tl.constexpr, N: tl.constexpr):
+        at = tl.arange(0, N)
+        index = tl.max_contiguous(tl.multiple_of(tl.where(at < N, at, 3), 64), 64)
+        tl.device_assert(at < N)
+        tl.assume(at < N)
+        x = tl.load(x_ptr + index + (at // N) * big * big).reshape(SHAPE)
+        tl.store(out_ptr + at.reshape(SHAPE), x / x * tl.sum(x / x))
+
+    size = int(np.prod(shape))
+    x = np.full(size, 2, F32)
+    out = np.empty(size, F32)
+    with checking(strict=True) as checker:
+        kernel[(1,)](x, out, 1 << 20, shape, size)
+        assert (out == size).all()
+        x[0] = np.nan  # which makes the checker follow NaNs too
+        kernel[(1,)](x, out, 1 << 20, shape, size)
+    assert (checker.launches, checker.findings) == (2, [])

@@ -90,6 +90,19 @@ def test_a_profiled_launch_takes_effect_once(capsys):
     assert (count[0], lines["atomic"].stored, capsys.readouterr().out.count("before")) == (2, 8, 2)
 
 
+@pytest.mark.parametrize(("start", "sectors"), [(0, 4), (4, 5)])
+def test_where_the_host_put_an_array_makes_no_difference(start, sectors):
+    @minitri.jit
+    def kernel(x_ptr):
+        tl.store(x_ptr + tl.arange(0, 32), 1.0)  # store
+
+    memory = bytearray(512)
+    aligned = -np.frombuffer(memory).ctypes.data % 32
+    for skew in (0, 16):
+        x = np.frombuffer(memory, np.float32, 64, aligned + skew)[start:]
+        assert profiled(lambda x=x: kernel[(1,)](x, num_warps=1))["store"].store_sectors == sectors
+
+
 def test_nothing_is_left_in_place():
     @minitri.jit
     def kernel(out_ptr):
