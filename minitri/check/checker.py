@@ -141,8 +141,12 @@ class Checker:
             return
         launch = Launch(grid, stream, values, arrays)
         with self._lock:
-            report = Report(launches=1) if self._trial is None else Report(configurations=1)
+            report = Report()
             try:
+                if _serves_an_array(kernel):
+                    self._runner.run(kernel, launch, Order(), self.options.ignore | {"unwritten"})
+                    return
+                report = Report(launches=1) if self._trial is None else Report(configurations=1)
                 with self._journal.recording() as start:
                     inspector = self._check(kernel, launch)
                 if self.options.profile and self._trial is None:
@@ -248,6 +252,11 @@ class Checker:
                 yield
             finally:
                 self._trial = outer
+
+
+def _serves_an_array(kernel: CompiledKernel) -> bool:
+    """A device array copies and fills with kernels. These count as the host's writes, and not as launches."""
+    return str(getattr(kernel.request.function, "module", "")).startswith("minitri.arrays.")
 
 
 def _naming(config: Config) -> str:

@@ -57,3 +57,13 @@ def test_it_is_a_fault_only_on_request():
         fill[(1,)](minitri.empty((4, 6)), all_but(0), 6)
     assert [finding.kind for finding in checker.findings] == ["output"]
     assert not passed(lambda: fill[(1,)](minitri.empty((4, 6)), all_but(0), 6), ignore=["output"])
+
+
+def test_a_device_arrays_own_copies_are_like_the_hosts():
+    with checking(strict=True) as checker:
+        out = minitri.empty((4, 6))
+        out[:, ::2].copy_(minitri.empty((4, 6))[:, 1::2])
+        out = minitri.empty((4, 6))
+        out[:, ::2] = 0
+        fill[(1,)](out, all_but(np.s_[:, :3]), 6)
+    assert checker.launches == 1 and [x.reason.rpartition(": ")[2] for x in checker.findings] == ["`out_ptr[:, 1]`"]

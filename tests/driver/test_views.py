@@ -384,7 +384,7 @@ def test_the_checker_finds_no_fault_in_the_arrays_kernels():
     host[::-1] = host.T.copy()
     host[:, 0] = 3
     assert_same(array, host)
-    assert checker.launches == 3 and not checker.findings
+    assert checker.launches == 0 and not checker.findings  # they are checked, but are not the program's launches
 
 
 def test_only_the_programs_own_kernels_are_explained():
