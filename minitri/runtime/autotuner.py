@@ -90,15 +90,19 @@ class Autotuner(Chooser):
         self._tuning = threading.RLock()
 
     def _check_names(self) -> None:
-        """A misspelt key would silently share one choice among all its values."""
+        """A misspelt key would silently share one choice among all its values.
+
+        Triton 3.9 refuses one. But 3.6 does not, and a library that is written for it must still import.
+        """
         function = innermost(self.fn)
         lists = {"key": self.keys, "reset_to_zero": self.reset_to_zero, "restore_value": self.restore_value}
         for keyword, names in lists.items():
             unknown = [name for name in names or () if name not in self.arg_names]
             if unknown and len(function.params) == len(function.arg_names):  # a `**META` takes any name
-                raise ValueError(
+                warnings.warn(
                     f"`{keyword}` names {', '.join(map(repr, unknown))}, but the parameters of {function.__name__} "
-                    f"are {', '.join(self.arg_names)}"
+                    f"are {', '.join(self.arg_names)}",
+                    stacklevel=4,
                 )
 
     @opaque

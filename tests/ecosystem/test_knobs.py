@@ -108,8 +108,8 @@ def test_the_tuners_listener_is_told_of_each_choice(mock_gpu, fresh_cache):
 
 
 @pytest.mark.parametrize("keyword", ["key", "reset_to_zero", "restore_value"])
-def test_the_tuner_refuses_a_name_that_is_no_parameter(keyword):
-    with pytest.raises(ValueError, match=f"`{keyword}` names 'size', but the parameters of scale are x_ptr, out_ptr"):
+def test_the_tuner_warns_of_a_name_that_is_no_parameter(keyword):
+    with pytest.warns(UserWarning, match=f"`{keyword}` names 'size', but the parameters of scale are x_ptr, out_ptr"):
         minitri.autotune([], **{"key": [], keyword: ["x_ptr", "size"]})(scale)
 
 
