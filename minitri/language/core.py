@@ -12,7 +12,7 @@ from minitri.lang.semantics.arithmetic import add, clamp, maximum, minimum, mul,
 from minitri.lang.semantics.constants import PropagateNan, const, constexpr, constexpr_type, unwrap
 from minitri.lang.semantics.context import foreign_builtin, must_use_result
 from minitri.lang.semantics.conversions import cast, to_tensor
-from minitri.lang.semantics.debugging import device_assert, device_print, expect_zero, static_assert, static_print
+from minitri.lang.semantics.debugging import device_assert, expect_zero, static_assert, static_print
 from minitri.lang.semantics.descriptors import (
     load_tensor_descriptor,
     make_tensor_descriptor,
@@ -72,6 +72,7 @@ from minitri.lang.semantics.primitives import (
     num_programs,
     program_id,
 )
+from minitri.lang.semantics.printing import device_print
 from minitri.lang.semantics.reductions import associative_scan, histogram, map_elementwise, reduce
 from minitri.lang.semantics.scaled_dot import dot_scaled
 from minitri.lang.semantics.shapes import (

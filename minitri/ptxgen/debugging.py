@@ -1,4 +1,4 @@
-"""`device_print` and `device_assert`, as calls of the two functions that the CUDA driver supplies."""
+"""Prints and assertions, as calls of the two functions that the CUDA driver supplies."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from minitri.ptxgen.casts import cast
 from minitri.ptxgen.packing import Field, extract, pack
 from minitri.ptxgen.writer import REGISTER_TYPES, Register, Writer
 
+Columns = list[list[Register]]  # for each value, the registers of a thread's elements
+
 _VPRINTF = ".extern .func (.param .b32 status) vprintf(.param .b64 format, .param .b64 arguments);"
 _ASSERTFAIL = (
     ".extern .func __assertfail(.param .b64 message, .param .b64 file, .param .b32 line, .param .b64 function, "
@@ -25,28 +27,48 @@ _ASSERTFAIL = (
 
 
 def print_elements(
-    writer: Writer, op: Op, shape: Shape, indices: list[Register], values: list[list[Register]], when: Register | None
+    writer: Writer, op: Op, shape: Shape, indices: list[Register], values: Columns, when: Register | None
 ) -> None:
-    """A line for each element of each value, such as `pid (0, 0, 0) idx (1,  7) x: 2.500000`."""
+    """Lines such as `pid (0, 0, 0) idx (1,  7) x: 2.500000`, for each element."""
     writer.declarations["vprintf"] = _VPRINTF
-    prefix = _spaced(op.attrs["prefix"], bool(values)).replace("%", "%%")
     whole = op.attrs.get("whole", shape)
     axes = ", ".join(f"%{math.ceil(math.log10(extent)) or ''}u" for extent in whole)
+    is_message = "formats" in op.attrs
+    index = f" idx ({axes})" if shape or (values and not is_message) else ""
     with writer.only_if(when) if when else writer.scope():
         writer.raw("{")
-        writer.raw(f".local .align 8 .b8 print_arguments[{8 * (len(shape) + 4)}];")
+        writer.raw(f".local .align 8 .b8 print_arguments[{8 * (3 + len(shape) + (len(values) if is_message else 1))}];")
         program = [writer.compute("r", "mov.u32", f"%ctaid.{axis}") for axis in "xyz"]
-        if not values:
-            _printf(writer, f"pid (%u, %u, %u){prefix}\n", program)
-        for number, (operand, registers) in enumerate(zip(op.operands, values, strict=True)):
-            which = f"(operand {number}) " if len(values) > 1 else ""
-            form, arguments = _formatted(writer, operand.type.element, registers, op.attrs["hex"])
-            for position, argument in enumerate(arguments):
+        for text, columns in (_as_message if is_message else _each_apart)(writer, op, values):
+            for position in range(len(columns[0]) if columns else 1):
                 place = _coordinates(writer, shape, indices[position]) if shape else []
-                line = f"pid (%u, %u, %u) idx ({axes}){prefix}{which}{form}\n"
                 with _in_whole_block(writer, op, place) as moved:
-                    _printf(writer, line, [*program, *moved, argument])
+                    arguments = [*program, *moved, *(column[position] for column in columns)]
+                    _printf(writer, f"pid (%u, %u, %u){index}{text}\n", arguments)
         writer.raw("}")
+
+
+def _each_apart(writer: Writer, op: Op, values: Columns) -> Iterator[tuple[str, Columns]]:
+    """The format and the arguments of each kind of line. As in Triton, each value has lines of its own."""
+    prefix = _spaced(op.attrs["prefix"], bool(values)).replace("%", "%%")
+    if not values:
+        yield prefix, []
+    for number, (operand, registers) in enumerate(zip(op.operands, values, strict=True)):
+        which = f"(operand {number}) " if len(values) > 1 else ""
+        form, arguments = _formatted(writer, operand.type.element, registers, op.attrs["hex"])
+        yield f"{prefix}{which}{form}", [arguments]
+
+
+def _as_message(writer: Writer, op: Op, values: Columns) -> Iterator[tuple[str, Columns]]:
+    text = " " + op.attrs["prefix"].replace("%", "%%")
+    columns = []
+    for operand, registers, (spec, following) in zip(op.operands, values, op.attrs["formats"], strict=True):
+        form, arguments = _formatted(writer, operand.type.element, registers, op.attrs["hex"] and not spec)
+        if spec:  # the type has given the length, and has said whether a decimal is signed
+            form = f"%{spec[:-1]}{form[1:-1]}{form[-1] if spec[-1] == 'd' else spec[-1]}"
+        text += form + following.replace("%", "%%")
+        columns.append(arguments)
+    yield text, columns
 
 
 @contextlib.contextmanager

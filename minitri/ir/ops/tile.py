@@ -323,11 +323,12 @@ define(
 )
 define(
     "print",
-    "Prints each element, with its index. The values may be the tile at `origin` of a block of the shape `whole`.",
+    "Prints each element, with its index. The values may be the tile at `origin` of a block of the shape `whole`. "
+    "With `formats` the values share a line, and each has printf's format, or none, and the text that follows it.",
     rules.print_,
     operands={"values": BLOCK.repeated()},
     required={"prefix": TEXT, "hex": FLAG},
-    optional=_ORIGIN | {"whole": tuple_of(integer(1, 1 << 20))},
+    optional=_ORIGIN | {"whole": tuple_of(integer(1, 1 << 20)), "formats": tuple_of(row(TEXT, TEXT))},
     **_STATEMENT,
 )
 define(

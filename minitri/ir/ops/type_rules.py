@@ -142,6 +142,7 @@ def _has_origin(op: Op, *names: str) -> None:
 
 def print_(op: Op) -> bool:
     _has_origin(op, "origin", "whole")
+    require(len(op.attrs.get("formats", op.operands)) == len(op.operands), "needs a format for each value")
     return one_shape(op)
 
 

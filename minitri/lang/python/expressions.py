@@ -15,7 +15,7 @@ from minitri.lang.python.context import MAX_EXPANSIONS
 from minitri.lang.python.frame import Frame, walrus_names
 from minitri.lang.python.joins import choose, choose_and_assign
 from minitri.lang.python.python_builtins import attribute, items_of
-from minitri.lang.semantics import checks
+from minitri.lang.semantics import checks, printing
 from minitri.lang.semantics.arithmetic import OPERATORS, logical_and, logical_not, logical_or
 from minitri.lang.semantics.constants import unwrap
 from minitri.lang.semantics.conversions import as_tensor, decay
@@ -212,18 +212,20 @@ def _slice(frame: Frame, node: ast.Slice) -> slice:
     return slice(*(None if each is None else evaluate(frame, each) for each in (node.lower, node.upper, node.step)))
 
 
-def _items(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
+def _items(frame: Frame, nodes: Sequence[ast.expr], are_printed: bool = False) -> list[Any]:
     items = []
     for node in nodes:
         if isinstance(node, ast.Starred):
             items += items_of(evaluate(frame, node.value))
+        elif are_printed and isinstance(node, ast.JoinedStr):
+            items.append(_message(frame, node))
         else:
             items.append(evaluate(frame, node))
     return items
 
 
 def call_with(frame: Frame, node: ast.Call, function: Any) -> Any:
-    arguments = _items(frame, node.args)
+    arguments = _items(frame, node.args, are_printed=function is printing.print or function is printing.device_print)
     keywords = dict[str, Any]()
     for keyword in node.keywords:
         value = evaluate(frame, keyword.value)
@@ -270,11 +272,29 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> tuple
     return items
 
 
-def _formatted(frame: Frame, node: ast.FormattedValue) -> Any:
-    value = evaluate(frame, node.value)
+def _message(frame: Frame, node: ast.JoinedStr) -> str | printing.Message:
+    """An f-string that is given straight to a print, and so may show run-time values."""
+    pieces: list[str | printing.Field] = []
+    for part in node.values:
+        if not isinstance(part, ast.FormattedValue):
+            pieces.append(evaluate(frame, part))
+        elif is_constant(value := evaluate(frame, part.value)):
+            pieces.append(_formatted(frame, part, value))
+        else:
+            spec = evaluate(frame, part.format_spec) if part.format_spec else ""
+            pieces.append(printing.Field(value, spec, chr(part.conversion) if part.conversion >= 0 else ""))
+    texts = [each for each in pieces if isinstance(each, str)]
+    return "".join(texts) if len(texts) == len(pieces) else printing.Message(tuple(pieces))
+
+
+def _formatted(frame: Frame, node: ast.FormattedValue, value: Any) -> Any:
     if node.conversion >= 0:
         value = frame.context.reads.apply({"s": str, "r": repr, "a": ascii}[chr(node.conversion)], value)
-    checks.require(is_constant(value), f"an f-string is filled in while compiling, so it cannot show {describe(value)}")
+    if not is_constant(value):
+        raise CompilationError(
+            f"an f-string is filled in while compiling, so it cannot show {describe(value)}, unless it is itself an "
+            "argument of `print`"
+        )
     return frame.context.reads.apply(format, value, evaluate(frame, node.format_spec) if node.format_spec else "")
 
 
@@ -296,5 +316,5 @@ _EVALUATORS: dict[type, Callable[[Frame, Any], Any]] = {
     ast.NamedExpr: _walrus,
     ast.Call: lambda frame, node: call_with(frame, node, evaluate(frame, node.func)),
     ast.JoinedStr: lambda frame, node: "".join(evaluate(frame, each) for each in node.values),
-    ast.FormattedValue: _formatted,
+    ast.FormattedValue: lambda frame, node: _formatted(frame, node, evaluate(frame, node.value)),
 }

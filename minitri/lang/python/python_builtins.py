@@ -11,11 +11,10 @@ from minitri.errors import CompilationError
 from minitri.lang.python import ranges
 from minitri.lang.python.context import MAX_EXPANSIONS, current
 from minitri.lang.python.reads import MISSING
-from minitri.lang.semantics import arithmetic, checks
+from minitri.lang.semantics import arithmetic, checks, printing
 from minitri.lang.semantics.constants import constexpr, unwrap
 from minitri.lang.semantics.context import builtin
 from minitri.lang.semantics.conversions import as_tensor
-from minitri.lang.semantics.debugging import device_print
 from minitri.lang.semantics.digits import continuous
 from minitri.lang.semantics.tensor import describe, is_constant, tensor, type_of
 
@@ -97,7 +96,7 @@ def _hasattr(owner: Any, name: Any) -> bool:
 
 BUILTINS: dict[str, Any] = {
     "range": ranges.range,
-    "print": device_print,
+    "print": printing.print,
     "min": _extreme("min", arithmetic.minimum),
     "max": _extreme("max", arithmetic.maximum),
     "abs": continuous(_named("abs", _abs)),

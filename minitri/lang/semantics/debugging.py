@@ -1,4 +1,4 @@
-"""Printing and asserting, while compiling and at run time."""
+"""Printing while compiling, and asserting then and at run time."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from minitri.lang.semantics import checks
 from minitri.lang.semantics.constants import constexpr
 from minitri.lang.semantics.context import builtin, current
 from minitri.lang.semantics.conversions import as_mask, as_tensor, common_shape, convert
-from minitri.lang.semantics.dtypes import float8e4b15, float16, int1
+from minitri.lang.semantics.dtypes import int1
 from minitri.lang.semantics.tensor import describe, emit_op, is_constant, tensor
 
 
@@ -41,15 +41,6 @@ def static_assert(cond: Any, msg: Any = "") -> None:
         raise CompilationError(f"the condition of `static_assert` must be a constexpr, not {describe(cond)}")
     if not cond:
         raise CompileTimeAssertionFailure(f"static assertion failed: {msg}" if msg else "static assertion failed")
-
-
-@builtin
-def device_print(prefix: Any, *args: Any, hex: Any = False) -> None:
-    """Print a string at run time, and after it each element of `args` with its program and index."""
-    text = checks.string(prefix, "the first argument of a print")
-    values = [as_tensor(each) for each in args]
-    handles = [(convert(each, float16) if each.dtype == float8e4b15 else each).handle for each in values]
-    emit_op("print", handles, (), prefix=text, hex=checks.flag(hex, "`hex`"))
 
 
 @builtin
