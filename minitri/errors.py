@@ -124,4 +124,4 @@ class AutotunerError(TritonError):
 
 
 class InterpreterError(TritonError):
-    """What Triton's interpreter raises. Libraries name it in `except` clauses; minitri never raises it."""
+    """A kernel that runs in the debugger has faulted, or has reached something that cannot be evaluated there."""

@@ -16,6 +16,7 @@ _PROVIDERS = {
     "explain_compiled": ("explain", "explain_compiled"),
     "sass_text": ("explain.sass", "sass_text"),
     "join_check": ("check.session", "join_check"),
+    "interpreted": ("debug.kernel", "interpreted"),
     "DetachedFunction": ("compat.torch.detached", "DetachedFunction"),
     "write_run": ("compat.torch.direct", "write_run"),
     "compile_hooks": ("compat.triton.hooks", None),
@@ -33,12 +34,13 @@ if TYPE_CHECKING:
     from minitri.compat.triton import driver as triton_driver
     from minitri.compat.triton import hooks as compile_hooks
     from minitri.compat.triton.preloading import preload
+    from minitri.debug.kernel import interpreted
     from minitri.explain import Explanation, explain_compiled, explain_launch
     from minitri.explain.sass import sass_text
 
 __all__ = [
     "DetachedFunction", "Explanation", "compile_hooks", "explain_compiled", "explain_launch", "preload", "sass_text",
-    "triton_cache", "triton_driver", "write_run",
+    "interpreted", "triton_cache", "triton_driver", "write_run",
     "arrays",
 ]  # fmt: skip
 

@@ -193,7 +193,7 @@ _OWN_CACHE = "minitri keeps kernels in a cache of its own, under MINITRI_CACHE_D
 
 runtime = Group(
     debug=Knob(False, "TRITON_DEBUG"),
-    interpret=Knob(False),
+    interpret=Knob(False, "TRITON_INTERPRET"),
     override_arch=Knob(None, "TRITON_OVERRIDE_ARCH"),
     launch_enter_hook=Knob(HookChain()),
     launch_exit_hook=Knob(HookChain(reversed=True)),

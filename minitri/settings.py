@@ -72,6 +72,13 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.replace(",", " ").split())
 
 
+def _position(text: str) -> tuple[int, ...] | None:
+    axes = [_at_least(0)(word) for word in text.strip("()").replace(",", " ").split()]
+    if len(axes) > 3:
+        raise ValueError("a grid has three axes")
+    return (*axes, 0, 0)[:3] if axes else None
+
+
 def _cache_folder(text: str) -> Path:
     if text:
         return Path(os.path.abspath(os.path.expanduser(text)))
@@ -85,6 +92,8 @@ disable = _setting("disable", _names, "", "optional passes to switch off, with c
 verify = _setting("verify", _flag, "0", "verify the IR after each pass")
 remarks = _setting("remarks", _names, "", "print the remarks of these passes, or of `all`, on compiling")
 debug = _setting("debug", _flag, "0", "compile every kernel with its assertions")
+debug_program = _setting("debug_program", _position, "", "the one program that the debugger shows, such as 3 or 3,1")
+debug_stop = _setting("debug_stop", _names, "", "the kernels at whose first line the debugger stops")
 ptxas = _setting("ptxas", str, "", "the path of ptxas, or `none` to let the driver assemble")
 ptxas_timeout = _setting("ptxas_timeout", float, "600", "seconds to wait for ptxas")
 assemble = _setting("assemble", _flag, "0", "run ptxas on each kernel that the simulator runs, as a check")

@@ -23,6 +23,7 @@ COMMANDS = {
     "explain": "run a script, and write a page on what the compiler did to its kernels",
     "check": "run a script on the simulator, and report faults in its kernels or what each line costs",
     "tune": "run a script on a GPU, and keep the fastest schedule of each of its kernels",
+    "debug": "run a script with its kernels evaluated line by line, so that pdb can stop in them",
     "passes": "list the compiler's passes, or explain one",
     "ops": "list the IR's ops, or show how one is declared",
     "opt": "run passes on a file of IR",

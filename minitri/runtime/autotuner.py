@@ -220,7 +220,7 @@ class Autotuner(Chooser):
         device = current_device()
         if kwargs.get("warmup"):
             return self._first_that_fits(candidates, args, kwargs)
-        if device.is_simulated and self._do_bench is None:  # nothing can be learnt
+        if knobs.runtime.interpret or (device.is_simulated and self._do_bench is None):  # nothing can be learnt
             return self._announce(key, self._first_that_fits(candidates, args, kwargs), {}, recalled=False)
         # Launches that take turns with two kinds of arguments must not tune each time.
         if unfit and (earlier := [config for config in self._replaced.get(key, ()) if config in candidates]):

@@ -18,6 +18,7 @@ from minitri.errors import CompilationError
 from minitri.lang.python.source import ConstexprFunction, SourceFunction, constexpr_function
 from minitri.lang.semantics.arguments import Argument, Constant
 from minitri.lang.semantics.constants import unwrap
+from minitri.lang.semantics.context import call_at_prompt
 from minitri.runtime.compiler import Request
 from minitri.runtime.dispatch import ALSO_OPTION, Dispatcher
 from minitri.runtime.kernel import CompiledKernel, find_kernel, join_any_check
@@ -169,6 +170,8 @@ class JITFunction(SourceFunction, KernelInterface[T]):
 
     def _choose(self, binding: Binding, values: Sequence[Any], keywords: Mapping[str, Any]) -> CompiledKernel:
         request = self._bind(binding, values, keywords)
+        if knobs.runtime.interpret and CompiledKernel.stand_in is None:  # `minitri check` needs the compiled code
+            return extensions.interpreted(request, binding, keywords)
         binding.holds = request.translation.holds
         return find_kernel(request)
 
@@ -211,7 +214,8 @@ class JITFunction(SourceFunction, KernelInterface[T]):
         return tuned(Request(self, arguments, options))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        raise RuntimeError(f"`{self.__name__}` is a kernel: launch it with a grid, as `{self.__name__}[grid](...)`")
+        refusal = RuntimeError(f"`{self.__name__}` is a kernel: launch it with a grid, as `{self.__name__}[grid](...)`")
+        return call_at_prompt(self, arguments, keywords, refusal)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Like a Python function, a kernel is pickled as its name."""

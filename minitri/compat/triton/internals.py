@@ -37,7 +37,7 @@ class InterpretedFunction:
     """Libraries ask whether a kernel is one of these. None is."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        raise NotImplementedError("minitri has no `InterpretedFunction`. MINITRI_BACKEND=sim runs kernels on the CPU.")
+        raise NotImplementedError("minitri has no `InterpretedFunction`. Set TRITON_INTERPRET=1 and use `jit`.")
 
 
 class _PackedMetadata:

@@ -332,6 +332,15 @@ define(
     **_STATEMENT,
 )
 define(
+    "mark",
+    "A place in the source, with the values that the debugger shows there. No kernel that is compiled has one.",
+    rules.mark,
+    operands={"values": BLOCK.repeated()},
+    required={"number": NATURAL},
+    until=Stage.SOURCE,
+    **_STATEMENT,
+)
+define(
     "barrier",
     "The role's threads wait for each other. With a `number`, so many `threads` do, at that named barrier.",
     rules.barrier,

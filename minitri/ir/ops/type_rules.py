@@ -146,6 +146,10 @@ def print_(op: Op) -> bool:
     return one_shape(op)
 
 
+def mark(op: Op) -> bool:
+    raise Fault("is for the debugger, and cannot be compiled")
+
+
 def condition(op: Op) -> bool:
     return op.condition.type.element is BOOL
 

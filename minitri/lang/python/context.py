@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from minitri.errors import CompilationError
 from minitri.lang.python.reads import Reads
 from minitri.lang.semantics import context
 from minitri.lang.semantics.arguments import BuildOptions
 from minitri.lang.semantics.context import Caller, Context
+
+if TYPE_CHECKING:
+    from minitri.lang.python.frame import Frame
 
 # The limits lie far above what real kernels use. They turn a runaway into an error.
 MAX_OPS = 100_000
@@ -20,6 +24,8 @@ _STEADY = 4  # iterations of one cost, with no branch on a constant, from which 
 
 class PythonContext(Context):
     """The context of a kernel that is built from Python source."""
+
+    is_for_debugger = False
 
     def __init__(self, options: BuildOptions, call: Caller, may_skip: bool) -> None:
         super().__init__(options, call)
@@ -83,6 +89,20 @@ class PythonContext(Context):
         result = build()
         self._recursions[key] = self.op_count - ops, self.expansions - expansions, result
         return result
+
+    # The walk says where it is. The debugger's context leaves a mark in the IR at each of these places.
+
+    def enter(self, frame: Frame) -> None:
+        """A function's body begins."""
+
+    def reach(self, frame: Frame, statement: ast.stmt | None) -> None:
+        """A statement is next, or with None the end of a body."""
+
+    def repeat(self, frame: Frame, loop: ast.stmt) -> None:
+        """An iteration has ended, and unless it has broken out, the loop's header is next."""
+
+    def leave(self, frame: Frame) -> None:
+        """A function's body has ended, on every path."""
 
 
 # While the walk runs, the active context is the one that it made.

@@ -87,15 +87,16 @@ def build_guarded(
 ) -> tuple[ir.Kernel, Callable[[], bool]]:
     """The kernel, and a function that tells whether all that was read in building it is still as it was."""
     context = PythonContext(options, call, may_skip=True)
-    kernel = _build(function, arguments, context)
+    kernel = build_in(function, arguments, context)
     if context.has_skipped:  # a long recursion was only counted, and has proved to be within the limits
         context = PythonContext(options, call, may_skip=False)
-        kernel = _build(function, arguments, context)
+        kernel = build_in(function, arguments, context)
     return kernel, context.reads.guard(function.__name__, context.without_ops())
 
 
 @collector_paused()
-def _build(function: SourceFunction, arguments: Mapping[str, Argument], context: PythonContext) -> ir.Kernel:
+def build_in(function: SourceFunction, arguments: Mapping[str, Argument], context: PythonContext) -> ir.Kernel:
+    """One run of the front end, in a fresh context."""
     options = context.options
     parameters = _Parameters()
     definition = function.locate(function.tree.lineno, 0, None)

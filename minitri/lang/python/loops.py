@@ -124,12 +124,15 @@ class _Body:
             checks.require(
                 not self._reads(old), f"`{name}` is read in this loop, but an inner loop uses it as an index"
             )
+            if isinstance(old, tensor):  # the debugger's marks may still name it
+                self._unchanged[old.handle] = self._initial[old.handle].handle
             del self.start[name]
         else:
             self.start[name] = zip_values(carry, old, new)
 
     def _reads(self, value: Any) -> bool:
-        return isinstance(value, tensor) and any(value.handle in op.operands for op in self.region.walk())
+        readers = (op for op in self.region.walk() if op.name != "mark")
+        return isinstance(value, tensor) and any(value.handle in op.operands for op in readers)
 
     def _carry_exits(self) -> None:
         """Pass out whether the loop was ended early, and what was returned. The body never reads these."""

@@ -94,6 +94,15 @@ def _hasattr(owner: Any, name: Any) -> bool:
     return current().reads.attribute(owner, name) is not MISSING
 
 
+def _breakpoint() -> None:
+    """The debugger takes this call for itself, but compiles a kernel too if asked for its PTX or its registers."""
+    if not current().options.allow_breakpoints:
+        raise CompilationError(
+            "a compiled kernel cannot stop at `breakpoint()`: run the program with `minitri debug`, or set "
+            "TRITON_INTERPRET=1"
+        )
+
+
 BUILTINS: dict[str, Any] = {
     "range": ranges.range,
     "print": printing.print,
@@ -101,6 +110,7 @@ BUILTINS: dict[str, Any] = {
     "max": _extreme("max", arithmetic.maximum),
     "abs": continuous(_named("abs", _abs)),
     **{each.__name__[1:]: _named(each.__name__[1:], each) for each in (_len, _isinstance, _getattr, _hasattr)},
+    "breakpoint": _named("breakpoint", _breakpoint),
     **{name: _over_items(name) for name in ("zip", "enumerate", "reversed", "all", "any")},
     **{kind.__name__: kind for kind in (int, float, bool, str, list, tuple)},
 }

@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 from minitri.errors import CompilationError, Location
 from minitri.lang.python.dependencies import Dependencies, UsedGlobals
 from minitri.lang.semantics.constants import constexpr, unwrap
+from minitri.lang.semantics.context import call_at_prompt
 
 _DEFINITION = re.compile(r"([ \t\f]*)def\s")
 _NO_SOURCE = (
@@ -213,7 +214,8 @@ class SourceFunction:
         self._dependencies = None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        raise RuntimeError(f"`{self.__name__}` can be called only from a kernel")
+        refusal = RuntimeError(f"`{self.__name__}` can be called only from a kernel")
+        return call_at_prompt(self, arguments, keywords, refusal)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.__module__}:{self.__qualname__})"

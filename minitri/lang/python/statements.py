@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -49,6 +50,7 @@ def _drain(frame: Frame, pending: Pending) -> None:
     while pending and frame.scope[SKIP] is False:
         node = pending.pop()
         try:
+            frame.context.reach(frame, None if node is _END else node)
             if type(node) is ast.If:
                 _if(frame, node, pending)
             else:
@@ -193,7 +195,18 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
     test = evaluate(frame, node.test)
     message = "" if node.msg is None else evaluate(frame, node.msg)
     frame.at(node)
-    device_assert(test if isinstance(test, tensor) else frame.context.reads.apply(bool, test), message)
+    holds = test if isinstance(test, tensor) else frame.context.reads.apply(bool, test)
+    frame.context.call(device_assert, (holds, message), {})
+
+
+def _import(frame: Frame, node: ast.Import) -> None:
+    """This is for `import pdb; pdb.set_trace()`, which is how Triton's manual says to stop in a kernel."""
+    if not frame.context.is_for_debugger:
+        refuse(frame, node)
+    for alias in node.names:
+        module = importlib.import_module(alias.name)
+        package = alias.name.partition(".")[0]
+        frame.bind(alias.asname or package, module if alias.asname else importlib.import_module(package))
 
 
 def _raise(frame: Frame, node: ast.Raise) -> None:
@@ -222,6 +235,7 @@ def _unroll(frame: Frame, node: ast.For, items: Sequence[Any]) -> None:
     def iteration(item: Any) -> None:
         _assign_to(frame, node.target, item)
         run(frame, node.body)
+        frame.context.repeat(frame, node)
         frame.scope[SKIP] = frame.scope[STOP]
 
     outer = frame.carried
@@ -239,11 +253,16 @@ def _with_test_in_body(node: ast.While) -> ast.While:
     return ast.copy_location(ast.While(ast.copy_location(ast.Constant(True), node.test), [test, *node.body], []), node)
 
 
+def _iterate(frame: Frame, node: ast.For | ast.While) -> None:
+    run(frame, [*node.body, _END])
+    frame.context.repeat(frame, node)
+
+
 def _loop(frame: Frame, node: ast.For | ast.While) -> None:
     checks.require(not node.orelse, "unsupported syntax: a loop in a kernel cannot have an `else`")
     if isinstance(node, ast.While) and walrus_names(node.test):
         node = _with_test_in_body(node)
-    body = functools.partial(run, frame, [*node.body, _END])
+    body = functools.partial(_iterate, frame, node)
     if isinstance(node, ast.While):
         frame.at(node)
         while_loop(frame, node, lambda: evaluate(frame, node.test), body)
@@ -266,6 +285,7 @@ def _with(frame: Frame, node: ast.With) -> None:
             _assign_to(frame, item.optional_vars, entered)
     # An early exit only sets flags, so that every path gets to `__exit__`.
     run(frame, node.body)
+    frame.context.reach(frame, node)
     frame.at(node)
     for manager in reversed(managers):
         frame.context.call(attribute(manager, "__exit__"), (None, None, None), {})
@@ -277,6 +297,7 @@ _EXECUTORS: dict[type, Callable[[Frame, Any], None]] = {
     ast.AnnAssign: _annotated_assign,
     ast.AugAssign: _augmented_assign,
     ast.Assert: _assert,
+    ast.Import: _import,
     ast.Raise: _raise,
     ast.Pass: lambda frame, node: None,
     ast.Return: _return,
@@ -338,7 +359,9 @@ def _run_call(context: PythonContext, function: SourceFunction, variables: dict[
     outer = context.in_library
     context.in_library = function.is_library
     context.calls.append(function)
+    context.enter(frame)
     run(frame, [*function.tree.body, _END])
+    context.leave(frame)
     context.calls.pop()
     context.in_library = outer
     context.location = frame.caller

@@ -62,5 +62,6 @@ class BuildOptions:
     max_num_imprecise_acc: int | None = None  # for the fp8 dots that do not say
     dot_precision: str | None = None  # for the fp32 dots that give no `input_precision`
     allow_plain_globals: bool = False  # let kernels read globals that are not `constexpr`
+    allow_breakpoints: bool = False  # let `breakpoint()` compile, to nothing
     name: str | None = None  # of the kernel, if not the function's
     libraries: tuple[str, ...] = ()  # the paths of those that `extern_elementwise` looks in

@@ -57,13 +57,25 @@ class Context(Builder):
 
 
 active: contextvars.ContextVar[Context] = contextvars.ContextVar("the kernel being built")
+_ONLY_IN_KERNELS = "the functions of `minitri.language` work only inside a @jit function"
+
+prompts: list[Caller] = []
+"""The debugger adds itself here, so that the language works at its prompt. Elsewhere it gives NotImplemented."""
 
 
 def current() -> Context:
     try:
         return active.get()
     except LookupError:
-        raise ValueError("the functions of `minitri.language` work only inside a @jit function") from None
+        raise ValueError(_ONLY_IN_KERNELS) from None
+
+
+def call_at_prompt(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any], refusal: Exception) -> Any:
+    """The result of a function of the language that plain Python has called."""
+    for prompt in prompts:
+        if (result := prompt(function, arguments, keywords)) is not NotImplemented:
+            return result
+    raise refusal
 
 
 # What each builtin wraps. Calls from kernels go straight there, since their arguments need no unwrapping.
@@ -75,7 +87,8 @@ def builtin(function: Function) -> Function:
 
     @functools.wraps(function)
     def wrapper(*arguments: Any, _semantic: Any = None, _generator: Any = None, **keywords: Any) -> Any:
-        current()
+        if active.get(None) is None:
+            return call_at_prompt(wrapper, arguments, keywords, ValueError(_ONLY_IN_KERNELS))
         return function(*map(unwrap, arguments), **{name: unwrap(value) for name, value in keywords.items()})
 
     IMPLEMENTATIONS[wrapper] = function

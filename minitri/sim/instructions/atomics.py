@@ -56,7 +56,7 @@ def _turns(index: Array) -> Iterator[Array]:
     return (order[start:end] for start, end in zip([0, *ends], ends, strict=False))
 
 
-def _update(units: Array, index: Array, function: Function, dtype: DType, operands: list[Array]) -> Array:
+def update(units: Array, index: Array, function: Function, dtype: DType, operands: list[Array]) -> Array:
     """Apply the function to memory, and give what each row found there."""
     found = np.empty(len(index), units.dtype)
     for rows in _turns(index):
@@ -100,7 +100,7 @@ def _atomic(decoder: Decoder) -> Step:
             for units, index, part in memory.locate(addresses[order], size, threads, machine.checks.bounds, True):
                 rows = order[part]
                 before[part] = units[index]
-                found[rows] = _update(units, index, function, element, [operand[rows] for operand in operands])
+                found[rows] = update(units, index, function, element, [operand[rows] for operand in operands])
                 after[part] = units[index]
             memory.version += before.tobytes() != after.tobytes()
             if machine.races:
@@ -116,7 +116,7 @@ def _atomic(decoder: Decoder) -> Step:
             machine.observer.shared_access(machine.request(place, "atomic", lanes.index, flat, size))
         places, index = np.unique(flat, return_inverse=True)
         units, before = shared.load(places, size)
-        found = _update(units, index, updater(name, element, "shared"), element, operands)
+        found = update(units, index, updater(name, element, "shared"), element, operands)
         spoilt = np.zeros(len(places), bool) if before is None or name == "exch" else before != 0
         for slots in sources:
             if (shadows := machine.registers.gather_shadows(slots, dtype.itemsize, lanes)) is not None:

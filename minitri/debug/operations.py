@@ -1,0 +1,154 @@
+"""The ops that have no regions. Each is prepared once, as a function of a program and of its operands' arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minitri.debug.arithmetic import routine_for, storage
+from minitri.debug.assembly import Assembly
+from minitri.debug.memory import Fault, element_at
+from minitri.ir import Kernel, Op, Pointer
+from minitri.ir.layout import bits_of as single_bits
+from minitri.ir.ops import ELEMENTWISE
+from minitri.ir.types import F32, DType
+from minitri.ptxgen.constants import encode
+from minitri.sim.instructions.matrix import accumulate, widen
+from minitri.sim.types import Array, bits_of
+from minitri.target import DOT_DEPTH_BYTES
+
+if TYPE_CHECKING:
+    from minitri.debug.program import Program
+
+Step = Callable[..., Sequence[Array]]
+
+
+def prepare(op: Op, kernel: Kernel) -> Step:
+    if op.name in _ON_ARRAYS:
+        function = _ON_ARRAYS[op.name]
+        return lambda program, *operands: [np.asarray(function(op, *operands))]
+    if op.name in _IN_PROGRAM:
+        effect = _IN_PROGRAM[op.name]
+        return lambda program, *operands: effect(op, program, *operands)
+    if op.name == "constant":
+        results = [_constant(op)]
+        return lambda program: results
+    if op.name == "asm":
+        return Assembly(op, kernel)
+    if op.name not in ELEMENTWISE:
+        raise Fault(f"the debugger cannot evaluate the op `{op.name}`")
+    routine = routine_for(op, kernel.target)
+    return lambda program, *operands: routine(*operands)
+
+
+def _constant(op: Op) -> Array:
+    element = op.result.type.element
+    number = op.attrs["value"]
+    bits = encode(element, number) if isinstance(element, DType) and element.is_float else number % 256**element.bytes
+    return np.broadcast_to(np.array(bits, f"u{element.bytes}").view(storage(element)), op.result.type.shape)
+
+
+def _offset(op: Op, pointer: Array, distance: Array) -> Array:
+    element = op.result.type.element
+    assert isinstance(element, Pointer)
+    return pointer + distance.astype(np.int64) * element.pointee.bytes
+
+
+def _slice(op: Op, source: Array) -> Array:
+    by_axis = zip(op.attrs["starts"], op.attrs["strides"], op.result.type.shape, strict=True)
+    return source[np.ix_(*(start + stride * np.arange(count) for start, stride, count in by_axis))]
+
+
+def _places(size: int, bits: int, index: int) -> Array:
+    """Which elements of a block have `index` in these bits of their position."""
+    pattern = sum(bit for place, bit in enumerate(single_bits(bits)) if index >> place & 1)
+    places: Array = np.arange(size) & bits == pattern
+    return places
+
+
+def _part(op: Op, source: Array) -> Array:
+    return source.ravel()[_places(source.size, op.attrs["bits"], op.attrs["index"])].reshape(op.result.type.shape)
+
+
+def _assemble(op: Op, *parts: Array) -> Array:
+    whole = np.empty(op.result.type.size, parts[0].dtype)
+    for index, part in enumerate(parts):
+        whole[_places(len(whole), op.attrs["bits"], index)] = part.ravel()
+    return whole.reshape(op.result.type.shape)
+
+
+def _gather(op: Op, source: Array, indices: Array) -> Array:
+    """An index that is out of range gives some element, as it does when compiled."""
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
+    index[op.attrs["axis"]] = indices.astype(np.int64) % source.shape[op.attrs["axis"]]
+    return source[tuple(index)]
+
+
+def _histogram(op: Op, source: Array, mask: Array) -> Array:
+    bins = op.result.type.size
+    values = source.astype(np.int64)
+    return np.bincount(values[mask & (values >= 0) & (values < bins)], minlength=bins).astype(np.int32)
+
+
+def _dot(op: Op, a: Array, b: Array, accumulator: Array) -> Array:
+    depth = 1 << (a.shape[-1] - 1).bit_length()
+    if op.a.type.element is F32 and op.attrs["precision"] == "tf32" and depth * F32.bytes >= DOT_DEPTH_BYTES:
+        a, b = (widen(bits_of(each), "tf32") for each in (a, b))
+    total = a.astype(np.float64) @ b.astype(np.float64) + accumulator.astype(np.float64)
+    return accumulate(total, accumulator.dtype, saturates=True)
+
+
+_ON_ARRAYS: dict[str, Callable[..., Array]] = {
+    "arange": lambda op: (op.attrs["start"] + np.arange(op.result.type.size)).astype(np.int32),
+    "hint": lambda op, source: source,
+    "offset": _offset,
+    "broadcast": lambda op, source: np.broadcast_to(source, op.result.type.shape),
+    "reshape": lambda op, source: source.reshape(op.result.type.shape),
+    "permute": lambda op, source: source.transpose(op.attrs["order"]),
+    "slice": _slice,
+    "concat": lambda op, *parts: np.concatenate(parts, op.attrs["axis"]),
+    "part": _part,
+    "assemble": _assemble,
+    "gather": _gather,
+    "histogram": _histogram,
+    "dot": _dot,
+}
+
+
+def _load(op: Op, program: Program, pointer: Array, mask: Array, other: Array) -> list[Array]:
+    return [program.launch.memory.load(pointer, mask, other, program.launch.origins(op.pointer))]
+
+
+def _store(op: Op, program: Program, pointer: Array, mask: Array, value: Array) -> list[Array]:
+    program.launch.memory.store(pointer, mask, value, program.launch.origins(op.pointer))
+    return []
+
+
+def _atomic(op: Op, program: Program, pointer: Array, mask: Array, *values: Array) -> list[Array]:
+    kind = op.attrs["kind"]
+    if kind == "load":
+        return _load(op, program, pointer, mask, np.zeros_like(values[0]))
+    origins = program.launch.origins(op.pointer)
+    return [program.launch.memory.atomic("exch" if kind == "store" else kind, pointer, mask, values, origins)]
+
+
+def _require(op: Op, program: Program, holds: Array) -> list[Array]:
+    if not holds.all():
+        what = "the assertion" if op.name == "assert" else "the assumption"
+        message = op.attrs.get("message")
+        raise Fault(f"{element_at(int(holds.argmin()), holds.shape)}{what} is false" + f": {message}" * bool(message))
+    return []
+
+
+_IN_PROGRAM: dict[str, Step] = {
+    "program_id": lambda op, program: [np.array(program.position[op.attrs["axis"]], np.int32)],
+    "num_programs": lambda op, program: [np.array(program.launch.grid[op.attrs["axis"]], np.int32)],
+    "load": _load,
+    "store": _store,
+    "atomic": _atomic,
+    "assert": _require,
+    "assume": _require,
+    "barrier": lambda op, program: [],
+}

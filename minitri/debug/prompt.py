@@ -1,0 +1,57 @@
+"""The language at the debugger's prompt. `tl.sum(x * 2)` is built by the front end, and evaluated there and then."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from minitri.debug.blocks import Block, map_blocks, with_blocks
+from minitri.debug.calls import print_at
+from minitri.debug.marking import MarkingContext, handles_in
+from minitri.debug.program import Pause, Program
+from minitri.errors import CompilationError
+from minitri.ir import Op, Region, Type, Value
+from minitri.lang.semantics.constants import unwrap
+from minitri.lang.semantics.context import active
+from minitri.lang.semantics.tensor import tensor
+
+shown: contextvars.ContextVar[Program | None] = contextvars.ContextVar("the program that is shown", default=None)
+
+
+def evaluate(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """The result of a function of the language, or NotImplemented where there is no program to evaluate it in."""
+    inputs: dict[Value, Block] = {}
+
+    def as_tensor(block: Block) -> tensor:
+        handle = Value(Type(block.dtype.element, block.shape))
+        inputs[handle] = block
+        return tensor(handle, block.dtype)
+
+    arguments = unwrap(map_blocks(as_tensor, arguments))
+    keywords = {name: unwrap(map_blocks(as_tensor, value)) for name, value in keywords.items()}
+    # A block knows its program even when the launch is over, as it is after an error.
+    stopped = next((block._program for block in inputs.values()), shown.get())
+    if stopped is None or active.get(None) is not None:
+        return NotImplemented
+    context = MarkingContext(stopped.launch.source.options)
+    token = active.set(context)
+    try:
+        result = context.call(function, arguments, keywords)
+    except CompilationError as error:
+        raise error.with_traceback(None) from None
+    finally:
+        active.reset(token)
+    outputs = handles_in(result)
+    context.finish()
+    program = Program(stopped.launch, stopped.position)
+    with np.errstate(all="ignore"):
+        for event in program.run(Region(list(inputs), context.ops), [block._data for block in inputs.values()]):
+            if event is Pause.STUCK:
+                raise program.error("this waits for another program, and none runs at the prompt", None)
+            if isinstance(event, Op) and (mark := context.marks[event.attrs["number"]]).kind.is_print:
+                print_at(program, mark, event)
+    known = [block._origins for block in inputs.values() if block.dtype.is_ptr()]
+    return with_blocks(result, outputs, program, known[0] if len(known) == 1 else None)
