@@ -24,6 +24,7 @@ COMMANDS = {
     "check": "run a script on the simulator, and report faults in its kernels or what each line costs",
     "tune": "run a script on a GPU, and keep the fastest schedule of each of its kernels",
     "debug": "run a script with its kernels evaluated line by line, so that pdb can stop in them",
+    "export": "write a kernel as a C header and source, to launch with no Python",
     "passes": "list the compiler's passes, or explain one",
     "ops": "list the IR's ops, or show how one is declared",
     "opt": "run passes on a file of IR",

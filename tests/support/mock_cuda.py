@@ -95,6 +95,8 @@ class MockDriver:
         self.can_access_peer = False
         self.peers = set()  # (context, the context whose memory it may use)
         self.registered = []  # (host address, bytes, device address)
+        self.reservations = []  # (address, bytes) of ranges that cuMemAddressReserve is to seem to have given
+        self.generation = next(self.handles)  # a context that has been reset keeps its handle, and has a new id
         self.runs_kernels = True
         self.context = None
 
@@ -193,6 +195,10 @@ class MockDriver:
     def cuCtxGetDevice(self, out):
         put(out, CONTEXTS.index(self.context), c_int)
 
+    @api("pp", False)
+    def cuCtxGetId(self, context, out):
+        put(out, self.generation + CONTEXTS.index(context))
+
     @api("")
     def cuCtxSynchronize(self):
         if self.capturing:
@@ -262,6 +268,17 @@ class MockDriver:
             put(out, there)
         else:
             return INVALID_VALUE
+
+    @api("uppp", False)
+    def cuPointerGetAttributes(self, count, attributes, places, address):
+        """The range's start and size, whether it is from cuMemAlloc, whether managed, and its pool. Unknown is 0."""
+        found = [(*each, 0) for each in self.reservations if 0 <= address - each[0] < each[1]]
+        near = self.memory.near(address)
+        if not found and near is not None and near.address in self.allocations and near.address <= address < near.end:
+            found = [(near.address, near.end - near.address, 1)]
+        answers = dict(zip((11, 12, 10), found[0] if found else (0, 0, 0))) | {8: 0, 17: 0}
+        for attribute, place in zip(array(attributes, count, c_int), array(places, count)):
+            put(place, answers[attribute], c_uint if attribute in (8, 10) else c_uint64)
 
     # Streams and events
 
@@ -397,6 +414,13 @@ class MockDriver:
         module = next(self.handles)
         self.modules[module] = {"ptx": ptx, "context": self.context, "shared": 48 << 10}
         put(out, module)
+
+    @api("p")
+    def cuModuleUnload(self, module):
+        if self.modules[module]["context"] != self.context:
+            return INVALID_HANDLE
+        del self.modules[module]
+        self.modules.pop(module + 8, None)
 
     @api("pps")
     def cuModuleGetFunction(self, out, module, name):
