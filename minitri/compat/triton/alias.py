@@ -44,6 +44,11 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if module.__name__ == "triton":
             importlib.import_module("minitri.compat.triton.internals").install()
 
+    def get_code(self, name: str) -> Any:
+        """`python -m triton.tools.compile` asks for this."""
+        spec: Any = importlib.util.find_spec(_our_name(name))
+        return spec.loader.get_code(spec.name)
+
     def find_distributions(self, context: Any = None) -> Iterator[Any]:
         """Some libraries ask `importlib.metadata` whether there is a Triton, and which."""
         if getattr(context, "name", None) == "triton":
