@@ -58,6 +58,7 @@ class Site:
     is_heeded: bool = True  # whether the program uses what it reads
     origin: tuple[int, ...] = ()  # of its tile, if the user's block was split
     floats: np.dtype[np.generic] | None = None  # the type of what it writes, if that could be a NaN
+    noun: str = ""  # what the source calls it, since an atomic may be an `ld` or an `st`
 
 
 @attrs.frozen
@@ -152,7 +153,8 @@ class Variant:
             block = pointer.type.shape, layout, element_bytes(op)
             element = data_of(op).type.element
             floats = numpy_type(element) if isinstance(element, DType) and element.is_float else None
-            self.sites.append(Site(op.location, origins, *block, is_heeded, op.attrs.get("origin", ()), floats))
+            origin = op.attrs.get("origin", ())
+            self.sites.append(Site(op.location, origins, *block, is_heeded, origin, floats, op.name))
             # Races are found in any order, so the order matters only to the accesses that are allowed to meet.
             tells = op.name == "atomic" and (is_heeded or op.attrs["kind"] in ("exch", "cas", "store"))
             self.sees_the_order |= tells or is_volatile(op)
@@ -181,6 +183,6 @@ class Variant:
             site = Site(location if known else None)
             held = ()
         name, *words = next(word for word in place.text.split() if word[0] != "@").split(".")
-        noun = {"atom": "atomic", "red": "atomic", "st": "store"}.get(name, "load")
+        noun = site.noun or {"atom": "atomic", "red": "atomic", "st": "store"}.get(name, "load")
         reads = name != "st" and (site.is_heeded or "exch" not in words)
         return Instruction(site, noun, reads, held)

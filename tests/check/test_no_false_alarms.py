@@ -147,6 +147,18 @@ def test_flags_that_are_stored_and_polled(checked):
     assert flags.tolist() == [1, 2, 3, 4, 5]
 
 
+def test_one_atomic_store_after_another(checked):
+    @minitri.jit
+    def kernel(out_ptr):
+        at = tl.arange(0, 512)
+        tl.atomic_store(out_ptr + at, -1, sem="relaxed")
+        tl.atomic_store(out_ptr + 511 - at, at, sem="relaxed")
+
+    out = np.empty(512, I32)
+    kernel[(1,)](out)
+    assert out.tolist() == [*range(511, -1, -1)]
+
+
 def test_offsets_into_a_large_array_are_exact(checked):
     @minitri.jit
     def kernel(x_ptr, out_ptr, stride):
