@@ -25,10 +25,11 @@ from minitri.check.report import Report
 from minitri.check.runs import Launch, Order, Runner
 from minitri.check.unwritten import Unwritten
 from minitri.check.variant import Tracer
+from minitri.driver.backend import uses_simulator
 from minitri.driver.device import Grid
 from minitri.driver.launcher import Launcher, make_launcher
 from minitri.driver.simulated import SimulatedDevice, Watched
-from minitri.errors import OutOfResources
+from minitri.errors import OutOfResources, TritonError
 from minitri.runtime.config import Config
 from minitri.runtime.kernel import CompiledKernel
 from minitri.sim.journal import Pages
@@ -139,6 +140,8 @@ class Checker:
     ) -> None:
         if 0 in grid:
             return
+        if not uses_simulator():
+            raise TritonError(f"`{kernel.name}` cannot be checked, since the backend was changed from the simulator")
         launch = Launch(grid, stream, values, arrays)
         with self._lock:
             report = Report()

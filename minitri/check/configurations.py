@@ -25,37 +25,38 @@ class TunedLaunch:
         self._tuner = tuner
         self._args = args
         self._kwargs = kwargs
-        self._positional = dict(zip(tuner.arg_names, args, strict=False))
 
     def configs(self) -> list[Config]:
-        """Those that pruning leaves. None for a launch that the tuner is about to refuse."""
+        """Those that pruning leaves. There are none for a launch that the tuner is about to refuse."""
         tuner = self._tuner
         if any(self._kwargs.keys() & config.kwargs.keys() for config in tuner.configs):
             return []
-        tuner.nargs = self._positional
-        try:
-            return list(tuner.prune_configs(self._kwargs))
-        finally:
-            tuner.nargs = None
+        return tuner.pruned_for(self._args, self._kwargs)
 
     def rehearse(self, config: Config, undoing: Undoing) -> None:
         """Run one configuration between its hooks, as tuning does. `undoing` takes back what the kernel writes."""
         tuner = self._tuner
         keywords = {**self._kwargs, **config.all_kwargs()}
-        named = self._positional | keywords
+        named = dict(zip(tuner.arg_names, self._args, strict=False)) | keywords
         has_hooks = (
             config.pre_hook or tuner.reset_to_zero or tuner.user_defined_pre_hook or tuner.user_defined_post_hook
         )
-        with contextlib.ExitStack() as stack:
-            stack.callback(trying.reset, trying.set(True))
-            stack.enter_context(contextlib.suppress(*DOES_NOT_FIT))
-            if has_hooks:  # they write from the host, which the simulator does not see
-                stack.enter_context(backed_up(list(_arrays(tuple(named.values()))), simulator()))
-                if config.pre_hook is not None:
-                    config.pre_hook(named)
-                stack.enter_context(tuner.between_hooks(named))
-            with undoing:
-                tuner.fn.run(*self._args, **keywords)
+        fits = False
+        try:
+            with contextlib.ExitStack() as stack:
+                stack.callback(trying.reset, trying.set(True))
+                if has_hooks:  # they write from the host, which the simulator does not see
+                    stack.enter_context(backed_up(list(_arrays(tuple(named.values()))), simulator()))
+                    if config.pre_hook is not None:
+                        config.pre_hook(named)
+                    stack.enter_context(tuner.between_hooks(named))
+                tuner.fn.run(*self._args, **keywords | {"warmup": True})  # out here a `static_print` is not silenced
+                fits = True
+                with undoing:
+                    tuner.fn.run(*self._args, **keywords)
+        except DOES_NOT_FIT:
+            if fits:  # a GPU could choose it, so it must not go unchecked in silence
+                raise
 
 
 def _arrays(value: Any) -> Iterator[Operand]:

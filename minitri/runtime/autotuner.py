@@ -159,11 +159,14 @@ class Autotuner(Chooser):
     @opaque
     def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
         """Compile every configuration that pruning leaves."""
+        return [self.fn.warmup(*args, **kwargs, **config.all_kwargs()) for config in self.pruned_for(args, kwargs)]
+
+    def pruned_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Config]:
         with self._tuning:
             self.nargs = dict(zip(self.arg_names, args, strict=False))
             configs = self.prune_configs(kwargs)
             self.nargs = None
-        return [self.fn.warmup(*args, **kwargs, **config.all_kwargs()) for config in configs]
+        return configs
 
     def prune_configs(self, kwargs: Mapping[str, Any]) -> list[Config]:
         configs = self.configs

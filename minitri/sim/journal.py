@@ -21,6 +21,10 @@ class Journal(threading.local):
     def __init__(self) -> None:
         self._recordings: list[Pages] = []
 
+    @property
+    def is_recording(self) -> bool:
+        return bool(self._recordings)
+
     def keep(self, data: Array, start: int, stop: int) -> None:
         """These items are about to be written."""
         if self._recordings and start < stop:
@@ -30,7 +34,7 @@ class Journal(threading.local):
         """So many items are about to be written at each of these places."""
         if len(data) <= 1 << _PAGE_BITS:
             self.keep(data, 0, len(data))
-        elif self._recordings:
+        else:
             self._keep_pages(data, np.union1d(starts >> _PAGE_BITS, starts + size - 1 >> _PAGE_BITS).tolist())
 
     def _keep_pages(self, data: Array, numbers: Iterable[int]) -> None:

@@ -128,7 +128,7 @@ class Memory:
         for allocation, rows in self.split(addresses, size, threads, bounds):
             if writes and not allocation.data.flags.writeable:
                 raise Fault("bounds", f"store to {allocation}, which is read-only", int(threads[0]), allocation.name)
-            if writes:
+            if writes and self.journal.is_recording:
                 self.journal.keep_each(allocation.data, addresses[rows] - allocation.address, size)
             units, first = allocation.units(size)
             yield units, (addresses[rows] - first) >> size.bit_length() - 1, rows

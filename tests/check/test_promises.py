@@ -131,3 +131,13 @@ def test_a_matmul_that_wraps_its_last_rows_round(stores_all):
         assert found(launch).other.element == (21, 0)
     else:
         assert [warning.step.element for warning in passed(launch)] == [(21,)]
+
+
+def test_a_block_too_large_to_verify_gets_a_warning():
+    @minitri.jit
+    def kernel(x_ptr):
+        tl.store(x_ptr + tl.max_contiguous(tl.arange(0, 32768), 4), 1)
+
+    x = np.zeros(32768, np.int8)
+    (warning,) = passed(lambda: kernel[(1,)](x, arch="sm_86", num_warps=32))
+    assert "too large for the checker" in warning.reason and x.all()

@@ -53,6 +53,16 @@ def test_trials_leave_no_trace_and_pass_over_what_is_pruned_or_does_not_fit():
     assert checker.report.summary() == "no faults in 1 launch and 2 autotuner trials"
 
 
+def test_each_configuration_prints_once_as_it_compiles(capsys):
+    @minitri.jit
+    def kernel(out_ptr, n, BLOCK: tl.constexpr):
+        tl.static_print(BLOCK)
+        tl.store(out_ptr, 1.0)
+
+    passed(lambda: tuned(32, 64, kernel=kernel)(ramp(1), 1))
+    assert capsys.readouterr().out.split() == ["32", "64"]
+
+
 def test_an_output_that_the_tuner_clears():
     assert not passed(lambda: tuned(32, 64, reset_to_zero=["out_ptr"])(ramp(64), np.empty(64, np.float32), 64))
 
