@@ -6,6 +6,7 @@ takes one *wavefront* if it needs one word at most from each of the 32 banks, an
 
 from __future__ import annotations
 
+import html
 import linecache
 import os
 from collections import defaultdict
@@ -70,14 +71,29 @@ class Profile:
         for line, counts in other.lines.items():
             self.lines[line] += counts
 
-    def __str__(self) -> str:
+    def _rows(self) -> list[tuple[str, ...]]:
         head = "line", "bytes loaded", "bytes stored", "sector use", "wavefronts", "conflicts", "tensor flops", ""
         rows: list[tuple[str, ...]] = [head]
         for (file, line), counts in sorted(self.lines.items()):
             where = f"{os.path.basename(file)}:{line}" if line else "no line"
             rows.append((where, *_cells(counts), linecache.getline(file, line).strip()))
         rows.append(("total", *_cells(self.total), ""))
-        widths = [max(len(row[column]) for row in rows) for column in range(len(head) - 1)]
+        return rows
+
+    def _repr_html_(self) -> str:
+        def cells(tag: str, row: Sequence[str]) -> str:
+            *numbers, source = map(html.escape, row)
+            last = f'<{tag} style="text-align: left; font-family: monospace">{source}</{tag}>'
+            return f"<tr>{''.join(f'<{tag}>{text}</{tag}>' for text in numbers)}{last}</tr>"
+
+        head, *rows = self._rows()
+        caption = html.escape(str(self).partition("\n")[0])
+        body = "".join(cells("td", row) for row in rows)
+        return f"<table><caption>{caption}</caption><thead>{cells('th', (*head[:-1], 'source'))}</thead>{body}</table>"
+
+    def __str__(self) -> str:
+        rows = self._rows()
+        widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)]
         table = (
             "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:]), row[-1]]).rstrip()
             for row in rows

@@ -12,6 +12,7 @@ from minitri import settings
 from minitri.cli import run as running
 from minitri.errors import TritonError
 from minitri.explain import recording, render_page
+from minitri.explain.variants import labels
 from minitri.target import TARGETS
 
 
@@ -37,7 +38,9 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"minitri: {name} launched no kernel{like}, so there is nothing to explain", file=sys.stderr)
         return status or 1
     if not arguments.quiet:
-        print("", *found, sep="\n\n", end="\n\n")
+        for label, explanation in zip(labels([each.request for each in found]), found, strict=True):
+            print("", *([] if label == explanation.name else [f"== {label} =="]), explanation, sep="\n")
+        print()
     try:
         output.write_text(render_page(found, name), encoding="utf-8")
     except OSError as error:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import attrs
 
 from minitri.analysis.access_cost import element_bytes, widest_vector
@@ -20,6 +22,7 @@ class Access:
     op: Op  # in that kernel
     pointer: str  # the argument's name
     final: Op | None  # None if the compilation stopped short
+    tiles: list[Op] = attrs.Factory(list)  # this op, and those for the block's other tiles that are as wide
 
     @property
     def by_tma(self) -> bool:
@@ -36,7 +39,7 @@ class Access:
 
 
 def accesses_of(trace: Trace) -> list[Access]:
-    """Ops change from pass to pass, and keep their locations. Copies made by unrolling count once."""
+    """Ops change from pass to pass, and keep their locations. Copies made by unrolling or by tiling count once."""
     kernel = trace.after(FRONT_END, "interface", "coalesce")
     if kernel is None:
         return []
@@ -46,9 +49,12 @@ def accesses_of(trace: Trace) -> list[Access]:
     for op in kernel.body.find(*ACCESSES):
         same = [other for name in _BECOMES[op.name] for other in finals if other.name == name]
         same = [other for other in same if other.location == op.location]
-        alike = (other for other in same if other.attrs.get("run") == op.attrs.get("run"))
-        final = next(alike, same[0] if same else None)
+        final = max(same, key=functools.partial(_likeness, op), default=None)
         access = Access(kernel, op, aliasing.describe(aliasing.origins(op.pointer)), final)
         if final or not finals:
-            found.setdefault((op.name, op.location or op, access.pointer, access.vector), access)
+            found.setdefault((op.name, op.location or op, access.pointer, access.vector), access).tiles.append(op)
     return list(found.values())
+
+
+def _likeness(op: Op, other: Op) -> list[bool]:
+    return [other.attrs.get(name) == op.attrs.get(name) for name in ("origin", "run")]

@@ -19,10 +19,14 @@ from minitri.driver.launcher import three_axes
 from minitri.driver.operands import Operand
 from minitri.errors import PTXASError
 from minitri.explain import sass
+from minitri.explain.arrays import arrays_of
+from minitri.explain.faults import faults_of
+from minitri.explain.footprints import Footprints, footprints_of
 from minitri.explain.page import render_page
 from minitri.explain.resources import Resources, measure
 from minitri.explain.summary import SECTIONS, Finding, summarise, with_values
 from minitri.explain.trace import Step, Trace
+from minitri.explain.variants import brief
 from minitri.ir.expressions import evaluate
 from minitri.ir.launch import INT32_OFFSETS, split_switch
 from minitri.ir.schedule import Schedule
@@ -33,6 +37,7 @@ from minitri.runtime.compiler import Request
 from minitri.runtime.jit import JITFunction, KernelInterface, innermost
 from minitri.runtime.kernel import CompiledKernel
 from minitri.runtime.lowering import launch_comment
+from minitri.runtime.tracebacks import brief_in_notebooks
 
 
 class Explanation:
@@ -53,6 +58,9 @@ class Explanation:
             self.trace = Trace(request)
         self.request = request
         self.numbers = numbers
+        self.launch_error: Exception | None = None  # what the launch raised, where one was watched
+        finished = self.trace.finished
+        self.arrays = arrays_of(values, finished.launch.written or ()) if finished and grid else {}
         built = self.trace.steps[0].kernel
         parameters = zip(built.parameters if built else (), values, strict=False)
         self._integers = {parameter.name: value for parameter, value in parameters if type(value) is int}
@@ -75,9 +83,19 @@ class Explanation:
         return [remark for step in self.passes for remark in step.remarks]
 
     @functools.cached_property
+    def footprints(self) -> Footprints | None:
+        """What the programs touch, if the grid and the arrays are known."""
+        kernel = self.trace.after("offsets")  # its blocks are legal, and its integers as wide as they will be
+        return (
+            footprints_of(kernel, self.numbers, self.grid, self.arrays)
+            if kernel and self.grid and self.arrays
+            else None
+        )
+
+    @functools.cached_property
     def findings(self) -> list[Finding]:
-        """The summary: one finding for each access, dot and loop, and for whatever else costs time."""
-        return summarise(self.trace, self.remarks)
+        """The summary: any faults, and one finding for each access, dot and loop, and for whatever else costs time."""
+        return faults_of(self.trace, self.launch_error, self.footprints) + summarise(self.trace, self.remarks)
 
     @property
     def schedule(self) -> Schedule | None:
@@ -123,7 +141,7 @@ class Explanation:
         build = self.request.options.build
         disabled = self.request.options.disabled
         facts = [build.target, f"num_warps={build.num_warps}", f"num_stages={build.num_stages}"]
-        facts += [f"{name}={_brief(x.value)}" for name, x in self.request.arguments.items() if isinstance(x, Constant)]
+        facts += [f"{name}={brief(x.value)}" for name, x in self.request.arguments.items() if isinstance(x, Constant)]
         return ", ".join(facts + ([f"disable={' '.join(disabled)}"] if disabled else []))
 
     def html(self) -> str:
@@ -161,11 +179,6 @@ def _wrapped(paragraphs: Sequence[str], indent: str, hang: int = 0) -> list[str]
     return [line for paragraph in paragraphs for line in wrapper.wrap(paragraph)]
 
 
-def _brief(constant: Any) -> str:
-    text = getattr(constant, "__name__", None) or (repr if isinstance(constant, str) else str)(constant)
-    return text if len(text) <= 40 else text[:37] + "..."
-
-
 def _broken(kernel: ir.Kernel, values: Sequence[Any], numbers: Sequence[Any], grid: Grid) -> tuple[str, str] | None:
     """The first switch whose assumption the launcher would find false, and in what way."""
     for switch, expression, low, high in kernel.launch.requires if all(grid) else ():
@@ -189,6 +202,7 @@ def explain_call(function: JITFunction[Any], args: Sequence[Any], kwargs: Mappin
     return Explanation(request, binding.values, blocks)
 
 
+@brief_in_notebooks
 def explain_launch(kernel: KernelInterface[Any], *args: Any, grid: Any = None, **kwargs: Any) -> Explanation:
     """Explain what `kernel[grid](*args, **kwargs)` would run, without running it."""
     function = innermost(kernel)

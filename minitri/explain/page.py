@@ -6,7 +6,6 @@ text, never as markup. Most lines of IR survive most passes, so each is stored o
 
 from __future__ import annotations
 
-import difflib
 import html
 import json
 import os
@@ -17,20 +16,28 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from minitri.explain.diffs import Line, changed_words
+from minitri.explain.lineage import heirs
+from minitri.explain.outcomes import outcome_of
 from minitri.explain.pictures import draw_all
 from minitri.explain.source import NOWHERE, SourceMap
-from minitri.explain.summary import SECTIONS
-from minitri.explain.trace import Line, Step
+from minitri.explain.summary import SECTIONS, Finding
+from minitri.explain.trace import Step
+from minitri.explain.variants import labels, parameter_types
 
 if TYPE_CHECKING:
     from minitri.explain.explanation import Explanation
 
-_PARTS = ("listings.js", "layouts.js", "views.js", "page.js")
+_PARTS = (
+    "values.js", "listings.js", "diffs.js", "passes.js", "layouts.js", "programs.js", "pictures.js", "views.js",
+    "address.js", "page.js",
+)  # fmt: skip
 
 
 def render_page(explanations: Sequence[Explanation], title: str = "") -> str:
     folder = resources.files("minitri.explain") / "assets"
-    data = json.dumps([_Kernel(each).data() for each in explanations], separators=(",", ":"))
+    named = zip(explanations, labels([each.request for each in explanations]), strict=True)
+    data = json.dumps([_Kernel(each).data() | {"label": label} for each, label in named], separators=(",", ":"))
     filling = {
         "title": html.escape(title or ", ".join(dict.fromkeys(each.name for each in explanations))),
         "style": (folder / "page.css").read_text(encoding="utf-8"),
@@ -51,28 +58,24 @@ class _Kernel:
     def data(self) -> dict[str, Any]:
         explanation = self.explanation
         place = self.source.place
-        steps = [self.step(step) for step in explanation.passes]
+        steps = list(map(self.step, [None, *explanation.passes], explanation.passes))
         lines = [(text, place(location)) for text, location in self.pool]
         ptx = explanation.ptx.rstrip("\n").split("\n") if explanation.ptx else []
         ptx_places = self.source.places_in_ptx(explanation.ptx)
         used = explanation.resources
-        findings = [
-            attrs.asdict(each, recurse=False) | {"location": place(each.location), "where": each.place}
-            for each in explanation.findings
-        ]
         pictures = [
-            attrs.asdict(each, recurse=False) | {"location": place(each.location)}
-            for each in draw_all(explanation.trace, explanation.numbers, explanation.grid)
+            attrs.asdict(each, recurse=False) | {"location": place(each.location)} for each in draw_all(explanation)
         ]
         machine_code = explanation.machine_code
         return {
             "name": explanation.name,
             "configuration": explanation.configuration,
+            "parameters": parameter_types(explanation.request),
             "grid": explanation.grid,
             "notes": explanation.notes,
             "failedAt": place(self.failed_at),
             "sections": SECTIONS,
-            "findings": findings,
+            "findings": list(map(self.finding, explanation.findings)),
             "resources": used and attrs.asdict(used) | {"occupancy": used.occupancy},
             "steps": steps,
             "lines": lines,
@@ -84,17 +87,45 @@ class _Kernel:
             "places": self.source.places,
         }
 
-    def step(self, step: Step) -> dict[str, Any]:
-        """`edits` turn the lines of the step before into this one's: (start, stop, the lines that replace those)."""
-        old, new = ([self.pool.setdefault(line, len(self.pool)) for line in each] for each in (step.before, step.lines))
-        changes = difflib.SequenceMatcher(None, old, new).get_opcodes() if old != new else []
+    def finding(self, finding: Finding) -> dict[str, Any]:
+        """A pass may run several times, so each of `steps` is the run that spoke of this place, or the first."""
+        passes = self.explanation.passes
+        steps = []
+        for name in finding.origins:
+            runs = [at for at, step in enumerate(passes) if step.name == name]
+            spoke = [at for at in runs if any(remark.location == finding.location for remark in passes[at].remarks)]
+            steps += (spoke or runs)[:1]
+        placed = {"location": self.source.place(finding.location), "where": finding.place, "steps": steps}
+        return attrs.asdict(finding, recurse=False) | placed
+
+    def step(self, previous: Step | None, step: Step) -> dict[str, Any]:
         remarks = {(each.applied, each.message, self.source.place(each.location)): None for each in step.remarks}
+        outcome = outcome_of(step, self.explanation.trace)
         return {
             "name": step.name,
+            "title": step.title,
             "explanation": step.explanation,
+            "outcome": outcome.text,
+            "instead": outcome.instead,
             "milliseconds": round(step.seconds * 1000, 2),
             "changed": step.changed,
-            "edits": [(start, stop, new[first:last]) for kind, start, stop, first, last in changes if kind != "equal"],
+            "rows": self.rows(step),
+            "heirs": heirs(previous, step) if previous else {},
             "remarks": list(remarks),
             "error": step.error,
         }
+
+    def rows(self, step: Step) -> list[Any]:
+        """Each is a count of lines that are just as they were, or (kind, old line, new line, their changed words)."""
+        old, new = ([self.pool.setdefault(line, len(self.pool)) for line in each] for each in (step.before, step.lines))
+        rows: list[Any] = []
+        for row in step.rows:
+            was = None if row.old is None else old[row.old]
+            now = None if row.new is None else new[row.new]
+            if was == now:
+                rows.append(rows.pop() + 1 if rows and isinstance(rows[-1], int) else 1)
+            elif row.kind == "changed" and row.old is not None and row.new is not None:
+                rows.append((row.kind, was, now, *changed_words(step.before[row.old][0], step.lines[row.new][0])))
+            else:
+                rows.append((row.kind, was, now))
+        return rows

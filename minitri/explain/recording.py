@@ -17,10 +17,11 @@ from minitri.runtime.jit import JITFunction
 def recording(wanted: Callable[[str], bool] = lambda name: True) -> Iterator[list[Explanation]]:
     """Gives a list, which gains an explanation at the first launch of each compiled kernel whose name is wanted.
 
-    A launch that fails is explained too. The configurations that an autotuner only tries are not.
+    A launch that fails is explained too, in place of an earlier one of that kernel that did not.
+    The configurations that an autotuner only tries are not.
     """
     explanations: list[Explanation] = []
-    seen: set[str] = set()
+    positions: dict[str, int] = {}
     lock = threading.Lock()
     original = JITFunction.run
 
@@ -33,17 +34,21 @@ def recording(wanted: Callable[[str], bool] = lambda name: True) -> Iterator[lis
             # The autotuner expects some trials to fail. And bad arguments leave nothing to explain.
             with contextlib.suppress(Exception):
                 if not (trying.get() and isinstance(error, (*DOES_NOT_FIT, Postponed))):
-                    note(self.specialise(*args, **kwargs)[0].key, lambda: explain_call(self, args, kwargs, grid))
+                    note(self.specialise(*args, **kwargs)[0].key, lambda: explain_call(self, args, kwargs, grid), error)
             raise
         if not trying.get():
             note(compiled.hash, lambda: explain_call(self, args, kwargs, grid))
         return compiled
 
-    def note(key: str, explain: Callable[[], Explanation]) -> None:
+    def note(key: str, explain: Callable[[], Explanation], error: Exception | None = None) -> None:
         with lock:
-            if key not in seen:
-                seen.add(key)
-                explanations.append(explain())
+            known = explanations[positions[key]] if key in positions else None
+            if known and (error is None or known.error or known.launch_error):
+                return
+            explanation = explain()
+            explanation.launch_error = None if explanation.error else error
+            at = positions.setdefault(key, len(explanations))
+            explanations[at : at + 1] = [explanation]
 
     JITFunction.run = run  # type: ignore[method-assign]  # a launch takes the slow way when `run` is replaced
     try:

@@ -18,7 +18,14 @@ from minitri.ir.remarks import Reason, Remark, switched_off
 from minitri.passes.memory.coalesce import VERBS
 from minitri.target import WIDEST_ACCESS
 
-SECTIONS = {"access": "Loads and stores", "dot": "Dots", "loop": "Loops", "other": "Between threads, and the rest"}
+SECTIONS = {
+    "fault": "Faults",
+    "shape": "Sizes of blocks, and slices",
+    "access": "Loads and stores",
+    "dot": "Dots",
+    "loop": "Loops",
+    "other": "Between threads, and the rest",
+}
 _MOVE_LOADS = ("specialize", "pipeline", "tma-stores")
 # Their remarks are too many, or of no concern to authors.
 _LEFT_TO_THE_PASSES = "allocate", "barriers", "licm", "induction", "simplify", "lower-rings"
@@ -33,6 +40,7 @@ class Finding:
     message: str
     details: tuple[str, ...] = ()
     advice: str = ""
+    origins: tuple[str, ...] = ()  # the passes that decided it
 
     @property
     def place(self) -> str:
@@ -55,14 +63,31 @@ def summarise(trace: Trace, remarks: Sequence[Remark]) -> list[Finding]:
     pool = _Pool(remarks)
     findings = [_access(access, pool, trace) for access in accesses_of(trace) if trace.after("interface")]
     if kernel := trace.after(FRONT_END, "interface"):
-        findings += [*_dots(kernel, pool), *(_loop(loop, pool, trace) for loop in kernel.body.find(*LOOPS))]
+        findings += [*_dots(kernel, pool, trace), *(_loop(loop, pool, trace) for loop in kernel.body.find(*LOOPS))]
     for remark in remarks:
         if id(remark) not in pool.taken and remark.origin not in _LEFT_TO_THE_PASSES:
-            findings.append(
-                Finding("other", remark.applied, remark.location, remark.origin, remark.message, (), remark.advice)
-            )
+            findings.append(_remarked(remark))
     # A helper that is called twice says the same thing twice.
     return list({(each.place, each.label, each.message, each.details): each for each in findings}.values())
+
+
+def _remarked(remark: Remark) -> Finding:
+    section = "shape" if remark.origin == "legalize" else "other"
+    label = remark.origin
+    details: tuple[str, ...] = ()
+    if section == "shape" and remark.code == "cut":
+        whole = sum(remark.facts["pieces"])
+        padding = whole - remark.facts["extent"]
+        label = "padded" if padding else "split"
+        if padding:
+            details = (f"{padding} of the {whole} are padding, which takes room but is never loaded or stored",)
+    return Finding(
+        section, remark.applied, remark.location, label, remark.message, details, remark.advice, (remark.origin,)
+    )
+
+
+def extents(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))
 
 
 class _Pool:
@@ -86,7 +111,22 @@ def _advice(remarks: Sequence[Remark]) -> str:
     return next((remark.advice for remark in remarks if remark.advice), "")
 
 
+def _origins(remarks: Sequence[Remark]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(remark.origin for remark in remarks))
+
+
 def _access(access: Access, pool: _Pool, trace: Trace) -> Finding:
+    finding = _width(access, pool)
+    written = trace.as_written(access.op, access.op.name)
+    if written is None:
+        return finding
+    tiles = " and ".join(dict.fromkeys(extents(tile.pointer.type.shape) for tile in access.tiles))
+    how = f"is cut into tiles, and this is so for {tiles}" if "tile_of" in access.op.attrs else f"is padded to {tiles}"
+    detail = f"The block of {extents(written.pointer.type.shape)} {how}"
+    return attrs.evolve(finding, details=(*finding.details, detail), origins=(*finding.origins, "legalize"))
+
+
+def _width(access: Access, pool: _Pool) -> Finding:
     op = access.op
     block = op.pointer.type
     subject = f"{access.pointer} is {VERBS[op.name]}"
@@ -94,11 +134,13 @@ def _access(access: Access, pool: _Pool, trace: Trace) -> Finding:
     said = [remark for remark in pool.take(op, "coalesce") if remark.facts["pointer"] == access.pointer]
     hindrances = [remark for remark in moves if not remark.applied or remark.code == "producer-waits"]
     details = _messages(hindrances)
+    origins = "coalesce", *_origins(moves)
     if access.by_tma:
-        message = f"{subject} by TMA, the copy engine, a whole {' x '.join(map(str, block.shape))} tile at a time"
-        return Finding("access", True, op.location, "TMA", message)
+        message = f"{subject} by TMA, the copy engine, a whole {extents(block.shape)} tile at a time"
+        return Finding("access", True, op.location, "TMA", message, origins=_origins(moves))
     if block.size == 1:
-        return Finding("access", True, op.location, "scalar", f"{subject} as a single element", details)
+        message = f"{subject} as a single element"
+        return Finding("access", True, op.location, "scalar", message, details, origins=origins)
 
     allowed = next((remark for remark in said if remark.facts["bytes"] == access.bytes), None)
     if allowed:
@@ -117,7 +159,7 @@ def _access(access: Access, pool: _Pool, trace: Trace) -> Finding:
     if access.final and access.final.name == "cp_async":
         details = ("It goes straight to shared memory, by cp.async", *details)
     advice = "" if is_good else advice or _advice(hindrances)
-    return Finding("access", is_good, op.location, f"{access.bytes} B", message, details, advice)
+    return Finding("access", is_good, op.location, f"{access.bytes} B", message, details, advice, origins)
 
 
 def _narrowed(access: Access, pool: _Pool) -> Reason:
@@ -133,25 +175,36 @@ def _narrowed(access: Access, pool: _Pool) -> Reason:
     return Reason("keeps-layout", "it keeps the layout of the values round it, which costs less than converting")
 
 
-def _dots(kernel: Kernel, pool: _Pool) -> Iterator[Finding]:
-    for dot in kernel.body.find("dot"):
-        a, b, _ = (operand.type for operand in dot.operands)
-        sizes = f"{a!r} @ {b!r}, summed in {dot.result.type.element.name}"
+def _product(dot: Op) -> str:
+    return f"{dot.a.type!r} @ {dot.b.type!r}"
+
+
+def _dots(kernel: Kernel, pool: _Pool, trace: Trace) -> Iterator[Finding]:
+    dots = kernel.body.find("dot")
+    for dot in dots:
+        written = trace.as_written(dot, "dot")
+        sizes = [f"{_product(written or dot)}, summed in {dot.result.type.element.name}"]
+        if written:
+            tiles = dict.fromkeys(_product(other) for other in dots if other.location == dot.location)
+            sizes.append(f"In powers of two, it is done as {', '.join(tiles)}")
         for remark in pool.take(dot, "dots")[:1]:
             is_slow = remark.facts["unit"] == "fma"
             label = "fma" if is_slow else remark.facts["instruction"]
-            details = sizes, *_messages(pool.take(dot, "sink-waits"))
-            yield Finding("dot", remark.applied, dot.location, label, remark.message, details, remark.advice)
+            waits = pool.take(dot, "sink-waits")
+            details = *sizes, *_messages(waits)
+            origins = "dots", *_origins(waits), *(["legalize"] if written else [])
+            yield Finding("dot", remark.applied, dot.location, label, remark.message, details, remark.advice, origins)
 
 
 def _loop(loop: Op, pool: _Pool, trace: Trace) -> Finding:
     staging = pool.take(loop, "specialize", "pipeline")
     origins = {remark.origin for remark in pool.remarks} - {"specialize", "pipeline", *_LEFT_TO_THE_PASSES}
-    others = _messages(pool.take(loop, *origins))
+    besides = pool.take(loop, *origins)
+    others = _messages(besides)
     if done := next((remark for remark in staging if remark.applied), None):
         label = f"{done.facts['stages']} stages" if "stages" in done.facts else "specialised"
         details = (*_messages([remark for remark in staging if not remark.applied]), *others)
-        return Finding("loop", True, loop.location, label, done.message, details)
+        return Finding("loop", True, loop.location, label, done.message, details, "", _origins([done, *besides]))
     loads = {load.location for load in loop.body.find("load")}
     refusals = [remark for remark in pool.remarks if remark.origin in _MOVE_LOADS and remark.location in loads]
     declined = [remark for remark in (*staging, *refusals) if not remark.applied]
@@ -178,4 +231,5 @@ def _loop(loop: Op, pool: _Pool, trace: Trace) -> Finding:
     else:
         why = "it has no plain load of a block"
     details = *_messages(declined), *others
-    return Finding("loop", is_good, loop.location, "plain", f"not pipelined: {why}", details, advice)
+    deciders = tuple(dict.fromkeys(("pipeline", *_origins([*staging, *besides]))))
+    return Finding("loop", is_good, loop.location, "plain", f"not pipelined: {why}", details, advice, deciders)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-import difflib
+import functools
+import html
 import itertools
 import re
 import time
 import traceback
+from collections.abc import Iterator, Mapping
 
 import attrs
 
 from minitri import ir
-from minitri.errors import Location, TritonError
+from minitri.errors import TritonError
+from minitri.explain.diffs import Diff, Line, Row, compare
+from minitri.ir.kinds import to_literal
+from minitri.ir.layout import is_legal
 from minitri.ir.printer import Printer
 from minitri.passes import Context, Pass, Remark, run_passes
 from minitri.passes.table import is_landmark
@@ -20,18 +25,16 @@ from minitri.runtime.compiler import Request, python_lock
 
 FRONT_END = "front end"
 BACK_END = "ptx"
-_ABOUT_FRONT_END = """Translate the Python function to tile IR.
+_ABOUT_FRONT_END = """The front end: translate the Python function to tile IR.
 
 Each value is a whole block, and there are no threads yet. Helpers are inlined, and whatever depends only on constants
 has been worked out. Every op remembers the source that it came from. In `%x.7 = load ... : f32[1024]`, `x` is your
 variable, 7 tells its versions apart, and the type is a block of 1024 floats."""
-_ABOUT_BACK_END = """Write PTX, the program of one thread.
+_ABOUT_BACK_END = """Code generation: write PTX, the program of one thread.
 
 This step decides nothing: widths, layouts, buffers and barriers are all in the IR by now. A block becomes the few
 registers that hold this thread's share of it."""
 _LOCATION = re.compile(r" @(\d+)(?=( do\(.*\{)?$)")
-
-Line = tuple[str, Location | None]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -47,6 +50,13 @@ class Step:
     before: tuple[Line, ...]
     landmark: str | None = None  # the latest pass that tells how far the kernel has come
     error: str | None = None
+    numbers: Mapping[ir.Value, int] = attrs.Factory(dict)  # of the kernel's values, as `lines` has them
+
+    @property
+    def title(self) -> str:
+        """Its name in a textbook. A user's pass may have none."""
+        title, colon, _ = self.explanation.partition("\n")[0].partition(": ")
+        return title if colon else self.name
 
     @property
     def changed(self) -> bool:
@@ -59,14 +69,34 @@ class Step:
             return ""
         return ir.to_text(attrs.evolve(self.kernel, after=self.landmark))
 
+    @functools.cached_property
+    def rows(self) -> list[Row]:
+        """Which of the lines before became which of the lines after."""
+        return compare(self.before, self.lines)
+
     @property
-    def diff(self) -> str:
-        old, new = ([text for text, _ in lines] for lines in (self.before, self.lines))
-        return "\n".join(difflib.unified_diff(old, new, f"before {self.name}", f"after {self.name}", lineterm=""))
+    def diff(self) -> Diff:
+        return Diff.of(self.name, self.before, self.lines, self.rows)
+
+    def _repr_html_(self) -> str:
+        said = [*dict.fromkeys(remark.message for remark in self.remarks), *([self.error] if self.error else [])]
+        items = "".join(f'<li style="white-space: pre-wrap">{html.escape(text)}</li>' for text in said)
+        heading = f"<b>{html.escape(self.title)}</b> (<code>{html.escape(self.name)}</code>)"
+        return f"<p>{heading}</p><ul>{items}</ul>{self.diff._repr_html_()}"
 
     def __repr__(self) -> str:
         outcome = "failed" if self.error else "changed the IR" if self.changed else "changed nothing"
         return f"<pass {self.name}: {outcome}, {len(self.remarks)} remarks>"
+
+
+def _records(kernel: ir.Kernel) -> Iterator[str]:
+    """The schedule and the launch plan with a line for each field or list item, so that one change is one line."""
+    for record, fields in (("schedule", to_literal(kernel.schedule)), ("launch", to_literal(kernel.launch))):
+        for name, value in fields.items():
+            if isinstance(value, tuple) and value and isinstance(value[0], tuple | dict):
+                yield from (f"{record} {{{name}[{at}]={item!r}}}" for at, item in enumerate(value))
+            else:
+                yield f"{record} {{{name}={value!r}}}"
 
 
 class Trace:
@@ -100,6 +130,14 @@ class Trace:
         """The kernel as the last of these passes to succeed left it."""
         return next((step.kernel for step in reversed(self.steps) if step.name in names and not step.error), None)
 
+    def as_written(self, op: ir.Op, *names: str) -> ir.Op | None:
+        """The op with one of these names that `legalize` cut or padded to make this one, if it did."""
+        written = self.after(FRONT_END)
+        for other in written.body.find(*names) if written else ():
+            if other.location == op.location and not all(is_legal(value.type.shape) for value in other.operands):
+                return other
+        return None
+
     def before(self, name: str) -> ir.Kernel | None:
         """The kernel as this pass found it."""
         return next((old.kernel for old, new in itertools.pairwise(self.steps) if new.name == name), None)
@@ -123,9 +161,11 @@ class Trace:
         before, landmark = (self.steps[-1].lines, self.steps[-1].landmark) if self.steps else ((), None)
         landmark = None if name == BACK_END else name if is_landmark(name) else landmark
         lines = self._lines(kernel)
-        self.steps.append(
-            Step(name, explanation, seconds, self._new_remarks(), kernel.clone(), lines, before, landmark)
-        )
+        copies: dict[ir.Value, ir.Value] = {}
+        kept = attrs.evolve(kernel, body=kernel.body.clone(copies))
+        numbers = {copy: self._printer.numbers[value.serial] for value, copy in copies.items()}
+        remarks = self._new_remarks()
+        self.steps.append(Step(name, explanation, seconds, remarks, kept, lines, before, landmark, numbers=numbers))
         self._started = time.perf_counter()
 
     def _new_remarks(self) -> tuple[Remark, ...]:
@@ -136,11 +176,11 @@ class Trace:
     def _lines(self, kernel: ir.Kernel) -> tuple[Line, ...]:
         text = self._printer.kernel(kernel)
         locations = list(self._printer.location_numbers)
-        lines: list[Line] = []
+        lines: list[Line] = [(line, None) for line in _records(kernel)]
         for line in text.rstrip("\n").split("\n")[1:]:
             if found := _LOCATION.search(line):
                 lines.append((line[: found.start()] + line[found.end() :], locations[int(found[1])]))
-            elif not line.startswith(("@", "progress ")):
+            elif not line.startswith(("@", "progress ", "schedule ", "launch ")):
                 lines.append((line, None))
         return tuple(lines)
 

@@ -15,9 +15,11 @@ from minitri.runtime.kernel import CompiledKernel, find_kernel
 from minitri.runtime.opaque import opaque
 from minitri.runtime.options import find_target
 from minitri.runtime.source import ASTSource, GPUTarget
+from minitri.runtime.tracebacks import brief_in_notebooks
 
 
 @opaque
+@brief_in_notebooks
 def compile(
     src: ASTSource | str | os.PathLike[str],
     target: GPUTarget | str | None = None,

@@ -23,6 +23,7 @@ from minitri.ir.launch import NOALIAS, split_switch
 from minitri.runtime import warm
 from minitri.runtime.options import NAMES
 from minitri.runtime.specialise import Binding
+from minitri.runtime.tracebacks import brief_in_notebooks
 
 if TYPE_CHECKING:
     from minitri.runtime.kernel import CompiledKernel
@@ -87,6 +88,7 @@ class Dispatcher:
         self.by_handle.clear()
         self.enter = self._cold
 
+    @brief_in_notebooks
     def prepare(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> tuple[CompiledKernel, Binding]:
         """The kernel for these arguments, compiled if need be."""
         binding = Binding(*current_place())
@@ -95,6 +97,7 @@ class Dispatcher:
         options = {name.removeprefix(ALSO_OPTION): value for name, value in options.items() if name != "stream"}
         return self.choose(binding, arguments, options), binding
 
+    @brief_in_notebooks
     def launch(
         self, grid: Any, options: Mapping[str, Any], arguments: Sequence[Any], known: Any = None, key: Any = None
     ) -> CompiledKernel:

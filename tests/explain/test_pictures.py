@@ -9,28 +9,27 @@ from support.explained import CASES, FLOAT, LONG, explained
 
 import minitri
 import minitri.language as tl
+from minitri.explain.addresses import Addresses
 from minitri.explain.pictures import draw_all
-from minitri.explain.pictures.addresses import Addresses
 from minitri.explain.pictures.banks import unswizzled, words_by_bank
 from minitri.ir.layout import blocked, swizzled
 from minitri.ir.transfers import plan, row_major
 
 
 def pictures(explanation, kind=None):
-    drawn = draw_all(explanation.trace, explanation.numbers, explanation.grid)
-    return [picture for picture in drawn if kind in (None, picture.kind)]
+    return [picture for picture in draw_all(explanation) if kind in (None, picture.kind)]
 
 
 @pytest.mark.parametrize(("name", "arch"), CASES)
 def test_each_picture_is_sound(name, arch):
     drawn = pictures(explained(name, arch))
-    assert {"sectors", "layout"} <= {picture.kind for picture in drawn}
-    for picture in (picture for picture in drawn if picture.svg):
-        svg = ElementTree.fromstring(picture.svg)
+    assert {"sectors", "layout", "programs"} <= {picture.kind for picture in drawn}
+    for title, panel in ((picture.title, panel) for picture in drawn for panel in picture.panels):
+        svg = ElementTree.fromstring(panel)
         _, _, width, height = map(float, svg.get("viewBox").split())
         for box in svg.iter("rect"):
             x, y, across, down = (float(box.get(side)) for side in ("x", "y", "width", "height"))
-            assert 0 <= x <= x + across <= width + 1 and 0 <= y <= y + down <= height + 1, picture.title
+            assert 0 <= x <= x + across <= width + 1 and 0 <= y <= y + down <= height + 1, title
 
 
 def test_coalescing_a_transposed_store():
@@ -46,7 +45,7 @@ def test_an_odd_stride_straddles_sectors():
 def test_addresses_are_those_that_the_kernel_computes():
     explanation = explained("matmul")
     kernel = explanation["front end"].kernel
-    addresses = Addresses(kernel, explanation.numbers, explanation.grid).of(kernel.body.find("load")[0].operands[0], 1)
+    addresses, _ = Addresses(kernel, explanation.numbers, explanation.grid).first(kernel.body.find("load")[0], 1)
     rows, columns = np.ogrid[64:128, 0:64]  # the second program has the second row of tiles
     np.testing.assert_array_equal(addresses, (2 * (rows * 256 + columns)).ravel())
 

@@ -23,29 +23,38 @@ function layoutView({ shape, registers, lanes, warps }) {
     register: bitsThatGive(registers, index), lane: bitsThatGive(lanes, index), warp: bitsThatGive(warps, index),
   });
   const threadOf = index => holder(index).warp * 32 + holder(index).lane;
-  const dark = isDark();
+  let dark, ink, background;
   const colour = (index, byLane) => {
     const { lane, warp } = holder(index);
     const shade = byLane && (lane ^ (lane >> 2)) & 1 ? 0 : 7;
     return `hsl(${HUES[warp % 8]} ${dark ? `42% ${34 + shade}%` : `72% ${84 - shade}%`})`;
   };
-  const ink = dark ? "#e3e5ea" : "#1f2328";
 
   const scale = Math.min(256 / columns, 256 / rows, 8);
-  const [tall, wide, cell] = [Math.min(rows, 16), Math.min(columns, 16), [25, 16]];
+  const [tall, wide, cell] = [Math.min(rows, 16), Math.min(columns, innerWidth < 520 ? 8 : 16), [25, 16]];
   const [whole, wholePen] = sizedCanvas(Math.max(columns * scale, 2), Math.max(rows * scale, 2), { "aria-hidden": true });
   const [near, nearPen] = sizedCanvas(wide * cell[0], tall * cell[1], {
     tabindex: 0, role: "img", "aria-label": "The thread that holds each element. Arrow keys move among them.",
   });
   const readout = make("p.readout", { "aria-live": "polite" });
-  const sample = Math.max(1, 1 / scale);
-  for (let row = 0; row < rows; row += sample) {
-    for (let column = 0; column < columns; column += sample) {
-      wholePen.fillStyle = colour(row * columns + column);
-      wholePen.fillRect(column * scale, row * scale, scale * sample, scale * sample);
+  const ruler = style => make(`div.ruler.${style}`, {}, make("span"), make("span", {}, style === "down" ? "row" : "column"), make("span"));
+  const [nearRulers, wholeRulers] = [0, 1].map(() => [ruler("down"), ruler("across")]);
+  const mark = (rulers, ...ends) => rulers.forEach((each, at) => ([each.firstChild.textContent, each.lastChild.textContent] = ends[at]));
+  mark(wholeRulers, [0, rows - 1], [0, columns - 1]);
+
+  function repaint() {
+    dark = isDark();
+    ink = dark ? "#e3e5ea" : "#1f2328";
+    const sample = Math.max(1, 1 / scale);
+    for (let row = 0; row < rows; row += sample) {
+      for (let column = 0; column < columns; column += sample) {
+        wholePen.fillStyle = colour(row * columns + column);
+        wholePen.fillRect(column * scale, row * scale, scale * sample, scale * sample);
+      }
     }
+    background = wholePen.getImageData(0, 0, whole.width, whole.height);
+    show(atRow, atColumn);
   }
-  const background = wholePen.getImageData(0, 0, whole.width, whole.height);
   let [atRow, atColumn] = [0, 0];
   const corner = () => [atRow - (atRow % tall), atColumn - (atColumn % wide)];
 
@@ -53,6 +62,7 @@ function layoutView({ shape, registers, lanes, warps }) {
     [atRow, atColumn] = [Math.max(0, Math.min(rows - 1, row)), Math.max(0, Math.min(columns - 1, column))];
     const index = atRow * columns + atColumn;
     const [top, left] = corner();
+    mark(nearRulers, [top, top + tall - 1], [left, left + wide - 1]);
     const thread = threadOf(index);
     wholePen.putImageData(background, 0, 0);
     wholePen.fillStyle = wholePen.strokeStyle = nearPen.strokeStyle = ink;
@@ -84,19 +94,24 @@ function layoutView({ shape, registers, lanes, warps }) {
     Math.min(down - 1, Math.max(0, Math.floor((event.offsetY / event.target.clientHeight) * down))),
     Math.min(across - 1, Math.max(0, Math.floor((event.offsetX / event.target.clientWidth) * across))),
   ];
-  whole.onpointermove = event => show(...pointed(event, rows, columns));
-  near.onpointermove = event => show(...pointed(event, tall, wide).map((offset, axis) => offset + corner()[axis]));
+  whole.onpointerdown = whole.onpointermove = event => show(...pointed(event, rows, columns));
+  near.onpointerdown = near.onpointermove = event => show(...pointed(event, tall, wide).map((offset, axis) => offset + corner()[axis]));
   near.onkeydown = event => {
     const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
     if (!step) return;
     show(atRow + step[0], atColumn + step[1]);
     event.preventDefault();
   };
-  show(0, 0);
+  repaint();
   const folded = columns === shape.at(-1) ? "" : `, in rows of ${columns}`;
-  const labelled = (label, canvas) => make("div", {}, make("p.dim", {}, label), canvas);
+  const labelled = (label, canvas, [down, across]) => make("div", {},
+    make("p.dim", {}, label), make("div.plot", {}, rows > 1 ? down : make("div"), canvas, make("div"), across));
+  const holders = [...Array(Math.min(1 << warps.length, 8)).keys()].filter(warp => warps.every((basis, bit) => basis || !(warp >> bit & 1)));
+  const keys = holders.map(warp => [`hue${warp}`, `warp ${warp}${warps.length > 3 ? `, ${warp + 8}…` : ""}`]);
   return [
-    make("div.views", {}, labelled("The thread of each element in the frame", near), labelled(`The block by warp${folded}`, whole)),
-    readout,
+    make("div.views", { repaint },
+      labelled("Close up: each element's thread", near, nearRulers),
+      labelled(`The whole block${folded}, with the close-up framed`, whole, wholeRulers)),
+    readout, legendOf([...keys, ["ink", "held by the thread that you point at"]]),
   ];
 }

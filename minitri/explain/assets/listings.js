@@ -3,7 +3,10 @@
 const kernels = JSON.parse(document.getElementById("data").textContent);
 const NOWHERE = -1;
 const CHUNK = 80;
-const state = { kernel: null, view: "Summary", step: 0, mode: "One column", row: null, place: null, value: null };
+const state = {
+  kernel: null, view: "Summary", step: 0, mode: "One column", stage: "IR", query: "", isAboutOpen: true,
+  row: null, place: null, value: null,  // the value has its name, and the step in whose IR it was chosen
+};
 
 /** Children that are strings become text nodes, so nothing of the user's is ever parsed as markup. */
 function make(tag, properties = {}, ...children) {
@@ -24,43 +27,75 @@ const counted = (number, noun, nouns = noun + "s") => `${number} ${number === 1 
 
 const STRING = /'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"/;
 const NUMBER = /\b(?:0x[\da-f]+|\d[\d.]*(?:e[-+]?\d+)?)\b/;
-const grammar = parts => new RegExp(Object.entries(parts).map(([name, part]) => `(?<${name}>${part.source})`).join("|"), "g");
+const grammar = parts => new RegExp(Object.entries(parts).map(([name, part]) => `(?<${name}>${part.source})`).join("|"), "gu");
 const GRAMMARS = {
   python: grammar({
     comment: /#.*|""".*/, string: STRING, number: NUMBER, type: /\btl\.\w+/,
     word: /\b(?:def|for|in|if|elif|else|while|return|and|or|not|is|assert|with|True|False|None)\b/,
   }),
   ir: grammar({
-    string: STRING, value: /%[\w.$]+/, word: /(?<=^ *(?:%[^=]* = )?)[a-z_]+/,
+    string: STRING, value: VALUE, word: /(?<=^ *(?:%[^=]* = )?)[a-z_]+/,
     type: /#\d+|\b(?:shared )?(?:[iuf]\d+|bf16|e\dm\d)\b(?:\[[\d, ]*\])?/, number: NUMBER,
   }),
   ptx: grammar({ comment: /\/\/.*/, word: /(?<=^ *(?:@\S+ )?)[a-z.][\w.:]*/, type: /\$\w+/ }),
   sass: grammar({ comment: /^[\da-f]{4,}/, word: /(?<=^\w+  (?:@\S+ )?)[A-Z][\w.]*/, type: /\.L\w+/ }),
 };
 
-function coloured(text, language) {
-  const parts = [];
+/** `words` are the stretches that a pass changed, as [start, stop]. None begins or ends inside a value's name. */
+function coloured(text, language, words = []) {
+  const tokens = [];
   let done = 0;
   for (const match of text.matchAll(GRAMMARS[language])) {
-    const span = document.createElement("span");
-    span.className = Object.keys(match.groups).find(name => match.groups[name] !== undefined);
-    span.textContent = match[0];
-    parts.push(text.slice(done, match.index), span);
-    done = match.index + match[0].length;
+    const style = Object.keys(match.groups).find(name => match.groups[name] !== undefined);
+    tokens.push([done, match.index, ""], [match.index, (done = match.index + match[0].length), style]);
   }
-  return [...parts, text.slice(done)];
+  tokens.push([done, text.length, ""]);
+  // Python counted the offsets in characters, of which one may take two of JavaScript's units.
+  const edges = words.flat().map(offset => [...text].slice(0, offset).join("").length);
+  return tokens.flatMap(([start, stop, style]) => {
+    const cuts = [start, ...edges.filter(edge => start < edge && edge < stop), stop];
+    return cuts.slice(1).map((end, at) => {
+      const isChanged = edges.findLastIndex(edge => edge <= cuts[at]) % 2 === 0;
+      if (!style && !isChanged) return text.slice(cuts[at], end);
+      const span = document.createElement("span");
+      span.className = isChanged ? `${style} edit` : style;
+      span.textContent = text.slice(cuts[at], end);
+      return span;
+    });
+  });
 }
 
 /** A line that wraps goes on a little to the right of where it began. */
-function lineOf([text, place], language, mark = null, kind = "") {
-  const line = make(`div.line.${kind}`, { "data-place": place, "data-mark": mark }, coloured(text, language));
-  const margin = mark === null ? 0 : language === "python" ? 5.5 : 2;
-  line.style.setProperty("--hang", `${margin + Math.min(text.search(/\S|$/), 16) + 4}ch`);
+function lineOf([text, place], language, mark = null, kind = "", words = []) {
+  const line = make(`div.line.${kind}`, { "data-place": place, "data-mark": mark }, coloured(text, language, words));
+  const margin = mark === null ? 0 : language === "python" ? 5.5 : 2.5;
+  line.style.setProperty("--hang", `min(${margin + Math.min(text.search(/\S|$/), 16) + 4}ch, 35cqw)`);
   return line;
 }
 
+/** A button that stands for some lines, which are drawn only when it is pressed. */
+function fold(label, draw, style = "") {
+  const onclick = ({ target }) => {
+    target.closest(".listing").focus({ preventScroll: true });
+    target.replaceWith(...draw());
+    light();
+  };
+  return make(`button.gap.${style}`, { onclick }, `⋯ ${label}`);
+}
+
+/** Cuts a list where the key changes, and gives each run with its key. */
+function runsOf(items, keyOf) {
+  const runs = [];
+  items.forEach((item, at) => {
+    const key = keyOf(item, at);
+    if (runs.length && runs.at(-1)[0] === key) runs.at(-1)[1].push(item);
+    else runs.push([key, [item]]);
+  });
+  return runs;
+}
+
 function listing(lines, label) {
-  const element = make("div.listing", { tabindex: 0, role: "group", "aria-label": label, onkeydown: moveInListing });
+  const element = make("div.listing", { tabindex: 0, role: "group", "aria-label": label, "data-focus": label, onkeydown: moveInListing });
   for (let first = 0; first < lines.length; first += CHUNK) {
     const some = lines.slice(first, first + CHUNK);
     element.append(make("div.chunk", { style: `contain-intrinsic-height: auto ${18 * some.length}px` }, some));
@@ -74,8 +109,9 @@ function listing(lines, label) {
 
 const pane = (title, note, content) => make("section.pane", {}, make("h3", {}, title, make("span.dim", {}, note)), content);
 
-function sourcePane({ rows, places, failedAt }) {
-  const failed = places[failedAt]?.rows ?? [];
+function sourcePane({ rows, places, failedAt, findings }) {
+  const faults = [failedAt, ...findings.filter(each => each.section === "fault").map(each => each.location)];
+  const failed = faults.flatMap(place => places[place]?.rows ?? []);
   const lines = rows.flatMap(([file, number, text], row) => {
     const line = lineOf([text, null], "python", number, failed.includes(row) ? "failed" : "");
     line.dataset.row = row;
@@ -92,34 +128,34 @@ function choose(line, value = null) {
   line.classList.add("current");
   const from = line.closest(".listing");
   if (line.dataset.row) return select({ row: Number(line.dataset.row) }, from);
-  select({ place: value ? placeOfValue(value.textContent) : Number(line.dataset.place), value: value?.textContent }, from);
-}
-
-/** Where the op that defines a value came from. */
-function placeOfValue(name) {
-  const defines = ([text]) => {
-    const results = /^ *(%[^=]*) = /.exec(text)?.[1].split(", ") ?? [];
-    return results.includes(name) || text.includes(`${name}: `);
-  };
-  return state.kernel.lines.findLast(defines)?.[1] ?? NOWHERE;
+  if (!value) return select({ place: Number(line.dataset.place) }, from);
+  const step = shownStep() - line.classList.contains("old");
+  const name = value.textContent;
+  select({ place: definitionsAfter(state.kernel, step).get(numberOf(name))?.place, value: { name, step } }, from);
 }
 
 function select({ row = null, place = null, value = null }, from = null) {
   Object.assign(state, { row, place: place === NOWHERE ? null : place, value });
   light();
   for (const each of document.querySelectorAll(".listing")) if (each !== from) reveal(each);
+  writeAddress();
 }
+
+const chosenRow = () => state.kernel.places[state.place]?.rows[0] ?? state.row;
+const litPlaces = () => state.kernel.places.map((place, number) => (state.place === null ? place.rows.includes(state.row) : number === state.place));
 
 function light() {
   const { rows, places } = state.kernel;
   const chosen = places[state.place];
-  const isLit = places.map((place, number) => (chosen ? number === state.place : place.rows.includes(state.row)));
+  const [isLit, followed] = [litPlaces(), followedNow()];
   for (const element of document.querySelectorAll("#view [data-place]")) {
     element.classList.toggle("lit", Boolean(isLit[element.dataset.place]));
   }
   for (const element of document.querySelectorAll(".value")) {
-    element.classList.toggle("lit", element.textContent === state.value);
+    element.classList.toggle("lit", followed.has(numberOf(element.textContent)));
   }
+  document.getElementById("following")?.replaceChildren(
+    ...(state.value ? [...prose(fateOfValue()), " ", make("button.link", { onclick: () => select({}) }, "Stop")] : []));
   for (const line of document.querySelectorAll("#source .line")) {
     const row = Number(line.dataset.row);
     line.classList.toggle("lit", chosen ? chosen.rows.includes(row) : row === state.row);
@@ -131,28 +167,33 @@ function light() {
       line.replaceChildren(...coloured(text, "python"));
     }
   }
-  const row = rows[chosen ? chosen.rows[0] : state.row];
+  const row = rows[chosenRow()];
   const counts = [...document.querySelectorAll("#view .listing")].map(
     each => `${each.querySelectorAll(".line.lit").length} of ${each.getAttribute("aria-label")}`);
-  const what = [state.value, row && `${row[0]}:${row[1]}`].filter(Boolean).join(" from ");
+  const what = [state.value?.name, row && `${row[0]}:${row[1]}`].filter(Boolean).join(" from ");
   document.getElementById("status").textContent = what
     ? what + (row && counts.length ? `, lines: ${counts.join(", ")}` : "")
     : "Click a line or a value to follow it";
 }
 
-const scrollerOf = element => element.closest(".pane > .listing, .scroll");
+const scrollerOf = element => element.closest(".pane > .listing, .scroll, .steps");
 
 /** Scrolls that one listing, and never the notebook that the page may be in. */
 function bringIntoView(line) {
   const scroller = scrollerOf(line);
+  line.closest(".chunk")?.style.setProperty("content-visibility", "visible");
   for (let attempt = 0; attempt < 2; attempt++) {  // a chunk's true height is known only once it is near
     const [frame, box] = [scroller.getBoundingClientRect(), line.getBoundingClientRect()];
     if (box.top < frame.top || box.bottom > frame.bottom) scroller.scrollTop += box.top - frame.top - frame.height / 3;
   }
 }
 
+/** Where a followed value is defined, after the pass if it still is; else the first line that is lit. */
 function reveal(element) {
-  const line = (element.querySelector("mark") ?? element.querySelector(".lit"))?.closest(".line");
+  const uses = [...element.querySelectorAll(".value.lit")];
+  const defining = uses.filter(value => definedBy(value.closest(".line").textContent).includes(value.textContent));
+  const best = defining.find(value => !value.closest(".old")) ?? defining[0] ?? uses[0];
+  const line = (best ?? element.querySelector("mark") ?? element.querySelector(".lit"))?.closest(".line");
   if (line) bringIntoView(line);
 }
 
@@ -175,6 +216,7 @@ function moveInListing(event) {
     event.preventDefault();
   } else if (event.key === "v" && current && !event.ctrlKey && !event.metaKey) {
     const values = [...current.querySelectorAll(".value")];
-    choose(current, values[(values.findLastIndex(value => value.classList.contains("lit")) + 1) % values.length]);
+    const at = values.findLastIndex(value => value.textContent === state.value?.name);
+    choose(current, values[(at + 1) % values.length]);
   }
 }

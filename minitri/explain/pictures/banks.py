@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from minitri.explain.pictures.drawing import Drawing, Picture, counted, hue
+from minitri.explain.pictures.drawing import LANES, Drawing, Picture, counted, hue
 from minitri.ir import Buffer, Kernel, Op, Value
 from minitri.ir.layout import SharedLayout, axis_bits, span
 from minitri.ir.storage import allocation_of
 from minitri.ir.transfers import named
 
 BANKS = 32
-_CELL = 11
-_PANEL = 376
+_CELL = 10
+_LEFT = 32
+_LEGEND = (LANES, "a word of 4 bytes, coloured by the lane that wants it"), ("empty", "a bank")
 
 
 def unswizzled(shared_layout: SharedLayout) -> SharedLayout:
@@ -63,23 +64,31 @@ def draw(kernel: Kernel) -> Iterator[Picture]:
         if key in seen or (shared_layout == unswizzled(shared_layout) and cycles[1] == 1):
             continue
         seen.add(key)
-        drawing = Drawing()
-        cell = min(_CELL + 3, 128 / max(cycles))
-        floor = 24 + max(cycles) * cell
-        for left, banks, heading, count in zip(
-            (0, _PANEL), (plain, swizzled), ("Without the swizzle", "With it"), cycles, strict=True
-        ):
-            drawing.text(left, 12, f"{heading}: {counted(count, 'cycle')}", "strong")
-            for bank, words in enumerate(banks):
-                x = left + bank * _CELL
-                drawing.box(x, floor + 2, _CELL - 1, 4, "empty")
-                for height, (word, lane) in enumerate(words.items(), 1):
-                    tip = f"lane {lane} wants the word at byte {4 * word}, in bank {bank}"
-                    drawing.box(x, floor - height * cell, _CELL - 1, cell - 1, hue(lane), tip=tip)
-                if bank % 4 == 0:
-                    drawing.text(x, floor + 19, str(bank))
+        panels = _panel(plain, "Without the swizzle", max(cycles)), _panel(swizzled, "With the swizzle", max(cycles))
         name = allocation_of(buffer).result.name
         title = f"{user} on {f'`{name}`, ' if name else ''}{buffer.type.element.name}{list(buffer.type.shape)}"
-        caption = f"Banks run across. One phase is shown: {counted(1 << len(phase), 'lane')} of {width} bytes each."
-        svg = drawing.svg(2 * _PANEL - 24, floor + 23, f"The banks that {user} uses, without and with the swizzle")
-        yield Picture("banks", title, op.location, caption, svg, {"plain": cycles[0], "swizzled": cycles[1]})
+        caption = f"One phase is shown: {counted(1 << len(phase), 'lane')} of {width} bytes each."
+        facts = {"plain": cycles[0], "swizzled": cycles[1]}
+        yield Picture("banks", title, op.location, caption, panels, facts, _LEGEND)
+
+
+def _panel(banks: Sequence[dict[int, int]], heading: str, tallest: int) -> str:
+    drawing = Drawing()
+    cell = min(14, 128 / tallest)
+    floor = 26 + max(tallest * cell, 28)
+    cycles = max(map(len, banks))
+    drawing.text(_LEFT, 12, f"{heading}: {counted(cycles, 'cycle')}", "strong")
+    drawing.line(_LEFT - 3, 22, _LEFT - 3, floor)
+    drawing.upright(9, (floor + 26) / 2, "cycles")
+    for count in {1, tallest}:
+        drawing.text(_LEFT - 6, floor - (count - 0.5) * cell + 3, str(count), "end")
+    for bank, words in enumerate(banks):
+        x = _LEFT + bank * _CELL
+        drawing.box(x, floor + 2, _CELL - 1, 4, "empty", tip=f"bank {bank}")
+        for height, (word, lane) in enumerate(words.items(), 1):
+            tip = f"lane {lane} wants the word at byte {4 * word}, in bank {bank}"
+            drawing.box(x, floor - height * cell, _CELL - 1, cell - 1, hue(lane), tip=tip)
+        if bank % 4 == 0:
+            drawing.text(x + _CELL / 2, floor + 19, str(bank), "middle")
+    drawing.text(_LEFT + BANKS * _CELL / 2, floor + 33, "bank", "middle")
+    return drawing.svg(_LEFT + BANKS * _CELL, floor + 37, f"{heading}, the words wanted from each bank")

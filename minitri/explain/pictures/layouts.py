@@ -6,8 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from minitri.explain.pictures.drawing import Picture, counted
+from minitri.explain.summary import extents
+from minitri.explain.trace import Trace
 from minitri.ir import Kernel, Op, Value
 from minitri.ir.layout import Layout
+from minitri.ir.ops import ACCESSES
 
 # A layout is shown for the op that has the most reason to want it.
 _REASONS = {
@@ -23,7 +26,7 @@ _REASONS = {
 }
 
 
-def draw(kernel: Kernel) -> Iterator[Picture]:
+def draw(kernel: Kernel, trace: Trace) -> Iterator[Picture]:
     wanted: dict[tuple[Layout, tuple[int, ...]], Op] = {}
     names: defaultdict[tuple[Layout | None, tuple[int, ...]], dict[str, None]] = defaultdict(dict)
     for op in kernel.body.walk():
@@ -40,10 +43,11 @@ def draw(kernel: Kernel) -> Iterator[Picture]:
         caption = f"Each thread holds {counted(len(layout.held), 'element')}"
         caption += f", and each element is held by {copies} threads." if copies > 1 else "."
         caption += f" This is the layout of {holders}." if holders else ""
+        if written := trace.as_written(op, "dot", *ACCESSES):
+            whole = extents(_block_of(written).type.shape)
+            caption += f" The block of {whole} in the source is held in tiles whose extents are powers of two."
         facts = {"shape": shape, "registers": layout.registers, "lanes": layout.lanes, "warps": layout.warps}
-        yield Picture(
-            "layout", f"{' x '.join(map(str, shape))}, for {_REASONS[op.name]}", op.location, caption, "", facts
-        )
+        yield Picture("layout", f"{extents(shape)}, for {_REASONS[op.name]}", op.location, caption, facts=facts)
 
 
 def _block_of(op: Op) -> Value:

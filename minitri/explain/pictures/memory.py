@@ -6,14 +6,15 @@ from collections.abc import Iterator
 
 from minitri.analysis.def_use import is_innermost
 from minitri.analysis.resources import Lifetime
+from minitri.explain.outcomes import sharing_of
 from minitri.explain.pictures.drawing import Drawing, Picture, hue
 from minitri.explain.source import users_frame
 from minitri.explain.trace import Trace
 from minitri.ir.ops import ALLOCATIONS, LOOPS
 from minitri.ir.storage import footprint
 
-_LEFT = 56
-_WIDTH = 672
+_LEFT = 64
+_WIDTH = 664
 _HEIGHT = 200
 _TOP = 22
 
@@ -25,10 +26,10 @@ def draw(trace: Trace) -> Iterator[Picture]:
     ops = list(kernel.body.walk())
     total = kernel.launch.shared
     drawing = Drawing()
-    said = [remark.facts for remark in trace.remarks if remark.origin == "allocate" and remark.applied]
+    said = [remark for remark in trace.remarks if remark.origin == "allocate" and remark.applied]
     allocations = zip(kernel.body.find(*ALLOCATIONS), said, strict=True)
-    lives = [Lifetime(op, facts["first"], facts["last"]) for op, facts in allocations]
-    height = min(_HEIGHT, 36 * sum(life.slots({}) for life in lives))
+    lives = [Lifetime(op, remark.facts["first"], remark.facts["last"]) for op, remark in allocations]
+    height = min(_HEIGHT, max(36 * sum(life.slots({}) for life in lives), 80))
     across = _WIDTH / (len(ops) + 1)
     down = height / total
     drawing.box(_LEFT, _TOP, _WIDTH, height, "empty")
@@ -36,8 +37,9 @@ def draw(trace: Trace) -> Iterator[Picture]:
         if loop.name in LOOPS and is_innermost(loop):
             line = f" at line {users_frame(loop.location).line}" if loop.location else ""
             width = len(list(loop.walk())) * across
-            drawing.box(_LEFT + position * across, 2, width, 15, "quiet", "loop", f"the loop{line}")
+            drawing.box(_LEFT + position * across, 2, width, 15, "quiet", f"the loop{line}", "loop")
     buffers = []
+    legend: dict[str, dict[str, None]] = {}
     labelled = -100.0
     for number, life in enumerate(sorted(lives, key=lambda life: life.allocation.attrs["offset"])):
         op = life.allocation
@@ -52,15 +54,18 @@ def draw(trace: Trace) -> Iterator[Picture]:
             label = what + (f", slot {slot}" if slots > 1 else "")
             top = _TOP + (offset + slot * size / slots) * down
             tip = f"{label}: {size // slots} bytes at {offset + slot * size // slots}"
-            drawing.box(left, top, width, size / slots * down, hue(number), label, tip)
+            drawing.box(left, top, width, size / slots * down, hue(number), label, what, op.result.name, tip=tip)
+        legend.setdefault(hue(number), {})[f"{what}, {size} B"] = None
         if (offset * down - labelled > 13 or not offset) and (total - offset) * down > 13:
             labelled = offset * down
             drawing.text(_LEFT - 6, _TOP + labelled + 9, str(offset), "end")
         buffers.append({"name": what, "offset": offset, "bytes": size, "first": life.first, "last": life.last})
     drawing.text(_LEFT - 6, _TOP + height + 3, str(total), "end")
-    drawing.text(_LEFT, _TOP + height + 15, "the kernel's first op")
-    drawing.text(_LEFT + _WIDTH, _TOP + height + 15, "its last", "end")
-    saved = sum(footprint(life.allocation) for life in lives) - total
-    caption = f"Sharing bytes between buffers saves {saved}." if saved > 0 else "Each buffer has bytes of its own."
+    drawing.upright(9, _TOP + height / 2, "offset in bytes")
+    drawing.text(_LEFT, _TOP + height + 15, "first op")
+    drawing.text(_LEFT + _WIDTH / 2, _TOP + height + 15, "the kernel's ops, in order \N{RIGHTWARDS ARROW}", "middle")
+    drawing.text(_LEFT + _WIDTH, _TOP + height + 15, "last op", "end")
     svg = drawing.svg(_LEFT + _WIDTH, _TOP + height + 20, "The buffers of shared memory by offset and lifetime")
-    yield Picture("memory", f"{total} bytes of shared memory", None, caption, svg, {"buffers": buffers})
+    keys = *((style, "; ".join(names)) for style, names in legend.items()), ("empty", "free")
+    title = f"{total} bytes of shared memory"
+    yield Picture("memory", title, None, sharing_of(said), (svg,), {"buffers": buffers}, keys)

@@ -10,16 +10,22 @@ import itertools
 from collections.abc import Iterator
 
 from minitri.analysis.def_use import is_innermost
-from minitri.explain.pictures.drawing import Drawing, Picture, counted, hue
+from minitri.explain.pictures.drawing import LANES, Drawing, Picture, counted, hue
 from minitri.explain.trace import Trace
 from minitri.ir import Kernel, Op, Region
 from minitri.ir.storage import allocation_of, slots_of
 from minitri.ir.types import TOKEN
 
-_LEFT = 132
-_WIDTH = 596
+_LEFT = 140
+_WIDTH = 588
 _ROW = 24
 _ISSUE = 0.25
+_LEGEND = (
+    (LANES, "each iteration and its tile have one colour"),
+    ("hue0 faint", "the tile is on its way from global memory"),
+    ("empty", "waiting"),
+    ("quiet", "a step of work"),
+)
 _STEPS = {
     "producer_acquire": "await free slot", "tma_load": "TMA", "cp_async": "cp.async", "producer_commit": "publish",
     "consumer_wait": "await tile", "cp_async_wait": "await tile", "wgmma": "start wgmma", "wgmma_wait": "await wgmma",
@@ -77,8 +83,8 @@ def _picture(kernel: Kernel, loop: Op, slots: int) -> Picture:
     unit = _WIDTH / (first + iterations)
     drawing = Drawing()
 
-    def bar(row: float, start: float, stop: float, style: str, label: str, tip: str = "") -> None:
-        drawing.box(_LEFT + start * unit, row * _ROW, (stop - start) * unit - 1, _ROW - 5, style, label, tip)
+    def bar(row: float, start: float, stop: float, style: str, *labels: str) -> None:
+        drawing.box(_LEFT + start * unit, row * _ROW, (stop - start) * unit - 1, _ROW - 5, style, *labels)
 
     loaders = f"producer, {kernel.threads // 32 - warps} warps" if is_specialised else "loads started"
     users = f"consumers, {warps} warps" if is_specialised else f"all {counted(warps, 'warp')}"
@@ -91,18 +97,27 @@ def _picture(kernel: Kernel, loop: Op, slots: int) -> Picture:
         used = first + iteration
         landed = min(issued + _ISSUE + latency, used)
         row = 1 + iteration % slots
-        bar(0, issued, issued + _ISSUE, hue(iteration), str(iteration), f"the loads of iteration {iteration} start")
-        bar(row, issued, landed, f"{hue(iteration)} faint", f"tile {iteration} on its way")
+        number = str(iteration)
+        bar(0, issued, issued + _ISSUE, hue(iteration), f"start loading tile {number}", number)
+        bar(row, issued, landed, f"{hue(iteration)} faint", f"loading tile {number}", f"load {number}", number)
         if landed < used:
-            bar(row, landed, used, "empty", "ready")
-        bar(row, used, used + 1, hue(iteration), "in use")
-        bar(slots + 1, used, used + 1, hue(iteration), f"iteration {iteration}")
-    y = (slots + 2) * _ROW + 8
-    drawing.text(_LEFT + _WIDTH, y, "time \N{RIGHTWARDS ARROW}", "end")
+            bar(row, landed, used, "empty", f"tile {number} is ready", "ready")
+        bar(row, used, used + 1, hue(iteration), f"using tile {number}", f"use {number}", number)
+        bar(slots + 1, used, used + 1, hue(iteration), f"iteration {number}", f"iter. {number}", number)
+    bar(slots + 1, 0, first, "empty", "waiting for tile 0", "waiting", "wait")
+    y = (slots + 2) * _ROW
+    drawing.line(_LEFT, y, _LEFT + _WIDTH, y)
+    for iteration in range(iterations):
+        x = _LEFT + (first + iteration) * unit
+        drawing.line(x, y, x, y + 4)
+        drawing.text(x, y + 15, str(iteration), "middle")
+    drawing.text(_LEFT - 8, y + 15, "time, in iterations \N{RIGHTWARDS ARROW}", "end")
+    y += 42
+    drawing.text(_LEFT, y, "The steps of one iteration, in order", "strong")
     for role, steps in roles.items():
         x = float(_LEFT)
         y = y + _ROW - 4
-        drawing.text(_LEFT - 8, y + 3, f"{role}: one iteration", "end")
+        drawing.text(_LEFT - 8, y + 3, role, "end")
         for step in steps:
             width = len(step) * 6.2 + 10
             x, y = (_LEFT, y + _ROW - 2) if x + width > _LEFT + _WIDTH else (x, y)
@@ -112,4 +127,4 @@ def _picture(kernel: Kernel, loop: Op, slots: int) -> Picture:
     title = f"{'A producer and consumers' if is_specialised else 'A pipeline'}, with {counted(slots, 'buffer')}"
     svg = drawing.svg(_LEFT + _WIDTH, y + 10, "The loads and the iterations of a loop over time")
     caption = "The buffers and the order of the steps come from the IR. The durations are not to scale."
-    return Picture("timeline", title, loop.location, caption, svg, {"buffers": slots, "roles": roles})
+    return Picture("timeline", title, loop.location, caption, (svg,), {"buffers": slots, "roles": roles}, _LEGEND)

@@ -1,8 +1,8 @@
 """Shared memory allocation: give each buffer its place.
 
 A block has at most 163 KB on an A100 and 227 KB on an H100, and the less it takes the more blocks fit on a
-multiprocessor. Buffers that are never live together share their bytes: a matmul's result leaves through the memory that
-its operands came in by. Only now are all the buffers known, so this is also when the rings get their final depth.
+multiprocessor. Buffers that are never live together share their bytes: a matmul's result may leave through the memory
+that its operands came in by. Only now are all the buffers known, so this is also when the rings get their final depth.
 `schedule/memory.py` works the places out.
 
     %s = allocate; ...; shared_load %s             %s = allocate {offset=0}

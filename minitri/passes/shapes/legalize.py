@@ -116,7 +116,8 @@ class _Legaliser:
                 pieces = [piece.extent for piece in self.cuts(extent)]
                 steps = [f"padded to {sum(pieces)}"] * (sum(pieces) > extent)
                 steps += [f"split into {' + '.join(map(str, pieces))}"] * (len(pieces) > 1)
-                self.context.did(op, f"an extent of {extent} is {' and '.join(steps)}", "cut", pieces=pieces)
+                message = f"an extent of {extent} is {' and '.join(steps)}"
+                self.context.did(op, message, "cut", extent=extent, pieces=pieces)
 
     # Ops that take each element by itself
 

@@ -208,7 +208,8 @@ def _run_on(context: Context, loop: Op, builder: Builder, users: Users) -> Seque
     if not waits:
         return None
     if why := _obstacle_to_running_on(loop, waits, dots, users):
-        context.declined(loop, "no wgmma runs on into the next iteration", why)
+        if dots:  # a persistent kernel's loop over programs has only the waits that its inner loop left
+            context.declined(loop, "no wgmma runs on into the next iteration", why)
         return None
 
     results = list(loop.results)
