@@ -82,13 +82,13 @@ class Profile:
 
     def _repr_html_(self) -> str:
         def cells(tag: str, row: Sequence[str]) -> str:
-            *numbers, source = map(html.escape, row)
-            last = f'<{tag} style="text-align: left; font-family: monospace">{source}</{tag}>'
-            return f"<tr>{''.join(f'<{tag}>{text}</{tag}>' for text in numbers)}{last}</tr>"
+            styles = [*["text-align: right"] * (len(row) - 1), "text-align: left; font-family: monospace"]
+            pairs = zip(styles, map(html.escape, row), strict=True)
+            return "".join(f'<{tag} style="padding: 2px 8px; {style}">{text}</{tag}>' for style, text in pairs)
 
         head, *rows = self._rows()
         caption = html.escape(str(self).partition("\n")[0])
-        body = "".join(cells("td", row) for row in rows)
+        body = "".join(f"<tr>{cells('td', row)}</tr>" for row in rows)
         return f"<table><caption>{caption}</caption><thead>{cells('th', (*head[:-1], 'source'))}</thead>{body}</table>"
 
     def __str__(self) -> str:

@@ -23,7 +23,6 @@ Spans = list[tuple[int, int]]
 Kind = Literal["same", "renumbered", "changed", "added", "removed", "moved"]
 
 _AROUND = 2  # unchanged lines shown beside a change
-_LONGEST_CONTEXT = 160
 _DEFINES = re.compile(r"%(?:(\S*)\.)?(\d+)(?:, %\S+)* = ")
 _VALUE = re.compile(r"%[\w.$]+")
 _DEFINED = re.compile(r"%[\w.$]+(?=(?:, %\S+)* = |: )")
@@ -128,6 +127,8 @@ def _listed(before: Sequence[Line], after: Sequence[Line], rows: Sequence[Row]) 
     """The lines of a unified diff: each with its sign, its text and its changed words."""
     changes = (at for at, row in enumerate(rows) if row.is_change)
     near = {at + distance for at in changes for distance in range(-_AROUND, _AROUND + 1)}
+    # The records above the kernel are long, and tell nothing about their neighbours.
+    near -= {at for at, row in enumerate(rows) if row.kind == "same" and after[row.new or 0][0][:1].isalpha()}
     old_line = new_line = 1
     for is_shown, group in itertools.groupby(enumerate(rows), lambda numbered: numbered[0] in near):
         hunk = [row for _, row in group]
@@ -141,7 +142,7 @@ def _listed(before: Sequence[Line], after: Sequence[Line], rows: Sequence[Row]) 
             old = "" if row.old is None else before[row.old][0]
             new = "" if row.new is None else after[row.new][0]
             if not row.is_change:
-                yield " ", new if len(new) <= _LONGEST_CONTEXT else new[:_LONGEST_CONTEXT] + " ...", []
+                yield " ", new, []
                 continue
             words = changed_words(old, new) if row.kind == "changed" else ([], [])
             yield from (side for side in zip("-+", (old, new), words, strict=True) if side[1])

@@ -120,8 +120,12 @@ def _access(access: Access, pool: _Pool, trace: Trace) -> Finding:
     written = trace.as_written(access.op, access.op.name)
     if written is None:
         return finding
-    tiles = " and ".join(dict.fromkeys(extents(tile.pointer.type.shape) for tile in access.tiles))
-    how = f"is cut into tiles, and this is so for {tiles}" if "tile_of" in access.op.attrs else f"is padded to {tiles}"
+    tiles = ", ".join(dict.fromkeys(extents(tile.pointer.type.shape) for tile in access.tiles))
+    how = (
+        f"is cut into tiles. This is about those of {tiles}"
+        if "tile_of" in access.op.attrs
+        else f"is padded to {tiles}"
+    )
     detail = f"The block of {extents(written.pointer.type.shape)} {how}"
     return attrs.evolve(finding, details=(*finding.details, detail), origins=(*finding.origins, "legalize"))
 

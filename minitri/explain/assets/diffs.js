@@ -52,16 +52,16 @@ function changes(kernel, number) {
   const [followed, isLit] = [followedNow(), litPlaces()];
   const isChosen = ([text, place]) => (state.value ? valuesIn(text).some(name => followed.has(numberOf(name))) : isLit[place]);
   const isWanted = rows.map(row => isChange(row) || isChosen(kernel.lines[row.fresh]));
+  const isHeader = row => /^[a-z]/.test(textOf(kernel, row.fresh));  // ops are indented
   const treatment = (row, at) => {
     const text = textOf(kernel, row.fresh ?? row.old);
     // Guards are formulas of a thousand characters, which would bury the kernel.
     if (isChange(row) && text.startsWith("launch {requires[")) return row.kind;
     const isNear = isWanted.slice(Math.max(at - AROUND, 0), at + AROUND + 1).some(Boolean);
-    const isContext = isNear && !isRecord(text) && !text.startsWith("kernel ");
-    return isWanted[at] || isContext ? "shown" : "folded";
+    return isWanted[at] || (isNear && !isHeader(row)) ? "shown" : "folded";
   };
   return runsOf(rows, treatment).flatMap(([how, run]) => {
-    if (how === "shown") return draw(run);
+    if (how === "shown" || (how === "folded" && run.length <= AROUND && !run.some(isHeader))) return draw(run);
     const noun = run.some(row => row.kind === "renumbered") ? "unchanged or renumbered line" : "unchanged line";
     if (how === "folded") return fold(counted(run.length, noun), () => draw(run));
     return fold(`${how}: ${counted(run.length, "guard")} for the launcher to check`, () => draw(run), how);

@@ -63,13 +63,15 @@ def draw(kernel: Kernel, footprints: Footprints, arrays: Mapping[int, Array]) ->
         if at in used
     ]
     caption = "Worked out from the kernel's addresses and masks, with this launch's arguments."
+    blank = "untouched"
     if len(programs) < footprints.total:
+        blank = "untouched by those that were followed"
         caption += f" Only {len(programs)} of the programs were followed, so the others may touch what is left blank."
     if footprints.is_cut_short:
         caption += " The program is long, and only its start is shown."
     if lines := sorted({users_frame(location).line for location in footprints.unknown if location}):
         where = f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"
         caption += f" Accesses that depend on data which is not known here are left out: {where}."
-    legend = ("hue0", "this program reads"), ("hue1", "it writes"), ("other", "other programs"), ("empty", "untouched")
+    legend = ("hue0", "this program reads"), ("hue1", "it writes"), ("other", "other programs"), ("empty", blank)
     title = f"{counted(footprints.total, 'program')} and {counted(len(described), 'array')}"
     yield Picture("programs", title, None, caption, facts={"programs": programs, "arrays": described}, legend=legend)
