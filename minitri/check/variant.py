@@ -160,7 +160,8 @@ class Variant:
             self.sees_the_order |= tells or is_volatile(op)
 
         def announce(op: Op, builder: Builder) -> None:
-            if op.name == "store":  # a store is many instructions, and this shows which of them belong together
+            # A store is many instructions, perhaps of several tiles, and this shows which of them belong together.
+            if op.name == "store" and not any(op.attrs.get("origin", ())):
                 emit_probe(builder, op.attrs["site"])
 
         rewrite(kernel.body, announce)

@@ -222,6 +222,15 @@ def test_the_checker_names_an_element_by_its_place_in_the_whole_block():
     assert caught.value.step.element == (39,)
 
 
+@pytest.mark.simulator
+def test_the_checker_finds_two_tiles_of_one_store_that_meet():
+    kernel = kernel_of("p, n", "at = tl.arange(0, 384)\ntl.store(p + at % n, at)")
+    with checking():
+        kernel[(1,)](np.zeros(384, np.int32), 384)
+        with pytest.raises(Finding, match="race"):
+            kernel[(1,)](np.zeros(384, np.int32), 256)
+
+
 def test_a_remark_says_how_each_extent_is_cut():
     compiled = kernel_of("p", "tl.store(p + tl.arange(0, 7)[:, None] * 96 + tl.arange(0, 96), 1)")[(1,)](sample(672))
     assert applied(compiled, "legalize").splitlines() == [
