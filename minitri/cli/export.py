@@ -61,6 +61,6 @@ def run(arguments: argparse.Namespace) -> int:
     for warning in caught:
         print(f"minitri: {warning.message}", file=sys.stderr)
     header, source = exported.write(header)
-    size = f"{exported.images} compiled {'kernel' if exported.images == 1 else 'kernels'}"
-    print(f"Wrote {header} and {source} ({size}, {len(exported.source) / 1e6:.1f} MB):\n\n    {exported.prototype};")
+    count = f"{exported.images} compiled {'kernel' if exported.images == 1 else 'kernels'}"
+    print(f"Wrote {header} and {source}: {count} for {', '.join(exported.targets)}.\n\n    {exported.prototype};")
     return 0

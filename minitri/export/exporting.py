@@ -47,6 +47,7 @@ class Exported:
     header: str
     source: str
     prototype: str
+    targets: tuple[str, ...]
     images: int  # the number of distinct pieces of compiled code
 
     def write(self, path: str | os.PathLike[str] | None = None) -> list[Path]:
@@ -147,4 +148,5 @@ def export(
         *(header, _PRELUDE, fixed_part("intervals"), fixed_part("plan"), images.write(), tables),
         *(*map(fixed_part, ("contexts", "extents", "launch")), interface.definitions()),
     ]
-    return Exported(name, header, "\n".join(parts), interface.prototype(), len(images))
+    names = tuple(target.name for target in chosen)
+    return Exported(name, header, "\n".join(parts), interface.prototype(), names, len(images))

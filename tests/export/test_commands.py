@@ -62,7 +62,7 @@ def run_export(*words):
 def test_a_program_in_cxx_calls_two_kernels_in_c(toolchain, mock_gpu, folder, capsys):
     assert run_export("scale", "-s", SCALE, "-g", "cdiv(n, BLOCK)", "-o", "out/") == 0
     assert run_export("scale", "-s", "*fp32, *fp32, i32, i32", "-c", "FACTOR=0.5, BLOCK=64", "-n", "halve") == 0
-    assert "CUresult halve(CUstream stream, CUdeviceptr x_ptr," in capsys.readouterr().out
+    assert "for sm_80.\n\n    CUresult halve(CUstream stream, CUdeviceptr x_ptr," in capsys.readouterr().out
     (folder / "program.cc").write_text("""
         #include "out/scale.h"
         #include "halve.h"

@@ -3,7 +3,7 @@
 import ctypes
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from minitri.export.exporting import fixed_part
@@ -82,6 +82,7 @@ EDGES = st.sampled_from([sign * 2**bits + by for bits in (31, 32, 62) for sign i
 INT64 = SMALL | EDGES | st.sampled_from([LARGEST, -LARGEST, -LARGEST - 1, -1])
 
 
+@example(("between", ("fits", -128, 127, 2**64), -LARGEST), (0, 0, 0))
 @settings(max_examples=400, deadline=None, derandomize=True, database=None)
 @given(expressions(INT64 | st.just(2**64)), st.tuples(INT64, INT64, INT64.map(lambda x: x % 2**64)))
 def test_c_bounds_an_expression_as_python_does_unless_it_overflows(in_c, expression, arguments):
@@ -91,7 +92,7 @@ def test_c_bounds_an_expression_as_python_does_unless_it_overflows(in_c, express
         if all(abs(bound) <= LARGEST for each in parts(part) for bound in evaluate(each, arguments, GRID)):
             assert found == (low, high)
         else:
-            assert found is None or found[0] <= low <= high <= found[1]
+            assert found in (None, (low, high))
 
 
 @pytest.mark.parametrize(

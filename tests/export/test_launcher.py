@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import mock_cuda
+from support import libraries, mock_cuda
 
 import minitri
 import minitri.language as tl
 from minitri import settings
 from minitri.driver import ptxas
-from minitri.export import export
+from minitri.export import ExportError, export
 from minitri.tools.tensor_descriptor import TensorDescriptor
 from tests.export.toolchain import INVALID_VALUE, NO_BINARY, OUT_OF_RESOURCES, ptx_only
 
@@ -204,3 +204,18 @@ def test_a_descriptor_and_the_configurations_of_autotune(toolchain, mock_gpu):
         gram.fn[(1,)](TensorDescriptor.from_tensor(there, [64 * config, 32]), theirs, 72, BM=64 * config)
         np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
     assert function.plain(None, there, 100, 70, 70, ours, 70) == INVALID_VALUE  # its rows are not aligned
+
+
+def test_a_library_of_ptx_is_exported_and_one_of_machine_code_is_refused(toolchain, mock_gpu, out, tmp_path):
+    library = libraries.write(tmp_path, libraries.adding("add_five", 5))
+    signature = "*i32, (*i32,), 'add_five', True, 256"
+    exported = ptx_only(libraries.mapping, signature, grid="1", configs={"extern_libs": {"a": library}}, targets=80)
+    toolchain.build(exported)(out, minitri.to_device(np.arange(256, dtype=np.int32)))
+    np.testing.assert_array_equal(out.numpy(), np.arange(256) + 5)
+
+    with settings.override(ptxas=""):
+        assembler = ptxas.find() or pytest.skip("needs ptxas")
+    cubin = library.with_suffix(".cubin")
+    cubin.write_bytes(assembler.assemble(library.read_text(), "sm_80", ["--compile-only"]).cubin)
+    with pytest.raises(ExportError, match="Only libraries of PTX"):
+        ptx_only(libraries.mapping, signature, configs={"extern_libs": {"a": cubin}}, targets=80)

@@ -1,7 +1,8 @@
 /* Interval arithmetic on the expressions of a launch plan, as minitri/ir/expressions.py defines it.
  *
  * Python's integers have no limit. Here a value that does not fit in 64 bits is unknown, and a guard on an unknown
- * value fails. INT64_MIN counts as unknown too, so negating or dividing a known value cannot overflow.
+ * value fails. So an interval is either the very one that Python finds, or unknown. INT64_MIN counts as unknown too, so
+ * that negating or dividing a known value cannot overflow.
  */
 
 typedef struct {
@@ -89,9 +90,9 @@ static minitri_interval minitri_remainder(minitri_interval a, minitri_interval b
 static minitri_interval minitri_fits(minitri_interval x, int64_t low, int64_t high) {
     int64_t size = 0;
     int64_t width = 0;
-    if (minitri_is_within(x, low, high)) return x;
+    if (!x.known || minitri_is_within(x, low, high)) return x;
     if (__builtin_sub_overflow(high, low - 1, &size)) return minitri_unknown(); /* the type has 64 bits */
-    if (!x.known || __builtin_sub_overflow(x.high, x.low, &width)) return minitri_range(low, high, true);
+    if (__builtin_sub_overflow(x.high, x.low, &width)) return minitri_range(low, high, true);
     int64_t start = low + ((x.low % size - low) % size + size) % size;
     return width <= high - start ? minitri_range(start, start + width, true) : minitri_range(low, high, true);
 }
