@@ -23,6 +23,7 @@ Spans = list[tuple[int, int]]
 Kind = Literal["same", "renumbered", "changed", "added", "removed", "moved"]
 
 _AROUND = 2  # unchanged lines shown beside a change
+_MOST_PAIRS = 100_000
 _DEFINES = re.compile(r"%(?:(\S*)\.)?(\d+)(?:, %\S+)* = ")
 _VALUE = re.compile(r"%[\w.$]+")
 _DEFINED = re.compile(r"%[\w.$]+(?=(?:, %\S+)* = |: )")
@@ -87,7 +88,9 @@ def compare(before: Sequence[Line], after: Sequence[Line]) -> list[Row]:
             yield from (Row("moved" if has_moved(after[at]) else "added", None, at) for at in new)
             return
         sides = [keys[0](before[at]) for at in old], [keys[0](after[at]) for at in new]
-        for kind, start, stop, first, last in difflib.SequenceMatcher(None, *sides, autojunk=False).get_opcodes():
+        # The many like lines of an unrolled loop would take minutes to pair, so difflib may pass over those.
+        matcher = difflib.SequenceMatcher(None, *sides, autojunk=len(old) * len(new) > _MOST_PAIRS)
+        for kind, start, stop, first, last in matcher.get_opcodes():
             if kind != "equal":
                 yield from pair(old[start:stop], new[first:last], keys[1:])
                 continue

@@ -26,9 +26,9 @@ def _likenesses(value: Value, op: Op) -> list[Hashable]:
     """What a value has in common with those that are made from it, from the most to the least."""
     role = op.name if value.op else "argument"
     # Nameless values of one expression have only their attributes to tell them apart.
-    exact = value.name, op.location, role, value.type.element, value.type.shape, value.name or repr(op.attrs)
-    looser: list[Hashable] = [(value.name, op.location, role)] if value.name or value.op else []
-    return [exact, *looser, *([(value.name, op.location)] if value.name else [])]
+    detail = value.name, op.location, role, value.type.element, value.name or op.attrs.get("value", repr(op.attrs))
+    looser: list[Hashable] = [detail, (value.name, op.location, role)] if value.name or value.op else []
+    return [(*detail, value.type.shape), *looser, *([(value.name, op.location)] if value.name else [])]
 
 
 def heirs(before: Step, after: Step) -> dict[int, list[int]]:
@@ -37,15 +37,26 @@ def heirs(before: Step, after: Step) -> dict[int, list[int]]:
         return {}
     old = _makers(before)
     new = _makers(after)
-    alike: defaultdict[Hashable, list[int]] = defaultdict(list)
-    for number in sorted(new.keys() - old.keys()):
-        for likeness in _likenesses(*new[number]):
-            alike[likeness].append(number)
-    found: dict[int, list[int]] = {}
+    alike = {likeness for number in new.keys() - old.keys() for likeness in _likenesses(*new[number])}
+    rivals: defaultdict[Hashable, list[int]] = defaultdict(list)
     for number, maker in old.items():
         likenesses = _likenesses(*maker)[: 1 if number in new else None]
-        if numbers := next((alike[likeness] for likeness in likenesses if likeness in alike), None):
-            found[number] = numbers
+        if likeness := next(filter(alike.__contains__, likenesses), None):
+            rivals[likeness].append(number)
+
+    # An unrolled loop has many values that are alike. A new one then belongs to those whose operands it has inherited.
+    found: defaultdict[int, list[int]] = defaultdict(list)
+    parents: defaultdict[int, set[int]] = defaultdict(set)
+    operands = {number: {before.numbers[each] for each in op.operands} for number, (_, op) in old.items()}
+    for number in (number for number in new if number not in old):
+        given = [after.numbers[each] for each in new[number][1].operands]
+        sources = set(given).union(*(parents[each] for each in given))
+        candidates = [each for likeness in _likenesses(*new[number]) for each in rivals.get(likeness, ())]
+        shared = {each: len(operands[each] & sources) for each in candidates}
+        most = max(shared.values(), default=0)
+        parents[number] = {each for each, count in shared.items() if count == most}
+        for parent in parents[number]:
+            found[parent].append(number)
 
     replacements: defaultdict[int, set[int]] = defaultdict(set)
     for number, (_, op) in old.items():
@@ -54,4 +65,4 @@ def heirs(before: Step, after: Step) -> dict[int, list[int]]:
                 for was, now in zip(op.operands, successor.operands, strict=True):
                     replacements[before.numbers[was]].add(after.numbers[now])
     lost = (old.keys() - new.keys() - found.keys()) & replacements.keys()
-    return found | {number: sorted(replacements[number]) for number in lost}
+    return dict(found) | {number: sorted(replacements[number]) for number in lost}
