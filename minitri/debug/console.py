@@ -17,13 +17,13 @@ def _module(frame: types.FrameType) -> str:
 
 
 def _is_hidden(frame: types.FrameType) -> bool:
-    """Whether it is minitri's, or works for one that is. The command runs the user's script, which does not count."""
-    if _module(frame).startswith(("minitri.cli", "runpy")) or frame.f_globals.get("__package__") == "minitri":
-        return True
-    if frame.f_code.co_filename.startswith("<launch of "):  # the runtime writes these functions
+    """Whether it is minitri's, or works for one that is. A kernel and a script that minitri runs are the user's."""
+    is_command = getattr(frame.f_globals.get("main"), "__module__", None) == "minitri.cli"
+    is_written_by_runtime = frame.f_code.co_filename.startswith("<launch of ")
+    if is_command or is_written_by_runtime or _module(frame) == "runpy":
         return True
     caller: types.FrameType | None = frame
-    while caller is not None and not is_stand_in(caller) and not _module(caller).startswith("minitri.cli"):
+    while caller is not None and not is_stand_in(caller) and _module(caller) != "runpy":
         if _module(caller).startswith("minitri."):
             return True
         caller = caller.f_back

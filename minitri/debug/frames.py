@@ -4,14 +4,14 @@ Each `@jit` function gets a *stand-in*: a Python function with its name, file, p
 does as it is told. For a function with statements on lines 7 and 8 it is:
 
     def kernel(x_ptr, n):
-        obey()                                        # has no line
-        while True:                                   # has no line
-            if orders.line < 8:                       # has no line
-                obey()                                # line 7
-                if orders.line is None: return ...    # line 7
+        obey()                              # has no line
+        while True:                         # has no line
+            if orders.line < 8:             # has no line
+                obey()                      # line 7
+                if orders.line: continue    # line 7
+                return orders.result        # line 7
             else:
-                obey()                                # line 8
-                if orders.line is None: return ...    # line 8
+                ...                         # the same, on line 8
 
 `obey` takes actions from a generator and calls them, until it is given None. An action may be another stand-in,
 `breakpoint`, or the raising of an error. The generator does all the work of the kernel, with tracing suspended. `obey`
@@ -80,7 +80,9 @@ def _dispatch(lines: Sequence[int], indent: str) -> Iterator[tuple[str, int | No
     """The text that goes to one of these lines, and for each line of that text the number that it is to have."""
     if len(lines) == 1:
         yield f"{indent}{_OBEY}", lines[0]
-        yield f"{indent}if {_ORDERS!r}.line is None: return {_ORDERS!r}.result", lines[0]
+        # The jump back must have a line, since debugpy fails on one that has none at either end.
+        yield f"{indent}if {_ORDERS!r}.line: continue", lines[0]
+        yield f"{indent}return {_ORDERS!r}.result", lines[0]
         return
     middle = len(lines) // 2
     yield f"{indent}if {_ORDERS!r}.line < {lines[middle]}:", None

@@ -95,7 +95,6 @@ class Launch:
             except (TritonError, KeyboardInterrupt) as error:
                 yield from self._show(running)
                 yield frames.raising(error.with_traceback(None))  # the kernel's frames say more than the debugger's
-        yield from self._stack.show(())
 
     def _show(self, running: _Running) -> frames.Actions:
         prompt.shown.set(running.program)
@@ -125,3 +124,5 @@ class Launch:
                 self._stops = False
                 yield from self._show(running)
                 yield breakpoint_action()
+        if is_shown:
+            yield from self._stack.show(())

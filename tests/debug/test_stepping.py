@@ -125,7 +125,7 @@ def test_set_trace_stops_as_breakpoint_does(monkeypatch):
 
 
 def test_an_assignment_at_the_prompt_is_undone_aloud(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "breakpointhook", lambda: sys._getframe(1).f_locals.update(x=9, scratch=1))
+    monkeypatch.setattr(sys, "breakpointhook", lambda: sys._getframe(1).f_locals.update({"x": 9, "scratch": 1}))
     kernel_of("", "x = 3\nbreakpoint()\nprint(x)")[(1,)]()
     assert capsys.readouterr() == ("3\n", "minitri: the kernel does not see the new value of `x`, so it is undone\n")
 
