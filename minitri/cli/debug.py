@@ -6,11 +6,10 @@ import argparse
 import bdb
 import os
 import sys
-import traceback
 
 from minitri import settings
 from minitri.cli import run as plain
-from minitri.debug import console
+from minitri.debug import console, launch
 
 
 def _position(text: str) -> str:
@@ -36,10 +35,13 @@ def run(arguments: argparse.Namespace) -> int:
     given = {"debug_program": arguments.position, "debug_stop": arguments.stop}
     with settings.override(**{name: value for name, value in given.items() if value}):
         try:
-            return plain.run(arguments)
+            status = plain.run(arguments)
         except bdb.BdbQuit:
             return 1
-        except Exception as error:
-            traceback.print_exception(error)
+        except (Exception, KeyboardInterrupt) as error:
             console.post_mortem(error)
             return 1
+    if not status and (missed := set(arguments.stop or ()) - launch.launched):
+        launched = ", ".join(sorted(launch.launched)) or "none"
+        print(f"minitri: no kernel named {min(missed)} was launched. Those that were: {launched}", file=sys.stderr)
+    return status

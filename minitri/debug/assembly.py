@@ -42,6 +42,7 @@ _OF_THREADS = re.compile(
     r"%(tid|laneid|warpid|lanemask_\w+|n?cluster\w*)\b|\.shared\b"
     r"|\b(shfl|vote|match|redux|activemask|elect|mbarrier|mma|wmma|wgmma|(ld|st|mov)matrix|exit|ret)\b"
 )
+_WRITE = re.compile(r"\b(st|atom|red|cp|call)\b")
 _LOOP = re.compile(r"([\w$]+)\s*:.*\bbra(\.uni)?\s+\1\b", re.DOTALL)
 
 
@@ -84,6 +85,7 @@ class Assembly:
         if found := _OF_THREADS.search(text):
             raise Fault(f"the debugger has no threads, so it cannot run inline PTX that uses `{found[0]}`")
         self.may_wait = inline.accesses_memory(op) and _LOOP.search(text) is not None
+        self.may_write = "calls" in op.attrs or _WRITE.search(text) is not None
         self.kernel = kernel
         self.op = op.clone({})
         self.supplied = [name for name in _SUPPLIED if re.search(rf"{re.escape(name)}\b", text)]
@@ -146,7 +148,7 @@ class Assembly:
             self._starts[device, shape]((1, 1, 1), memory.stream, addresses, None)
             for address, buffer in list(zip(addresses, buffers, strict=True))[len(operands) :]:
                 device.download(address, buffer, memory.stream)
-        if inline.writes_memory(self.op):
+        if self.may_write:
             memory.read_again()
             memory.version += 1
         return results

@@ -5,11 +5,17 @@ from __future__ import annotations
 import os
 import pdb
 import sys
+import sysconfig
+import traceback
 import types
 from collections.abc import Callable
 from typing import Any
 
 from minitri.debug.frames import is_stand_in
+from minitri.errors import TritonError
+
+# Where the code lies that is not the user's own. Frozen and generated code has a name in angle brackets.
+_LIBRARIES = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 
 
 def _module(frame: types.FrameType) -> str:
@@ -17,12 +23,12 @@ def _module(frame: types.FrameType) -> str:
 
 
 def _is_hidden(frame: types.FrameType) -> bool:
-    """Whether it is minitri's, or works for one that is. A kernel and a script that minitri runs are the user's."""
+    """Whether it is minitri's, or a library's that works for minitri. A user's hook or grid function is neither."""
+    file = frame.f_code.co_filename
     is_command = getattr(frame.f_globals.get("main"), "__module__", None) == "minitri.cli"
-    is_written_by_runtime = frame.f_code.co_filename.startswith("<launch of ")
-    if is_command or is_written_by_runtime or _module(frame) == "runpy":
-        return True
-    caller: types.FrameType | None = frame
+    if is_command or _module(frame) == "runpy" or _module(frame).startswith("minitri.") or "<launch of " in file:
+        return not is_stand_in(frame)
+    caller = frame if file.startswith(_LIBRARIES) else None
     while caller is not None and not is_stand_in(caller) and _module(caller) != "runpy":
         if _module(caller).startswith("minitri."):
             return True
@@ -39,8 +45,10 @@ class Console(pdb.Pdb):
 
     def get_stack(self, f: Any, t: Any) -> tuple[list[tuple[types.FrameType, int]], int]:
         stack, current = super().get_stack(f, t)
-        kept = [at for at, (frame, _) in enumerate(stack) if at == current or not _is_hidden(frame)]
-        return [stack[at] for at in kept], kept.index(current) if kept else current
+        kept = [at for at, (frame, _) in enumerate(stack) if not _is_hidden(frame)]
+        if not kept:
+            return stack, current
+        return [stack[at] for at in kept], max(sum(at <= current for at in kept) - 1, 0)
 
 
 def stop() -> None:
@@ -49,7 +57,12 @@ def stop() -> None:
 
 
 def post_mortem(error: BaseException) -> None:
-    """Start pdb in the last of the user's frames that an error passed through."""
+    """Print an error, and start pdb in the last of the user's frames that it passed through."""
+    report = traceback.TracebackException.from_exception(error)
+    if isinstance(error, TritonError):  # any other may be a fault in minitri itself, whose frames then matter
+        frames = zip(report.stack, traceback.walk_tb(error.__traceback__), strict=False)
+        report.stack[:] = [summary for summary, (frame, _) in frames if not _is_hidden(frame)]
+    print("".join(report.format()), end="", file=sys.stderr)
     console = Console()
     console.reset()
     console.interaction(None, error.__traceback__)

@@ -27,6 +27,7 @@ from minitri.passes.memory.interface import interface
 from minitri.passes.scalar.offsets import offsets
 from minitri.runtime.compiler import Request, python_lock
 from minitri.runtime.kernel import CompiledKernel, find_kernel
+from minitri.runtime.opaque import opaque
 from minitri.runtime.specialise import Binding, family_key
 
 _REMEMBERED = 256  # for each function
@@ -89,9 +90,11 @@ class InterpretedKernel:
     def __reduce__(self) -> tuple[Any, ...]:
         return find_kernel(self.request).__reduce__()
 
+    @opaque
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         """As with a compiled kernel, the constants at the end may be left out."""
 
+        @opaque
         def launch(*arguments: Any, **keywords: Any) -> Any:
             rest = list(self.request.arguments.items())[len(arguments) :]
             constants = {name: each.value for name, each in rest if isinstance(each, Constant)}

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from minitri.debug.kernel import Variant
 
 prompts.append(prompt.evaluate)
+launched: set[str] = set()
+"""The names of the kernels that this process has run in the debugger."""
 
 
 @attrs.define(eq=False)
@@ -57,11 +59,12 @@ class Launch:
             np.frombuffer(packed, storage(parameter.type.element), 1, offset).reshape(())
             for parameter, offset in zip(self.kernel.parameters, offsets, strict=True)
         ]
+        name = self.source.function.__name__
+        launched.add(name)
         self._chosen = settings.debug_program()
-        self._stops = self.source.function.__name__ in settings.debug_stop()
+        self._stops = name in settings.debug_stop()
         self._stack = frames.Stack()
         if self._chosen and any(at >= extent for at, extent in zip(self._chosen, grid, strict=True)):
-            name = self.source.function.__name__
             print(f"minitri: the grid of {name} is {grid}, which has no program {self._chosen}", file=sys.stderr)
 
     def origins(self, pointer: Value) -> Origins:

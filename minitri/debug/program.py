@@ -25,8 +25,8 @@ from minitri.sim.types import Array
 if TYPE_CHECKING:
     from minitri.debug.launch import Launch
 
-_POLLS = 16  # iterations of a loop that polls and changes no memory, before its program gives way
-_TURN = 1024  # iterations of any other `while`
+_SHORT_TURN = 32  # iterations of a `while` that may be polling, before its program gives way
+_LONG_TURN = 1024  # iterations of any other
 _ON_MANY = (ELEMENTWISE - {"map", "asm"}) | {"constant", "program_id", "num_programs", "assert", "mark", "yield"}
 
 
@@ -87,11 +87,10 @@ class Program:
 
     def _while(self, op: Op, *initial: Array) -> Evaluation:
         memory = self.launch.memory
-        inside = op.walk()
-        polls = any(each.name == "atomic" or is_volatile(each) or inline.accesses_memory(each) for each in inside)
+        polls = any(each.name == "atomic" or is_volatile(each) or inline.accesses_memory(each) for each in op.walk())
+        turn = _SHORT_TURN if polls else _LONG_TURN
         variables: Sequence[Array] = initial
         iterations = 0
-        idle = 0
         while True:
             version = memory.version
             (goes_on,) = yield from self.run(op.regions[0], variables)
@@ -100,11 +99,10 @@ class Program:
             before = variables
             variables = yield from self.run(op.body, before)
             iterations += 1
-            idle = idle + 1 if memory.version == version else 0
             self.paused_at = op.location
-            if idle and _are_same(before, variables):
+            if memory.version == version and _are_same(before, variables):
                 yield Pause.STUCK
-            elif iterations % _TURN == 0 or (polls and idle and idle % _POLLS == 0):
+            elif iterations % turn == 0:
                 yield Pause.BUSY
 
     # Functions of scalars

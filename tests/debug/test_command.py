@@ -39,9 +39,9 @@ print("sum", x.sum())
 
 @pytest.fixture
 def run(tmp_path):
-    def run(words, commands="", stop="pass", excess=0, **variables):
+    def run(words, commands="", stop="pass", excess=0, prelude="", **variables):
         """Gives the status, the output, and the places where pdb stopped."""
-        text = SCRIPT.replace("STOP", stop).replace("EXCESS", str(excess))
+        text = SCRIPT.replace("STOP", stop).replace("EXCESS", str(excess)).replace("as tl\n", f"as tl\n{prelude}")
         if "minitri" not in words:
             text = text.replace("import triton\n", "import minitri as triton\n").replace("t triton.", "t minitri.")
         (tmp_path / "script.py").write_text(text)
@@ -84,8 +84,24 @@ def test_stop_needs_no_change_to_the_source_and_quit_is_quiet(run):
 def test_a_fault_leaves_pdb_at_its_line(run):
     status, output, places = run(["-m", "minitri", "debug", "script.py"], "p at; p tl.load(x_ptr + 9); q", excess=1)
     assert status == 1 and places == ["script.py(19)kernel"]
+    assert "runpy" not in output and "dispatch.py" not in output
     assert "in program (2, 0, 0), element [2] of the store is out of bounds" in output
     assert "int32[4]: [ 8  9 10 11]" in output and "fp32: 9.0" in output
+
+
+def test_a_kernel_that_does_not_compile_leaves_pdb_at_its_launch(run):
+    status, output, places = run(["-m", "minitri", "debug", "script.py"], "p x[3]; q", "tl.arange(4, 0)")
+    assert status == 1 and places == ["script.py(23)<module>"]
+    assert "line 17, in kernel" in output and "np.float32(3.0)" in output
+
+
+def test_pdb_stops_in_python_that_the_compiler_calls_and_a_wrong_name_is_reported(run, tmp_path):
+    (tmp_path / "hook.py").write_text("def size(n):\n    breakpoint()\n    return n\n")
+    text = "import hook\nsize = triton.constexpr_function(hook.size)\n"
+    words = ["-m", "minitri", "debug", "--stop", "kernal", "script.py"]
+    status, output, places = run(words, "p n * 111" + "; c" * 4, "size(BLOCK)", prelude=text)
+    assert status == 0 and places[0].startswith("hook.py") and "444" in output
+    assert "no kernel named kernal was launched. Those that were: kernel" in output
 
 
 def test_coverage_sees_the_lines_and_the_branches_that_ran(run, tmp_path):
