@@ -54,7 +54,7 @@ class Launch:
         self.memory = memory
         self._aliasing = variant.aliasing
         block, offsets = variant.program.parameter_block()
-        packed = block.pack(*values)
+        packed = block.pack(*variant.program.packable(values))
         self._arguments: list[Array] = [
             np.frombuffer(packed, storage(parameter.type.element), 1, offset).reshape(())
             for parameter, offset in zip(self.kernel.parameters, offsets, strict=True)

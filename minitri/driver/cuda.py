@@ -403,7 +403,10 @@ class CudaDevice(Device):
             if not (x and y and z):
                 return
             pack, addresses = block.place
-            pack(*values)
+            try:
+                pack(*values)
+            except OverflowError:
+                pack(*program.packable(values))
             (status,) = launch(function, x, y, z, threads, 1, 1, shared, streams[stream], addresses, 0)
             if status:
                 doing = f"launching {program.name}"

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
+from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
@@ -73,3 +76,8 @@ class Program:
             offsets.append(struct.calcsize(layout))
             layout += code
         return struct.Struct(layout), offsets
+
+    def packable(self, values: Sequence[Any]) -> list[Any]:
+        """The values, with infinity for a float that is too large for its float32. Newer Pythons refuse to pack one."""
+        narrow = {at for at, name in enumerate(self.parameter_types) if name == "f32"}
+        return [ctypes.c_float(x).value if at in narrow and isinstance(x, float) else x for at, x in enumerate(values)]

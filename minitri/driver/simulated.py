@@ -174,7 +174,7 @@ class SimulatedDevice(Device):
                 for name, kind, value in zip(program.parameter_names, program.parameter_types, values, strict=False):
                     if kind.startswith("*") and self.memory.near(value):
                         self.memory.rename(value, name)  # so that a fault names the argument
-                parameters = block.pack(*values)
+                parameters = block.pack(*program.packable(values))
                 watched = observe(grid, values, arrays) if observe else Watched(None, settings.sim_seed())
                 checks = attrs.evolve(chosen_checks(), **switches)
                 shape = grid, program.threads, program.shared
