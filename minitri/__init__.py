@@ -8,7 +8,7 @@ PYTEST_DONT_REWRITE: pytest would otherwise warn that this package was imported 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 __version__ = VERSION  # `alias_triton` changes this one to the release of Triton that minitri follows
 
 _EXPORTS = {
@@ -37,7 +37,19 @@ _SUBMODULES = ("backends", "compiler", "errors", "knobs", "language", "runtime",
 __all__ = sorted([*_HOMES, *_SUBMODULES])
 
 if TYPE_CHECKING:
+    from minitri import backends as backends
+    from minitri import compiler as compiler
+    from minitri import errors as errors
+    from minitri import knobs as knobs
+    from minitri import language as language
+    from minitri import runtime as runtime
+    from minitri import settings as settings
+    from minitri import testing as testing
+    from minitri import tools as tools
     from minitri.compat.triton.alias import alias_triton as alias_triton
+    from minitri.compat.triton.allocation import set_allocator as set_allocator
+    from minitri.compat.triton.async_compile import AsyncCompileMode as AsyncCompileMode
+    from minitri.compat.triton.async_compile import FutureKernel as FutureKernel
     from minitri.driver.array import DeviceArray as DeviceArray
     from minitri.driver.array import arange as arange
     from minitri.driver.array import empty as empty
@@ -53,14 +65,28 @@ if TYPE_CHECKING:
     from minitri.driver.backend import synchronize as synchronize
     from minitri.driver.streams import Event as Event
     from minitri.driver.streams import Stream as Stream
+    from minitri.errors import CompilationError as CompilationError
+    from minitri.errors import InterpreterError as InterpreterError
+    from minitri.errors import OutOfResources as OutOfResources
+    from minitri.errors import TritonError as TritonError
     from minitri.ir.schedule import LoopSchedule as LoopSchedule
     from minitri.ir.schedule import Schedule as Schedule
     from minitri.lang.python.aggregates import aggregate as aggregate
+    from minitri.language import must_use_result as must_use_result
     from minitri.passes.inserted import insert_pass as insert_pass
+    from minitri.runtime.ahead_of_time import compile as compile
+    from minitri.runtime.arithmetic import cdiv as cdiv
+    from minitri.runtime.arithmetic import next_power_of_2 as next_power_of_2
     from minitri.runtime.autotuner import Config as Config
     from minitri.runtime.autotuner import autotune as autotune
     from minitri.runtime.autotuner import heuristics as heuristics
+    from minitri.runtime.jit import JITFunction as JITFunction
+    from minitri.runtime.jit import KernelInterface as KernelInterface
+    from minitri.runtime.jit import constexpr_function as constexpr_function
     from minitri.runtime.jit import jit as jit
+    from minitri.runtime.tensors import MockTensor as MockTensor
+    from minitri.runtime.tensors import TensorWrapper as TensorWrapper
+    from minitri.runtime.tensors import reinterpret as reinterpret
 
 
 def __getattr__(name: str) -> Any:

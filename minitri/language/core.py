@@ -9,7 +9,7 @@ from minitri.lang.python.aggregates import aggregate_replace
 from minitri.lang.python.ranges import condition, range, static_range
 from minitri.lang.semantics import context, dtypes, shapes
 from minitri.lang.semantics.arithmetic import add, clamp, maximum, minimum, mul, sub, where
-from minitri.lang.semantics.constants import PropagateNan, const, constexpr, constexpr_type, unwrap
+from minitri.lang.semantics.constants import PropagateNan, constexpr_type, unwrap
 from minitri.lang.semantics.context import foreign_builtin, must_use_result
 from minitri.lang.semantics.conversions import cast, to_tensor
 from minitri.lang.semantics.debugging import device_assert, expect_zero, static_assert, static_print
@@ -22,30 +22,11 @@ from minitri.lang.semantics.descriptors import (
 from minitri.lang.semantics.dot import dot
 from minitri.lang.semantics.dtypes import (
     TRITON_MAX_TENSOR_NUMEL,
-    bfloat16,
     block_type,
     dtype,
-    float8e4b8,
-    float8e4b15,
-    float8e4nv,
-    float8e5,
-    float8e5b16,
-    float16,
-    float32,
-    float64,
-    int1,
-    int8,
-    int16,
-    int32,
-    int64,
-    pi32_t,
     pointer_type,
     tensor_descriptor_type,
     tuple_type,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
     void,
 )
 from minitri.lang.semantics.memory import (
@@ -92,6 +73,29 @@ from minitri.lang.semantics.shapes import (
 )
 from minitri.lang.semantics.tensor import tensor
 from minitri.lang.semantics.tiles import advance, make_block_ptr
+from minitri.language._annotations import (
+    bfloat16,
+    const,
+    constexpr,
+    float8e4b8,
+    float8e4b15,
+    float8e4nv,
+    float8e5,
+    float8e5b16,
+    float16,
+    float32,
+    float64,
+    int1,
+    int8,
+    int16,
+    int32,
+    int64,
+    pi32_t,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
 
 __all__ = [
     "TRITON_MAX_TENSOR_NUMEL", "PropagateNan", "add", "advance", "aggregate_replace", "arange", "associative_scan",

@@ -19,6 +19,7 @@ from minitri.lang.python.source import ConstexprFunction, SourceFunction, conste
 from minitri.lang.semantics.arguments import Argument, Constant
 from minitri.lang.semantics.constants import unwrap
 from minitri.lang.semantics.context import call_at_prompt
+from minitri.lang.semantics.tensor import tensor
 from minitri.runtime.compiler import Request
 from minitri.runtime.dispatch import ALSO_OPTION, Dispatcher
 from minitri.runtime.kernel import CompiledKernel, find_kernel, join_any_check
@@ -138,7 +139,7 @@ class JITFunction(SourceFunction, KernelInterface[T]):
         return self._dispatcher
 
     @opaque
-    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+    def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
         dispatcher = self._dispatcher or self._prepare_to_launch()
         if self._unusual_signature or self.pre_run_hooks or type(self).run is not _RUN or grid is None:
             return super().__getitem__(grid)
@@ -213,6 +214,13 @@ class JITFunction(SourceFunction, KernelInterface[T]):
             options = attrs.evolve(options, build=attrs.evolve(options.build, name=name))
         return tuned(Request(self, arguments, options))
 
+    # Editors learn that a helper gives a tensor. One whose result they do not know matches the first of these.
+    @overload
+    def __call__(self: JITFunction[None], *arguments: Any, **keywords: Any) -> Any: ...
+    @overload
+    def __call__(self: JITFunction[tensor], *arguments: Any, **keywords: Any) -> tensor: ...
+    @overload
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         refusal = RuntimeError(f"`{self.__name__}` is a kernel: launch it with a grid, as `{self.__name__}[grid](...)`")
         return call_at_prompt(self, arguments, keywords, refusal)

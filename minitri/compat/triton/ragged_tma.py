@@ -57,7 +57,7 @@ def to_ragged_indices(
 def _offsets(descriptor: Any, sequence: Any, coords: Any, axis: Any) -> Any:
     static_assert(coords is not None, "`coords` must be given")
     static_assert(len(descriptor.shape) == len(coords) + 2, "the descriptor must be from `create_ragged_descriptor`")
-    back, forth, row = to_ragged_indices(*sequence, coords[axis])
+    back, forth, row = to_ragged_indices(sequence[0], sequence[1], coords[axis])
     return back, forth, *[row if at == axis % len(coords) else each for at, each in enumerate(coords)]
 
 

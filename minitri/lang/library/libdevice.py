@@ -12,7 +12,15 @@ from minitri.lang.library.mathlib import (
     statistics,
     trigonometry,
 )
-from minitri.lang.library.mathlib.exports import conformed, export, export_conversion, narrowed, widened
+from minitri.lang.library.mathlib.exports import (
+    Export,
+    conformed,
+    document,
+    export,
+    export_conversion,
+    narrowed,
+    widened,
+)
 from minitri.lang.library.mathlib.functions import ceil as ceil
 from minitri.lang.library.mathlib.functions import cos as cos
 from minitri.lang.library.mathlib.functions import erf as erf
@@ -24,7 +32,7 @@ from minitri.lang.library.mathlib.functions import rsqrt as rsqrt
 from minitri.lang.library.mathlib.functions import sin as sin
 from minitri.lang.library.mathlib.functions import sqrt as sqrt
 from minitri.lang.library.mathlib.tools import Block, bits_of, flip_sign
-from minitri.lang.python.source import library
+from minitri.lang.python.source import LibraryFunction, library
 from minitri.lang.semantics import arithmetic
 from minitri.lang.semantics.arithmetic import where
 from minitri.lang.semantics.digits import continuous
@@ -110,21 +118,22 @@ saturatef = export("saturatef", intrinsics.saturate)
 fma = export("fma", intrinsics.rounded_ternary, "fma.rn", arity=3, summary="x * y + z, rounded once.")
 
 abs = arithmetic.abs
-clz = intrinsics.clz
-popc = intrinsics.popc
-brev = intrinsics.brev
-ffs = intrinsics.ffs
-byte_perm = intrinsics.byte_perm
-mulhi = intrinsics.mulhi
-mul24 = intrinsics.mul24
-sad = intrinsics.sad
-hadd = intrinsics.hadd
-rhadd = intrinsics.rhadd
-hiloint2double = intrinsics.hiloint2double
-double2hiint = intrinsics.double2hiint
-double2loint = intrinsics.double2loint
+clz = document(intrinsics.clz, of_integers=True)
+popc = document(intrinsics.popc, of_integers=True)
+brev = document(intrinsics.brev, of_integers=True)
+ffs = document(intrinsics.ffs, of_integers=True)
+byte_perm = document(intrinsics.byte_perm, of_integers=True)
+mulhi = document(intrinsics.mulhi, of_integers=True)
+mul24 = document(intrinsics.mul24, of_integers=True)
+sad = document(intrinsics.sad, of_integers=True)
+hadd = document(intrinsics.hadd, of_integers=True)
+rhadd = document(intrinsics.rhadd, of_integers=True)
+hiloint2double = document(intrinsics.hiloint2double, of_integers=True)
+double2hiint = document(intrinsics.double2hiint)
+double2loint = document(intrinsics.double2loint)
 
 
+@document
 @continuous
 @library
 def pow(x: Block, y: Block) -> Block:
@@ -141,6 +150,7 @@ def pow(x: Block, y: Block) -> Block:
     return narrowed(result, x + y)
 
 
+@document
 @library
 def ldexp(x: Block, exponent: Block) -> Block:
     """x * 2 ** exponent, for an integer exponent."""
@@ -152,33 +162,43 @@ def ldexp(x: Block, exponent: Block) -> Block:
 scalbn = ldexp
 
 
+@document
 @library
 def jn(n: Block, x: Block) -> Block:
     """The Bessel function of the first kind, of an integer order. A negative order gives NaN."""
     return narrowed(bessel.first_kind_of_order(widened(x), n.to(int32)), x)
 
 
+@document
 @library
 def yn(n: Block, x: Block) -> Block:
     """The Bessel function of the second kind, of an integer order. A negative order gives NaN."""
     return narrowed(bessel.second_kind_of_order(widened(x), n.to(int32)), x)
 
 
-# The families whose names end in a rounding: to nearest, toward zero, down or up.
-_MODES = {"rn": "rn", "rz": "rz", "rd": "rm", "ru": "rp"}
-_ROUNDED = {"rcp": 1, "sqrt": 1, "add": 2, "sub": 2, "mul": 2, "div": 2, "fma": 3}
-_BY_ARITY = {1: intrinsics.rounded_unary, 2: intrinsics.rounded_binary, 3: intrinsics.rounded_ternary}
+# The families whose names end in a rounding.
+_MODES = {"rn": ("rn", "to nearest"), "rz": ("rz", "toward zero"), "rd": ("rm", "down"), "ru": ("rp", "up")}
+_ROUNDED = {
+    "rcp": (1, "1 / x"), "sqrt": (1, "The square root"), "add": (2, "x + y"), "sub": (2, "x - y"), "mul": (2, "x * y"),
+    "div": (2, "x / y"), "fma": (3, "x * y + z"),
+}  # fmt: skip
+_BY_ARITY: dict[int, Export] = {
+    1: intrinsics.rounded_unary,
+    2: intrinsics.rounded_binary,
+    3: intrinsics.rounded_ternary,
+}
 _FLOATS = {"float": (float32, "f32"), "double": (float64, "f64")}
 _INTEGERS = {"int": (int32, "s32"), "uint": (uint32, "u32"), "ll": (int64, "s64"), "ull": (uint64, "u64")}
 
 
 def _rounded_families() -> dict[str, Block]:
     found = {}
-    for ending, mode in _MODES.items():
-        for stem, arity in _ROUNDED.items():
+    for ending, (mode, direction) in _MODES.items():
+        for stem, (arity, formula) in _ROUNDED.items():
             name = f"{stem}_{ending}"
             opcode = f"{stem}.{mode}"
-            found[name] = export(name, _BY_ARITY[arity], opcode, arity=arity, summary=f"The instruction `{opcode}`.")
+            summary = f"{formula}, rounded {direction}."
+            found[name] = export(name, _BY_ARITY[arity], opcode, arity=arity, summary=summary)
         conversions = [(f"double2float_{ending}", f"cvt.{mode}.f32.f64", float64, float32)]
         for real, (real_type, real_ptx) in _FLOATS.items():
             for integer, (integer_type, integer_ptx) in _INTEGERS.items():
@@ -200,3 +220,6 @@ float_as_int = export_conversion("float_as_int", "", float32, int32)
 float_as_uint = export_conversion("float_as_uint", "", float32, int32)
 longlong_as_double = export_conversion("longlong_as_double", "", int64, float64)
 double_as_longlong = export_conversion("double_as_longlong", "", float64, int64)
+
+_HELPERS = {"bits_of", "conformed", "flip_sign", "narrowed", "widened"}
+__all__ = sorted({"abs", *(name for name, each in globals().items() if isinstance(each, LibraryFunction))} - _HELPERS)

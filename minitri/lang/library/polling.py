@@ -7,7 +7,7 @@ from typing import Any
 from minitri.lang.python.source import library
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.context import builtin
-from minitri.lang.semantics.conversions import as_scalar, convert
+from minitri.lang.semantics.conversions import Operand, as_scalar, convert
 from minitri.lang.semantics.dtypes import uint64
 from minitri.lang.semantics.hardware import globaltimer
 from minitri.lang.semantics.memory import atomic_load, polled_for
@@ -25,8 +25,26 @@ def _nanoseconds(timeout_ns: Any) -> tensor:
 
 @method
 @library
-def atomic_poll(pointer: Any, expected_value: Any, sem: Any = None, scope: Any = None, timeout_ns: Any = None) -> Any:
-    """Wait until each integer has been seen to equal `expected_value`. Gives false for those where time ran out."""
+def atomic_poll(
+    pointer: tensor,
+    expected_value: Operand,
+    sem: str | None = None,
+    scope: str | None = None,
+    timeout_ns: Operand | None = None,
+) -> tensor:
+    """Wait until each integer has been seen to equal `expected_value`. Gives false for those where time ran out.
+
+    Args:
+        pointer: A pointer to an integer of 16, 32 or 64 bits, or a block of them.
+        expected_value: What to wait for.
+        sem: The memory order: "acquire" (the default) or "relaxed".
+        scope: Who sees it as atomic: "gpu" (the default), "cta" (this program) or "sys" (the host too).
+        timeout_ns: How many nanoseconds to wait. By default there is no limit.
+
+    Example::
+
+        arrived = tl.atomic_poll(count_ptr, 1, timeout_ns=1_000_000)  # int1
+    """
     expected = polled_for(pointer, expected_value)
     if timeout_ns is not None:
         timeout = _nanoseconds(timeout_ns)

@@ -14,7 +14,14 @@ from minitri.ir.layout import is_legal, round_up
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.arithmetic import maximum, minimum, where
 from minitri.lang.semantics.context import builtin
-from minitri.lang.semantics.conversions import as_tensor, constant, convert, reinterpret, reshaped
+from minitri.lang.semantics.conversions import (
+    Operand,
+    as_tensor,
+    constant,
+    convert,
+    reinterpret,
+    reshaped,
+)
 from minitri.lang.semantics.dtypes import get_int_dtype
 from minitri.lang.semantics.indexing import padded
 from minitri.lang.semantics.reductions import widen_to_32_bits
@@ -93,15 +100,35 @@ def _first(block: tensor, axis: int, count: int, descending: bool) -> tensor:
 
 @method
 @builtin
-def sort(x: Any, dim: Any = None, descending: Any = False) -> tensor:
-    """Sort along an axis, by default the last. With a NaN present the order is not defined."""
+def sort(x: Operand, dim: int | None = None, descending: bool = False) -> tensor:
+    """Sort along an axis. With a NaN present the order is not defined.
+
+    Args:
+        x: A block.
+        dim: The axis, by default the last.
+        descending: Put the greatest first.
+
+    Example::
+
+        ascending = tl.sort(x)  # fp32[16, 64]
+    """
     block, axis, _ = _along(x, dim)
     return _first(block, axis, block.shape[axis], checks.flag(descending, "`descending`"))
 
 
 @builtin
-def bitonic_merge(x: Any, dim: Any = None, descending: Any = False) -> tensor:
-    """Sort along an axis on which the elements already rise and then fall, or fall and then rise."""
+def bitonic_merge(x: Operand, dim: int | None = None, descending: bool = False) -> tensor:
+    """Sort along an axis on which the elements already rise and then fall, or fall and then rise.
+
+    Args:
+        x: A block.
+        dim: The axis, by default the last.
+        descending: Put the greatest first.
+
+    Example::
+
+        both = tl.bitonic_merge(tl.cat(tl.sort(x), tl.sort(y, descending=True), dim=1))  # fp32[16, 128]
+    """
     block, axis, stride = _along(x, dim)
     if not is_legal(block.shape):
         return sort(x, dim, descending)
@@ -110,8 +137,19 @@ def bitonic_merge(x: Any, dim: Any = None, descending: Any = False) -> tensor:
 
 
 @builtin
-def topk(x: Any, k: Any, dim: Any = None, descending: Any = True) -> tensor:
-    """The first `k` elements that sorting along an axis would give. If any are dropped, the type widens as in `max`."""
+def topk(x: Operand, k: int, dim: int | None = None, descending: bool = True) -> tensor:
+    """The first `k` elements that sorting along an axis would give. If any are dropped, the type widens as in `max`.
+
+    Args:
+        x: A block.
+        k: How many to keep, a constant.
+        dim: The axis, by default the last.
+        descending: Put the greatest first.
+
+    Example::
+
+        greatest = tl.topk(x, 5)  # fp32[16, 5]
+    """
     block, axis, _ = _along(x, dim)
     k = checks.integer(k, "`k`")
     length = block.shape[axis]

@@ -135,7 +135,20 @@ def aggregate(cls: Class) -> Class:
 
 @foreign_builtin
 def aggregate_replace(instance: Any, /, *, _semantic: Any = None, _generator: Any = None, **changes: Any) -> Any:
-    """A new aggregate with some fields changed. It is made by calling the class with every field by name."""
+    """A new aggregate with some fields changed. It is made by calling the class with every field by name.
+
+    Args:
+        instance: An instance of a class marked `@minitri.aggregate`. It is not changed.
+        **changes: The new values, by the names of their fields.
+
+    Example::
+
+        @minitri.aggregate
+        class Cursor:
+            at: tl.tensor
+
+        moved = tl.aggregate_replace(Cursor(at), at=at + 64)
+    """
     if not isinstance(instance, Aggregate):
         raise CompilationError(f"`aggregate_replace` needs an aggregate, not {describe(unwrap(instance))}")
     fields = {name: vars(instance)[name] for name in instance._annotations}

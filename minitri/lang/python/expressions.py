@@ -204,6 +204,8 @@ def _subscript(frame: Frame, node: ast.Subscript) -> Any:
     if isinstance(owner, tensor):
         return derived(owner[index], operator.getitem, (owner, index))
     if isinstance(owner, tuple):
+        if isinstance(index, int) and not -len(owner) <= index < len(owner):
+            raise CompilationError(f"the index {index} is out of range for {describe(owner)}{checks.if_empty(owner)}")
         return unwrap(owner[index])
     return unwrap(frame.context.reads.apply(operator.getitem, owner, index))
 
@@ -248,7 +250,8 @@ def unpack(target: ast.expr, value: Any) -> Iterator[tuple[str | ast.Subscript, 
             targets[position] = each.value
             items[position : position + count] = [tuple(items[position : position + count])]
     # Triton ignores items left over, and so kernels written for it may have some.
-    checks.require(len(items) >= len(targets), f"cannot unpack {len(items)} values into {len(targets)} names")
+    if len(items) < len(targets):
+        raise CompilationError(f"cannot unpack {len(items)} values into {len(targets)} names{checks.if_empty(value)}")
     for each, item in zip(targets, items, strict=False):
         yield from unpack(each, item)
 

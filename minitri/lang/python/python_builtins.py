@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minitri.errors import CompilationError
-from minitri.lang.python import ranges
+from minitri.lang.python import advice, ranges
 from minitri.lang.python.context import MAX_EXPANSIONS, current
 from minitri.lang.python.reads import MISSING
 from minitri.lang.semantics import arithmetic, checks, printing
@@ -42,7 +42,8 @@ def attribute(owner: Any, name: str) -> Any:
         return owner
     if isinstance(owner, int | float) and hasattr(tensor, name):  # an integer argument is a constant when it is 1
         return getattr(as_tensor(owner), name)
-    raise CompilationError(f"{describe(owner)} has no attribute `{name}`")
+    instead = advice.for_missing_attribute(owner, name)
+    raise CompilationError(f"{describe(owner)} has no attribute `{name}`" + (f". {instead}" if instead else ""))
 
 
 def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,6 +74,8 @@ def _abs(value: Any) -> Any:
 
 
 def _len(value: Any) -> Any:
+    if isinstance(value, tensor) and value.dtype.is_ptr() and not value.shape:
+        raise CompilationError(f"a pointer has no `len`. {checks.ONLY_AN_ADDRESS}")
     checks.require(not isinstance(value, tensor), "a tensor has no `len`: use its `shape` or `numel`")
     return len(value) if isinstance(value, tuple) else current().reads.apply(len, value)
 

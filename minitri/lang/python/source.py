@@ -10,17 +10,18 @@ import re
 import tokenize
 import types
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from minitri.errors import CompilationError, Location
 from minitri.lang.python.dependencies import Dependencies, UsedGlobals
+from minitri.lang.python.interactive import typed_lines
 from minitri.lang.semantics.constants import constexpr, unwrap
-from minitri.lang.semantics.context import call_at_prompt
+from minitri.lang.semantics.context import Function, call_at_prompt
 
 _DEFINITION = re.compile(r"([ \t\f]*)def\s")
 _NO_SOURCE = (
     "Python has kept no source for `{name}`, and a kernel is compiled from its source. Define it with `def` in a "
-    "file or a notebook cell, not through `exec`, `python -c`, standard input or the plain interactive prompt."
+    "file or a notebook cell, not through `exec` or standard input. The plain prompt keeps source from Python 3.13."
 )
 
 
@@ -120,6 +121,7 @@ class SourceFunction:
 
     def _read(self) -> str:
         lines = self._file_lines or linecache.getlines(self.file, self.__globals__)
+        lines = lines or typed_lines(inspect.unwrap(self.fn))
         place = Location(self.file, self.starting_line_number, function=self.__name__, text="")
         for first in range(self.starting_line_number - 1, len(lines) if self.__name__ != "<lambda>" else 0):
             if match := _DEFINITION.match(lines[first]):
@@ -227,10 +229,18 @@ class LibraryFunction(SourceFunction):
 
     is_library = True
 
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        super().__init__(fn)
+        self.__wrapped__ = fn  # where `inspect` finds the signature
 
-def library(fn: Callable[..., Any]) -> SourceFunction:
-    """Make a Python function callable from kernels, as `jit` does, but not launchable."""
-    return LibraryFunction(fn)
+    def __get__(self, instance: Any, owner: Any = None) -> LibraryFunction:
+        """It binds nothing. But `help` shows a signature only for what has this method, as functions do."""
+        return self
+
+
+def library(fn: Function) -> Function:
+    """Make a Python function callable from kernels, as `jit` does, but not launchable. Editors see it as written."""
+    return cast(Function, LibraryFunction(fn))
 
 
 class ConstexprFunction(SourceFunction):
@@ -245,9 +255,9 @@ class ConstexprFunction(SourceFunction):
         return self if instance is None else types.MethodType(self, instance)
 
 
-def constexpr_function(fn: Callable[..., Any]) -> ConstexprFunction:
+def constexpr_function(fn: Function) -> Function:
     """Let kernels call a plain Python function on constants. Its result is a constant too."""
-    return ConstexprFunction(fn)
+    return cast(Function, ConstexprFunction(fn))
 
 
 def fingerprint(value: Any) -> str:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 from minitri.errors import CompilationError
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.constants import PropagateNan
 from minitri.lang.semantics.context import builtin, current, foreign_builtin
 from minitri.lang.semantics.conversions import (
+    Operand,
     as_tensor,
     common_shape,
     constant,
@@ -34,7 +35,7 @@ def _apply(name: str, *operands: tensor, **attrs: Any) -> tensor:
     return emit(name, first.dtype, first.shape, *operands, **attrs)
 
 
-def _is_pointer(value: Any) -> bool:
+def _is_pointer(value: Any) -> TypeGuard[tensor]:
     return isinstance(value, tensor) and value.dtype.is_ptr()
 
 
@@ -67,8 +68,18 @@ def _assert_fits(name: str, a: tensor, b: tensor) -> None:
 
 @continuous
 @builtin
-def add(x: Any, y: Any, sanitize_overflow: Any = True) -> tensor:
-    """x + y. With `sanitize_overflow=False` an integer may wrap even under `debug`."""
+def add(x: Operand, y: Operand, sanitize_overflow: bool = True) -> tensor:
+    """x + y, with a choice of whether an overflow is checked.
+
+    Args:
+        x: A number or a pointer, or a block of them.
+        y: What is added. The shapes broadcast.
+        sanitize_overflow: Under `debug=True`, stop the kernel if an integer under 64 bits wraps.
+
+    Example::
+
+        total = tl.add(at, n, sanitize_overflow=False)  # int32[64]
+    """
     if _is_pointer(x):
         return _move(x, y)
     return _move(y, x) if _is_pointer(y) else _wrapping("add", x, y, sanitize_overflow)
@@ -76,15 +87,35 @@ def add(x: Any, y: Any, sanitize_overflow: Any = True) -> tensor:
 
 @continuous
 @builtin
-def sub(x: Any, y: Any, sanitize_overflow: Any = True) -> tensor:
-    """x - y."""
+def sub(x: Operand, y: Operand, sanitize_overflow: bool = True) -> tensor:
+    """x - y, with a choice of whether an overflow is checked.
+
+    Args:
+        x: A number or a pointer, or a block of them.
+        y: What is taken away. The shapes broadcast.
+        sanitize_overflow: Under `debug=True`, stop the kernel if an integer under 64 bits wraps.
+
+    Example::
+
+        left = tl.sub(n, at, sanitize_overflow=False)  # int32[64]
+    """
     return _move(x, y, backwards=True) if _is_pointer(x) else _wrapping("sub", x, y, sanitize_overflow)
 
 
 @continuous
 @builtin
-def mul(x: Any, y: Any, sanitize_overflow: Any = True) -> tensor:
-    """x * y."""
+def mul(x: Operand, y: Operand, sanitize_overflow: bool = True) -> tensor:
+    """x * y, with a choice of whether an overflow is checked.
+
+    Args:
+        x: A block or a scalar.
+        y: The second operand. The shapes broadcast.
+        sanitize_overflow: Under `debug=True`, stop the kernel if an integer under 64 bits wraps.
+
+    Example::
+
+        hashed = tl.mul(at, 0x45D9F3B, sanitize_overflow=False)  # int32[64]
+    """
     return _wrapping("mul", x, y, sanitize_overflow)
 
 
@@ -149,13 +180,31 @@ def _logical(name: str, x: Any, y: Any) -> tensor:
 
 @method
 @builtin
-def logical_and(self: Any, other: Any) -> tensor:
+def logical_and(self: tensor, other: Operand) -> tensor:
+    """True where both are. Unlike `&`, it takes only booleans.
+
+    Args:
+        other: The second condition. The shapes broadcast.
+
+    Example::
+
+        inside = (at >= 4).logical_and(at < n)  # int1[64]
+    """
     return _logical("and", self, other)
 
 
 @method
 @builtin
-def logical_or(self: Any, other: Any) -> tensor:
+def logical_or(self: tensor, other: Operand) -> tensor:
+    """True where either is. Unlike `|`, it takes only booleans.
+
+    Args:
+        other: The second condition. The shapes broadcast.
+
+    Example::
+
+        outside = (at < 4).logical_or(at >= n)  # int1[64]
+    """
     return _logical("or", self, other)
 
 
@@ -202,14 +251,26 @@ for _name, _unary in {"neg": _negate, "invert": _invert, "not": logical_not, "po
 
 @continuous
 @builtin
-def where(condition: Any, x: Any, y: Any) -> tensor:
-    """`x` where the condition holds, else `y`. Both are evaluated."""
+def where(condition: Operand, x: Operand, y: Operand) -> tensor:
+    """`x` where the condition holds, else `y`. Both are evaluated, so this cannot keep a load within bounds.
+
+    Args:
+        condition: A boolean, or a number that is compared with zero. All three shapes broadcast.
+        x: The value where the condition is true.
+        y: The value where it is false.
+
+    Example::
+
+        leaky = tl.where(x > 0, x, 0.01 * x)  # fp32[16, 64]
+    """
     if _is_pointer(x) and _is_pointer(y):
         checks.require(x.dtype == y.dtype, f"`where` cannot choose between {x.dtype} and {y.dtype}")
+        a = x
+        b = y
     else:
-        x, y = unify(x, y)
-    shape = common_shape(operand(condition), x, y)
-    return emit("select", x.dtype, shape, convert(condition, int1, shape), expand(x, shape), expand(y, shape))
+        a, b = unify(x, y)
+    shape = common_shape(operand(condition), a, b)
+    return emit("select", a.dtype, shape, convert(condition, int1, shape), expand(a, shape), expand(b, shape))
 
 
 def widen_bfloat16(value: Any) -> tensor:
@@ -227,22 +288,53 @@ def _extreme(name: str, x: Any, y: Any, propagate_nan: Any) -> tensor:
 
 @continuous
 @builtin
-def minimum(x: Any, y: Any, propagate_nan: Any = PropagateNan.NONE) -> tensor:
-    """The lesser of each pair. A NaN loses, unless `propagate_nan` is ALL."""
+def minimum(x: Operand, y: Operand, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+    """The lesser of each pair of elements. For the least element of one block, use `min`.
+
+    Args:
+        x: A block or a scalar.
+        y: The second operand. The shapes broadcast.
+        propagate_nan: With `tl.PropagateNan.ALL` a NaN operand gives NaN. By default it is passed over.
+
+    Example::
+
+        capped = tl.minimum(x, 6.0)  # fp32[16, 64]
+    """
     return _extreme("min", x, y, propagate_nan)
 
 
 @continuous
 @builtin
-def maximum(x: Any, y: Any, propagate_nan: Any = PropagateNan.NONE) -> tensor:
-    """The greater of each pair. A NaN loses, unless `propagate_nan` is ALL."""
+def maximum(x: Operand, y: Operand, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+    """The greater of each pair of elements. For the greatest element of one block, use `max`.
+
+    Args:
+        x: A block or a scalar.
+        y: The second operand. The shapes broadcast.
+        propagate_nan: With `tl.PropagateNan.ALL` a NaN operand gives NaN. By default it is passed over.
+
+    Example::
+
+        relu = tl.maximum(x, 0.0)  # fp32[16, 64]
+    """
     return _extreme("max", x, y, propagate_nan)
 
 
 @continuous
 @builtin
-def clamp(x: Any, min: Any, max: Any, propagate_nan: Any = PropagateNan.NONE) -> tensor:
-    """`x`, brought into the range from `min` to `max`."""
+def clamp(x: Operand, min: Operand, max: Operand, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+    """`x`, brought into the range from `min` to `max`.
+
+    Args:
+        x: A block or a scalar.
+        min: The least value of the result.
+        max: The greatest value of the result.
+        propagate_nan: With `tl.PropagateNan.ALL` a NaN operand gives NaN. By default it is passed over.
+
+    Example::
+
+        unit = tl.clamp(x, -1.0, 1.0)  # fp32[16, 64]
+    """
     low, high, x = _common(min, max, x)
     return _extreme("min", _extreme("max", x, low, propagate_nan), high, propagate_nan)
 
@@ -250,8 +342,16 @@ def clamp(x: Any, min: Any, max: Any, propagate_nan: Any = PropagateNan.NONE) ->
 @method
 @continuous
 @builtin
-def abs(x: Any) -> tensor:
-    """The magnitude. That of the least signed integer is itself."""
+def abs(x: Operand) -> tensor:
+    """The magnitude. That of the least signed integer is itself.
+
+    Args:
+        x: A block or a scalar.
+
+    Example::
+
+        distance = tl.abs(x - y)  # fp32[16, 64]
+    """
     value = as_tensor(x)
     checks.require(not value.dtype.is_ptr(), "a pointer has no absolute value")
     if value.dtype.is_fp8():
@@ -261,16 +361,37 @@ def abs(x: Any) -> tensor:
 
 @continuous
 @builtin
-def fma(x: Any, y: Any, z: Any) -> tensor:
-    """x * y + z, rounded once."""
+def fma(x: Operand, y: Operand, z: Operand) -> tensor:
+    """x * y + z, rounded once.
+
+    Args:
+        x: The first factor.
+        y: The second factor.
+        z: What is added to the product. All three shapes broadcast.
+
+    Example::
+
+        shifted = tl.fma(x, y, 1.0)  # fp32[16, 64]
+    """
     a, b, c = _common(x, y, z)
     return _apply("fma", a, b, c) if a.dtype.is_floating() else a * b + c
 
 
 @continuous
 @builtin
-def fdiv(x: Any, y: Any, ieee_rounding: Any = False, approx: Any = False) -> tensor:
-    """x / y, where at least one is a float. In float32, `ieee_rounding` rounds correctly and `approx` is fastest."""
+def fdiv(x: Operand, y: Operand, ieee_rounding: bool = False, approx: bool = False) -> tensor:
+    """x / y, where at least one is a float. By default a float32 quotient is within 2 ulps.
+
+    Args:
+        x: The dividend.
+        y: The divisor.
+        ieee_rounding: Round a float32 quotient correctly.
+        approx: Use the fastest instruction, which needs abs(y) between 2 ** -126 and 2 ** 126.
+
+    Example::
+
+        ratio = tl.fdiv(x, y, ieee_rounding=True)  # fp32[16, 64]
+    """
     is_exact = checks.flag(ieee_rounding, "`ieee_rounding`")
     is_rough = checks.flag(approx, "`approx`")
     checks.require(not (is_exact and is_rough), "`fdiv` takes `ieee_rounding` or `approx`, not both")
@@ -282,8 +403,17 @@ def fdiv(x: Any, y: Any, ieee_rounding: Any = False, approx: Any = False) -> ten
 
 
 @builtin
-def umulhi(x: Any, y: Any) -> tensor:
-    """The upper half of the product, with both operands read as unsigned."""
+def umulhi(x: Operand, y: Operand) -> tensor:
+    """The upper half of the product, with both operands read as unsigned.
+
+    Args:
+        x: An integer of 32 or 64 bits, or a block of them.
+        y: The second operand. The shapes broadcast.
+
+    Example::
+
+        bucket = tl.umulhi(tl.randint(seed, at), 100)  # uint32[64]
+    """
     a, b = _common(x, y)
     if not a.dtype.is_int() or a.dtype.int_bitwidth < 32:
         raise CompilationError(f"`umulhi` needs integers of 32 or 64 bits, not {a.dtype}")

@@ -13,6 +13,9 @@ from minitri.lang.semantics.dtypes import TRITON_MAX_TENSOR_NUMEL, dtype
 from minitri.lang.semantics.tensor import describe, tensor
 
 _KEEP_CONSTANT = ". A parameter or a variable stays constant only if it is annotated `tl.constexpr`"
+ONLY_AN_ADDRESS = (
+    "A pointer is only an address, and does not know its array: pass the array's sizes and strides as arguments."
+)
 
 
 def require(condition: object, message: str) -> None:
@@ -20,9 +23,18 @@ def require(condition: object, message: str) -> None:
         raise CompilationError(message)
 
 
+def if_empty(items: Any) -> str:
+    """What to add to an error about a tuple. An empty one is most often the `shape` of a pointer argument."""
+    return (
+        f". The `shape` of a scalar or of one pointer is empty. {ONLY_AN_ADDRESS}"
+        if isinstance(items, tuple) and not items
+        else ""
+    )
+
+
 def integer(value: Any, what: str) -> int:
     if not isinstance(value, int | numbers.Integral):
-        advice = _KEEP_CONSTANT if isinstance(value, tensor) else ""
+        advice = _KEEP_CONSTANT if isinstance(value, tensor) else if_empty(value)
         raise CompilationError(f"{what} must be a constexpr integer, not {describe(value)}{advice}")
     return int(value)
 

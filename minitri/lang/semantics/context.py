@@ -106,7 +106,21 @@ def is_builtin(function: Any) -> bool:
 
 
 def must_use_result(x: Any, s: str | bool = True) -> Any:
-    """Make it an error to call a function and drop its result. Given a string, add that to the error."""
+    """Make it an error to call a function and drop its result.
+
+    Args:
+        x: The function. Given a string instead, this gives a decorator that adds the string to the error.
+        s: What to add to the error.
+
+    Example::
+
+        @tl.must_use_result("`doubled` does not change its argument.")
+        @minitri.jit
+        def doubled(a):
+            return 2 * a
+
+        x = doubled(x)
+    """
     if isinstance(x, str):
         return lambda function: must_use_result(function, x)
     x._must_use_result = s

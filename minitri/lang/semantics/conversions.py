@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import numbers
 import struct
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from minitri import ir
 from minitri.errors import CompilationError
 from minitri.ir.layout import Shape
-from minitri.lang.semantics import checks, digits
+from minitri.lang.semantics import checks, digits, dtypes
 from minitri.lang.semantics.constants import constexpr, like
 from minitri.lang.semantics.context import builtin
 from minitri.lang.semantics.dtypes import dtype, float8e4b15, float16, float32, float64, int1, int64, uint8, uint16
+from minitri.lang.semantics.overflow import warn_if_too_large
 from minitri.lang.semantics.promotion import common_type, literal_type, weak_type
 from minitri.lang.semantics.tensor import describe, emit, method, tensor
 
-Operand = tensor | float  # to mypy, ints and bools are floats
+Operand: TypeAlias = tensor | float  # to a type checker, ints and bools are floats
+Extents: TypeAlias = int | Sequence[int]  # a constant for each axis
+PerAxis: TypeAlias = Operand | Sequence[Operand]  # a constant or a run-time scalar for each axis
 
 
 def operand(value: Any) -> Operand:
@@ -32,6 +36,8 @@ def operand(value: Any) -> Operand:
 
 def constant(number: float, element_type: dtype, shape: Shape = ()) -> tensor:
     """A block of one number. An integer wraps."""
+    if not -1 < number < 1:
+        warn_if_too_large(number, element_type)
     if element_type == float8e4b15 and number:
         return convert(constant(number, float32, shape), element_type)
     element = element_type.element
@@ -66,6 +72,7 @@ def convert(value: Any, target: dtype, shape: Shape | None = None) -> tensor:
             (value,) = struct.unpack("f", struct.pack("f", value))
         if target.is_floating() or (own.is_int() and target.is_int()):
             return constant(bool(value) if target.is_bool() else value, target, shape or ())
+        warn_if_too_large(value, target)
         value = constant(value, own)
     if value.dtype is not target and value.dtype != target:
         value = _cast(value, target)
@@ -182,15 +189,35 @@ def as_mask(value: Any, shape: Shape) -> tensor:
 
 
 @builtin
-def to_tensor(x: Any) -> tensor:
-    """A number as a run-time scalar."""
+def to_tensor(x: Operand) -> tensor:
+    """A number as a run-time scalar.
+
+    Args:
+        x: A Python number. A tensor is given back as it is.
+
+    Example::
+
+        one = tl.to_tensor(1.0)  # fp32
+    """
     return as_tensor(x)
 
 
 @method
 @builtin
-def cast(input: Any, dtype: Any, fp_downcast_rounding: Any = None, bitcast: Any = False) -> tensor:
-    """Convert to another type, or with `bitcast` read the same bits as that type."""
+def cast(input: Operand, dtype: dtypes.dtype, fp_downcast_rounding: str | None = None, bitcast: bool = False) -> tensor:
+    """Convert to another type. Floats are truncated to integers, and casts to fp8 saturate. It is also `x.to(dtype)`.
+
+    Args:
+        input: A block or a scalar.
+        dtype: The type of the result.
+        fp_downcast_rounding: How a float is narrowed: "rtne" (to nearest, the default) or "rtz" (toward zero).
+        bitcast: Keep the bits and not the value. The two types must have the same size.
+
+    Example::
+
+        half = x.to(tl.float16)  # fp16[16, 64]
+        bits = tl.cast(x, tl.int32, bitcast=True)  # int32[16, 64]
+    """
     x = as_tensor(input)
     target = checks.scalar_type(dtype)
     if x.dtype == target:

@@ -6,11 +6,18 @@ import math
 from typing import Any
 
 from minitri.errors import CompilationError
-from minitri.lang.semantics import checks
+from minitri.lang.semantics import checks, dtypes
 from minitri.lang.semantics.arguments import PRECISIONS
 from minitri.lang.semantics.arithmetic import where
 from minitri.lang.semantics.context import builtin, current
-from minitri.lang.semantics.conversions import as_tensor, constant, convert, reinterpret, reshaped
+from minitri.lang.semantics.conversions import (
+    Operand,
+    as_tensor,
+    constant,
+    convert,
+    reinterpret,
+    reshaped,
+)
 from minitri.lang.semantics.dtypes import bfloat16, dtype, float8e4b15, float16, float32, float64, int8, int32, uint32
 from minitri.lang.semantics.tensor import emit, tensor
 
@@ -53,15 +60,30 @@ def _accumulator_type(operand: dtype, acc: Any, out_dtype: dtype) -> dtype:
 
 @builtin
 def dot(
-    input: Any,
-    other: Any,
-    acc: Any = None,
-    input_precision: Any = None,
-    allow_tf32: Any = None,
-    max_num_imprecise_acc: Any = None,
-    out_dtype: Any = float32,
+    input: Operand,
+    other: Operand,
+    acc: Operand | None = None,
+    input_precision: str | None = None,
+    allow_tf32: bool | None = None,
+    max_num_imprecise_acc: int | None = None,
+    out_dtype: dtypes.dtype = float32,
 ) -> tensor:
-    """input @ other + acc. Axes before the last two are a batch."""
+    """The matrix product input @ other + acc, on the tensor cores. Axes before the last two are a batch.
+
+    Args:
+        input: A block of shape [M, K], of floats or of int8.
+        other: A block of shape [K, N], of the same type.
+        acc: A block of shape [M, N] to add to the product. It has the type of the result.
+        input_precision: For float32: "tf32" (the default), "tf32x3", "bf16x3", "bf16x6" or "ieee".
+        allow_tf32: False is an older way to ask for "ieee".
+        max_num_imprecise_acc: For fp8, how many products along K may be summed with less than float32's precision.
+        out_dtype: For float16 and fp8 operands, the type of the result: float32 or float16.
+
+    Example::
+
+        acc = tl.zeros((16, 16), tl.float32)
+        acc = tl.dot(x.to(tl.float16), y.to(tl.float16).T, acc)  # fp32[16, 16]
+    """
     a = as_tensor(input)
     b = as_tensor(other)
     precision = _precision(input_precision, allow_tf32)

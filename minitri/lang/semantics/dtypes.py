@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from minitri.errors import CompilationError
@@ -27,6 +27,10 @@ _MANTISSA_AND_BIAS = {
     "fp16": (10, 15), "bf16": (7, 127), "fp32": (23, 127), "fp64": (52, 1023),
 }  # fmt: skip
 _NUMBER_TYPES: dict[str, dtype] = {}
+
+
+def _is_named(name: str) -> Callable[[dtype], bool]:
+    return lambda self: self.name == name
 
 
 class dtype:
@@ -81,6 +85,26 @@ class dtype:
     @property
     def scalar(self) -> dtype:
         return self
+
+    is_void = _is_named("void")
+    is_int1 = _is_named("int1")
+    is_int8 = _is_named("int8")
+    is_int16 = _is_named("int16")
+    is_int32 = _is_named("int32")
+    is_int64 = _is_named("int64")
+    is_uint8 = _is_named("uint8")
+    is_uint16 = _is_named("uint16")
+    is_uint32 = _is_named("uint32")
+    is_uint64 = _is_named("uint64")
+    is_fp8e4nv = _is_named("fp8e4nv")
+    is_fp8e5 = _is_named("fp8e5")
+    is_fp8e4b15 = _is_named("fp8e4b15")
+    is_fp8e4b8 = _is_named("fp8e4b8")
+    is_fp8e5b16 = _is_named("fp8e5b16")
+    is_fp16 = _is_named("fp16")
+    is_bf16 = _is_named("bf16")
+    is_fp32 = _is_named("fp32")
+    is_fp64 = _is_named("fp64")
 
     def is_floating(self) -> bool:
         return self.name in _MANTISSA_AND_BIAS
@@ -145,10 +169,6 @@ class dtype:
     def __repr__(self) -> str:
         # Inductor writes this into the modules that it generates, which import `triton`.
         return f"triton.language.{self.codegen_name()}" if self.name in _FORMATS else self.name
-
-
-for _name in _FORMATS:  # is_fp16, is_int64 and so on
-    setattr(dtype, f"is_{_name}", lambda self, name=_name: self.name == name)
 
 
 class pointer_type(dtype):

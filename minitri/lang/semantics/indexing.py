@@ -14,12 +14,26 @@ from minitri.ir.layout import Shape
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.arithmetic import where
 from minitri.lang.semantics.context import builtin
-from minitri.lang.semantics.conversions import as_scalar, as_tensor, constant, convert, expand, reinterpret, reshaped
+from minitri.lang.semantics.conversions import (
+    Operand,
+    as_scalar,
+    as_tensor,
+    constant,
+    convert,
+    expand,
+    reinterpret,
+    reshaped,
+)
 from minitri.lang.semantics.debugging import device_assert
 from minitri.lang.semantics.dtypes import get_int_dtype, int32, int64
 from minitri.lang.semantics.reductions import reduce_or
 from minitri.lang.semantics.shapes import concat, gather, positions, resized, sliced
 from minitri.lang.semantics.tensor import describe, method, tensor
+
+_NOT_MEMORY = (
+    "Indexing does not reach memory: read it with `tl.load(pointer + i)`, and write it with "
+    "`tl.store(pointer + i, value)`. Both take a `mask`."
+)
 
 
 @attrs.frozen
@@ -47,13 +61,20 @@ def _select(x: tensor, index: Any) -> _Selection:
         if item is None:
             shape.append(1)
         elif axis == len(x.shape):  # Triton lets a `:` too many pass
-            checks.require(_is_everything(item), f"too many indices for a block of shape {list(x.shape)}")
+            if not _is_everything(item):
+                raise CompilationError(_too_many_indices(x))
         elif isinstance(item, slice):
             taken.append(run := _run(item, x.shape[axis], axis))
             shape.append(len(run))
         else:
-            taken.append(_position(item, x.shape[axis], axis))
+            taken.append(_position(item, x, axis))
     return _Selection(tuple(taken), tuple(shape))
+
+
+def _too_many_indices(x: tensor) -> str:
+    if x.dtype.is_ptr() and not x.shape:
+        return f"one pointer has no elements to index. {_NOT_MEMORY}"
+    return f"too many indices for a block of shape {list(x.shape)}"
 
 
 def _is_everything(item: Any) -> bool:
@@ -69,15 +90,18 @@ def _run(item: slice, extent: int, axis: int) -> range:
     return run if len(run) > 1 else range(run.start, run.start + 1)
 
 
-def _position(item: Any, extent: int, axis: int) -> range | tensor:
+def _position(item: Any, x: tensor, axis: int) -> range | tensor:
+    extent = x.shape[axis]
     outside = f"is out of range for axis {axis}, whose extent is {extent}"
     if isinstance(item, numbers.Integral) and not isinstance(item, bool):
         checks.require(-extent <= int(item) < extent, f"the index {item} {outside}")
         return range(int(item) % extent, int(item) % extent + 1)
     if not isinstance(item, tensor) or item.shape or not item.dtype.is_int() or item.dtype.is_bool():
+        advice = (
+            _NOT_MEMORY if x.dtype.is_ptr() else "To pick many elements at run time, use `tl.gather` or `tl.where`."
+        )
         raise CompilationError(
-            f"a tensor is indexed by integers, slices, `...` and None, not by {describe(item)}. "
-            "To pick many elements at run time, use `tl.gather` or `tl.where`."
+            f"a tensor is indexed by integers, slices, `...` and None, not by {describe(item)}. {advice}"
         )
     given = convert(item, int64)
     position = where(given < 0, given + extent, given)
@@ -86,7 +110,7 @@ def _position(item: Any, extent: int, axis: int) -> range | tensor:
 
 
 def _is_at(position: tensor, shape: Shape, axis: int) -> tensor:
-    return convert(positions(shape, axis), int64) == position  # type: ignore[no-any-return]
+    return convert(positions(shape, axis), int64) == position
 
 
 def subscript(x: tensor, index: Any, _semantic: Any = None) -> tensor:
@@ -113,6 +137,8 @@ setattr(tensor, "__getitem__", subscript)  # noqa: B010
 def updated(x: tensor, index: Any, value: Any) -> tensor:
     """What `x[index] = value` makes of x."""
     selection = _select(x, index)
+    if x.dtype.is_ptr():
+        _check_is_address(value, x)
     new = convert(value, x.dtype)
     if new.shape:
         while len(new.shape) > len(selection.shape) and new.shape[0] == 1:
@@ -129,6 +155,15 @@ def updated(x: tensor, index: Any, value: Any) -> tensor:
             conditions.append(_is_among(taken, x.shape, axis))
     new = expand(new, x.shape)
     return where(functools.reduce(operator.and_, conditions), new, x) if conditions else new
+
+
+def _check_is_address(value: Any, pointers: tensor) -> None:
+    """Whoever assigns data to pointers means to store it. Cast to an address, it would silently store nothing."""
+    if not (isinstance(value, tensor) and value.dtype.is_ptr()) or value.dtype == pointers.dtype.element_ty:
+        raise CompilationError(
+            f"this would replace pointers with {describe(value)}, and write no memory. To write where they point, use "
+            "`tl.store(pointers[index], value)`. To change an address, assign a pointer, or `value.to(pointers.dtype)`."
+        )
 
 
 def _is_among(taken: range, shape: Shape, axis: int) -> tensor:
@@ -170,8 +205,19 @@ def _amount(shift: tensor) -> tensor:
 
 @method
 @builtin
-def shift(input: Any, shift: Any, axis: Any = -1, fill: Any = 0) -> tensor:
-    """Element i of the result is element i - shift of the input along an axis, or `fill` where there is none."""
+def shift(input: Operand, shift: Operand, axis: int = -1, fill: Operand = 0) -> tensor:
+    """Element i of the result is element i - shift of the input along an axis, or `fill` where there is none.
+
+    Args:
+        input: A block or a scalar.
+        shift: How many places each element moves up. It may be negative, or a run-time scalar.
+        axis: The axis along which they move.
+        fill: The scalar that comes in at the end.
+
+    Example::
+
+        steps = x - tl.shift(x, 1)  # fp32[16, 64]
+    """
     x = as_tensor(input)
     axis = checks.axis(axis, len(x.shape))
     extent = x.shape[axis]
@@ -189,8 +235,18 @@ def shift(input: Any, shift: Any, axis: Any = -1, fill: Any = 0) -> tensor:
 
 @method
 @builtin
-def roll(input: Any, shift: Any, axis: Any = -1) -> tensor:
-    """As `shift`, but the elements that leave at one end come in at the other."""
+def roll(input: Operand, shift: Operand, axis: int = -1) -> tensor:
+    """Move the elements along an axis. Those that leave at one end come in at the other.
+
+    Args:
+        input: A block or a scalar.
+        shift: How many places each element moves up. It may be negative, or a run-time scalar.
+        axis: The axis along which they move.
+
+    Example::
+
+        swapped_halves = tl.roll(x, 32)  # fp32[16, 64]
+    """
     x = as_tensor(input)
     axis = checks.axis(axis, len(x.shape))
     extent = x.shape[axis]

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from minitri.errors import CompilationError
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.arithmetic import where
 from minitri.lang.semantics.context import builtin
-from minitri.lang.semantics.conversions import as_mask, common_shape, constant, convert, expand, reinterpret, reshaped
+from minitri.lang.semantics.conversions import (
+    Extents,
+    Operand,
+    as_mask,
+    common_shape,
+    constant,
+    convert,
+    expand,
+    reinterpret,
+    reshaped,
+)
 from minitri.lang.semantics.dtypes import dtype, get_int_dtype, int1, int8, pointer_type
 from minitri.lang.semantics.tensor import describe, emit, emit_op, method, tensor
 from minitri.lang.semantics.tiles import block_pointer
@@ -60,16 +69,31 @@ def padding_value(padding_option: Any, element: dtype) -> float:
 
 @builtin
 def load(
-    pointer: Any,
-    mask: Any = None,
-    other: Any = None,
-    boundary_check: Any = (),
-    padding_option: Any = "",
-    cache_modifier: Any = "",
-    eviction_policy: Any = "",
-    volatile: Any = False,
+    pointer: tensor | block_pointer,
+    mask: Operand | None = None,
+    other: Operand | None = None,
+    boundary_check: Extents | None = (),
+    padding_option: str | None = "",
+    cache_modifier: str | None = "",
+    eviction_policy: str | None = "",
+    volatile: bool = False,
 ) -> tensor:
-    """Read global memory. Where `mask` is false nothing is read, and the result is `other`, or zero."""
+    """Read global memory. The result has the shape of the pointers, and the type that they point at.
+
+    Args:
+        pointer: A pointer, a block of pointers, or a block pointer from `make_block_ptr`.
+        mask: Where this is false nothing is read. It is not for block pointers.
+        other: The result where `mask` is false. The default is zero.
+        boundary_check: The axes along which a block pointer may reach outside its array.
+        padding_option: What a block pointer reads outside the array: "zero" or "nan".
+        cache_modifier: PTX's cache operator: ".ca", ".cg", ".cs" or ".cv".
+        eviction_policy: How long the caches should keep the data: "evict_first" or "evict_last".
+        volatile: Read memory afresh each time, since another program may have changed it.
+
+    Example::
+
+        row = tl.load(x_ptr + at, mask=at < n, other=0.0)  # fp32[64]
+    """
     hints = _cache_hints(cache_modifier, (".ca", ".cg", ".cs", ".cv"), eviction_policy)
     if checks.flag(volatile, "`volatile`"):
         hints["volatile"] = True
@@ -95,14 +119,27 @@ def load(
 @method
 @builtin
 def store(
-    pointer: Any,
-    value: Any,
-    mask: Any = None,
-    boundary_check: Any = (),
-    cache_modifier: Any = "",
-    eviction_policy: Any = "",
+    pointer: tensor | block_pointer,
+    value: Operand,
+    mask: Operand | None = None,
+    boundary_check: Extents | None = (),
+    cache_modifier: str | None = "",
+    eviction_policy: str | None = "",
 ) -> None:
-    """Write global memory where `mask` is true. The value is cast to the type that the pointer points at."""
+    """Write global memory.
+
+    Args:
+        pointer: A pointer, a block of pointers, or a block pointer from `make_block_ptr`.
+        value: What to write. It is broadcast to the pointers' shape, and cast to the type that they point at.
+        mask: Where this is false nothing is written. It is not for block pointers.
+        boundary_check: The axes along which a block pointer may reach outside its array.
+        cache_modifier: PTX's cache operator: ".wb", ".cg", ".cs" or ".wt".
+        eviction_policy: How long the caches should keep the data: "evict_first" or "evict_last".
+
+    Example::
+
+        tl.store(out_ptr + at, tl.sum(x, axis=0), mask=at < n)
+    """
     hints = _cache_hints(cache_modifier, (".wb", ".cg", ".cs", ".wt"), eviction_policy)
     if isinstance(pointer, block_pointer):
         checks.require(mask is None, "a block pointer takes `boundary_check`, not `mask`")
@@ -160,28 +197,171 @@ def _float_extreme(kind: str, address: tensor, value: tensor, mask: tensor, orde
     return where(negative, on_bits(opposite, False, negative), on_bits(kind, True, ~negative))
 
 
-def _masked_atomic(name: str, kind: str, effect: str) -> Callable[..., tensor]:
-    def function(pointer: Any, val: Any, mask: Any = None, sem: Any = None, scope: Any = None) -> tensor:
-        return atomic(kind, pointer, (val,), mask, sem, scope)
+@method
+@builtin
+def atomic_add(
+    pointer: tensor, val: Operand, mask: Operand | None = None, sem: str | None = None, scope: str | None = None
+) -> tensor:
+    """Atomically add `val` to memory, and give the old values. It takes halves, and numbers of 32 or 64 bits.
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"Atomically {effect}, where `mask` is true. Gives the old values."
-    return method(builtin(function))
+    Args:
+        pointer: A pointer, or a block of pointers.
+        val: It is broadcast to the pointers' shape, and cast to the type that they point at.
+        mask: Where this is false, memory is not touched.
+        sem: The memory order: "acq_rel" (the default), "acquire", "release" or "relaxed".
+        scope: Who sees it as atomic: "gpu" (the default), "cta" (this program) or "sys" (the host too).
 
+    Example::
 
-atomic_add = _masked_atomic("atomic_add", "add", "add `val` to memory")
-atomic_min = _masked_atomic("atomic_min", "min", "lower memory to `val`")
-atomic_max = _masked_atomic("atomic_max", "max", "raise memory to `val`")
-atomic_and = _masked_atomic("atomic_and", "and", "clear the bits that `val` lacks")
-atomic_or = _masked_atomic("atomic_or", "or", "set the bits of `val`")
-atomic_xor = _masked_atomic("atomic_xor", "xor", "flip the bits of `val`")
-atomic_xchg = _masked_atomic("atomic_xchg", "exch", "write `val`")
+        ticket = tl.atomic_add(count_ptr, 1)  # int32
+        tl.atomic_add(out_ptr + at, tl.sum(x, axis=0), mask=at < n, sem="relaxed")
+    """
+    return atomic("add", pointer, (val,), mask, sem, scope)
 
 
 @method
 @builtin
-def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: Any = None, scope: Any = None) -> tensor:
-    """Atomically write `val` where memory holds the bits of `cmp`. Gives the old values."""
+def atomic_min(
+    pointer: tensor, val: Operand, mask: Operand | None = None, sem: str | None = None, scope: str | None = None
+) -> tensor:
+    """Atomically lower memory to `val`, and give the old values. It takes numbers of 32 or 64 bits.
+
+    Args:
+        pointer: A pointer, or a block of pointers.
+        val: It is broadcast to the pointers' shape, and cast to the type that they point at.
+        mask: Where this is false, memory is not touched.
+        sem: The memory order: "acq_rel" (the default), "acquire", "release" or "relaxed".
+        scope: Who sees it as atomic: "gpu" (the default), "cta" (this program) or "sys" (the host too).
+
+    Example::
+
+        tl.atomic_min(out_ptr, tl.min(x))
+    """
+    return atomic("min", pointer, (val,), mask, sem, scope)
+
+
+@method
+@builtin
+def atomic_max(
+    pointer: tensor, val: Operand, mask: Operand | None = None, sem: str | None = None, scope: str | None = None
+) -> tensor:
+    """Atomically raise memory to `val`, and give the old values. It takes numbers of 32 or 64 bits.
+
+    Args:
+        pointer: A pointer, or a block of pointers.
+        val: It is broadcast to the pointers' shape, and cast to the type that they point at.
+        mask: Where this is false, memory is not touched.
+        sem: The memory order: "acq_rel" (the default), "acquire", "release" or "relaxed".
+        scope: Who sees it as atomic: "gpu" (the default), "cta" (this program) or "sys" (the host too).
+
+    Example::
+
+        tl.atomic_max(out_ptr, tl.max(x))
+    """
+    return atomic("max", pointer, (val,), mask, sem, scope)
+
+
+@method
+@builtin
+def atomic_and(
+    pointer: tensor, val: Operand, mask: Operand | None = None, sem: str | None = None, scope: str | None = None
+) -> tensor:
+    """Atomically clear the bits that `val` lacks, and give the old values. It takes integers of 32 or 64 bits.
+
+    Args:
+        pointer: A pointer, or a block of pointers.
+        val: It is broadcast to the pointers' shape, and cast to the type that they point at.
+        mask: Where this is false, memory is not touched.
+        sem: The memory order: "acq_rel" (the default), "acquire", "release" or "relaxed".
+        scope: Who sees it as atomic: "gpu" (the default), "cta" (this program) or "sys" (the host too).
+
+    Example::
+
+        flags = tl.atomic_and(count_ptr, ~4)  # int32
+    """
+    return atomic("and", pointer, (val,), mask, sem, scope)
+
+
+@method
+@builtin
+def atomic_or(
+    pointer: tensor, val: Operand, mask: Operand | None = None, sem: str | None = None, scope: str | None = None
+) -> tensor:
+    """Atomically set the bits of `val`, and give the old values. It takes integers of 32 or 64 bits.
+
+    Args:
+        pointer: A pointer, or a block of pointers.
+        val: It is broadcast to the pointers' shape, and cast to the type that they point at.
+        mask: Where this is false, memory is not touched.
+        sem: The memory order: "acq_rel" (the default), "acquire", "release" or "relaxed".
+        scope: Who sees it as atomic: "gpu" (the default), "cta" (this program) or "sys" (the host too).
+
+    Example::
+
+        flags = tl.atomic_or(count_ptr, 4)  # int32
+    """
+    return atomic("or", pointer, (val,), mask, sem, scope)
+
+
+@method
+@builtin
+def atomic_xor(
+    pointer: tensor, val: Operand, mask: Operand | None = None, sem: str | None = None, scope: str | None = None
+) -> tensor:
+    """Atomically flip the bits of `val`, and give the old values. It takes integers of 32 or 64 bits.
+
+    Args:
+        pointer: A pointer, or a block of pointers.
+        val: It is broadcast to the pointers' shape, and cast to the type that they point at.
+        mask: Where this is false, memory is not touched.
+        sem: The memory order: "acq_rel" (the default), "acquire", "release" or "relaxed".
+        scope: Who sees it as atomic: "gpu" (the default), "cta" (this program) or "sys" (the host too).
+
+    Example::
+
+        flags = tl.atomic_xor(count_ptr, 4)  # int32
+    """
+    return atomic("xor", pointer, (val,), mask, sem, scope)
+
+
+@method
+@builtin
+def atomic_xchg(
+    pointer: tensor, val: Operand, mask: Operand | None = None, sem: str | None = None, scope: str | None = None
+) -> tensor:
+    """Atomically write `val`, and give the old values. It takes numbers of 32 or 64 bits.
+
+    Args:
+        pointer: A pointer, or a block of pointers.
+        val: It is broadcast to the pointers' shape, and cast to the type that they point at.
+        mask: Where this is false, memory is not touched.
+        sem: The memory order: "acq_rel" (the default), "acquire", "release" or "relaxed".
+        scope: Who sees it as atomic: "gpu" (the default), "cta" (this program) or "sys" (the host too).
+
+    Example::
+
+        was_locked = tl.atomic_xchg(count_ptr, 0, sem="release")  # int32
+    """
+    return atomic("exch", pointer, (val,), mask, sem, scope)
+
+
+@method
+@builtin
+def atomic_cas(pointer: tensor, cmp: Operand, val: Operand, sem: str | None = None, scope: str | None = None) -> tensor:
+    """Atomically write `val` where memory holds the bits of `cmp`, and give the old values.
+
+    Args:
+        pointer: A pointer, or a block of pointers.
+        cmp: What memory must hold. It has 16, 32 or 64 bits.
+        val: It is broadcast to the pointers' shape, and cast to the type that they point at.
+        sem: The memory order: "acq_rel" (the default), "acquire", "release" or "relaxed".
+        scope: Who sees it as atomic: "gpu" (the default), "cta" (this program) or "sys" (the host too).
+
+    Example::
+
+        while tl.atomic_cas(count_ptr, 0, 1) != 0:
+            pass
+    """
     return atomic("cas", pointer, (cmp, val), None, sem, scope)
 
 
@@ -193,8 +373,21 @@ def _of_numbers(pointer: Any, action: str) -> tensor:
 
 @method
 @builtin
-def atomic_load(pointer: Any, mask: Any = None, sem: Any = None, scope: Any = None) -> tensor:
-    """Read what other programs may be writing, and by default acquire. Where `mask` is false the result is zero."""
+def atomic_load(
+    pointer: tensor, mask: Operand | None = None, sem: str | None = None, scope: str | None = None
+) -> tensor:
+    """Read what other programs may be writing.
+
+    Args:
+        pointer: A pointer, or a block of pointers.
+        mask: Where this is false nothing is read, and the result is zero.
+        sem: The memory order: "acquire" (the default) or "relaxed".
+        scope: Who sees it as atomic: "gpu" (the default), "cta" (this program) or "sys" (the host too).
+
+    Example::
+
+        progress = tl.atomic_load(count_ptr)  # int32
+    """
     address = _bools_as_bytes(_of_numbers(pointer, "atomic_load"))
     shape = common_shape(address, mask) if address.shape else ()
     address = expand(address, shape)
@@ -206,8 +399,23 @@ def atomic_load(pointer: Any, mask: Any = None, sem: Any = None, scope: Any = No
 
 @method
 @builtin
-def atomic_store(pointer: Any, val: Any, mask: Any = None, sem: Any = None, scope: Any = None) -> None:
-    """Write what other programs may be reading, where `mask` is true, and by default release."""
+def atomic_store(
+    pointer: tensor, val: Operand, mask: Operand | None = None, sem: str | None = None, scope: str | None = None
+) -> None:
+    """Write what other programs may be reading.
+
+    Args:
+        pointer: A pointer, or a block of pointers.
+        val: It is broadcast to the pointers' shape, and cast to the type that they point at.
+        mask: Where this is false, memory is not touched.
+        sem: The memory order: "release" (the default) or "relaxed".
+        scope: Who sees it as atomic: "gpu" (the default), "cta" (this program) or "sys" (the host too).
+
+    Example::
+
+        tl.store(out_ptr + at, tl.sum(x, axis=0))
+        tl.atomic_store(count_ptr, 1)
+    """
     address = _bools_as_bytes(_of_numbers(pointer, "atomic_store"))
     value = _stored(val, pointer)
     operands = address, as_mask(_fit(mask, address, "a mask"), address.shape), value

@@ -4,18 +4,30 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar, cast
 
 from minitri.errors import CompilationError
 from minitri.ir import Type
 from minitri.ir.layout import Shape, is_legal
-from minitri.lang.semantics import checks
+from minitri.lang.semantics import checks, dtypes
 from minitri.lang.semantics.context import builtin
-from minitri.lang.semantics.conversions import as_tensor, common_shape, constant, convert, expand, operand, reshaped
+from minitri.lang.semantics.conversions import (
+    Extents,
+    Operand,
+    as_tensor,
+    common_shape,
+    constant,
+    convert,
+    expand,
+    operand,
+    reshaped,
+)
 from minitri.lang.semantics.dtypes import dtype, int1, int32
 from minitri.lang.semantics.shapes import concat, part, ravel
 from minitri.lang.semantics.tensor import emit, emit_op, tensor
+
+Hinted = TypeVar("Hinted", bound=Operand)
 
 
 def _grid_axis(axis: Any) -> int:
@@ -25,49 +37,116 @@ def _grid_axis(axis: Any) -> int:
 
 
 @builtin
-def program_id(axis: Any) -> tensor:
-    """This program's position along an axis of the grid."""
+def program_id(axis: int) -> tensor:
+    """This program's position along an axis of the grid, counting from zero.
+
+    Args:
+        axis: 0, 1 or 2.
+
+    Example::
+
+        mine = tl.program_id(0) * 64 + tl.arange(0, 64)  # int32[64]
+    """
     return emit("program_id", int32, (), axis=_grid_axis(axis))
 
 
 @builtin
-def num_programs(axis: Any) -> tensor:
-    """The extent of an axis of the grid."""
+def num_programs(axis: int) -> tensor:
+    """How many programs the grid has along an axis.
+
+    Args:
+        axis: 0, 1 or 2.
+
+    Example::
+
+        for row in range(tl.program_id(0), n, tl.num_programs(0)):
+            tl.store(out_ptr + row * 64 + at, 0.0)
+    """
     return emit("num_programs", int32, (), axis=_grid_axis(axis))
 
 
 @builtin
 def debug_barrier() -> None:
-    """Wait for all the program's threads. What they wrote before is then visible to each other."""
+    """Wait for all the program's threads. What they wrote before is then visible to each other.
+
+    Example::
+
+        tl.debug_barrier()
+    """
     emit_op("barrier", [], ())
 
 
 @builtin
-def assume(cond: Any) -> None:
-    """Promise that a condition holds."""
+def assume(cond: Operand) -> None:
+    """Promise the compiler that a condition holds. If it does not, the kernel's result is undefined.
+
+    Args:
+        cond: A boolean, such as a comparison of a run-time integer with a bound.
+
+    Example::
+
+        tl.assume(n > 0)
+    """
     emit_op("assume", [convert(cond, int1).handle], ())
 
 
-def _hint(name: str, attribute: str, promise: str) -> Callable[..., Any]:
-    def function(input: Any, values: Any) -> Any:
-        by_axis = tuple(checks.integer(each, f"each value of `{name}`") for each in checks.sequence(values))
-        if not isinstance(x := operand(input), tensor):
-            return x
-        checks.require(len(by_axis) == max(len(x.shape), 1), f"`{name}` needs one value for each axis of {x}")
-        if x.dtype.is_floating() or min(by_axis) < 1:
-            return x
-        # The analysis deals in powers of two, and what is promised of 24 holds of 8.
-        attrs = {attribute: tuple(each & -each for each in by_axis)}
-        return emit("hint", x.dtype, x.shape, x, **attrs)
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"Promise that along each axis {promise}."
-    return builtin(function)
+def _hint(name: str, attribute: str, input: Hinted, values: Extents) -> Hinted:
+    by_axis = tuple(checks.integer(each, f"each value of `{name}`") for each in checks.sequence(values))
+    if not isinstance(x := operand(input), tensor):
+        return cast(Hinted, x)
+    checks.require(len(by_axis) == max(len(x.shape), 1), f"`{name}` needs one value for each axis of {x}")
+    if x.dtype.is_floating() or min(by_axis) < 1:
+        return input
+    # The analysis deals in powers of two, and what is promised of 24 holds of 8.
+    attrs = {attribute: tuple(each & -each for each in by_axis)}
+    return cast(Hinted, emit("hint", x.dtype, x.shape, x, **attrs))
 
 
-multiple_of = _hint("multiple_of", "divisibility", "every run of consecutive values starts at a multiple of `values`")
-max_contiguous = _hint("max_contiguous", "contiguity", "each aligned group of `values` elements counts up by one")
-max_constancy = _hint("max_constancy", "constancy", "each aligned group of `values` elements is equal")
+@builtin
+def multiple_of(input: Hinted, values: Extents) -> Hinted:
+    """Give `input`, with the promise that along each axis every run of consecutive values starts at a multiple.
+
+    Args:
+        input: Integers or pointers. The promise about a pointer is in bytes.
+        values: The divisor, or one for each axis.
+
+    Example::
+
+        start = tl.multiple_of(tl.load(count_ptr), 16)  # int32
+    """
+    return _hint("multiple_of", "divisibility", input, values)
+
+
+@builtin
+def max_contiguous(input: Hinted, values: Extents) -> Hinted:
+    """Give `input`, with the promise that along each axis every aligned group of elements counts up by one.
+
+    Args:
+        input: Integers or pointers.
+        values: The size of a group, or one for each axis.
+
+    Example::
+
+        columns = tl.max_contiguous(tl.multiple_of(at % n, 16), 16)  # int32[64]
+    """
+    return _hint("max_contiguous", "contiguity", input, values)
+
+
+@builtin
+def max_constancy(input: Hinted, values: Extents) -> Hinted:
+    """Give `input`, with the promise that along each axis the elements of every aligned group are equal.
+
+    Args:
+        input: Integers or pointers.
+        values: The size of a group, or one for each axis.
+
+    Example::
+
+        pages = tl.max_constancy(tl.load(count_ptr + at), 16)  # int32[64]
+    """
+    return _hint("max_constancy", "constancy", input, values)
+
+
 HINTS = (multiple_of, max_contiguous, max_constancy)
 
 
@@ -140,8 +219,28 @@ def _asm_on_any_size(inputs: list[tensor], types: list[dtype], shape: Shape, **a
 
 
 @builtin
-def inline_asm_elementwise(asm: Any, constraints: Any, args: Any, dtype: Any, is_pure: Any, pack: Any) -> Any:
-    """Run PTX on `pack` elements at a time. $0, $1, ... are the registers of the results and then of `args`."""
+def inline_asm_elementwise(
+    asm: str,
+    constraints: str,
+    args: Operand | Sequence[Operand],
+    dtype: dtypes.dtype | Sequence[dtypes.dtype],
+    is_pure: bool,
+    pack: int,
+) -> Any:
+    """Run PTX on the elements of some blocks.
+
+    Args:
+        asm: The PTX. $0, $1, ... are the registers of the results and then of `args`.
+        constraints: The kind of each register, such as "=r,r". Those of results begin with `=`.
+        args: The inputs. Their shapes broadcast.
+        dtype: The type of the result. A tuple of types gives a tuple of results.
+        is_pure: Whether the PTX has no effect but its results, so that it may be moved, repeated or dropped.
+        pack: How many elements each run of the PTX takes. Narrow elements share registers of 32 bits.
+
+    Example::
+
+        quick = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)  # fp32[16, 64]
+    """
     text = checks.string(asm, "`asm`")
     pack = checks.integer(pack, "`pack`")
     checks.require(pack >= 1 and not pack & pack - 1, f"`pack` must be a power of two, not {pack}")

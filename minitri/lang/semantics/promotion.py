@@ -30,7 +30,10 @@ def literal_type(number: float) -> dtype:
 def common_type(a: dtype, b: dtype, divides: bool = False) -> dtype:
     """The type in which two tensors are combined. There is no division of halves or fp8, so `divides` widens them."""
     if a.is_ptr() or b.is_ptr():
-        raise CompilationError(f"invalid operands of types {a} and {b}: a pointer takes only + and - of an integer")
+        raise CompilationError(
+            f"invalid operands of types {a} and {b}: a pointer takes only + and - of an integer. "
+            "For the number that it points at, use `tl.load(pointer)`."
+        )
     if a.is_int() and b.is_int():
         if divides and a.int_signedness != b.int_signedness:
             raise CompilationError(f"{a} and {b} differ in signedness, so /, // and % need a cast of one of them")

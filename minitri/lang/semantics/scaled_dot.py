@@ -10,10 +10,17 @@ import math
 from typing import Any
 
 from minitri.errors import CompilationError
-from minitri.lang.semantics import checks
+from minitri.lang.semantics import checks, dtypes
 from minitri.lang.semantics.arithmetic import where
 from minitri.lang.semantics.context import builtin
-from minitri.lang.semantics.conversions import as_tensor, convert, expand, reinterpret, reshaped
+from minitri.lang.semantics.conversions import (
+    Operand,
+    as_tensor,
+    convert,
+    expand,
+    reinterpret,
+    reshaped,
+)
 from minitri.lang.semantics.dot import dot
 from minitri.lang.semantics.dtypes import (
     bfloat16,
@@ -86,19 +93,38 @@ def _scale(side: str, x: tensor, value: Any, fast_math: bool) -> tensor:
 
 @builtin
 def dot_scaled(
-    lhs: Any,
-    lhs_scale: Any,
-    lhs_format: Any,
-    rhs: Any,
-    rhs_scale: Any,
-    rhs_format: Any,
-    acc: Any = None,
-    fast_math: Any = False,
-    lhs_k_pack: Any = True,
-    rhs_k_pack: Any = True,
-    out_dtype: Any = float32,
+    lhs: Operand,
+    lhs_scale: tensor | None,
+    lhs_format: str,
+    rhs: Operand,
+    rhs_scale: tensor | None,
+    rhs_format: str,
+    acc: Operand | None = None,
+    fast_math: bool = False,
+    lhs_k_pack: bool = True,
+    rhs_k_pack: bool = True,
+    out_dtype: dtypes.dtype = float32,
 ) -> tensor:
-    """(lhs * lhs_scale) @ (rhs * rhs_scale) + acc. Both scales have K last, and either may be None."""
+    """(lhs * lhs_scale) @ (rhs * rhs_scale) + acc, for microscaled (MX) blocks.
+
+    Args:
+        lhs: A block of shape [M, K], in its format or as that format's unsigned bits.
+        lhs_scale: Exponents as bytes, [M, K / 32]; or float8e4nv factors, [M, K / 16]; or None.
+        lhs_format: "e2m1" (two to a byte), "e4m3", "e5m2", "bf16" or "fp16".
+        rhs: A block of shape [K, N].
+        rhs_scale: As `lhs_scale`, with N rows. K is its last axis too.
+        rhs_format: As `lhs_format`.
+        acc: A block of shape [M, N] to add to the product. It has the type of the result.
+        fast_math: Let the scale 255 stand for infinity, and not for NaN.
+        lhs_k_pack: Whether the pairs of "e2m1" lie along K. Otherwise they lie along M.
+        rhs_k_pack: Whether the pairs of "e2m1" lie along K. Otherwise they lie along N.
+        out_dtype: The type of the result, which must be float32.
+
+    Example::
+
+        halving = tl.full((16, 2), 126, tl.uint8)
+        c = tl.dot_scaled(x.to(tl.float8e5), halving, "e5m2", y.to(tl.bfloat16).T, None, "bf16")  # fp32[16, 16]
+    """
     checks.require(checks.scalar_type(out_dtype) == float32, f"`dot_scaled` gives fp32, not {out_dtype}")
     for name, format in (("`lhs_format`", lhs_format), ("`rhs_format`", rhs_format)):
         checks.require(checks.choice(format, name, _FORMATS), f"{name} must be one of {', '.join(_FORMATS)}")

@@ -8,9 +8,11 @@ from typing import Any
 
 from minitri.errors import CompilationError
 from minitri.ir.layout import Shape, is_legal
-from minitri.lang.semantics import checks
+from minitri.lang.semantics import checks, dtypes
 from minitri.lang.semantics.context import builtin
 from minitri.lang.semantics.conversions import (
+    Extents,
+    Operand,
     as_scalar,
     as_tensor,
     common_shape,
@@ -74,8 +76,17 @@ def alternate(low: tensor, high: tensor, axis: int) -> tensor:
 
 
 @builtin
-def arange(start: Any, end: Any) -> tensor:
-    """start, start + 1, ... up to but not including `end`, as int32."""
+def arange(start: int, end: int) -> tensor:
+    """start, start + 1, ... up to but not including `end`, as int32.
+
+    Args:
+        start: The first value, a constant.
+        end: One more than the last value, a constant. For a length known at run time, take a larger block and a mask.
+
+    Example::
+
+        columns = tl.arange(0, 96)  # int32[96]
+    """
     start = checks.integer(start, "the start of `arange`")
     end = checks.integer(end, "the end of `arange`")
     checks.require(end > start, f"the end of `arange` must be greater than its start, not {start} to {end}")
@@ -84,8 +95,18 @@ def arange(start: Any, end: Any) -> tensor:
 
 
 @builtin
-def full(shape: Any, value: Any, dtype: Any) -> tensor:
-    """A block whose elements are all `value`, which is a number or a scalar."""
+def full(shape: Extents, value: Operand, dtype: dtypes.dtype) -> tensor:
+    """A block whose elements are all the same.
+
+    Args:
+        shape: A tuple of constants. The empty tuple gives a scalar.
+        value: A number or a run-time scalar.
+        dtype: The type of the elements, such as `tl.float32`.
+
+    Example::
+
+        top = tl.full((16,), float("-inf"), tl.float32)  # fp32[16]
+    """
     shape = checks.shape(shape)
     dtype = checks.scalar_type(dtype)
     value = operand(value)
@@ -96,21 +117,47 @@ def full(shape: Any, value: Any, dtype: Any) -> tensor:
 
 
 @builtin
-def zeros(shape: Any, dtype: Any) -> tensor:
-    """A block of zeros."""
+def zeros(shape: Extents, dtype: dtypes.dtype) -> tensor:
+    """A block of zeros.
+
+    Args:
+        shape: A tuple of constants. The empty tuple gives a scalar.
+        dtype: The type of the elements, such as `tl.float32`.
+
+    Example::
+
+        acc = tl.zeros((16, 64), tl.float32)  # fp32[16, 64]
+    """
     return constant(0, checks.scalar_type(dtype), checks.shape(shape))
 
 
 @builtin
-def zeros_like(input: Any) -> tensor:
-    """Zeros of the same shape and type."""
+def zeros_like(input: Operand) -> tensor:
+    """Zeros of the same shape and type.
+
+    Args:
+        input: A block or a scalar.
+
+    Example::
+
+        acc = tl.zeros_like(x)  # fp32[16, 64]
+    """
     x = as_tensor(input)
     return constant(0, x.dtype, x.shape)
 
 
 @builtin
-def broadcast(input: Any, other: Any) -> tuple[tensor, tensor]:
-    """Both values at their common shape."""
+def broadcast(input: Operand, other: Operand) -> tuple[tensor, tensor]:
+    """Both values at their common shape, by NumPy's rules.
+
+    Args:
+        input: A block or a scalar.
+        other: A second block or scalar.
+
+    Example::
+
+        rows, columns = tl.broadcast(at[:, None], at[None, :])
+    """
     shape = common_shape(input, other)
     return expand(as_tensor(input), shape), expand(as_tensor(other), shape)
 
@@ -118,16 +165,35 @@ def broadcast(input: Any, other: Any) -> tuple[tensor, tensor]:
 @method
 @continuous
 @builtin
-def broadcast_to(input: Any, *shape: Any) -> tensor:
-    """Repeat along the axes of extent 1."""
+def broadcast_to(input: Operand, *shape: Extents) -> tensor:
+    """Repeat a block along its axes of extent 1, and along new axes in front.
+
+    Args:
+        input: A block or a scalar.
+        *shape: The shape of the result, as a tuple or as separate constants.
+
+    Example::
+
+        tiled = tl.broadcast_to(at, (16, 64))  # int32[16, 64]
+    """
     return expand(as_tensor(input), checks.shape(_spread(shape)))
 
 
 @method
 @continuous
 @builtin
-def reshape(input: Any, *shape: Any, can_reorder: Any = False) -> tensor:
-    """The same elements in the same order. The order is kept even with `can_reorder`, since that costs nothing."""
+def reshape(input: Operand, *shape: Extents, can_reorder: bool = False) -> tensor:
+    """The same elements, in the same row-major order, with another shape.
+
+    Args:
+        input: A block or a scalar.
+        *shape: The shape of the result, as a tuple or as separate constants.
+        can_reorder: Ignored: the order is always kept.
+
+    Example::
+
+        pairs = tl.reshape(x, (16, 32, 2))  # fp32[16, 32, 2]
+    """
     x = as_tensor(input)
     wanted = checks.shape(_spread(shape))
     if math.prod(wanted) != x.numel:
@@ -137,32 +203,67 @@ def reshape(input: Any, *shape: Any, can_reorder: Any = False) -> tensor:
 
 @method
 @builtin
-def view(input: Any, *shape: Any, _semantic: Any = None) -> tensor:
-    """An older name of `reshape`."""
+def view(input: Operand, *shape: Extents, _semantic: Any = None) -> tensor:
+    """An older name of `reshape`. It does not change the type: for that, use `x.to(dtype, bitcast=True)`.
+
+    Args:
+        input: A block or a scalar.
+        *shape: The shape of the result, as a tuple or as separate constants.
+
+    Example::
+
+        pairs = tl.view(x, (16, 32, 2))  # fp32[16, 32, 2]
+    """
     # Inductor looks for `_semantic` in this signature to learn what its own builtins will be passed.
     return reshape(input, *shape)
 
 
 @method
 @builtin
-def ravel(x: Any, can_reorder: Any = False) -> tensor:
-    """All the elements along one axis."""
+def ravel(x: Operand, can_reorder: bool = False) -> tensor:
+    """All the elements along one axis, in row-major order.
+
+    Args:
+        x: A block or a scalar.
+        can_reorder: Ignored: the order is always kept.
+
+    Example::
+
+        flat = tl.ravel(x)  # fp32[1024]
+    """
     block = as_tensor(x)
     return reshaped(block, (block.numel,))
 
 
 @method
 @builtin
-def item(input: Any) -> tensor:
-    """The one element of a block, as a scalar."""
+def item(input: Operand) -> tensor:
+    """The one element of a block, as a run-time scalar.
+
+    Args:
+        input: A block or a scalar.
+
+    Example::
+
+        corner = x[:1, :1].item()  # fp32
+    """
     return as_scalar(input, "the operand of `item`")
 
 
 @method
 @continuous
 @builtin
-def expand_dims(input: Any, axis: Any) -> tensor:
-    """Add an axis of extent 1, or several. The positions count in the result."""
+def expand_dims(input: Operand, axis: Extents) -> tensor:
+    """Add an axis of extent 1, or several.
+
+    Args:
+        input: A block or a scalar.
+        axis: The position of the new axis in the result, or a tuple of positions.
+
+    Example::
+
+        column = tl.expand_dims(at, 1)  # int32[64, 1]
+    """
     x = as_tensor(input)
     given = checks.sequence(axis)
     rank = len(x.shape) + len(given)
@@ -175,16 +276,34 @@ def expand_dims(input: Any, axis: Any) -> tensor:
 @method
 @continuous
 @builtin
-def unsqueeze(x: Any, dim: Any) -> tensor:
-    """Add an axis of extent 1."""
+def unsqueeze(x: Operand, dim: int) -> tensor:
+    """Add an axis of extent 1.
+
+    Args:
+        x: A block or a scalar.
+        dim: The position of the new axis in the result.
+
+    Example::
+
+        row = tl.unsqueeze(at, 0)  # int32[1, 64]
+    """
     return expand_dims(x, checks.integer(dim, "`dim`"))
 
 
 @method
 @continuous
 @builtin
-def squeeze(x: Any, dim: Any) -> tensor:
-    """Drop an axis of extent 1."""
+def squeeze(x: Operand, dim: int) -> tensor:
+    """Drop an axis of extent 1.
+
+    Args:
+        x: A block or a scalar.
+        dim: The axis to drop.
+
+    Example::
+
+        first = tl.squeeze(x[:1], 0)  # fp32[64]
+    """
     block = as_tensor(x)
     axis = checks.axis(dim, len(block.shape))
     checks.require(block.shape[axis] == 1, f"axis {axis} of the shape {list(block.shape)} does not have the extent 1")
@@ -193,8 +312,17 @@ def squeeze(x: Any, dim: Any) -> tensor:
 
 @method
 @builtin
-def permute(input: Any, *dims: Any) -> tensor:
-    """Axis i of the result is axis dims[i] of the input."""
+def permute(input: Operand, *dims: Extents) -> tensor:
+    """Put the axes in another order.
+
+    Args:
+        input: A block or a scalar.
+        *dims: For each axis of the result, which of the input's it is: a tuple, or separate constants.
+
+    Example::
+
+        planes = tl.permute(x.reshape(16, 32, 2), (2, 0, 1))  # fp32[2, 16, 32]
+    """
     x = as_tensor(input)
     order = tuple(checks.axis(each, len(x.shape)) for each in _spread(dims))
     unmoved = tuple(range(len(x.shape)))
@@ -205,8 +333,17 @@ def permute(input: Any, *dims: Any) -> tensor:
 
 @method
 @builtin
-def trans(input: Any, *dims: Any) -> tensor:
-    """`permute`, by default of the last two axes."""
+def trans(input: Operand, *dims: Extents) -> tensor:
+    """Swap the last two axes, as `x.T` does, or put the axes in a given order.
+
+    Args:
+        input: A block or a scalar.
+        *dims: The order, as for `permute`.
+
+    Example::
+
+        turned = tl.trans(x)  # fp32[64, 16]
+    """
     if _spread(dims):
         return permute(input, *dims)
     rank = len(as_tensor(input).shape)
@@ -225,8 +362,17 @@ def _alike(name: str, a: Any, b: Any) -> tuple[tensor, tensor]:
 
 
 @builtin
-def join(a: Any, b: Any) -> tensor:
-    """Stack two values along a new last axis."""
+def join(a: Operand, b: Operand) -> tensor:
+    """Stack two values along a new last axis.
+
+    Args:
+        a: What goes to index 0 of the new axis.
+        b: What goes to index 1. It has the same type, and the shapes broadcast.
+
+    Example::
+
+        pairs = tl.join(x, y)  # fp32[16, 64, 2]
+    """
     low, high = broadcast(*_alike("join", a, b))
     shape = checks.shape((*low.shape, 2))
     if not is_legal(shape):
@@ -236,8 +382,16 @@ def join(a: Any, b: Any) -> tensor:
 
 @method
 @builtin
-def split(a: Any) -> tuple[tensor, tensor]:
-    """The inverse of `join`: the two halves of a last axis of extent 2."""
+def split(a: Operand) -> tuple[tensor, tensor]:
+    """The inverse of `join`: the two halves of a last axis of extent 2.
+
+    Args:
+        a: A block whose last axis has the extent 2.
+
+    Example::
+
+        even, odd = tl.split(x.reshape(16, 32, 2))
+    """
     x = as_tensor(a)
     checks.require(x.shape[-1:] == (2,), f"`split` needs a last axis of extent 2, not the shape {list(x.shape)}")
     if not is_legal(x.shape):
@@ -247,15 +401,35 @@ def split(a: Any) -> tuple[tensor, tensor]:
 
 
 @builtin
-def interleave(a: Any, b: Any) -> tensor:
-    """a[0], b[0], a[1], b[1], ... along the last axis."""
+def interleave(a: Operand, b: Operand) -> tensor:
+    """a[0], b[0], a[1], b[1], ... along the last axis.
+
+    Args:
+        a: What goes to the even places.
+        b: What goes to the odd places. It has the same type and shape.
+
+    Example::
+
+        mixed = tl.interleave(x, y)  # fp32[16, 128]
+    """
     pairs = join(a, b)
     return reshaped(pairs, (*pairs.shape[:-2], math.prod(pairs.shape[-2:])))
 
 
 @builtin
-def cat(input: Any, other: Any, can_reorder: Any = False, dim: Any = 0) -> tensor:
-    """One block followed by another, whose shape may differ along `dim`. The order is always kept."""
+def cat(input: Operand, other: Operand, can_reorder: bool = False, dim: int = 0) -> tensor:
+    """One block followed by another.
+
+    Args:
+        input: The first block.
+        other: The second, of the same type. Its shape may differ only along `dim`.
+        can_reorder: Ignored: the order is always kept.
+        dim: The axis along which they are put end to end.
+
+    Example::
+
+        rotated = tl.cat(-x[:, 32:], x[:, :32], dim=1)  # fp32[16, 64]
+    """
     low, high = _alike("cat", input, other)
     axis = checks.axis(dim, len(low.shape))
     if len(high.shape) != len(low.shape) or resized(low.shape, axis, 1) != resized(high.shape, axis, 1):
@@ -270,8 +444,17 @@ def cat(input: Any, other: Any, can_reorder: Any = False, dim: Any = 0) -> tenso
 
 @method
 @builtin
-def flip(x: Any, dim: Any = None) -> tensor:
-    """Reverse along an axis, by default the last."""
+def flip(x: Operand, dim: int | None = None) -> tensor:
+    """Reverse the elements along an axis.
+
+    Args:
+        x: A block or a scalar.
+        dim: The axis, by default the last.
+
+    Example::
+
+        backwards = tl.flip(x, 1)  # fp32[16, 64]
+    """
     block = as_tensor(x)
     axis = checks.axis(-1 if dim is None else dim, len(block.shape))
     if not is_legal(block.shape):
@@ -286,8 +469,18 @@ def flip(x: Any, dim: Any = None) -> tensor:
 
 @method
 @builtin
-def gather(src: Any, index: Any, axis: Any) -> tensor:
-    """The elements of `src` at `index` along one axis, as `numpy.take_along_axis`."""
+def gather(src: Operand, index: Operand, axis: int) -> tensor:
+    """The elements of `src` at `index` along one axis, as `numpy.take_along_axis`.
+
+    Args:
+        src: The block to take from. To gather from memory, use `load`.
+        index: A block of integers, whose shape may differ from that of `src` only along `axis`.
+        axis: The axis that the indices count along.
+
+    Example::
+
+        chosen = tl.gather(x, tl.argmax(y, 1, keep_dims=True), axis=1)  # fp32[16, 1]
+    """
     source = as_tensor(src)
     indices = as_tensor(index)
     axis = checks.axis(axis, len(source.shape))

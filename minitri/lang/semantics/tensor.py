@@ -15,13 +15,25 @@ from minitri.lang.semantics.constants import constexpr_type, like
 from minitri.lang.semantics.context import Function, current
 
 if TYPE_CHECKING:
+    from minitri.lang.library import polling, sorting, standard
+    from minitri.lang.library.mathlib import functions
+    from minitri.lang.semantics import arithmetic, conversions, indexing, memory, reductions, shapes
     from minitri.lang.semantics.digits import Formula
 
+    # In a kernel `total = 0.0` makes a tensor, but mypy then holds the variable to floats. So mypy, which keeps the
+    # first meaning of a name, is told that a tensor is a number. Other checkers need no such help, and take the last.
+    class _Number(int, float): ...  # type: ignore[misc]
 
-class tensor:
-    """A scalar or a block that exists at run time. `handle` is its value in the IR.
 
-    The modules that implement the operators and the methods add them to this class.
+class _Number:  # type: ignore[no-redef]
+    __slots__ = ()
+
+
+class tensor(_Number):
+    """A scalar or a block, of numbers or of pointers, that exists at run time.
+
+    It has Python's operators and NumPy's indexing. Most functions that take a block first are also its methods.
+    `dtype` is the type of its elements, `shape` its extents, and `handle` its value in the IR.
     """
 
     __slots__ = ("dtype", "formula", "handle", "shape")
@@ -33,11 +45,13 @@ class tensor:
         self.formula: Formula | None = None  # for the digits that a Python float has beyond float32's
 
     @property
-    def type(self) -> dtypes.dtype:
+    def type(self) -> Any:
+        """A `block_type` for a block, and the `dtype` for a scalar."""
         return dtypes.block_type(self.dtype, self.shape) if self.shape else self.dtype
 
     @property
     def numel(self) -> int:
+        """The number of elements, as a constant."""
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
@@ -49,19 +63,115 @@ class tensor:
     def __iter__(self) -> Any:
         raise CompilationError(f"a tensor ({self}) cannot be unpacked or iterated over")
 
+    # The modules that implement the operators and the methods import this one, and so add them to the class
+    # afterwards. Editors learn of them here, and take each method's signature and docstring from its function.
     if TYPE_CHECKING:
+        abs = arithmetic.abs
+        logical_and = arithmetic.logical_and
+        logical_or = arithmetic.logical_or
+        cast = conversions.cast
+        to = conversions.cast
+        ceil = functions.ceil
+        cos = functions.cos
+        erf = functions.erf
+        exp = functions.exp
+        exp2 = functions.exp2
+        floor = functions.floor
+        log = functions.log
+        log2 = functions.log2
+        rsqrt = functions.rsqrt
+        sin = functions.sin
+        sqrt = functions.sqrt
+        sqrt_rn = functions.sqrt_rn
+        roll = indexing.roll
+        shift = indexing.shift
+        atomic_add = memory.atomic_add
+        atomic_and = memory.atomic_and
+        atomic_cas = memory.atomic_cas
+        atomic_load = memory.atomic_load
+        atomic_max = memory.atomic_max
+        atomic_min = memory.atomic_min
+        atomic_or = memory.atomic_or
+        atomic_store = memory.atomic_store
+        atomic_xchg = memory.atomic_xchg
+        atomic_xor = memory.atomic_xor
+        store = memory.store
+        atomic_poll = polling.atomic_poll
+        argmax = reductions.argmax
+        argmin = reductions.argmin
+        associative_scan = reductions.associative_scan
+        cumprod = reductions.cumprod
+        cumsum = reductions.cumsum
+        histogram = reductions.histogram
+        max = reductions.max
+        min = reductions.min
+        reduce = reductions.reduce
+        reduce_or = reductions.reduce_or
+        sum = reductions.sum
+        xor_sum = reductions.xor_sum
+        broadcast_to = shapes.broadcast_to
+        expand_dims = shapes.expand_dims
+        flip = shapes.flip
+        gather = shapes.gather
+        item = shapes.item
+        permute = shapes.permute
+        ravel = shapes.ravel
+        reshape = shapes.reshape
+        split = shapes.split
+        squeeze = shapes.squeeze
+        trans = shapes.trans
+        unsqueeze = shapes.unsqueeze
+        view = shapes.view
+        sort = sorting.sort
+        cdiv = standard.cdiv
+        sigmoid = standard.sigmoid
+        softmax = standard.softmax
 
-        def __getattr__(self, name: str) -> Any: ...
+        @property
+        def T(self) -> tensor:
+            """The block with its last two axes swapped."""
+
+        def advance(self, offsets: conversions.PerAxis) -> Any:
+            """For a block pointer that is annotated as a tensor: see `tl.advance`."""
+
         def __getitem__(self, index: Any) -> tensor: ...
         def __neg__(self) -> tensor: ...
-        def __add__(self, other: Any) -> tensor: ...
-        def __eq__(self, other: Any) -> Any: ...
+        def __pos__(self) -> tensor: ...
+        def __invert__(self) -> tensor: ...
+        def __add__(self, other: tensor | float) -> tensor: ...
+        def __sub__(self, other: tensor | float) -> tensor: ...
+        def __mul__(self, other: tensor | float) -> tensor: ...
+        def __truediv__(self, other: tensor | float) -> tensor: ...
+        def __floordiv__(self, other: tensor | float) -> tensor: ...
+        def __mod__(self, other: tensor | float) -> tensor: ...
+        def __and__(self, other: tensor | float) -> tensor: ...
+        def __or__(self, other: tensor | float) -> tensor: ...
+        def __xor__(self, other: tensor | float) -> tensor: ...
+        def __lshift__(self, other: tensor | float) -> tensor: ...
+        def __rshift__(self, other: tensor | float) -> tensor: ...
+        def __radd__(self, other: tensor | float) -> tensor: ...
+        def __rsub__(self, other: tensor | float) -> tensor: ...
+        def __rmul__(self, other: tensor | float) -> tensor: ...
+        def __rtruediv__(self, other: tensor | float) -> tensor: ...
+        def __rfloordiv__(self, other: tensor | float) -> tensor: ...
+        def __rmod__(self, other: tensor | float) -> tensor: ...
+        def __rand__(self, other: tensor | float) -> tensor: ...
+        def __ror__(self, other: tensor | float) -> tensor: ...
+        def __rxor__(self, other: tensor | float) -> tensor: ...
+        def __rlshift__(self, other: tensor | float) -> tensor: ...
+        def __rrshift__(self, other: tensor | float) -> tensor: ...
+        def __lt__(self, other: tensor | float) -> tensor: ...  # type: ignore[misc, override]
+        def __le__(self, other: tensor | float) -> tensor: ...  # type: ignore[misc, override]
+        def __gt__(self, other: tensor | float) -> tensor: ...  # type: ignore[misc, override]
+        def __ge__(self, other: tensor | float) -> tensor: ...  # type: ignore[misc, override]
+        def __eq__(self, other: object) -> tensor: ...  # type: ignore[override]
+        def __ne__(self, other: object) -> tensor: ...  # type: ignore[override]
+        def __hash__(self) -> int: ...
 
-        __invert__ = __pos__ = __neg__
-        __ne__ = __eq__
-        __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __lshift__ = __rshift__ = __add__
-        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rlshift__ = __rrshift__ = __add__
-        __and__ = __or__ = __xor__ = __rand__ = __ror__ = __rxor__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
+        # The front end itself gives a meaning to `x[i] = value`, `abs(x)` and `range(x)`.
+        def __setitem__(self, index: Any, value: tensor | float) -> None: ...
+        def __abs__(self) -> tensor: ...
+        def __index__(self) -> int: ...
 
 
 class Struct:

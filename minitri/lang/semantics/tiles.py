@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Collection, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 
@@ -18,10 +18,13 @@ from minitri.ir.layout import Shape
 from minitri.lang.semantics import checks, dtypes
 from minitri.lang.semantics.arithmetic import add
 from minitri.lang.semantics.context import builtin, must_use_result
-from minitri.lang.semantics.conversions import as_scalar, convert, expand, reshaped
+from minitri.lang.semantics.conversions import Extents, PerAxis, as_scalar, convert, expand, reshaped
 from minitri.lang.semantics.dtypes import int8, int32, int64, pointer_type
 from minitri.lang.semantics.shapes import arange
 from minitri.lang.semantics.tensor import Struct, describe, method, tensor
+
+if TYPE_CHECKING:
+    from minitri.lang.semantics import memory
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -94,6 +97,12 @@ class block_pointer(Array):
 
     offsets: tuple[tensor, ...]
 
+    if TYPE_CHECKING:  # these are added to the class where they are defined
+        store = memory.store
+
+        def advance(self, offsets: PerAxis) -> block_pointer:
+            """A block pointer to another box of the same array: see `tl.advance`."""
+
     @property
     def type(self) -> dtypes.dtype:
         return pointer_type(self.block_type)
@@ -116,8 +125,24 @@ class block_pointer(Array):
 
 
 @builtin
-def make_block_ptr(base: Any, shape: Any, strides: Any, offsets: Any, block_shape: Any, order: Any) -> block_pointer:
-    """A pointer to the box of `block_shape` at `offsets`. `order` is only checked: the strides say the same."""
+def make_block_ptr(
+    base: tensor, shape: PerAxis, strides: PerAxis, offsets: PerAxis, block_shape: Extents, order: Extents
+) -> block_pointer:
+    """A pointer to a box within a strided array, for `load`, `store` and `advance`.
+
+    Args:
+        base: A pointer to the array's first element.
+        shape: The array's extent along each axis.
+        strides: The distance between neighbours along each axis, in elements.
+        offsets: The position of the box's first element along each axis of the array.
+        block_shape: The shape of a box, as constants.
+        order: The axes, from the least stride to the greatest. It is only checked: the strides say the same.
+
+    Example::
+
+        box = tl.make_block_ptr(x_ptr, (n, 256), (256, 1), offsets=(0, 0), block_shape=(16, 64), order=(1, 0))
+        tile = tl.load(box, boundary_check=(0,))  # fp32[16, 64]
+    """
     base, shape, strides, box = array_fields(base, shape, strides, block_shape, int64)
     if sorted(checks.integer(axis, "each item of `order`") for axis in checks.sequence(order)) != [*range(len(box))]:
         raise CompilationError(f"`order` must be a permutation of the block's {len(box)} axes, not {order}")
@@ -126,8 +151,18 @@ def make_block_ptr(base: Any, shape: Any, strides: Any, offsets: Any, block_shap
 
 @method
 @builtin
-def advance(base: Any, offsets: Any) -> block_pointer:
-    """The block pointer moved by `offsets`."""
+def advance(base: block_pointer, offsets: PerAxis) -> block_pointer:
+    """A block pointer to another box of the same array. The old one stays where it was.
+
+    Args:
+        base: A block pointer from `make_block_ptr`.
+        offsets: How many elements to move along each axis.
+
+    Example::
+
+        box = tl.make_block_ptr(x_ptr, (n, 256), (256, 1), offsets=(0, 0), block_shape=(16, 64), order=(1, 0))
+        box = tl.advance(box, (0, 64))
+    """
     if not isinstance(base, block_pointer):
         raise CompilationError(f"`advance` needs a block pointer, not {describe(base)}")
     steps = scalars(offsets, "offsets", len(base.offsets))

@@ -170,10 +170,10 @@ def hiloint2double(high: Block, low: Block) -> Block:
 @library
 def double2hiint(x: Block) -> Block:
     """The upper 32 bits of an fp64."""
-    return (x.to(int64, bitcast=True) >> 32).to(int32)
+    return (x.to(float64).to(int64, bitcast=True) >> 32).to(int32)
 
 
 @library
 def double2loint(x: Block) -> Block:
     """The lower 32 bits of an fp64."""
-    return x.to(int64, bitcast=True).to(int32)
+    return x.to(float64).to(int64, bitcast=True).to(int32)
