@@ -34,7 +34,7 @@ def test_a_docstring_gives_the_parameters_and_an_example_that_compiles(function)
 
 
 def test_help_shows_the_signature_of_a_function_that_is_written_in_the_language():
-    assert "exp(x: 'Operand') -> 'tensor'" in pydoc.render_doc(tl.exp, renderer=pydoc.plaintext)
+    assert "exp(x: Operand) -> tensor" in pydoc.render_doc(tl.exp, renderer=pydoc.plaintext).replace("'", "")
     assert list(inspect.signature(tl.extra.libdevice.atan2).parameters) == ["x", "y"]
 
 

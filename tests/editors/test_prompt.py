@@ -50,3 +50,11 @@ def test_what_exec_defines_is_not_taken_for_the_commands_function_of_that_name()
 def test_the_prompt():
     expected = "[0, 2, 4, 6]" if sys.version_info >= (3, 13) else "The plain prompt keeps source from Python 3.13"
     assert expected in python("-i", typed="from __future__ import annotations\n" + PROGRAM)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="earlier versions have only the basic prompt")
+def test_a_program_that_is_pasted_at_the_new_prompt():
+    """That prompt compiles each statement of one input apart from the others."""
+    paste = "from _pyrepl.console import InteractiveColoredConsole as Console; import sys\n"
+    paste += "Console({'__name__': '__main__'}).runsource(sys.stdin.read(), '<python-input-0>')"
+    assert "[0, 2, 4, 6]" in python("-c", paste, typed=PROGRAM)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import types
 from collections.abc import Iterable
 from typing import Any
@@ -71,6 +70,8 @@ def elsewhere(name: str) -> str:
 
 
 def _nearest(name: str, known: Iterable[str]) -> str:
+    import difflib  # here, so that only a mistake pays for it
+
     close = difflib.get_close_matches(name, [each for each in known if not each.startswith("_")], 1, cutoff=0.7)
     return f"Did you mean `{close[0]}`?" if close else ""
 
