@@ -70,6 +70,13 @@ def test_a_float_too_large_for_fp32_is_infinite():
     assert stored(put, 1e300, np.float32) == np.inf
 
 
+def test_a_float_too_large_for_fp32_reaches_the_driver_as_infinite(mock_gpu):
+    out = minitri.zeros(1)
+    for sign in (1, -1, 1):
+        put[(1,)](out, sign * 1e300)
+        assert out.numpy()[0] == sign * np.inf
+
+
 def test_annotations_override_the_type():
     @minitri.jit
     def half(out_ptr, value: tl.bfloat16):
