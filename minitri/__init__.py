@@ -25,7 +25,7 @@ _EXPORTS = {
     "ir.schedule": ("LoopSchedule", "Schedule"),
     "lang.python.aggregates": ("aggregate",),
     "language": ("must_use_result",),
-    "passes.inserted": ("insert_pass",),
+    "passes.inserted": ("insert_pass", "replace_pass"),
     "runtime.arithmetic": ("cdiv", "next_power_of_2"),
     "runtime.autotuner": ("Config", "autotune", "heuristics"),
     "runtime.ahead_of_time": ("compile",),
@@ -74,6 +74,7 @@ if TYPE_CHECKING:
     from minitri.lang.python.aggregates import aggregate as aggregate
     from minitri.language import must_use_result as must_use_result
     from minitri.passes.inserted import insert_pass as insert_pass
+    from minitri.passes.inserted import replace_pass as replace_pass
     from minitri.runtime.ahead_of_time import compile as compile
     from minitri.runtime.arithmetic import cdiv as cdiv
     from minitri.runtime.arithmetic import next_power_of_2 as next_power_of_2

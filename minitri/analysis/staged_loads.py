@@ -25,12 +25,12 @@ _WOULD_BE_CACHED = Reason(
 )
 
 
-def buffer_for(block: Type, axis: int) -> Buffer:
-    """A buffer that copies can fill along `axis` and warps can read along either, without bank conflicts."""
+def buffer_for(block: Type, axis: int, may_swizzle: bool) -> Buffer:
+    """A buffer that copies can fill along `axis`. Swizzled, warps can read it along either with no bank conflicts."""
     shape = block.shape
     size = block.element.bytes
-    has_rows = block.size >= 8 * shape[axis]
-    shared_layout = swizzled(shape, axis, size) if has_rows else in_order(bits_in_memory_order(shape, axis), size)
+    swizzles = may_swizzle and block.size >= 8 * shape[axis]
+    shared_layout = swizzled(shape, axis, size) if swizzles else in_order(bits_in_memory_order(shape, axis), size)
     return Buffer(block.element, shape, shared_layout=shared_layout)
 
 
@@ -47,10 +47,10 @@ class StagedLoad:
     readers: list[Op]  # the ops that still want the block in registers
 
     @staticmethod
-    def of(load: Op, users: Users) -> StagedLoad:
+    def of(load: Op, users: Users, may_swizzle: bool) -> StagedLoad:
         block = load.result.type
         axis = load.attrs["axis"]
-        buffer = buffer_for(block, axis)
+        buffer = buffer_for(block, axis, may_swizzle)
         stores: list[Op] = []
         vector = axis_bits(block.shape, axis)[: log2(WIDEST_ACCESS // block.element.bytes)]
         for user in users[load.result] if pads_with_zero(load) else ():

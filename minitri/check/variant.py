@@ -38,7 +38,7 @@ from minitri.runtime.compiler import Request
 from minitri.sim.errors import Place
 
 KEPT = frozenset(
-    ("simplify", "licm", "induction", "cse", "dce", "signs", "coalesce", "ragged", "tensor-cores", "wgmma")
+    ("simplify", "licm", "induction", "cse", "dce", "signs", "coalesce", "ragged", "swizzle", "tensor-cores", "wgmma")
 ) | {NOALIAS, INT32_OFFSETS}
 Origins = frozenset[int] | None
 """The positions of the parameters that a pointer may come from. None if it could point anywhere."""

@@ -233,6 +233,10 @@ class SharedLayout:
     def offset(self, index: int) -> int:
         return apply(self.offsets, index)
 
+    def unswizzled(self) -> SharedLayout:
+        """A swizzle XORs high bits of an offset into lower ones, so a basis's top bit is where it would have been."""
+        return SharedLayout(tuple(1 << offset.bit_length() >> 1 for offset in self.offsets))
+
     def __repr__(self) -> str:
         return f"<offsets {list(self.offsets)}>"
 

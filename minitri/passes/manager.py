@@ -24,7 +24,7 @@ def run_passes(
     tidy = context.enabled("dce")
     context.refresh()
     if tidy and table and table[0].name != "dce":
-        sweep(context)
+        _remove_dead_code(context, table[0], verify)
     for each in table:
         _run_pass(context, each, verify, tidy)
         if observer is not None and (each.required or context.enabled(each.name)):
@@ -36,8 +36,7 @@ def _run_pass(context: Context, each: Pass, verify: bool, tidy: bool) -> None:
     context.running = each.name
     if kernel.stage < each.needs:
         raise IRError(f"`{each.name}` needs IR at the stage `{each.needs}`, and this is at `{kernel.stage}`")
-    has_work = not each.acts_on or not context.analyses.names.isdisjoint(each.acts_on)
-    runs = has_work and (each.required or context.enabled(each.name))
+    runs = each.has_work(context) and (each.required or context.enabled(each.name))
     before = context.analyses.snapshot() if verify and (runs or each.gives) else None
     try:
         plan = [each.plan(context)] if each.plan else []
@@ -56,4 +55,11 @@ def _run_pass(context: Context, each: Pass, verify: bool, tidy: bool) -> None:
         except IRError as error:
             raise IRError(f"the pass `{each.name}` left the IR malformed:", *error.args) from None
     if tidy:
+        _remove_dead_code(context, each, verify)
+
+
+def _remove_dead_code(context: Context, beside: Pass, verify: bool) -> None:
+    if beside.tidy is None:
         sweep(context)
+    else:
+        _run_pass(context, beside.tidy, verify, tidy=False)

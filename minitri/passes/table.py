@@ -82,12 +82,18 @@ class Pass:
     acts_on: Collection[str] = ()  # the pass is skipped for a kernel that has none of these ops
     name: str = attrs.Factory(lambda self: self.run.__name__.replace("_", "-"), takes_self=True)
     level: str = "gpu"  # "tile" for those whose result is a kernel's `asm["ttir"]`
+    tidy: Pass | None = None  # a user's `dce`, which removes dead code after this pass in place of minitri's
+
+    def has_work(self, context: Context) -> bool:
+        return not self.acts_on or not context.analyses.names.isdisjoint(self.acts_on)
 
     @property
     def explanation(self) -> str:
         """What problem it solves, from the top of its file. A user's pass may say so in its function."""
-        module = inspect.getdoc(sys.modules[self.run.__module__]) or ""
-        return module if self.run.__module__.startswith(__package__) else inspect.getdoc(self.run) or module
+        run = getattr(self.run, "func", self.run)
+        home = sys.modules.get(run.__module__)
+        module = (inspect.getdoc(home) if home else None) or ""
+        return module if run.__module__.startswith(__package__) else inspect.getdoc(run) or module
 
     @property
     def title(self) -> str:
@@ -185,6 +191,7 @@ CHOICES = {
     NOALIAS: "taking arguments not to overlap, where the launcher finds that they do not",
     "ragged": "whole vectors under a mask whose edge is not aligned",
     RISING_STEPS: "taking a step that is known only at launch to count up, where the launcher finds that it does",
+    "swizzle": "shuffling each row of a buffer, against bank conflicts; without it Hopper's dots use mma.sync",
     "tensor-cores": "mma.sync and wgmma; without them dots are multiply-adds",
     TMA: "the copy engine; without it a producer uses cp.async, and results leave by ordinary stores",
     "wgmma": "Hopper's asynchronous dots; without them, mma.sync",
@@ -215,9 +222,9 @@ check_order(PASSES)
 
 
 def check_switches(names: Collection[str], inserted: Collection[str] = ()) -> None:
-    for name in sorted(set(names) - SWITCHES - set(inserted)):
-        is_required = any(each.name == name for each in PASSES)
-        hint = "; it is a required pass." if is_required else nearest(name, sorted(SWITCHES)) or "."
+    required = {each.name for each in PASSES if each.required}
+    for name in sorted(set(names) - SWITCHES - (set(inserted) - required)):
+        hint = "; it is a required pass." if name in required else nearest(name, sorted(SWITCHES)) or "."
         raise ValueError(f"{name!r} cannot be switched off{hint} The switches are {', '.join(sorted(SWITCHES))}")
 
 

@@ -151,9 +151,10 @@ class _LoopPlanner:
     def _take_loads(self) -> dict[Op, Reason]:
         """Gives those that are not staged, and why. From the end, so that indices are met after what they address."""
         refused = {}
+        may_swizzle = self.context.enabled("swizzle")
         for load in reversed(self.loop.body.ops):
             is_candidate = is_plain_load(load) and "axis" in load.attrs and load not in self.ahead
-            if is_candidate and (why := self._take(StagedLoad.of(load, self.def_use.users))):
+            if is_candidate and (why := self._take(StagedLoad.of(load, self.def_use.users, may_swizzle))):
                 refused[load] = why
         return refused
 

@@ -11,7 +11,7 @@ import minitri
 import minitri.language as tl
 from minitri.explain.addresses import Addresses
 from minitri.explain.pictures import draw_all
-from minitri.explain.pictures.banks import unswizzled, words_by_bank
+from minitri.explain.pictures.banks import words_by_bank
 from minitri.ir.layout import blocked, swizzled
 from minitri.ir.transfers import plan, row_major
 
@@ -70,8 +70,8 @@ def test_the_swizzle_removes_the_conflicts_of_a_dots_operands(arch):
 def test_the_stacks_agree_with_the_compilers_count_of_conflicts(axis, vector, size):
     shape = 32, 128 // size
     arrangement = swizzled(shape, 1, size)
-    assert unswizzled(arrangement) == row_major(32 * shape[1], size)
-    for each in (arrangement, unswizzled(arrangement)):
+    assert arrangement.unswizzled() == row_major(32 * shape[1], size)
+    for each in (arrangement, arrangement.unswizzled()):
         way = plan(blocked(shape, axis, vector, 4), each, size, False)
         assert max(map(len, words_by_bank(each, way.phase, way.width))) == way.conflicts(each)
 

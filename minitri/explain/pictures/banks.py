@@ -16,11 +16,6 @@ _LEFT = 32
 _LEGEND = (LANES, "a word of 4 bytes, coloured by the lane that wants it"), ("empty", "a bank")
 
 
-def unswizzled(shared_layout: SharedLayout) -> SharedLayout:
-    """A swizzle XORs high bits of an offset into lower ones, so each basis's top bit is where it would have been."""
-    return SharedLayout(tuple(1 << offset.bit_length() >> 1 for offset in shared_layout.offsets))
-
-
 def words_by_bank(shared_layout: SharedLayout, phase: Sequence[int], width: int) -> list[dict[int, int]]:
     """For each bank, the different words asked of it, and the first lane that asks for each."""
     banks: list[dict[int, int]] = [{} for _ in range(BANKS)]
@@ -58,10 +53,10 @@ def draw(kernel: Kernel) -> Iterator[Picture]:
     for op, buffer, user, phase, width in _phases(kernel):
         assert isinstance(buffer.type, Buffer)
         shared_layout = buffer.type.shared_layout
-        plain, swizzled = (words_by_bank(each, phase, width) for each in (unswizzled(shared_layout), shared_layout))
+        plain, swizzled = (words_by_bank(each, phase, width) for each in (shared_layout.unswizzled(), shared_layout))
         cycles = [max(map(len, banks)) for banks in (plain, swizzled)]
         key = user, width, *(tuple(banks.values()) for banks in (*plain, *swizzled))
-        if key in seen or (shared_layout == unswizzled(shared_layout) and cycles[1] == 1):
+        if key in seen or (shared_layout == shared_layout.unswizzled() and cycles[1] == 1):
             continue
         seen.add(key)
         panels = _panel(plain, "Without the swizzle", max(cycles)), _panel(swizzled, "With the swizzle", max(cycles))

@@ -126,6 +126,8 @@ def _on_the_way(source: Layout, target: Layout, kept: int) -> Layout:
 def _round_trip(context: Context, builder: Builder, value: Value, result: Type) -> Value:
     source, target = (block.layout or replicated(context.warps) for block in (value.type, result))
     shared_layout = conversion_buffer_layout(source, target, result.element.bytes, context.target.has(Feature.STMATRIX))
+    if not context.enabled("swizzle"):
+        shared_layout = shared_layout.unswizzled()
     buffer = builder.value("allocate", type=Buffer(result.element, result.shape, shared_layout=shared_layout))
     buffer.name = value.name
     builder.op("shared_store", [buffer, value])

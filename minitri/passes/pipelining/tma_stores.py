@@ -63,7 +63,7 @@ class _Stores:
         width = block.shape[plan.cut] // plan.parts
         bits = sum(axis_bits(block.shape, plan.cut)[log2(width) :])
         part = Type(block.element, shape_without(block.shape, bits))
-        wanted = buffer_for(part, plan.box.axes[0])
+        wanted = buffer_for(part, plan.box.axes[0], self.context.enabled("swizzle"))
         start = corner(builder, plan.box)
         moving = plan.box.axes.index(plan.cut)
         if plan.follows_a_load:

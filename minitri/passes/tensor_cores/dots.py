@@ -147,7 +147,8 @@ class _Selector:
             axis = depth if along is None else along
         if unit == "wgmma" and block.shape[axis] * block.element.bytes < 32:
             axis = depth
-        offset = swizzled(block.shape, axis, block.element.bytes).offset
+        arranged = swizzled(block.shape, axis, block.element.bytes)
+        offset = (arranged if self.context.enabled("swizzle") else arranged.unswizzled()).offset
         # If the operand is a slice, each slice like it lies by itself, one after another.
         strides = (block.size * block.element.bytes << level for level in itertools.count())
         stored = SharedLayout(tuple(offset(bit) if bit else next(strides) for bit in source_of(swizzled_as)[1]))

@@ -38,4 +38,6 @@ def _obstacle_to_wgmma(context: Context, dot: Op) -> Reason | None:
         return Reason("few-columns", "it has under 8 columns", "a tile of 8 columns or more.")
     if 32 * context.warps < WARPGROUP:
         return Reason("few-warps", "there are under 4 warps", "`num_warps=4` or `num_warps=8`.")
+    if not context.enabled("swizzle"):  # minitri gives wgmma swizzled operands only
+        return switched_off("swizzle")
     return None
