@@ -30,7 +30,7 @@ if __name__ == "__main__":
 from minitri import settings  # noqa: E402
 from minitri.explain import Explanation, recording  # noqa: E402
 
-PAGES = [ROOT / "docs" / f"{name}.md" for name in ("tour", "explain", "schedules")]
+PAGES = [ROOT / "docs" / f"{name}.md" for name in ("tour", "explain", "passes", "schedules")]
 _EXCERPT = re.compile(r"(<!-- excerpt (.*) -->\n```\w*\n)(?s:.*?)^(```)$", re.MULTILINE)
 _WIDTH = 116
 

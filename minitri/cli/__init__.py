@@ -17,6 +17,7 @@ from minitri.errors import TritonError
 
 COMMANDS = {
     "demo": "compile a softmax and a matmul, run them, and check them against NumPy",
+    "copy": "copy the course or the examples into a folder of your own",
     "doctor": "say which driver, GPU, ptxas and cache minitri finds",
     "cache": "show or clear the disk cache",
     "run": "run a script or a module with minitri standing in for Triton",

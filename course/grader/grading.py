@@ -1,0 +1,76 @@
+"""Gives a verdict on each case of an exercise: first whether it is right, and then whether it is cheap enough."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Literal, NamedTuple
+
+from grader.cases import Case
+from grader.cost import cost
+from grader.running import WrongResult, check, measure
+from grader.tasks import Task
+from minitri.check import Finding
+from minitri.errors import TritonError
+from minitri.sim import SimulationError
+
+
+class Verdict(NamedTuple):
+    outcome: Literal["ok", "slow", "wrong"]
+    title: str
+    detail: str = ""
+
+
+def grade(task: Task, path: Path) -> Iterator[Verdict]:
+    """It stops at the first case that is wrong, since the others would most likely say the same."""
+    path = path.resolve()
+    solution = None if task.install else load(task.solution)
+    try:
+        work = load(path)
+        if missing := [name for name in task.defines if not hasattr(work, name)]:
+            raise NameError(f"{path.name} must define `{missing[0]}`")
+        graded = task.graded(work)
+        edges = task.edges(work)
+    except (Exception, SystemExit) as error:
+        yield Verdict("wrong", path.name, _describe(error, path))
+        return
+
+    references: list[Case | None] = [*task.graded(solution or work), *[None] * len(edges)]
+    for case, reference in zip([*graded, *edges], references, strict=True):
+        try:
+            with task.install(work) if task.install else contextlib.nullcontext():
+                check(case)
+                run = measure(case) if reference else None
+        except (Exception, SystemExit) as error:  # whatever the student's code raises is a verdict on it
+            yield Verdict("wrong", case.title, _describe(error, path))
+            return
+        if run is None or reference is None:
+            yield Verdict("ok", case.title)
+            continue
+        own = cost(run, task.count)
+        limit = cost(measure(reference), task.count).amount * task.allowance
+        detail = f"{own.amount:,.10g} {own.unit}; the limit is {type(own.amount)(limit):,.10g}"
+        yield Verdict("ok" if own.amount <= limit else "slow", case.title, detail)
+
+
+def load(path: Path) -> ModuleType:
+    """Run a file as it is now. An import might use bytecode that was compiled before the last edit."""
+    module = ModuleType(f"{path.parent.name}_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses look for their module there
+    linecache.checkcache(str(path))
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _describe(error: BaseException, path: Path) -> str:
+    """The error, after those lines of its traceback that are the student's."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) == path]
+    is_worded = isinstance(error, Finding | SimulationError | TritonError | WrongResult)
+    message = str(error) if is_worded else "".join(traceback.format_exception_only(error))
+    return ("".join(traceback.format_list(frames)) + message).rstrip()
