@@ -44,6 +44,8 @@ def _run_pass(context: Context, each: Pass, verify: bool, tidy: bool) -> None:
             each.run(context, *plan)
     except RecursionError:
         raise CompilationError(f"an expression is nested too deeply for the pass `{each.name}`") from None
+    if each.required and any(switch == each.name for switch, *_ in kernel.launch.requires):
+        raise IRError(f"`{each.name}` is a required pass, so it cannot have a guard that would switch it off")
     if each.gives:
         kernel.stage = max(kernel.stage, each.gives)
     if not runs and not each.gives:

@@ -121,6 +121,14 @@ def test_a_required_pass_that_leaves_its_work_undone_is_named(name, fault):
             compiled()
 
 
+def test_a_required_pass_cannot_assume_what_the_launch_may_break():
+    def for_short_arrays(context):
+        context.require(context.running, context.analyses.ranges.expression(context.kernel.parameters[2]), 0, 100)
+
+    with minitri.replace_pass("barriers", for_short_arrays), pytest.raises(IRError, match="cannot have a guard"):
+        scaled()
+
+
 def test_missing_barriers_are_for_the_simulator_to_find():
     with minitri.settings.override(arch="sm_80", assemble=0), minitri.replace_pass("barriers", nothing):
         with pytest.raises(SimulationError, match="race|async"):
