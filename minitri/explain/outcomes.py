@@ -56,7 +56,8 @@ def outcome_of(step: Step, trace: Trace) -> Outcome:
 
 def sharing_of(remarks: Sequence[Remark]) -> str:
     """Whether any buffers share bytes, from what `allocate` said of each."""
-    placed = sorted((each.facts["offset"], each.facts["bytes"]) for each in remarks if "offset" in each.facts)
+    said = (each.facts for each in remarks if each.facts.keys() >= {"offset", "bytes"})
+    placed = sorted((facts["offset"], facts["bytes"]) for facts in said)
     saved = end = 0
     for offset, size in placed:
         saved += max(min(end, offset + size) - offset, 0)

@@ -60,7 +60,7 @@ def with_values(remark: Remark, integers: Mapping[str, int]) -> Remark:
 
 
 def summarise(trace: Trace, remarks: Sequence[Remark]) -> list[Finding]:
-    pool = _Pool(remarks)
+    pool = _Pool(remarks, {each.name for each in trace.request.options.inserted})
     findings = [_access(access, pool, trace) for access in accesses_of(trace) if trace.after("interface")]
     if kernel := trace.after(FRONT_END, "interface"):
         findings += [*_dots(kernel, pool, trace), *(_loop(loop, pool, trace) for loop in kernel.body.find(*LOOPS))]
@@ -75,7 +75,7 @@ def _remarked(remark: Remark) -> Finding:
     section = "shape" if remark.origin == "legalize" else "other"
     label = remark.origin
     details: tuple[str, ...] = ()
-    if section == "shape" and remark.code == "cut":
+    if section == "shape" and remark.code == "cut" and "pieces" in remark.facts:
         whole = sum(remark.facts["pieces"])
         padding = whole - remark.facts["extent"]
         label = "padded" if padding else "split"
@@ -93,8 +93,9 @@ def extents(shape: Sequence[int]) -> str:
 class _Pool:
     """The remarks, and which of them some finding has used."""
 
-    def __init__(self, remarks: Sequence[Remark]) -> None:
+    def __init__(self, remarks: Sequence[Remark], users_passes: set[str]) -> None:
         self.remarks = remarks
+        self.users_passes = users_passes  # their remarks may lack the facts that those of minitri's own have
         self.taken = set[int]()
 
     def take(self, op: Op, *origins: str) -> list[Remark]:
@@ -135,7 +136,7 @@ def _width(access: Access, pool: _Pool) -> Finding:
     block = op.pointer.type
     subject = f"{access.pointer} is {VERBS[op.name]}"
     moves = pool.take(op, *_MOVE_LOADS)
-    said = [remark for remark in pool.take(op, "coalesce") if remark.facts["pointer"] == access.pointer]
+    said = [remark for remark in pool.take(op, "coalesce") if remark.facts.get("pointer") == access.pointer]
     hindrances = [remark for remark in moves if not remark.applied or remark.code == "producer-waits"]
     details = _messages(hindrances)
     origins = "coalesce", *_origins(moves)
@@ -146,7 +147,7 @@ def _width(access: Access, pool: _Pool) -> Finding:
         message = f"{subject} as a single element"
         return Finding("access", True, op.location, "scalar", message, details, origins=origins)
 
-    allowed = next((remark for remark in said if remark.facts["bytes"] == access.bytes), None)
+    allowed = next((remark for remark in said if remark.facts.get("bytes") == access.bytes), None)
     if allowed:
         message = allowed.message
         is_good = allowed.applied
@@ -156,6 +157,8 @@ def _width(access: Access, pool: _Pool) -> Finding:
     else:
         # If the addresses allow more, something later took less. That is seldom worth a change.
         why = _narrowed(access, pool) if said else switched_off("coalesce")
+        if not said and "coalesce" in pool.users_passes:
+            why = Reason("replaced", "your own `coalesce` left it so")
         message = f"{subject} {access.bytes} bytes at a time because {why.text}"
         is_good = all(remark.applied for remark in said) if said else access.bytes == WIDEST_ACCESS
         advice = _advice(said) or why.advice
@@ -192,8 +195,8 @@ def _dots(kernel: Kernel, pool: _Pool, trace: Trace) -> Iterator[Finding]:
             tiles = dict.fromkeys(_product(other) for other in dots if other.location == dot.location)
             sizes.append(f"In powers of two, it is done as {', '.join(tiles)}")
         for remark in pool.take(dot, "dots")[:1]:
-            is_slow = remark.facts["unit"] == "fma"
-            label = "fma" if is_slow else remark.facts["instruction"]
+            is_slow = remark.facts.get("unit") == "fma"
+            label = "fma" if is_slow else remark.facts.get("instruction", "dots")
             waits = pool.take(dot, "sink-waits")
             details = *sizes, *_messages(waits)
             origins = "dots", *_origins(waits), *(["legalize"] if written else [])
@@ -207,8 +210,12 @@ def _loop(loop: Op, pool: _Pool, trace: Trace) -> Finding:
     others = _messages(besides)
     if done := next((remark for remark in staging if remark.applied), None):
         label = f"{done.facts['stages']} stages" if "stages" in done.facts else "specialised"
+        label = done.origin if done.origin in pool.users_passes else label
         details = (*_messages([remark for remark in staging if not remark.applied]), *others)
         return Finding("loop", True, loop.location, label, done.message, details, "", _origins([done, *besides]))
+    if "pipeline" in pool.users_passes:
+        message = "your own `pipeline` decides whether it is pipelined"
+        return Finding("loop", True, loop.location, "pipeline", message, _messages(staging), "", ("pipeline",))
     loads = {load.location for load in loop.body.find("load")}
     refusals = [remark for remark in pool.remarks if remark.origin in _MOVE_LOADS and remark.location in loads]
     declined = [remark for remark in (*staging, *refusals) if not remark.applied]

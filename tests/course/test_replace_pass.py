@@ -3,6 +3,7 @@
 import contextlib
 import functools
 
+import attrs
 import numpy as np
 import pytest
 from support.kernels import afresh, scale
@@ -11,6 +12,7 @@ import minitri
 from examples.matmul import main as check_matmul
 from examples.matmul import matmul
 from minitri.errors import IRError
+from minitri.explain import render_page
 from minitri.ir.storage import alignment, footprint
 from minitri.passes import PASSES, run_builtin
 from minitri.sim import SimulationError
@@ -111,7 +113,25 @@ def test_it_has_its_place_and_its_own_words_in_an_explanation():
     names = [step.name for step in explanation.passes]
     assert names[names.index("coalesce") + 1] == "add_instead"
     assert explanation["coalesce"].title == "Nothing"
-    assert "<html" in explanation._repr_html_().replace("&lt;", "<")
+    assert "because your own `coalesce` left it so" in str(explanation.findings[0])
+
+
+@pytest.mark.parametrize("is_silent", [True, False])
+def test_the_page_does_not_count_on_the_remarks_of_a_replacement(is_silent):
+    def in_other_words(name, context):
+        before = len(context.remarks)
+        run_builtin(name, context)
+        said = context.remarks[before:]
+        context.remarks[before:] = [] if is_silent else [attrs.evolve(each, facts={}) for each in said]
+
+    half = np.zeros((128, 128), np.float16)
+    with contextlib.ExitStack() as stack:
+        for name in NAMES:
+            stack.enter_context(minitri.replace_pass(name, functools.partial(in_other_words, name)))
+        explanation = matmul.explain(half, half, half.copy(), 128, 128, 128, BM=64, BN=64, BK=32, arch="sm_80")
+    assert explanation.error is None
+    assert "bytes of shared memory" in render_page([explanation])
+    assert not any("not pipelined" in finding.message for finding in explanation.findings)
 
 
 @pytest.mark.parametrize(("name", "fault"), [("allocate", "needs the attribute `offset`"), ("dots", "`dot`")])

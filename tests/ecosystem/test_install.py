@@ -20,7 +20,8 @@ def output_of(*command, **keywords):
 
 def wheel(folder):
     """Built from a copy, since setuptools leaves a folder of its own beside the source."""
-    shutil.copytree(ROOT / "minitri", folder / "copy" / "minitri", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("minitri", "course", "examples"):
+        shutil.copytree(ROOT / name, folder / "copy" / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder / "copy")
     output_of(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, folder / "copy")
@@ -48,6 +49,9 @@ def test_the_installed_command_needs_no_toolkit_no_c_compiler_and_no_triton(tmp_
 
     assert minitri("demo").count("agrees with NumPy") == 2
     assert "ptxas" in minitri("doctor")
+    for name in ("course", "examples"):
+        minitri("copy", name)
+        assert len(list((tmp_path / name).rglob("*.py"))) == len(list((ROOT / name).rglob("*.py")))
     child = "import triton.language as tl; print(tl.__name__)"
     (tmp_path / "script.py").write_text(
         f"import subprocess, sys, triton\nsubprocess.run([sys.executable, '-c', {child!r}])"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from minitri.analysis.def_use import is_innermost
-from minitri.analysis.resources import Lifetime
+from minitri.analysis.def_use import DefUse, is_innermost
+from minitri.analysis.resources import Lifetime, lifetimes
 from minitri.explain.outcomes import sharing_of
 from minitri.explain.pictures.drawing import Drawing, Picture, hue
 from minitri.explain.source import users_frame
@@ -26,9 +26,11 @@ def draw(trace: Trace) -> Iterator[Picture]:
     ops = list(kernel.body.walk())
     total = kernel.launch.shared
     drawing = Drawing()
-    said = [remark for remark in trace.remarks if remark.origin == "allocate" and remark.applied]
-    allocations = zip(kernel.body.find(*ALLOCATIONS), said, strict=True)
-    lives = [Lifetime(op, remark.facts["first"], remark.facts["last"]) for op, remark in allocations]
+    said = [remark for remark in trace.remarks if remark.origin == "allocate" and "first" in remark.facts]
+    lives = lifetimes(DefUse(kernel))  # a user's allocator need not say which lifetimes it took
+    if len(said) == len(lives):
+        allocations = zip(kernel.body.find(*ALLOCATIONS), said, strict=True)
+        lives = [Lifetime(op, remark.facts["first"], remark.facts["last"]) for op, remark in allocations]
     height = min(_HEIGHT, max(36 * sum(life.slots({}) for life in lives), 80))
     across = _WIDTH / (len(ops) + 1)
     down = height / total
