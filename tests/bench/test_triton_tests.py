@@ -61,17 +61,17 @@ def test_d_hangs():
 
 
 def test_e_is_refused():
-    fill[(1,)](torch.zeros(4), 3)
+    fill[(1,)](torch.zeros(4), 0)
 
 
 def test_f_reads_the_wording():
     with pytest.raises(triton.CompilationError) as caught:
-        fill[(1,)](torch.zeros(4), 3)
+        fill[(1,)](torch.zeros(4), 0)
     assert "in other words" in str(caught.value)
 
 
 def test_g_reads_an_internal():
-    assert fill.device_caches
+    assert fill.mlir_context
 
 
 def test_h_dies():

@@ -157,7 +157,7 @@ def test_a_file_that_cannot_be_read_is_not_overwritten(tune, folder):
 
 def test_each_neighbour_of_a_matmul_runs_with_the_real_timer(tune, folder, monkeypatch):
     monkeypatch.setattr(search, "_MOST_STEPS", 1)
-    monkeypatch.setattr("minitri.runtime.timing._EVICTION_BYTES", 1024)
+    monkeypatch.setattr("minitri.runtime.timing.EVICTION_BYTES", 1024)
     (folder / "script.py").write_text(f"""
 import runpy, numpy as np
 matmul = runpy.run_path({str(ROOT / "bench" / "kernels.py")!r})["matmul"]
