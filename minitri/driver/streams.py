@@ -114,8 +114,7 @@ class Event:
         if end.device is not self.device:
             raise ValueError(f"cannot time from an event on {self.device} to one on {end.device}")
         if self.device.is_simulated:
-            message = "this is the time that the simulator took on the CPU, which says nothing about a GPU"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warn_of_simulated_time()
         self.synchronize()
         end.synchronize()
         return self.device.elapsed(self.handle, end.handle)
@@ -133,3 +132,9 @@ def _check_event(event: object, action: str) -> None:
         raise TypeError(f"expected a minitri.Event to {action}, not a {type(event).__name__}")
     if not event.is_recorded:
         raise ValueError(f"cannot {action} an event that has not been recorded. Call `event.record()` first.")
+
+
+def warn_of_simulated_time() -> None:
+    """At the line that called this function's caller."""
+    message = "this is the time that the simulator took on the CPU, which says nothing about a GPU"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -11,6 +11,7 @@ import numpy as np
 
 from minitri.driver.array import DeviceArray
 from minitri.driver.backend import current_place
+from minitri.driver.streams import warn_of_simulated_time
 from minitri.errors import OutOfDeviceMemory
 
 EVICTION_BYTES = 256 << 20  # several times any GPU's L2 cache
@@ -68,7 +69,7 @@ def do_bench(
 ) -> Any:
     """The milliseconds that `fn` takes with a cold L2 cache, over about `rep` ms of runs after `warmup` ms of others.
 
-    On the simulator it is the time of one simulation, which says nothing about a GPU.
+    On the simulator it is the time of one simulation, and comes with a warning.
     """
     summarise = summary(quantiles, return_mode)
     fn()
@@ -83,6 +84,7 @@ def do_bench(
             eviction.zero_()
 
     if device.is_simulated:
+        warn_of_simulated_time()
         return summarise(device.time([fn], prepare, stream))
     with contextlib.suppress(OutOfDeviceMemory):  # on a full GPU, a warm cache is better than no figure
         eviction = DeviceArray(EVICTION_BYTES, np.uint8)

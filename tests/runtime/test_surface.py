@@ -150,10 +150,18 @@ def test_assert_close():
 
 
 @pytest.mark.simulator
-def test_peak_rates_are_an_h100s_for_each_multiprocessor():
-    assert testing.get_dram_gbps() == pytest.approx(3352, rel=1e-3)
-    assert testing.get_max_tensorcore_tflops(tl.float16, 1.83e6) * 132 / 2 == pytest.approx(989, rel=1e-2)
-    assert testing.get_max_simd_tflops(np.float32, 1.98e6) * 132 / 2 == pytest.approx(67, rel=1e-2)
+def test_peak_rates_are_an_h100s_for_each_multiprocessor_and_the_simulator_says_so():
+    with pytest.warns(RuntimeWarning, match="the simulator has no peak rate") as caught:
+        assert testing.get_dram_gbps() == pytest.approx(3352, rel=1e-3)
+        assert testing.get_max_tensorcore_tflops(tl.float16, 1.83e6) * 132 / 2 == pytest.approx(989, rel=1e-2)
+        assert testing.get_max_simd_tflops(np.float32, 1.98e6) * 132 / 2 == pytest.approx(67, rel=1e-2)
+    assert [each.filename for each in caught] == [__file__] * 3
+
+
+@pytest.mark.simulator
+def test_a_time_on_the_simulator_comes_with_a_warning():
+    with pytest.warns(RuntimeWarning, match="says nothing about a GPU"):
+        testing.do_bench(lambda: None)
 
 
 def test_every_top_level_name_exists():

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import subprocess
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from minitri.driver.backend import device_number
+from minitri.driver.device import Properties
 from minitri.driver.dtypes import element_type
 from minitri.target import target_for
 
@@ -68,9 +70,18 @@ def cuda_memcheck(**chosen: Any) -> Callable[[Callable[..., Any]], Callable[...,
     return decorate
 
 
+def _properties(number: int | None) -> Properties:
+    """Libraries ask for the rates as they tune, so the simulator gives numbers and does not refuse."""
+    device = device_number(number)
+    if device.is_simulated:
+        message = "the simulator has no peak rate: this is that of an H100's memory, or of two of its multiprocessors"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return device.properties
+
+
 def get_dram_gbps(device: int | None = None) -> float:
     """The peak bandwidth of memory, which moves the bus's width twice a cycle."""
-    properties = device_number(device).properties
+    properties = _properties(device)
     return properties.memory_clock_khz * 2 * properties.memory_bus_bits / 8 / 1e6
 
 
@@ -83,13 +94,13 @@ def _bits(dtype: Any) -> int:
 
 def get_max_tensorcore_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
     """The tensor cores' peak at a clock rate in kHz."""
-    properties = device_number(device).properties
+    properties = _properties(device)
     per_cycle = target_for(properties.capability).dot_rate * 16 / _bits(dtype)
     return properties.multiprocessors * per_cycle * clock_rate / 1e9
 
 
 def get_max_simd_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
     """The peak without tensor cores, at a clock rate in kHz."""
-    properties = device_number(device).properties
+    properties = _properties(device)
     lanes = target_for(properties.capability).float_rate
     return properties.multiprocessors * lanes * 2 * (2 if _bits(dtype) < 32 else 1) * clock_rate / 1e9
