@@ -9,6 +9,7 @@ import numpy as np
 
 from minitri.analysis.def_use import DefUse
 from minitri.driver.device import Grid
+from minitri.driver.dtypes import numpy_type
 from minitri.explain.arrays import Array
 from minitri.ir import Kernel, Op, Pointer, Region, Value
 from minitri.ir.ops import ACCESSES
@@ -145,7 +146,7 @@ class Addresses:
         if element == BOOL:
             result = result != 0 if op.name == "cast" else result & 1
         elif isinstance(element, DType):
-            result = result.astype(_numpy_type(element))
+            result = result.astype(numpy_type(element))
         return result.astype(np.int64, copy=False)
 
     def _compute(self, op: Op, operands: list[Any], program: Grid) -> Any:
@@ -183,12 +184,8 @@ class Addresses:
         if offsets.min() < array.low or offsets.max() + element.bytes > array.high:
             return None
         read = array.integers[(offsets - array.low)[:, None] + np.arange(element.bytes)]
-        result[mask != 0] = read.view(_numpy_type(element)).ravel()
+        result[mask != 0] = read.view(numpy_type(element)).ravel()
         return result
-
-
-def _numpy_type(element: DType) -> str:
-    return f"{'i' if element.is_signed else 'u'}{element.bytes}"
 
 
 def _flat(access: Op, known: Known) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from minitri.analysis.access_cost import best_layout, element_bytes
+from minitri.analysis.access_cost import SECTOR, best_layout, element_bytes
 from minitri.driver.device import Grid
 from minitri.explain.accesses import Access, accesses_of
 from minitri.explain.addresses import Addresses
@@ -18,7 +18,6 @@ from minitri.explain.trace import Trace
 from minitri.ir.layout import Layout, blocked, span
 from minitri.ir.ops import data_of
 
-SECTOR = 32
 _ACROSS = 4
 _BYTE = 2.25
 _GAP = 7
@@ -80,11 +79,13 @@ class WarpAccess:
 
 def draw(trace: Trace, numbers: Sequence[Any], grid: Grid | None) -> Iterator[Picture]:
     accesses = [access for access in accesses_of(trace) if "axis" in access.op.attrs]
-    finder = Addresses(accesses[0].kernel, numbers, grid) if accesses else None
+    if not accesses:
+        return
+    finder = Addresses(accesses[0].kernel, numbers, grid)
     # The first program starts where its arrays do, so it would hide that later ones are not aligned.
     program = int(bool(grid and grid[0] > 1))
     for access in accesses:
-        addresses, mask = finder.first(access.op, program) if finder else (None, None)
+        addresses, mask = finder.first(access.op, program)
         if addresses is not None:
             yield _picture(access, addresses, mask, program, trace)
 
