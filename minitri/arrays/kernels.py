@@ -21,7 +21,7 @@ def tile(program: Any, shape: Any, ROWS: tl.constexpr, COLUMNS: tl.constexpr) ->
     rows = (program // across % down).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     indices: Any = (rows, columns)
     rest = program // across // down
-    for axis in tl.static_range(len(shape) - 3, -1, -1):  # type: ignore[attr-defined, unused-ignore]
+    for axis in tl.static_range(len(shape) - 3, -1, -1):
         indices = ((rest % shape[axis]).to(tl.int64),) + indices
         rest = rest // shape[axis]
     return indices, (rows < shape[-2]) & (columns < shape[-1])
@@ -30,7 +30,7 @@ def tile(program: Any, shape: Any, ROWS: tl.constexpr, COLUMNS: tl.constexpr) ->
 @jit
 def offsets(indices: Any, strides: Any) -> Any:
     total = indices[0] * strides[0]
-    for axis in tl.static_range(1, len(strides)):  # type: ignore[attr-defined, unused-ignore]
+    for axis in tl.static_range(1, len(strides)):
         total = total + indices[axis] * strides[axis]
     return total
 
@@ -47,7 +47,7 @@ def array_copy(
 @jit
 def array_fill(
     out_ptr: Any,
-    bits: tl.uint64,  # type: ignore[valid-type, unused-ignore]
+    bits: tl.uint64,
     shape: Any,
     out_strides: Any,
     ROWS: tl.constexpr,

@@ -20,7 +20,7 @@ from minitri.lang.semantics.arithmetic import add
 from minitri.lang.semantics.context import builtin, must_use_result
 from minitri.lang.semantics.conversions import Extents, PerAxis, as_scalar, convert, expand, reshaped
 from minitri.lang.semantics.dtypes import int8, int32, int64, pointer_type
-from minitri.lang.semantics.shapes import arange
+from minitri.lang.semantics.shapes import arange, resized
 from minitri.lang.semantics.tensor import Struct, describe, method, tensor
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Array(Struct):
         box = tuple(index.numel for index in indices)
 
         def spread(x: tensor, axis: int) -> tensor:
-            return expand(reshaped(x, tuple(extent if each == axis else 1 for each, extent in enumerate(box))), box)
+            return expand(reshaped(x, resized((1,) * len(box), axis, box[axis])), box)
 
         steps = [spread(index * convert(self.strides[axis], int64), axis) for axis, index in enumerate(indices)]
         inside = [
