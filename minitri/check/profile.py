@@ -71,6 +71,9 @@ class Profile:
         for line, counts in other.lines.items():
             self.lines[line] += counts
 
+    def _title(self) -> str:
+        return f"{self.name}, {self.launches} launch{'es' * (self.launches != 1)}"
+
     def _rows(self) -> list[tuple[str, ...]]:
         head = "line", "bytes loaded", "bytes stored", "sector use", "wavefronts", "conflicts", "tensor flops", ""
         rows: list[tuple[str, ...]] = [head]
@@ -87,7 +90,7 @@ class Profile:
             return "".join(f'<{tag} style="padding: 2px 8px; {style}">{text}</{tag}>' for style, text in pairs)
 
         head, *rows = self._rows()
-        caption = html.escape(str(self).partition("\n")[0])
+        caption = html.escape(self._title())
         body = "".join(f"<tr>{cells('td', row)}</tr>" for row in rows)
         return f"<table><caption>{caption}</caption><thead>{cells('th', (*head[:-1], 'source'))}</thead>{body}</table>"
 
@@ -98,7 +101,7 @@ class Profile:
             "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:]), row[-1]]).rstrip()
             for row in rows
         )
-        return "\n".join([f"{self.name}, {self.launches} launch{'es' * (self.launches != 1)}", *table])
+        return "\n".join([self._title(), *table])
 
 
 class Profiler(Observer):

@@ -166,8 +166,10 @@ def _wgmma(emitter: Emitter, op: Op) -> Elements:
     if not _may_overwrite(emitter, start):
         # No instruction writes the padding, which keeps its zeros. To set any other register while a wgmma is running
         # would have ptxas serialise them all.
-        are_written = (from_zero and wgmma_writes(op, first) for first in firsts)
-        words = [writer.fresh("r") if next(are_written) else writer.variable(word) for word in words]
+        words = [
+            writer.fresh("r") if from_zero and wgmma_writes(op, first) else writer.variable(word)
+            for first, word in zip(firsts, words, strict=True)
+        ]
     word_of = dict(zip(firsts, words, strict=True))
 
     widest = op.attrs["columns"]
