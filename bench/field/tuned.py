@@ -15,7 +15,7 @@ from typing import Any
 import attrs
 
 from minitri.driver.backend import current_device
-from minitri.driver.launcher import Launcher, make_launcher
+from minitri.driver.launcher import Launcher
 from minitri.ir.kinds import to_literal
 from minitri.runtime.kernel import CompiledKernel, find_kernel, standing_in
 from minitri.runtime.tuning_file import Key
@@ -49,7 +49,7 @@ def replacing(outcomes: dict[Key, Outcome]) -> Iterator[None]:
         outcome = outcomes.get(Key.of(kernel.request))
         has_faster = outcome and outcome.samples and outcome.best != PLANNERS
         if kernel.request.options.schedule is not None or not has_faster:
-            return make_launcher(device, kernel.program, lambda *arguments: kernel.load(device)[0].start(*arguments))
+            return kernel.own_launcher(device)
         faster = find_kernel(kernel.request.assuming_only(kernel.program.sensitive).scheduled(outcome.best))
 
         def launch(*arguments: Any) -> None:

@@ -189,8 +189,12 @@ class CompiledKernel:
         if not assumes or device in self._loaded or CompiledKernel.stand_in is not None:
             return self.load(device)[1]
         if device not in self._untried:
-            self._untried[device] = make_launcher(device, self.program, lambda *all_: self.load(device)[0].start(*all_))
+            self._untried[device] = self.own_launcher(device)
         return self._untried[device]
+
+    def own_launcher(self, device: Device) -> Launcher:
+        """Starts this kernel's code, whatever stands in for it, and loads it at the first launch that gets that far."""
+        return make_launcher(device, self.program, lambda *arguments: self.load(device)[0].start(*arguments))
 
     def launch(
         self, device: Device, grid: Grid, stream: int, values: Sequence[Any], arrays: Sequence[Any]

@@ -88,7 +88,7 @@ class Session:
         program = kernel.program
         function = kernel.request.function
         is_wanted = isinstance(function, SourceFunction) and self._wanted(function.__name__)
-        own = make_launcher(device, program, lambda *arguments: kernel.load(device)[0].start(*arguments))
+        own = kernel.own_launcher(device)
         broken_assumption = make_launcher(device, program, lambda *_: None)
         key = Key.of(kernel.request) if is_wanted else None
 

@@ -268,8 +268,13 @@ def test_the_field_benchmark_runs_the_schedules_that_won(tune, folder, monkeypat
     outcomes = tuned.tune(lambda: bump[(2,)](x, total, 300, BLOCK=256))
     assert min(tuned.table(outcomes), key=lambda row: row["us"])["schedule"] == {"warps": 2}
     started = []
-    original = tuned.make_launcher
-    monkeypatch.setattr(tuned, "make_launcher", lambda *given: started.append(given[1].threads) or original(*given))
+    original = tuned.CompiledKernel.own_launcher
+
+    def own_launcher(kernel, device):
+        started.append(kernel.program.threads)
+        return original(kernel, device)
+
+    monkeypatch.setattr(tuned.CompiledKernel, "own_launcher", own_launcher)
     with tuned.replacing(outcomes):
         bump[(2,)](x, total, 300, BLOCK=256)
     assert set(started) == {64} and (x.numpy() == 2).all()
