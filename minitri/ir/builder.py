@@ -10,7 +10,7 @@ from minitri.errors import IRError, Location
 from minitri.ir.core import Op, Region, Value
 from minitri.ir.layout import Shape
 from minitri.ir.ops import COMPARISONS
-from minitri.ir.types import BOOL, DType, Element, Type
+from minitri.ir.types import BOOL, I32, DType, Element, Type
 
 
 class Builder:
@@ -66,6 +66,11 @@ class Builder:
         if value.type.shape == shape:
             return value
         return self.value("reshape", value, type=Type(value.type.element, shape).laid_out(value.type.layout))
+
+    def positions(self, shape: Shape, axis: int, start: int = 0) -> Value:
+        """Each element's position along an axis, as a line that broadcasts to the shape."""
+        line = self.value("arange", type=Type(I32, (shape[axis],)), start=start)
+        return self.reshape(line, tuple(extent if each == axis else 1 for each, extent in enumerate(shape)))
 
     def transpose(self, matrix: Value) -> Value:
         turned = Type(matrix.type.element, matrix.type.shape[::-1])

@@ -41,12 +41,11 @@ def _gather(op: Op, builder: Builder) -> Value:
     extents = source.type.shape
     shape = indices.type.shape
     flat = builder.constant(0, Type(I32, shape))
-    for axis, extent in enumerate(shape):
+    for axis in range(len(shape)):
         if axis == along:  # an index out of range gives some element, and never reads outside the buffer
             position = builder.binary("and", builder.cast(indices, I32), extents[axis] - 1)
         else:
-            line = builder.value("arange", type=Type(I32, (extent,)), start=0)
-            position = builder.reshape(line, tuple(extent if each == axis else 1 for each in range(len(shape))))
+            position = builder.positions(shape, axis)
         flat = builder.binary("add", flat, builder.binary("mul", position, axis_stride(extents, axis)))
     return builder.value("shared_gather", _stored(builder, source), flat, type=op.result.type)
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import attrs
 
-from minitri.ir import Builder, Op, Type, Value
+from minitri.ir import Builder, Op, Value
 from minitri.ir.layout import Shape
-from minitri.ir.types import BOOL, I32
 from minitri.schedule.cuts import Piece, Place
 
 Tiles = dict[Place, Value]
@@ -39,26 +38,16 @@ def keeps_axes(reshape: Op) -> bool:
     return before == after
 
 
-def along(shape: Shape, axis: int) -> Shape:
-    """The shape of one line of a block."""
-    return tuple(extent if each == axis else 1 for each, extent in enumerate(shape))
-
-
 def line(builder: Builder, shape: Shape, axis: int, start: int = 0) -> Value:
     """Each element's position along an axis."""
-    positions = builder.value("arange", type=Type(I32, (shape[axis],)), start=start)
-    return builder.broadcast(builder.reshape(positions, along(shape, axis)), shape)
-
-
-def all_of(builder: Builder, conditions: Sequence[Value], shape: Shape) -> Value:
-    both = functools.partial(builder.value, "and")
-    return functools.reduce(both, conditions) if conditions else builder.constant(1, Type(BOOL, shape))
+    return builder.broadcast(builder.positions(shape, axis, start), shape)
 
 
 def is_used(builder: Builder, place: Place, axes: Sequence[int]) -> Value:
     """Which elements of a tile are not the padding of these axes."""
     shape = shape_of(place)
-    return all_of(builder, [builder.binary("lt", line(builder, shape, at), place[at].used) for at in axes], shape)
+    inside = [builder.binary("lt", line(builder, shape, at), place[at].used) for at in axes]
+    return functools.reduce(functools.partial(builder.value, "and"), inside)
 
 
 def padded_with(builder: Builder, tile: Value, place: Place, axes: Sequence[int], number: float) -> Value:
