@@ -10,7 +10,7 @@ import re
 
 from minitri.ir import Kernel, Op
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _THREAD = r"%(tid|laneid|warpid|lanemask_\w+)\b|\belect\."
 _BLOCK = r"%(ntid|n?ctaid|n?cluster\w*|is_explicit_cluster|\w*smem\w*)\b|\.shared\b"
 _COLLECTIVE = r"\b(bar|barrier|mbarrier|shfl|vote|match|redux|activemask|wgmma|setmaxnreg)\.|\b(exit|ret|call)\b"
@@ -19,7 +19,7 @@ _ORDER = r"\b(membar|fence)\b|\.(acquire|release|acq_rel)\b"
 
 
 def _has(op: Op, pattern: str) -> bool:
-    return op.name == "asm" and re.search(pattern, _COMMENT.sub(" ", op.attrs["text"])) is not None
+    return op.name == "asm" and re.search(pattern, COMMENT.sub(" ", op.attrs["text"])) is not None
 
 
 def _may_do_anything(op: Op) -> bool:

@@ -37,12 +37,12 @@ def run(arguments: argparse.Namespace) -> int:
         return running.run(arguments)  # which says so
     if backend.uses_simulator():
         raise TritonError("tuning needs a GPU, since the simulator's times say nothing about one")
+    in_use = tuning_file.location()
     # The script may change folder.
-    path = (arguments.output or tuning_file.location() or Path(tuning_file.NAME)).absolute()
+    path = (arguments.output or in_use or Path(tuning_file.NAME)).absolute()
     if not path.parent.is_dir():
         raise TritonError(f"cannot write {path}: there is no folder {path.parent}")
     _stored(path)  # a file that could not be kept is refused before the work, and not after
-    in_use = tuning_file.location()
     with (
         settings.override(tuning=in_use if in_use and in_use.exists() else "none"),
         tuning(lambda kernel: fnmatch.fnmatchcase(kernel, arguments.kernel), show_progress) as session,

@@ -37,7 +37,6 @@ from minitri.sim.types import Array
 if TYPE_CHECKING:
     from minitri.debug.program import Program
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _OF_THREADS = re.compile(
     r"%(tid|laneid|warpid|lanemask_\w+|n?cluster\w*)\b|\.shared\b"
     r"|\b(shfl|vote|match|redux|activemask|elect|mbarrier|mma|wmma|wgmma|(ld|st|mov)matrix|exit|ret)\b"
@@ -81,7 +80,7 @@ class Assembly:
     """One `asm` op, ready to run."""
 
     def __init__(self, op: Op, kernel: Kernel) -> None:
-        text = _COMMENT.sub(" ", op.attrs["text"])
+        text = inline.COMMENT.sub(" ", op.attrs["text"])
         if found := _OF_THREADS.search(text):
             raise Fault(f"the debugger has no threads, so it cannot run inline PTX that uses `{found[0]}`")
         self.may_wait = inline.accesses_memory(op) and _LOOP.search(text) is not None

@@ -12,6 +12,7 @@ from minitri.debug.assembly import Assembly
 from minitri.debug.memory import Fault, element_at
 from minitri.ir import Kernel, Op, Pointer
 from minitri.ir.layout import bits_of as single_bits
+from minitri.ir.layout import round_up
 from minitri.ir.ops import ELEMENTWISE
 from minitri.ir.types import F32, DType
 from minitri.ptxgen.constants import encode
@@ -93,7 +94,7 @@ def _histogram(op: Op, source: Array, mask: Array) -> Array:
 
 
 def _dot(op: Op, a: Array, b: Array, accumulator: Array) -> Array:
-    depth = 1 << (a.shape[-1] - 1).bit_length()
+    depth = round_up(a.shape[-1])
     if op.a.type.element is F32 and op.attrs["precision"] == "tf32" and depth * F32.bytes >= DOT_DEPTH_BYTES:
         a, b = (widen(bits_of(each), "tf32") for each in (a, b))
     total = a.astype(np.float64) @ b.astype(np.float64) + accumulator.astype(np.float64)

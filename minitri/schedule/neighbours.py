@@ -11,9 +11,9 @@ from typing import Any
 import attrs
 
 from minitri.ir.schedule import LoopSchedule, Schedule
+from minitri.schedule.memory import SHALLOWEST_RING
 from minitri.target import MOST_THREADS
 
-_SHALLOWEST = 2
 _FOR_A_PRODUCER = "blocks", "registers", "ring_depths", "store_bytes", "persistent", "cluster"
 
 
@@ -38,7 +38,7 @@ def _of_producer(chosen: Schedule) -> Iterator[dict[str, Any]]:
     yield {"producer": False, **dict.fromkeys(_FOR_A_PRODUCER)}
     yield {"persistent": not chosen.persistent}
     yield {"blocks": 1 if (chosen.blocks or 1) > 1 else 2}
-    if chosen.ring_depths and max(chosen.ring_depths) > _SHALLOWEST:
+    if chosen.ring_depths and max(chosen.ring_depths) > SHALLOWEST_RING:
         yield {"ring_depths": max(chosen.ring_depths) - 1}
     if chosen.persistent:
         yield {"cluster": 1 if chosen.cluster == 2 else 2}
@@ -47,7 +47,7 @@ def _of_producer(chosen: Schedule) -> Iterator[dict[str, Any]]:
 
 
 def _with_depth(loop: LoopSchedule, change: int) -> dict[str, Any]:
-    if loop.depth is None or loop.depth + change < _SHALLOWEST:
+    if loop.depth is None or loop.depth + change < SHALLOWEST_RING:
         return {}
     return {"loads": loop.loads, "depth": loop.depth + change}
 
