@@ -248,7 +248,7 @@ def _tensor_access(op: Op) -> Finding:
         opcode = f"tcgen05.cp.{copy.shape}"
         count = 1 << len(copy.apart)
     else:
-        way = block.layout and tensor_transfer(block.layout, buffer)
+        way = block.layout and tensor_transfer(block.layout, buffer, op.attrs["words"])
         assert way
         opcode = f"tcgen05.{'ld' if op.results else 'st'}.{way.shape}.x{way.repeats}"
         count = 1 << len(way.apart)

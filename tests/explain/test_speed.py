@@ -126,6 +126,14 @@ def test_padding_has_its_cost():
     assert line.parts["padding"] == pytest.approx(line.seconds * 8 / 128) and not spent_on(whole, "padding")
 
 
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
+def test_a_dot_pays_for_no_padding_that_its_instruction_leaves_out(arch):
+    with settings.override(arch=arch):
+        speed = multiplying(columns=112).speed
+    line = next(line for line in speed.lines if "tl.dot" in line.text)
+    assert line.parts["tensor cores"] and not line.parts.get("padding") and spent_on(speed, "padding")
+
+
 @pytest.mark.skipif(not ptxas.find(), reason="only ptxas knows what is spilled")
 def test_a_spill_is_a_finding_with_a_cost():
     explanation = multiplying(gpu="A100", maxnreg=128)

@@ -155,3 +155,10 @@ def test_explain_names_the_instructions():
     messages = [finding.message for finding in explanation.findings]
     assert "f16[64, 64] @ f16[64, 64] runs on tcgen05.mma" in messages
     assert "tensor memory is read by 1 x tcgen05.ld.16x32bx2.x32" in messages
+
+
+def test_explain_names_the_shorter_loads_of_a_kernel_with_few_registers():
+    explanation = square.explain(small(64, 64), np.zeros((64, 64), np.float32), "", grid=(1,), maxnreg=40)
+    (message,) = (finding.message for finding in explanation.findings if "tensor memory is read" in finding.message)
+    count, opcode = message.removeprefix("tensor memory is read by ").split(" x tcgen05.ld")
+    assert int(count) > 1 and explanation.ptx.count(f"tcgen05.ld.sync.aligned{opcode}.") == int(count)

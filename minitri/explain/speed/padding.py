@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from minitri.errors import Location
 from minitri.explain.trace import FRONT_END, Trace
 from minitri.ir import Op
+from minitri.ir.ops import ASYNC_DOTS
 from minitri.target import DOT_DEPTH_BYTES, WGMMA_COLUMNS, WGMMA_ROWS
 
 _MMA_ROWS = 16
@@ -20,9 +21,8 @@ def padding_shares(trace: Trace) -> dict[Location | None, float]:
     written = trace.after(FRONT_END)
     if not padded or written is None or trace.finished is None:
         return {}
-    rows = {
-        op.location: _MMA_ROWS if op.name == "mma" else WGMMA_ROWS for op in trace.finished.body.find("mma", "wgmma")
-    }
+    dots = trace.finished.body.find("mma", *ASYNC_DOTS)
+    rows = {op.location: _MMA_ROWS if op.name == "mma" else WGMMA_ROWS for op in dots}
     shares: dict[Location | None, float] = {}
     for op in written.body.walk():
         if not op.regions or op.name in ("reduce", "scan"):
