@@ -55,9 +55,9 @@ def generated_kernels(count: int) -> Iterator[tuple[str, Callable[[], object]]]:
     from tests.fuzz.generate import generate
 
     for seed in range(count):
-        case, memories = generate(seed, (settings.arch(),))
-        case.options["disable"] = ()  # the two commits may have different switches and schedules
-        case.options.pop("schedule", None)
+        # The two commits may have different switches and schedules.
+        case, memories = generate(seed, (settings.arch(),), schedules=False)
+        case.options["disable"] = ()
         yield f"generated/{seed}", lambda case=case, memories=memories: case.check(memories)
 
 

@@ -83,8 +83,8 @@ def seeds_of(names, first=0):
     return (seed for seed in itertools.count(first) if kind_of(seed).name in names)
 
 
-def generate(seed, targets=TARGETS):
-    """Gives a case, and the memory that it should leave."""
+def generate(seed, targets=TARGETS, schedules=True):
+    """Gives a case, and the memory that it should leave. With no `schedules`, the planner makes every choice."""
     kind = kind_of(seed)
     rounds, place = divmod(seed, len(ROUND))
     family = kind.families[(rounds * kind.share + place) % len(kind.families)]
@@ -98,15 +98,15 @@ def generate(seed, targets=TARGETS):
         arch = targets[-1] if choices.random() < kind.for_newest else choices.choice(targets)
         disable = tuple(sorted(choices.sample(sorted(SWITCHES - kind.needs), choices.choice([0, 0, 0, 0, 1, 1, 2, 5]))))
         options = {**case.options, "arch": arch, "disable": disable}
-        if choices.random() < SCHEDULED:
+        if schedules and choices.random() < SCHEDULED:
             options["schedule"] = random_schedule(choices, options.get("num_warps", 4))
         clusters = random.Random(f"{seed} clusters")
         if clusters.random() < SPREAD and "tl.dot" not in case.source:
             options |= {"arch": targets[-1], "num_ctas": clusters.choice([2, 2, 4, 8])}
-        elif clusters.random() < SPLIT and "for " in case.source:
+        elif schedules and clusters.random() < SPLIT and "for " in case.source:
             schedule = attrs.evolve(options.get("schedule", Schedule()), split=clusters.choice([2, 2, 4, 8]))
             options |= {"arch": targets[-1], "schedule": schedule}
-        elif clusters.random() < COARSENED and "tl.dot" not in case.source:
+        elif schedules and clusters.random() < COARSENED and "tl.dot" not in case.source:
             programs = clusters.choice([2, 4, 8])
             options["schedule"] = attrs.evolve(options.get("schedule", Schedule()), programs=programs)
         return attrs.evolve(case, options=options, sim_seed=seed + 1), memories
