@@ -27,6 +27,9 @@ _TOO_OLD = re.compile(r"Unsupported \.version|Unsupported \.target")
 _NEWEST_PTX = re.compile(r"Unsupported \.version [\d.]+; current version is '([\d.]+)'")
 _UNKNOWN_GPU = re.compile(r"'(\w+)' is not defined for option 'gpu-name'")
 
+# ptxas grows its heap a page at a time, and the faults are a large part of a short run. This asks glibc for huge pages.
+_HEAP = {"GLIBC_TUNABLES": f"glibc.malloc.hugetlb=1:glibc.malloc.top_pad={64 << 20}"}
+
 
 class UnknownGpu(PTXASError):
     """A GPU that came after this ptxas."""
@@ -110,7 +113,9 @@ class Ptxas:
     def _run(self, command: list[str]) -> str:
         seconds = settings.ptxas_timeout()
         try:
-            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, check=False)
+            done = subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, env=_HEAP | os.environ
+            )
         except subprocess.TimeoutExpired:
             remedy = "Use smaller blocks or less unrolling, or raise MINITRI_PTXAS_TIMEOUT."
             raise PTXASError(f"ptxas did not finish in {seconds:g} s. {remedy}") from None
