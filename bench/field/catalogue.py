@@ -21,6 +21,8 @@ class Library:
     """Patterns of the workloads that a dry run leaves out."""
     held_out: bool = False
     """Whether it is kept from all work on the compiler's speed, and so reported apart."""
+    on_request: bool = False
+    """Whether it runs only when `--only` names it."""
 
 
 def read_library(path: Path) -> Library:
@@ -30,7 +32,7 @@ def read_library(path: Path) -> Library:
             library.workloads.append(f"{path.stem}.{node.name}")
         elif isinstance(node, ast.Assign):
             constant = ast.unparse(node.targets[0])
-            if constant in ("PACKAGES", "PER_PROCESS", "NEEDS_GPU", "HELD_OUT"):
+            if constant in ("PACKAGES", "PER_PROCESS", "NEEDS_GPU", "HELD_OUT", "ON_REQUEST"):
                 setattr(library, constant.lower(), ast.literal_eval(node.value))
     return library
 

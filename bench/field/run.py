@@ -38,7 +38,7 @@ def parse_options() -> argparse.Namespace:
     add("folder", type=absolute, help="what prepare.py made")
     add("out", type=absolute)
     add("--project", type=absolute, default=HERE.parent.parent, help="the checkout to measure, if not this one")
-    add("--only", nargs="+", default=["*"], help="patterns, such as 'fla.*'")
+    add("--only", nargs="+", default=[], help="patterns, such as 'fla.*'")
     add("--also", nargs="+", default=[], help=f"{_CONTENDERS}, then any :PATTERNs")
     add("--warps", nargs="*", choices=WARP_FACTORS, default=list(WARP_FACTORS), help="which of these to check too")
     add("--tuned-share", type=float, default=0, help="tune no kernel with less of its workload's time, as 0.03")
@@ -82,7 +82,8 @@ def plan(options: argparse.Namespace, scratch: Path, contenders: list[str], patt
     """The libraries with the fewest workloads to a process are the slow ones, and so go first."""
     to_tune = extras(options).get(TUNED, [])
     for library in sorted(libraries(), key=lambda each: each.per_process):
-        names = [name for name in library.workloads if matches(name, options.only) and matches(name, patterns)]
+        asked = options.only or ([] if library.on_request else ["*"])
+        names = [name for name in library.workloads if matches(name, asked) and matches(name, patterns)]
         if options.dry:
             names = [name for name in names if not matches(name.partition(".")[2], library.needs_gpu)]
         if names and library.packages and not (options.folder / "site" / library.name).is_dir():
