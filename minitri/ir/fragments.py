@@ -170,6 +170,19 @@ def _written_columns(dot: Op) -> int:
     return -(-_used(dot)[1] // multiple) * multiple
 
 
+def wgmma_reads(dot: Op, side: int) -> tuple[int, int]:
+    """The rows and columns of A, or of B, past which the instructions read nothing."""
+    rows, columns = dot.result.type.shape
+    depth = wgmma_steps(dot) * DOT_DEPTH_BYTES // dot.a.type.element.bytes
+    if side == 0:
+        return rows, depth
+    layout = dot.result.type.layout
+    assert layout is not None
+    # A warpgroup that starts at another column goes as far from there as the first does.
+    last_start = sum(basis % columns for basis in layout.warps)
+    return depth, min(last_start + _written_columns(dot), columns)
+
+
 def wgmma_writes(dot: Op, index: int) -> bool:
     """Whether an instruction gives the first warpgroup's element at an index, or leaves it out as padding."""
     row, column = divmod(index, dot.result.type.shape[-1])

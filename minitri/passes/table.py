@@ -53,6 +53,7 @@ from minitri.passes.pipelining.prefetch import prefetch
 from minitri.passes.pipelining.rotate import rotate
 from minitri.passes.pipelining.specialize import specialize
 from minitri.passes.pipelining.tma_stores import tma_stores
+from minitri.passes.pipelining.trim_boxes import trim_boxes
 from minitri.passes.scalar.cse import cse
 from minitri.passes.scalar.dce import dce
 from minitri.passes.scalar.if_convert import if_convert
@@ -212,6 +213,7 @@ _GPU_PASSES = (
     Pass(cluster_barriers, Stage.ALLOCATED, required=True, only_if=is_spread),
     Pass(fences, Stage.LAID_OUT, acts_on=["atomic"]),
     Pass(ping_pong, Stage.ALLOCATED, plan=plan_ping_pong, acts_on=["roles"]),
+    Pass(trim_boxes, Stage.ALLOCATED, acts_on=["producer_acquire"]),
     Pass(lower_rings, Stage.ALLOCATED, required=True, acts_on=["ring"]),
     Pass(instructions, Stage.ALLOCATED, gives=Stage.FINAL, required=True),
 )
@@ -259,6 +261,8 @@ CONSTRAINTS = (
     ("columns", "allocate", "the columns' address comes through shared memory"),
     ("barriers", "fences", "a barrier is placed by an atomic's `sem`, which sharing its fences takes away"),
     ("barriers", "ping-pong", "a warpgroup that met a barrier during its turn would wait for ever"),
+    ("multicast", "trim-boxes", "it may halve the boxes"),
+    ("trim-boxes", "lower-rings", "it lowers the count of bytes that a slot's barrier expects"),
     ("ping-pong", "lower-rings", "a turn is placed by the waits for slots"),
 )
 

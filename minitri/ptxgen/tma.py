@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import attrs
@@ -32,6 +33,8 @@ def _boxes(emitter: Emitter, op: Op) -> Iterator[tuple[str, str]]:
     corner = [emitter.scalar(coordinate) for coordinate in op.coordinates]
     for steps in itertools.product(*(range(0, shape[axis], extent) for axis, extent in zip(axes, box, strict=False))):
         index = sum(step * axis_stride(shape, axis) for axis, step in zip(axes, steps, strict=True))
+        if block.type.shared_layout.offset(index) >= op.attrs.get("bytes", math.inf):
+            continue
         moved = [emitter.added(Sum(*each), "r") for each in zip(corner, steps, strict=False)] + corner[len(steps) :]
         yield block.address((), index), f"[{tensor}, {braces([_as_counted(emitter, op, moved[0]), *moved[1:]])}]"
 

@@ -241,7 +241,7 @@ _COORDINATES = BLOCK.repeated(1, 5)
 define(
     "tma_load",
     "Starts a load, whose bytes count at the barrier. With `multicast`, both blocks of a cluster get them. "
-    "If it is `paired`, they count at the first block's barrier.",
+    "If it is `paired`, they count at the first block's barrier. With `bytes`, only so many are filled.",
     rules.tma,
     operands={
         "buffer": BUFFER.that(Effect.STARTS_WRITE | Effect.BY_ASYNC_PROXY),
@@ -249,7 +249,7 @@ define(
         "coordinates": _COORDINATES,
     },
     required=_BOX,
-    optional=ANCHOR | {"multicast": MARK, "paired": MARK},
+    optional=ANCHOR | {"multicast": MARK, "paired": MARK, "bytes": NATURAL},
     feature=Feature.TMA,
     **statement(Stage.SELECTED, Trait.READS),
 )

@@ -1,0 +1,63 @@
+"""TMA leaves out the boxes of a padded tile that no dot reads, and only those."""
+
+import numpy as np
+import pytest
+
+import minitri
+import minitri.language as tl
+from minitri import Schedule
+from minitri.driver.backend import uses_simulator
+
+pytestmark = pytest.mark.needs("WGMMA")
+STEPS = 5
+
+
+@minitri.jit
+def product(a_ptr, b_ptr, c_ptr, steps, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, SUMMED: tl.constexpr):
+    m = tl.program_id(0) * M + tl.arange(0, M)[:, None]
+    n = tl.arange(0, N)[None, :]
+    k = tl.arange(0, K)
+    acc = tl.zeros((M, N), tl.float32)
+    for step in range(steps):
+        b = tl.load(b_ptr + (step * K + k[:, None]) * N + n)
+        acc = tl.dot(tl.load(a_ptr + m * (steps * K) + step * K + k[None, :]), b, acc)
+        if SUMMED:
+            acc += tl.sum(b.to(tl.float32), 0)[None, :]
+    tl.store(c_ptr + m * N + n, acc)
+
+
+def bytes_left_out(rows, columns, depth, summed=False, **options):
+    """A GPU is filled several times over, and must give the exact answer at every launch."""
+    programs, launches = (4, 1) if uses_simulator() else (1056, 20)
+    random = np.random.default_rng(0)
+    a = random.integers(-2, 3, (programs * rows, STEPS * depth), np.int8).astype(np.float16)
+    b = random.integers(-2, 3, (STEPS * depth, columns), np.int8).astype(np.float16)
+    expected = a.astype(np.float32) @ b + summed * b.astype(np.float32).sum(0)
+    operands = minitri.to_device(a), minitri.to_device(b)
+    for _ in range(launches):
+        c = minitri.zeros(expected.shape, np.float32)
+        kernel = product[(programs,)](*operands, c, STEPS, rows, columns, depth, summed, num_stages=2, **options)
+        assert np.array_equal(c.numpy(), expected)
+    assert kernel.schedule.producer
+    return sum(remark.facts["bytes"] for remark in kernel.remarks if remark.origin == "trim-boxes")
+
+
+@pytest.mark.parametrize("cluster", [1, 2])
+def test_the_fourth_box_of_192_columns_is_left_out(cluster):
+    assert bytes_left_out(128, 192, 64, num_warps=8, schedule=Schedule(cluster=cluster)) == 64 * 64 * 2
+
+
+def test_so_is_that_of_a_depth_of_192():
+    assert bytes_left_out(64, 64, 192) == 64 * 64 * 2
+
+
+def test_a_box_that_is_partly_read_stays():
+    assert bytes_left_out(128, 208, 64, num_warps=8) == 0
+
+
+def test_a_box_that_a_second_warpgroup_reads_stays():
+    assert bytes_left_out(64, 192, 64, num_warps=8, schedule=Schedule(warps=8)) == 0
+
+
+def test_a_tile_that_the_threads_read_too_is_copied_whole():
+    assert bytes_left_out(64, 192, 64, summed=True, schedule=Schedule(producer=True)) == 0
