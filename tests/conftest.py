@@ -79,9 +79,12 @@ def _mock_driver(tmp_path_factory):
 
 @pytest.fixture
 def mock_gpu(_mock_driver):
-    """Sends launches down the CUDA path, through the real bindings, to a driver that the simulator stands behind."""
+    """Sends launches down the CUDA path, through the real bindings, to a driver that the simulator stands behind.
+
+    They are compiled for the GPU that it pretends to have, whatever target the rest of the suite is for.
+    """
     _mock_driver.reset()
-    with settings.override(backend="cuda", ptxas="none"):
+    with settings.override(backend="cuda", ptxas="none", arch=""):
         yield _mock_driver
 
 

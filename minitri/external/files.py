@@ -72,12 +72,12 @@ def _library(path: str, data: bytes) -> Library:
         raise _is_llvm(path, "IR")
     raise LinkError(
         f"the library {path} is neither PTX, which starts with `.version`, nor machine code. If it is CUDA C++, run:\n"
-        + shlex.join(["nvcc", "-ptx", "-rdc=true", "-arch=sm_80", path, "-o", _as_ptx(path)])
+        + shlex.join(["nvcc", "-ptx", "-rdc=true", "-arch=sm_75", path, "-o", _as_ptx(path)])
     )
 
 
 def _is_llvm(path: str, form: str) -> LinkError:
-    command = shlex.join(["llc", "-march=nvptx64", "-mcpu=sm_80", path, "-o", _as_ptx(path)])
+    command = shlex.join(["llc", "-march=nvptx64", "-mcpu=sm_75", path, "-o", _as_ptx(path)])
     return LinkError(f"the library {path} is LLVM {form}, which minitri does not link. Give it as PTX:\n{command}")
 
 

@@ -8,11 +8,13 @@ from fuzz.case import assert_right, defined
 from fuzz.generate import ROUND, generate, kind_of
 from lang.building import NUMPY_TYPES, assert_same, compute, kernel_of, sample
 from lang.test_scaled_dot import operand, scales
+from support.arrays import has
 
 import minitri
 import minitri.language as tl
 from minitri import knobs
 from minitri.language.extra import libdevice
+from minitri.target import Feature
 from minitri.tools.tensor_descriptor import TensorDescriptor
 
 pytestmark = pytest.mark.simulator
@@ -112,7 +114,7 @@ def test_a_dot_drops_the_bits_that_tensor_cores_do(depth):
         "(tl.dot(a, b), tl.dot(a, b, input_precision='ieee'))", a=a, b=np.eye(depth, 16, dtype="f")
     )
     assert_same(ours, theirs)
-    assert (ours[0] == ours[1]).all() == (depth == 4)
+    assert (ours[0] == ours[1]).all() == (depth == 4 or not has(Feature.TF32))
 
 
 @minitri.jit

@@ -50,6 +50,7 @@ def test_a_narrow_load_names_the_line_and_the_argument():
 
 
 @pytest.mark.parametrize(("block", "width", "opcode"), [(1024, 16, "v4.b32"), (256, 8, "v2.b32"), (128, 4, "b32")])
+@pytest.mark.usefixtures("warps_as_given")
 def test_the_width_is_that_of_the_ptx(block, width, opcode):
     explanation = scale.explain(FLOAT, FLOAT, 4096, 2.0, block)
     assert [finding.label for finding in found(explanation, "access")] == [f"{width} B"] * 2

@@ -260,7 +260,7 @@ def test_line_numbers_and_debugging_sections_are_left_out(tmp_path):
     function = adding("f", 4).replace("    add", "    .loc 7 3 1, function_name $L__info, inlined_at 7 9 1\n    add")
     ending = '.file 7 "/home/{me}/f.cu"\n.section .debug_str\n{\n$L__info:\n.b8 102,0\n}\n'
     path = tmp_path / "debug.ptx"
-    path.write_text(HEADER.replace("sm_80", "sm_80, debug") + function + ending)
+    path.write_text(HEADER.replace("sm_75", "sm_75, debug") + function + ending)
     np.testing.assert_array_equal(apply("f", np.int32, N, libraries=[path]), N + 4)
 
 

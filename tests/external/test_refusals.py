@@ -18,7 +18,7 @@ N = np.arange(128, dtype=np.int32)
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        (b"BC\xc0\xde\x35\x14", r"(?s)is LLVM bitcode.*\nllc -march=nvptx64 -mcpu=sm_80 \S+/mine -o \S+/mine\.ptx$"),
+        (b"BC\xc0\xde\x35\x14", r"(?s)is LLVM bitcode.*\nllc -march=nvptx64 -mcpu=sm_75 \S+/mine -o \S+/mine\.ptx$"),
         (b"__device__ int f(int x) { return x; }", r"(?s)neither PTX.*\nnvcc -ptx -rdc=true"),
         (b"", "neither PTX"),
         (b".version 8.0\n.target sm_80\n", "must begin with lines like"),
@@ -96,7 +96,7 @@ def test_libraries_that_do_not_fit_together(tmp_path, texts, message):
 @pytest.mark.parametrize(("library", "kernel"), [("sm_90", "sm_80"), ("sm_90a", "sm_100")])
 def test_a_library_for_another_gpu(tmp_path, library, kernel):
     path = tmp_path / "library.ptx"
-    path.write_text(HEADER.replace("sm_80", library) + adding("f", 1))
+    path.write_text(HEADER.replace("sm_75", library) + adding("f", 1))
     with pytest.raises(CompilationError, match=f"is for {library}, and the kernel for {kernel}.*-arch={kernel}"):
         apply("f", np.int32, N, libraries=[path], arch=kernel)
 

@@ -40,6 +40,7 @@ def test_a_matmul_goes_on_from_every_stage(arch, tmp_path):
     ("stage", "old", "new"),
     [("ttir", r"mul(?=.*f32)", "add"), ("ttgir", r"mul(?=.*f32)", "add"), ("ptx", r"mul(?=(\.rn)?\.f32)", "add")],
 )
+@pytest.mark.usefixtures("warps_as_given")
 def test_an_edit_takes_effect(stage, old, new, tmp_path):
     x, out, path = normal(256), unwritten(256), tmp_path / f"scale.{stage}"
     text = scale[(2,)](x, out, 256, 3.0).asm[stage]

@@ -94,6 +94,7 @@ def test_a_result_is_the_next_operand_with_no_shuffle(dtype, rows, order, arch):
     strides = tuple(stride // v.itemsize for stride in v.strides)
     compiled = kernel[(1,)](q, k, v, out, strides, rows, num_warps=rows // 16, arch=arch)
     np.testing.assert_array_equal(out, np.minimum(abs(q.astype(int) @ k.T.astype(int)), 9) @ v.astype(int))
-    assert ("K in the order" in remarks(compiled, "dots")) == (order == "C")
-    if order == "C":
+    is_reordered = order == "C" and (dtype is np.int8 or compiled.program.target != "sm_75")  # which has no tf32
+    assert ("K in the order" in remarks(compiled, "dots")) == is_reordered
+    if is_reordered:
         assert "changes layout" not in remarks(compiled, "lower-conversions")

@@ -85,6 +85,7 @@ def test_the_least_shared_memory_is_only_a_least():
         shared(min_shared_mem=-1)
 
 
+@pytest.mark.usefixtures("warps_as_given")
 def test_the_target_the_warps_and_the_registers():
     plain = scale.warmup(np.float32, np.float32, 16, 2.0, grid=(1,))
     tight = scale.warmup(np.float32, np.float32, 16, 2.0, grid=(1,), maxnreg=32, arch="sm_80", num_warps=2)

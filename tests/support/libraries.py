@@ -7,7 +7,7 @@ import minitri
 import minitri.language as tl
 
 NVCC_PTX = ROOT / "tests" / "external" / "library.ptx"
-HEADER = ".version 8.0\n.target sm_80\n.address_size 64\n"
+HEADER = ".version 8.0\n.target sm_75\n.address_size 64\n"
 
 
 def adding(name, amount, linkage=".visible"):

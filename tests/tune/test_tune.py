@@ -204,6 +204,7 @@ def test_an_entry_that_does_not_apply_is_passed_over(folder):
     assert launched(folder).schedule.warps == 4
 
 
+@pytest.mark.needs("CP_ASYNC")
 def test_a_schedule_that_no_longer_fits_is_passed_over(folder):
     body = """
         total = tl.zeros((4096,), tl.float32)
