@@ -7,12 +7,9 @@ from minitri.driver import backend
 @pytest.fixture(autouse=True)
 def _hopper(_marked_device):
     """Most of these kernels need sm_90."""
-    if backend.uses_simulator():
-        with settings.override(arch="sm_90a"):
-            yield
-    elif backend.current_device().properties.capability != 90:
+    if not backend.uses_simulator() and backend.current_device().properties.capability != 90:
         pytest.skip("needs a Hopper GPU")
-    else:
+    with settings.override(arch="sm_90a"):
         yield
 
 
