@@ -188,7 +188,8 @@ def constants_of(kernel: Any) -> str:
 
 def facts_of(kernel: Any) -> dict[str, Any]:
     metadata = kernel.metadata
-    texts = {stage: kernel.asm[stage] for stage in ("ptx", "ttir", "ttgir")} | {"py": kernel.src.fn.src}
+    stages = (stage for stage in ("ptx", "ttir", "ttgir") if stage in kernel.asm)  # Triton's Gluon has no "ttir"
+    texts = {stage: kernel.asm[stage] for stage in stages} | {"py": kernel.src.fn.src}
     if MINITRI:
         texts["remarks"] = "\n".join(f"{'+' if each.applied else '-'} {each}" for each in kernel.remarks)
     return {
