@@ -36,7 +36,8 @@ def proven_traffic(access: Op, is_hopeful: bool = False) -> Traffic:
     """If it `is_hopeful`, elements of which nothing is proved are neighbours, as those behind a `%` mostly are."""
     if access.name in BY_TMA:
         tile = access.buffer.type
-        moved = access.attrs.get("bytes", tile.size * tile.element.bytes)
+        whole = tile.shape[access.attrs["axes"][0]]
+        moved = tile.size // whole * access.attrs.get("width", whole) * tile.element.bytes
         return Traffic(0, moved / (2 if "multicast" in access.attrs else 1))
     block = access.pointer.type
     if block.layout is None or not block.shape:

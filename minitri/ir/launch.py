@@ -52,7 +52,7 @@ class TensorMap:
     element: int = field(power_of_two(1, 8))  # bytes
     shape: tuple[Expression, ...] = field(tuple_of(EXPRESSION))
     strides: tuple[Expression, ...] = field(tuple_of(EXPRESSION))  # in bytes; the innermost axis has none
-    box: tuple[int, ...] = field(tuple_of(power_of_two(1, 256)), ())  # the extents of what one instruction moves
+    box: tuple[int, ...] = field(tuple_of(integer(1, 256)), ())  # the extents of what one instruction moves
     swizzle: int = field(one_of(0, 16, 32, 64, 128), 0)  # bytes
     foreign: bool = field(FLAG, False)  # the boxes may lie in other memory than the base's
     # If not 0, the kernel uses copies of it, whose width and pitch it sets itself. So many may be in use at once.

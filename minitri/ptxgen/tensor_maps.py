@@ -31,11 +31,12 @@ class _Copies(NamedTuple):
 _COPIES = Note[int, _Copies]()
 
 
-def map_address(emitter: Emitter, op: Op) -> Register:
-    """The generic address of the map that an op uses."""
+def map_address(emitter: Emitter, op: Op, attribute: str = "map") -> Register:
+    """The generic address of the map that an op's attribute names."""
     writer = emitter.writer
-    if not emitter.kernel.launch.tensor_maps[op.attrs["map"]].copies or op.name == "tensor_map_prefetch":
-        return writer.compute("d", "cvta.param.u64", writer.compute("d", "mov.b64", f"$map_{op.attrs['map']}"))
+    number = op.attrs[attribute]
+    if not emitter.kernel.launch.tensor_maps[number].copies or op.name == "tensor_map_prefetch":
+        return writer.compute("d", "cvta.param.u64", writer.compute("d", "mov.b64", f"$map_{number}"))
     return writer.compute("d", "cvta.global.u64", _current(emitter, _copies(emitter, op)))
 
 

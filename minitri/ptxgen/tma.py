@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
 
 import attrs
@@ -29,12 +28,12 @@ def _boxes(emitter: Emitter, op: Op) -> Iterator[tuple[str, str]]:
     shape = block.type.shape
     axes = op.attrs["axes"]
     box = emitter.kernel.launch.tensor_maps[op.attrs["map"]].box
-    tensor = map_address(emitter, op)
+    whole = map_address(emitter, op)
     corner = [emitter.scalar(coordinate) for coordinate in op.coordinates]
-    for steps in itertools.product(*(range(0, shape[axis], extent) for axis, extent in zip(axes, box, strict=False))):
+    widths = op.attrs.get("width", shape[axes[0]]), *(shape[axis] for axis in axes[1:])
+    for steps in itertools.product(*(range(0, width, side) for width, side in zip(widths, box, strict=False))):
         index = sum(step * axis_stride(shape, axis) for axis, step in zip(axes, steps, strict=True))
-        if block.type.shared_layout.offset(index) >= op.attrs.get("bytes", math.inf):
-            continue
+        tensor = map_address(emitter, op, "last_map") if steps[0] + box[0] > widths[0] else whole
         moved = [emitter.added(Sum(*each), "r") for each in zip(corner, steps, strict=False)] + corner[len(steps) :]
         yield block.address((), index), f"[{tensor}, {braces([_as_counted(emitter, op, moved[0]), *moved[1:]])}]"
 

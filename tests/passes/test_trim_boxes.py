@@ -1,4 +1,4 @@
-"""TMA leaves out the boxes of a padded tile that no dot reads, and only those."""
+"""TMA leaves out the padding of a tile that no dot reads, and only that."""
 
 import numpy as np
 import pytest
@@ -51,11 +51,19 @@ def test_so_is_that_of_a_depth_of_192():
     assert bytes_left_out(64, 64, 192) == 64 * 64 * 2
 
 
-def test_a_box_that_is_partly_read_stays():
-    assert bytes_left_out(128, 208, 64, num_warps=8) == 0
+@pytest.mark.parametrize("cluster", [1, 2])
+@pytest.mark.parametrize(("columns", "padded"), [(40, 64), (80, 128), (112, 128), (208, 256)])
+def test_a_box_that_is_partly_read_is_narrowed(columns, padded, cluster):
+    schedule = Schedule(cluster=cluster)
+    assert bytes_left_out(128, columns, 64, num_warps=8, schedule=schedule) == (padded - columns) * 64 * 2
 
 
-def test_a_box_that_a_second_warpgroup_reads_stays():
+@pytest.mark.parametrize(("depth", "read"), [(96, 96), (72, 80)])
+def test_the_zeros_that_a_dot_reads_along_its_depth_are_kept(depth, read):
+    assert bytes_left_out(128, 64, depth) == (128 - read) * 128 * 2
+
+
+def test_what_a_second_warpgroup_reads_stays():
     assert bytes_left_out(64, 192, 64, num_warps=8, schedule=Schedule(warps=8)) == 0
 
 

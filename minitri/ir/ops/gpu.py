@@ -241,7 +241,8 @@ _COORDINATES = BLOCK.repeated(1, 5)
 define(
     "tma_load",
     "Starts a load, whose bytes count at the barrier. With `multicast`, both blocks of a cluster get them. "
-    "If it is `paired`, they count at the first block's barrier. With `bytes`, only so many are filled.",
+    "If it is `paired`, they count at the first block's barrier. "
+    "With a `width`, it fills only so much of each row, and uses `last_map` for a last box that is narrower.",
     rules.tma,
     operands={
         "buffer": BUFFER.that(Effect.STARTS_WRITE | Effect.BY_ASYNC_PROXY),
@@ -249,7 +250,7 @@ define(
         "coordinates": _COORDINATES,
     },
     required=_BOX,
-    optional=ANCHOR | {"multicast": MARK, "paired": MARK, "bytes": NATURAL},
+    optional=ANCHOR | {"multicast": MARK, "paired": MARK, "width": NATURAL, "last_map": NATURAL},
     feature=Feature.TMA,
     **statement(Stage.SELECTED, Trait.READS),
 )

@@ -116,5 +116,16 @@ def _check_tensor_map(op: Op, kernel: Kernel) -> None:
     buffer = op.buffer.type
     assert isinstance(buffer, Buffer)
     require(len(op.coordinates) == len(tensor.shape), "needs a coordinate for each axis of its tensor map")
-    fits = all(side <= buffer.shape[axis] for side, axis in zip(tensor.box, op.attrs["axes"], strict=False))
+    fits = all(buffer.shape[axis] % side == 0 for side, axis in zip(tensor.box, op.attrs["axes"], strict=False))
     require(fits and tensor.element == buffer.element.bytes, "has a buffer that is not made of its tensor map's boxes")
+    whole = buffer.shape[op.attrs["axes"][0]]
+    width = op.attrs.get("width", whole)
+    require(0 < width <= whole, "has a `width` that its buffer lacks")
+    rest = width % tensor.box[0]
+    require(bool(rest) == ("last_map" in op.attrs), "needs a `last_map` just when its `width` ends within a box")
+    if rest:
+        last = kernel.launch.tensor_maps[op.attrs["last_map"] :][:1]
+        narrow = attrs.evolve(tensor, box=(rest, *tensor.box[1:]))
+        require(
+            last == (narrow,) and tensor.swizzle and not tensor.copies, "has a `last_map` that is not its last box's"
+        )

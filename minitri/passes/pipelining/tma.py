@@ -8,7 +8,7 @@ from minitri.analysis.affine import ZERO, Polynomial
 from minitri.analysis.boxes import ALIGNMENT, ANYWHERE, LONGEST_PITCH, Box, box_sides
 from minitri.context import Context
 from minitri.ir import Buffer, Builder, Type, Value
-from minitri.ir.launch import TMA
+from minitri.ir.launch import TMA, TensorMap
 from minitri.ir.layout import log2
 from minitri.ir.types import I32, I64
 
@@ -21,6 +21,11 @@ def request_tensor_map(context: Context, box: Box, buffer: Buffer) -> int:
         context.require(TMA, *check)
     sides, swizzle = box_sides(buffer, box.axes)
     tensor = attrs.evolve(box.tensor, box=sides + (1,) * (len(box.tensor.shape) - len(sides)), swizzle=swizzle)
+    return number_of_map(context, tensor)
+
+
+def number_of_map(context: Context, tensor: TensorMap) -> int:
+    """Its place in the launch plan, to which it is added if it is new."""
     kernel = context.kernel
     if tensor in kernel.launch.tensor_maps and not tensor.copies:
         return kernel.launch.tensor_maps.index(tensor)

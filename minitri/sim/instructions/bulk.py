@@ -52,8 +52,11 @@ class Box(NamedTuple):
     def chunks(self, start: int, lane: int) -> Array:
         """The shared addresses of the tile's 16-byte chunks, as one row."""
         check_alignment(np.array([start]), self.alignment, np.array([lane]), "shared")
-        size = self.tile.nbytes * (1 + self.is_padded)
-        return swizzled(start + self.position * size + np.arange(0, size, 16), self.swizzle_bytes)[None]
+        row = self.tile.shape[-1] * self.tile.itemsize * (1 + self.is_padded)
+        pitch = max(row, self.swizzle_bytes)  # a narrower row still takes the swizzle's whole width
+        rows = self.tile.size // self.tile.shape[-1]
+        offsets = (self.position * rows + np.arange(rows)[:, None]) * pitch + np.arange(0, row, 16)
+        return swizzled(start + offsets.ravel(), self.swizzle_bytes)[None]
 
     def contents(self) -> tuple[Array, Array | None]:
         """What a load writes to those chunks, and its poison: nothing says what padding holds."""
@@ -108,8 +111,8 @@ def _tensor_box(pointer: Address, slots: list[int], stores: bool, position: int)
             raise Fault("launch", f"the tensor map has {len(tensor.shape)} axes, and the copy {len(corner)}", lane)
         if position and tensor.box[1] != 1:
             raise Fault("launch", "a gather or a scatter needs a tensor map whose box has one row", lane)
-        if tensor.swizzle_bytes not in (0, tensor.box[0] * tensor.element_bytes):
-            raise Fault("unsupported", "a row of the box is narrower than its swizzle", lane)
+        if (stores or position) and tensor.swizzle_bytes > tensor.box[0] * tensor.element_bytes:
+            raise Fault("unsupported", "a row of a store or a gather is narrower than its swizzle", lane)
         if tensor.element_type == PADDED_FP4:
             if stores or corner[0] % 128:
                 raise Fault("alignment", "padded fp4 can only be loaded, from a multiple of 128 values", lane)
