@@ -5,6 +5,7 @@ import pytest
 from support.arrays import BF16, E4M3
 
 from bench import kernels
+from minitri import settings
 from minitri.backends.compiler import GPUTarget
 from minitri.compiler import ASTSource, compile
 from minitri.driver import ptxas
@@ -54,4 +55,5 @@ def test_a_kernel_of_descriptors_assembles(capability):
     signature = {"a": "tensordesc<fp16[128, 32]>", "b": "tensordesc<fp16[128, 32]>", "c": "tensordesc<fp16[128, 128]>"}
     tiles = dict(zip(("BM", "BN", "BK"), TILES))
     source = ASTSource(kernels.matmul_descriptors, signature | dict.fromkeys("MNK", "i32"), tiles)
-    assert_assembles(compile(source, GPUTarget("cuda", capability, 32)), capability, has_dots=True)
+    with settings.override(arch=""):  # which would name the GPU's other target
+        assert_assembles(compile(source, GPUTarget("cuda", capability, 32)), capability, has_dots=True)

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 import pytest
-from support.arrays import BF16, E4M3, assert_near, each_target, is_hopper, normal, small_integers, unwritten
+from support.arrays import BF16, E4M3, assert_near, each_target, has, normal, small_integers, unwritten
 
 import minitri
 from bench import kernels
 from minitri import cdiv
+from minitri.target import Feature
 from minitri.tools.tensor_descriptor import TensorDescriptor
 
 F16, F32, F64 = np.float16, np.float32, np.float64
@@ -175,7 +176,8 @@ def test_attention(arch, d, causal, config):
     p, expected_lse = attend(q, k, v, causal)
     assert_near(out, p @ v.astype(F64), 2e-3)
     assert_near(lse, expected_lse, 1e-5)
-    assert ("cp.async.bulk.tensor" in compiled.asm["ptx"]) == is_hopper(arch)
+    may_not_fit = has(Feature.SCALED_MMA, arch) and compiled.schedule.producer is False  # sm_120a has only 99 KB
+    assert ("cp.async.bulk.tensor" in compiled.asm["ptx"]) == (has(Feature.ROLES, arch) and not may_not_fit)
 
 
 @each_target

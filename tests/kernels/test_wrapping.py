@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from support.arrays import each_target, is_hopper, small_integers
+from support.arrays import each_target, has, is_hopper, small_integers
 from support.remarks import applied, fell_back
 
 import minitri
 import minitri.language as tl
 from minitri.ir.expressions import evaluate
+from minitri.target import Feature
 
 
 def wrap(numbers):
@@ -213,7 +214,8 @@ def test_a_matmul_of_a_huge_array_is_still_staged(huge, arch):
     compiled = far_product[(3,)](huge, b, out, FAR, arch=arch)
     tiles = np.stack([huge[row * FAR :][:8192].reshape(64, 128) for row in range(3)])
     np.testing.assert_array_equal(out, tiles.astype(np.int32) @ b.T)
-    assert applied(compiled, "specialize").count("with TMA") == 2 if is_hopper(arch) else applied(compiled, "pipeline")
+    staging = applied(compiled, "specialize" if has(Feature.ROLES, arch) else "pipeline")
+    assert staging.count("with TMA") == 2 if is_hopper(arch) else staging
 
 
 @minitri.jit

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from support.arrays import E4M3, each_target, is_hopper, remarks, small_integers, unwritten
+from support.arrays import E4M3, each_target, has, is_hopper, remarks, small_integers, unwritten
 from support.remarks import applied
 
 import minitri
 import minitri.language as tl
+from minitri.target import Feature
 
 pytestmark = pytest.mark.usefixtures("warps_as_given")
 
@@ -50,7 +51,7 @@ def test_a_dot_is_turned_if_only_its_right_operand_needs_registers(left, right, 
     right_needs = left is not right or (orders[1] == "C" and not transposes_freely)
     left_needs = orders[0] == "F" and not transposes_freely
     assert bool(applied(multiply(left, right, orders), "swap-operands")) == (
-        is_hopper() and right_needs and not left_needs
+        has(Feature.ASYNC_DOTS) and right_needs and not left_needs
     )
 
 
@@ -59,7 +60,7 @@ def test_a_dot_is_turned_if_only_its_right_operand_needs_registers(left, right, 
 @pytest.mark.parametrize(("shape", "warps"), [((16, 128), 4), ((64, 64), 4), ((128, 256), 8), ((256, 64), 8)])
 def test_unpacked_weights_are_computed_in_pairs_along_k(shape, warps, twist, arch):
     compiled = multiply(np.float16, np.int8, shape=shape, twist=twist, num_warps=warps, arch=arch)
-    by_wgmma = is_hopper(arch) and shape[0] >= 64
+    by_wgmma = has(Feature.ASYNC_DOTS, arch) and shape[0] >= 64
     is_turned = by_wgmma and twist != "both" and shape[1] >= 16 * warps
     assert bool(applied(compiled, "swap-operands")) == is_turned
     assert bool(applied(compiled, "hoist-transpose")) == (is_turned or not by_wgmma)
@@ -73,7 +74,7 @@ def test_a_pass_can_be_switched_off(switch):
 @pytest.mark.parametrize("orders", ["CCC", "CCF", "CFC", "CFF"])
 def test_a_large_result_leaves_in_parts_that_every_warp_has_some_of(orders):
     compiled = multiply(np.float32, np.float32, orders, (128, 128))
-    assert ("parts" in applied(compiled, "tma-stores")) == is_hopper()
+    assert ("parts" in applied(compiled, "tma-stores")) == has(Feature.ROLES)
     assert not is_hopper() or "through shared memory" not in applied(compiled, "lower-conversions")
 
 

@@ -26,7 +26,7 @@ def operands(tiles, seed=0):
 
 
 def assert_meets(compiled, op):
-    if is_hopper():
+    if has(Feature.ROLES):
         assert f"the producer waits for this `{op}`" in applied(compiled, "specialize")
         assert not declined(compiled, "specialize").count("not given to a producer")
     elif has(Feature.CP_ASYNC) or "wait for each other" not in declined(compiled, "pipeline"):
@@ -234,7 +234,7 @@ def test_loads_pass_atomics_only_where_no_program_could_tell(twist):
     compiled = scatter_products[(2,)](a, b, out, flag, DEPTH, twist)
     np.testing.assert_array_equal(out, expected.sum(0))
     assert flag.sum() == {"": 0, "ticket": 12}.get(twist, 6)
-    is_specialised = is_hopper() and twist in ("", "count")
+    is_specialised = has(Feature.ROLES) and twist in ("", "count")
     assert bool(applied(compiled, "specialize")) == is_specialised
     # These copies are awaited at the top of the iteration, and so before the release.
     assert bool(applied(compiled, "pipeline")) == (not is_specialised and twist != "ticket")

@@ -17,9 +17,9 @@ def is_hopper(arch=None):
     return (arch or settings.arch() or f"sm_{backend.current_device().properties.capability}a") == "sm_90a"
 
 
-def has(feature):
-    """Whether the target that the suite runs for has it."""
-    return find_target(settings.arch() or backend.current_device().properties.capability).has(feature)
+def has(feature, arch=None):
+    """Whether a target has it: by default the one that the suite runs for."""
+    return find_target(arch or settings.arch() or backend.current_device().properties.capability).has(feature)
 
 
 def normal(*shape, dtype=np.float32, seed=0):
