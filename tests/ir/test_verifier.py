@@ -5,9 +5,12 @@ import re
 import textwrap
 
 import pytest
+from passes.cases import FOLDER
 
 from minitri import ir
-from minitri.errors import IRError
+from minitri.context import Context
+from minitri.errors import CompilationError, IRError
+from minitri.passes.tensor_cores.tensor_memory import tensor_memory
 from tests.fuzz.spoilt_ir import spoilt, verdict
 
 NOTES = """
@@ -104,6 +107,19 @@ def test_a_fault_is_refused_with_its_cause(case):
     stage, body, cause, *header = case
     with pytest.raises(IRError, match=f"^line \\d+: .*{re.escape(cause)}"):
         ir.parse(text(stage, body, *header))
+
+
+def test_only_blackwells_dots_can_release_a_slot():
+    given = (FOLDER / "lower-rings" / "applies.ir").read_text().replace("{optional=True}", "{by_dots=True}")
+    with pytest.raises(IRError, match="needs tcgen05 and tensor memory, which sm_90a lacks"):
+        ir.parse(given)
+
+
+def test_dots_that_a_loop_never_awaits_are_refused_for_tensor_memory():
+    given = (FOLDER / "lower-rings" / "applies.ir").read_text().replace("      wgmma_wait {pending=1}\n", "")
+    given = given.replace("sm_90a", "sm_100a").replace("stage='allocated'", "stage='lowered'")
+    with pytest.raises(CompilationError, match="starts dots without waiting for any"):
+        tensor_memory(Context(ir.parse(given)))
 
 
 def test_what_is_accepted_compiles():

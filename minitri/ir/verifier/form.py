@@ -72,8 +72,9 @@ def check_form(op: Op, kernel: Kernel) -> None:
     if not (Stage.SOURCE if is_written else definition.since) <= kernel.stage <= definition.until:
         stages = f"from `{definition.since}` to `{definition.until}`"
         raise Fault(f"belongs to the stages {stages}, and the kernel is at `{kernel.stage}`")
-    if definition.feature and not kernel.target.has(definition.feature):
-        raise Fault(f"needs {definition.feature.value}, which {kernel.target.name} lacks")
+    feature = Feature.TCGEN05 if "by_dots" in op.attrs else definition.feature
+    if feature and not kernel.target.has(feature):
+        raise Fault(f"needs {feature.value}, which {kernel.target.name} lacks")
 
 
 def check_types(op: Op) -> None:

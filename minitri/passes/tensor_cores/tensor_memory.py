@@ -23,6 +23,7 @@ from collections.abc import Sequence
 from minitri.analysis.dataflow import flow_forward
 from minitri.analysis.def_use import DefUse
 from minitri.context import Context
+from minitri.errors import CompilationError
 from minitri.ir import Buffer, Builder, Op, Region, Type, Value
 from minitri.ir.layout import log2, round_up
 from minitri.ir.state import State, thread_state
@@ -65,11 +66,15 @@ def _webs(def_use: DefUse, role: Region) -> list[list[Value]]:
 def _in_flight(role: Region) -> dict[Op, int]:
     """For each dot and each wait, the most dots that may have started, and not been awaited, when it is reached."""
     most: dict[Op, int] = {}
+    # More than this can be under way only if some path goes round a loop, past a dot and past no wait.
+    bound = len(role.find("wgmma")) + max((wait.attrs["pending"] for wait in role.find("wgmma_wait")), default=0)
 
     def step(op: Op, counts: frozenset[int]) -> frozenset[int]:
         if op.name not in ("wgmma", "wgmma_wait"):
             return counts
         most[op] = max(counts, default=0)
+        if most[op] > bound:
+            raise CompilationError("a loop starts dots without waiting for any, so they cannot be counted", op.location)
         return frozenset([most[op] + 1 if op.name == "wgmma" else min(most[op], op.attrs["pending"])])
 
     flow_forward(role, step)
