@@ -6,8 +6,7 @@ import itertools
 
 from minitri.ir import Op, Pointer
 from minitri.ir.layout import LANE_BITS, Layout, axis_bits, blocked, log2
-from minitri.ir.types import BF16, F16, F32
-from minitri.target import WIDEST_ACCESS, Target
+from minitri.target import WIDEST_ACCESS
 
 _LINE = 128  # bytes: the cache looks up one line in a cycle
 SECTOR = 32  # bytes: the L1 cache gathers the parts of one for loads, but passes each store on by itself
@@ -19,12 +18,6 @@ def element_bytes(access: Op) -> int:
     pointer = access.pointer.type.element
     assert isinstance(pointer, Pointer)
     return pointer.pointee.bytes
-
-
-def widest_atomic(target: Target, atomic: Op) -> int:
-    """The most elements that one instruction updates."""
-    element = atomic.result.type.element
-    return target.widest_atomic // element.bytes if atomic.attrs["kind"] == "add" and element in (F16, BF16, F32) else 1
 
 
 def widest_vector(access: Op) -> int:

@@ -5,7 +5,7 @@ import re
 import textwrap
 
 import pytest
-from passes.cases import FOLDER
+from passes.cases import FOLDER, Case
 
 from minitri import ir
 from minitri.context import Context
@@ -41,6 +41,7 @@ REFUSED = [
     ("tile", ACCESS + "%x = load %ps, %all : f32[128]", "takes the operands (pointer, mask, other)"),
     ("allocated", "ping_pong {action='dance'}", "`action` must be 'start' or 'take' or 'give', not 'dance'"),
     ("tile", "%x = lod %n : i32", "`lod` is not an op; did you mean `load`?"),
+    ("tile", "%x = asm {text='', constraints='=r', pack=1, pure=True, calls='f'} : i32", "has no `libraries`"),
     # Types
     (
         "tile",
@@ -107,6 +108,19 @@ def test_a_fault_is_refused_with_its_cause(case):
     stage, body, cause, *header = case
     with pytest.raises(IRError, match=f"^line \\d+: .*{re.escape(cause)}"):
         ir.parse(text(stage, body, *header))
+
+
+@pytest.mark.parametrize(
+    ("case", "old", "new", "cause"),
+    [
+        ("columns/applies.ir", "  tensor_reserve", "  barrier\n  tensor_reserve", "must be the kernel's second op"),
+        ("instructions/declines.ir", "vector=1}", "vector=4}", "has a vector that no instruction takes"),
+    ],
+)
+def test_a_late_stage_is_refused_if_no_instruction_could_do_it(case, old, new, cause):
+    finished = ir.to_text(Case(FOLDER / case).run().kernel)
+    with pytest.raises(IRError, match=cause):
+        ir.parse(finished.replace(old, new))
 
 
 def test_only_blackwells_dots_can_release_a_slot():

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from ptxgen.straight_line import NUMPY, Elements, Program, assert_same, samples
 
-from minitri.analysis.access_cost import widest_atomic
 from minitri.errors import CompilationError, Location
 from minitri.ir import types as ir
+from minitri.ir.ops.type_rules import widest_atomic
 from minitri.ptxgen.atomics import atomic
 from minitri.ptxgen.debugging import assert_elements, print_elements
 from minitri.ptxgen.inline import inline_asm

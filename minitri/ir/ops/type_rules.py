@@ -34,7 +34,7 @@ from minitri.ir.types import (
     Pointer,
     Type,
 )
-from minitri.target import DOT_DEPTH_BYTES, WARPGROUP, WGMMA_COLUMNS, WGMMA_ROWS, WIDEST_ACCESS
+from minitri.target import DOT_DEPTH_BYTES, WARPGROUP, WGMMA_COLUMNS, WGMMA_ROWS, WIDEST_ACCESS, Target
 
 _SUMS = {F16: (F16, F32), E4M3: (F16, F32), E5M2: (F16, F32), BF16: (F32,), F32: (F32,), F64: (F64,), I8: (I32,)}
 
@@ -385,6 +385,12 @@ def _accesses(op: Op, data: Sequence[Type]) -> bool:
         )
         require(widest * pointee.bytes <= WIDEST_ACCESS, f"has a vector of over {WIDEST_ACCESS} bytes")
     return op.mask.type == pointer.of(BOOL) and all(each == pointer.of(pointee) for each in data)
+
+
+def widest_atomic(target: Target, atomic: Op) -> int:
+    """The most elements that one instruction updates."""
+    element = atomic.result.type.element
+    return target.widest_atomic // element.bytes if atomic.attrs["kind"] == "add" and element in (F16, BF16, F32) else 1
 
 
 def load(op: Op) -> bool:

@@ -7,7 +7,7 @@ import attrs
 from minitri.ir.core import Kernel, Op
 from minitri.ir.declarations import A_RING, DEFINITIONS, Stage, Trait
 from minitri.ir.ops import ALLOCATIONS, CONTROL
-from minitri.ir.ops.type_rules import require
+from minitri.ir.ops.type_rules import require, widest_atomic
 from minitri.ir.storage import alignment, allocation_of, footprint, slots_of, space_of
 from minitri.ir.types import Buffer
 from minitri.target import COLUMN_BYTES, WARPGROUP
@@ -59,6 +59,12 @@ def check_placement(op: Op, place: Place) -> None:
         require(op.attrs["offset"] + footprint(op) <= room, f"ends past the launch's {space_of(op)} memory")
         is_reserved = space_of(op) == "shared" or kernel.body.ops[1].name == "tensor_reserve"
         require(is_reserved, "needs a `tensor_reserve` as the kernel's second op")
+    if op.name == "tensor_reserve":
+        require(kernel.body.ops[1] is op, "must be the kernel's second op")
+    if op.name == "atomic" and kernel.stage is Stage.FINAL:
+        require(op.attrs.get("vector", 1) <= widest_atomic(kernel.target, op), "has a vector that no instruction takes")
+    if op.name == "asm":
+        require("calls" not in op.attrs or op.attrs.get("libraries"), "`calls` a function, and has no `libraries`")
     if op.name == "tensor_free":
         last_role = place.parent.body if place.parent and place.parent.name == "roles" else kernel.body
         require(op in last_role.ops and kernel.launch.columns, "must end the last role of a launch that has `columns`")
@@ -88,7 +94,7 @@ def check_placement(op: Op, place: Place) -> None:
         require(not op.operands, "gives nothing at the end of a kernel")
         has_its_threads = place.has_roles_to_come or kernel.threads * kernel.launch.spread == 32 * kernel.warps
         require(has_its_threads, "ends a kernel whose `threads` are not its warps'")
-        if kernel.launch.takes_grid:
+        if kernel.launch.resident:
             blocks = (each for each in kernel.body.find("program_id") if "physical" in each.attrs)
             require(any(blocks), "ends a kernel whose blocks are `resident`, and do not loop over the programs")
 

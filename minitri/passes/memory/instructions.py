@@ -15,12 +15,12 @@ For example:
 
 from __future__ import annotations
 
-from minitri.analysis.access_cost import widest_atomic
 from minitri.analysis.resources import FOR_ONE_INSTRUCTION
 from minitri.context import Context
 from minitri.ir import Buffer, Op, Value, transfers
 from minitri.ir.fragments import fragment_bits, operand_layout
 from minitri.ir.layout import Layout, log2, replicated
+from minitri.ir.ops.type_rules import widest_atomic
 from minitri.ir.remarks import Reason
 from minitri.ir.tensor_layouts import MOST_WORDS
 from minitri.schedule import policy
