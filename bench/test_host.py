@@ -5,7 +5,7 @@ import pytest
 
 import minitri
 from bench import growth, kernels
-from minitri import settings
+from minitri import settings, testing
 from minitri.driver import backend
 
 HALF, SINGLE = minitri.MockTensor(np.float16), minitri.MockTensor(np.float32)
@@ -60,6 +60,12 @@ def test_warm_launch(benchmark, way):
         lambda: kernel[grid](x, x, x, 1024, *block), rounds=20, iterations=500, warmup_rounds=1
     )
     assert launched.name == "add"
+
+
+@pytest.mark.skipif(backend.uses_simulator(), reason="needs a GPU, and no other work on it")
+def test_a_profiled_time_is_close_to_a_timed_one_for_a_long_kernel():
+    x = pytest.importorskip("torch").ones(1 << 26, device="cuda")
+    assert testing.do_bench_proton(x.neg_, 5, 20) == pytest.approx(testing.do_bench(x.neg_, 5, 20), rel=0.2)
 
 
 @pytest.mark.benchmark(group="simulator")

@@ -144,12 +144,6 @@ def test_only_kernels_count_towards_a_profiled_time():
     assert kernel_milliseconds(second + first) == [3, 5]
 
 
-@pytest.mark.gpu
-def test_a_profiled_time_is_close_to_a_timed_one_for_a_long_kernel(torch):
-    x = torch.ones(1 << 26, device="cuda")
-    assert testing.do_bench_proton(x.neg_, 5, 20) == pytest.approx(testing.do_bench(x.neg_, 5, 20), rel=0.2)
-
-
 @pytest.mark.simulator
 @pytest.mark.skipif(os.name == "nt", reason="needs a shell")
 def test_clocks_are_reset_even_if_they_cannot_be_held(tmp_path, monkeypatch):
