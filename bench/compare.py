@@ -67,27 +67,6 @@ def measure(workload, contenders):
     return row
 
 
-def launch_microseconds(compiler, kernels, launches=500):
-    """The host's cost of a warm launch: plain, through `heuristics`, and through `autotune`."""
-    module, x = importlib.import_module(compiler), torch.zeros(1024, device="cuda")
-    guessed = module.heuristics({"BLOCK": lambda named: 1024})(kernels.add)
-    tuned = module.autotune([module.Config({"BLOCK": size}) for size in (1024, 2048)], key=["n"])(kernels.add)
-    ways = {
-        "plain": lambda: kernels.add[(1,)](x, x, x, 1024, BLOCK=1024),
-        "heuristics": lambda: guessed[(1,)](x, x, x, 1024),
-        "autotune": lambda: tuned[(1,)](x, x, x, 1024),
-    }
-
-    def sample(launch):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(launches):
-            launch()
-        return (time.perf_counter() - start) / launches * 1e6
-
-    return {way: statistics.median(sample(launch) for _ in range(21)) for way, launch in ways.items()}
-
-
 def ratio(figures, top, bottom):
     return figures[top] / figures[bottom] if top in figures and bottom in figures else None
 
@@ -125,11 +104,8 @@ def main():
     contenders = {compiler: (kernels[compiler], {}) for compiler in kernels}
     contenders |= {f"no {switch}": (kernels["minitri"], {"disable": switch}) for switch in arguments.disable}
     versions = {compiler: importlib.import_module(compiler).__version__ for compiler in kernels}
-    launch_us = {compiler: launch_microseconds(compiler, kernels[compiler]) for compiler in kernels}
-    report = {"gpu": torch.cuda.get_device_name(), "versions": versions, "launch_us": launch_us, "rows": {}}
+    report = {"gpu": torch.cuda.get_device_name(), "versions": versions, "rows": {}}
     print(report["gpu"], versions)
-    for compiler, costs in launch_us.items():
-        print(f"{compiler} launches in", ", ".join(f"{us:.1f} us ({way})" for way, us in costs.items()))
 
     columns = [*contenders, "vendor"]
     others = [who for who in columns if who != "minitri"]

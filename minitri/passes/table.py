@@ -28,6 +28,7 @@ from minitri.passes.clusters.spread import spread
 from minitri.passes.layout.layouts import layouts
 from minitri.passes.layout.lower_conversions import lower_conversions
 from minitri.passes.layout.lower_reductions import lower_reductions
+from minitri.passes.layout.merge_conversions import merge_conversions
 from minitri.passes.layout.reduce_scatter import reduce_scatter
 from minitri.passes.layout.sink_reductions import sink_reductions
 from minitri.passes.layout.warps import warps
@@ -67,6 +68,7 @@ from minitri.passes.scalar.ranges import ranges
 from minitri.passes.scalar.share_elements import share_elements
 from minitri.passes.scalar.signs import signs
 from minitri.passes.scalar.simplify import simplify
+from minitri.passes.scalar.skip_arms import skip_arms
 from minitri.passes.scalar.steps import RISING_STEPS, steps
 from minitri.passes.scalar.unroll import unroll
 from minitri.passes.shapes.legalize import legalize
@@ -142,7 +144,8 @@ def _has_tensor_memory(context: Context) -> bool:
     return context.target.has(Feature.TCGEN05)
 
 
-_ALSO_SCHEDULE = if_convert, merge_barriers, reduce_scatter, sink_waits  # though they have no planner
+# These have no planner.
+_ALSO_SCHEDULE = if_convert, merge_barriers, merge_conversions, reduce_scatter, sink_waits, skip_arms
 _DIVISIONS = "div", "rem"
 _TILE_PASSES = (
     Pass(dce),
@@ -193,6 +196,7 @@ _GPU_PASSES = (
     Pass(share_elements),
     Pass(reduce_scatter, acts_on=["reduce"]),
     Pass(layouts, Stage.SELECTED, gives=Stage.LAID_OUT, required=True),
+    Pass(merge_conversions, Stage.LAID_OUT, acts_on=["convert"]),
     Pass(sink_reductions, Stage.LAID_OUT, acts_on=["reduce"]),
     Pass(prefetch, Stage.LAID_OUT, plan=plan_prefetches, acts_on=["for"]),
     Pass(lower_reductions, Stage.LAID_OUT, required=True, acts_on=COLLECTIVES),
@@ -215,6 +219,7 @@ _GPU_PASSES = (
     Pass(ping_pong, Stage.ALLOCATED, plan=plan_ping_pong, acts_on=["roles"]),
     Pass(trim_boxes, Stage.ALLOCATED, acts_on=["producer_acquire"]),
     Pass(lower_rings, Stage.ALLOCATED, required=True, acts_on=["ring"]),
+    Pass(skip_arms, Stage.ALLOCATED, acts_on=["select"]),
     Pass(instructions, Stage.ALLOCATED, gives=Stage.FINAL, required=True),
 )
 PASSES = (*(attrs.evolve(each, level="tile") for each in _TILE_PASSES), *_GPU_PASSES)
@@ -263,6 +268,7 @@ CONSTRAINTS = (
     ("barriers", "ping-pong", "a warpgroup that met a barrier during its turn would wait for ever"),
     ("multicast", "trim-boxes", "it may halve the boxes"),
     ("trim-boxes", "lower-rings", "it lowers the count of bytes that a slot's barrier expects"),
+    ("barriers", "skip-arms", "warps take its branches apart, which needs no barrier on either side"),
     ("ping-pong", "lower-rings", "a turn is placed by the waits for slots"),
 )
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from minitri.ir.core import Op
 from minitri.ir.fold import fold
 from minitri.ir.ops import COMPARISONS
-from minitri.ir.types import BF16, BOOL, F16, F32, F64, U8, U64, DType, Element
+from minitri.ir.types import BF16, BOOL, F16, F32, F64, I32, I64, U8, U32, U64, DType, Element
 from minitri.ptxgen import halves, integers
 from minitri.ptxgen.casts import bitcast, cast, odd_one, ptx_type
 from minitri.ptxgen.constants import constant, immediates
@@ -41,11 +41,14 @@ def elementwise(writer: Writer, op: Op, operands: list[list[Register]]) -> list[
     name = op.name
     result = op.result.type
     if name == "cast":
-        return cast(writer, op.source.type.dtype, result.dtype, operands[0], op.attrs.get("rounding"))
+        source = U32 if "nonnegative" in op.attrs else op.source.type.dtype
+        return cast(writer, source, result.dtype, operands[0], op.attrs.get("rounding"))
     if name == "bitcast":
         return bitcast(writer, op.source.type.element, result.element, operands[0])
     if name == "select":
         return select(writer, result.element, *operands)
+    if "narrow" in op.attrs:
+        return compare(writer, name, I32, *(cast(writer, I64, I32, side) for side in operands))
     if name in COMPARISONS:
         return compare(writer, name, op.lhs.type.element, *operands)
     if name == "instruction":

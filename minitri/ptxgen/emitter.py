@@ -5,6 +5,8 @@ PTX describes one thread. A block becomes a list of that thread's elements, in t
 
 from __future__ import annotations
 
+import functools
+import operator
 import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -56,7 +58,7 @@ class Emitter:
         if kernel.launch.cluster > kernel.launch.split and kernel.launch.threads is None:
             self.block_threads = kernel.threads
             self.thread = self.writer.compute("r", "mad.lo.s32", self.rank, kernel.threads, self.thread)
-        self.thread_terms: set[Register] = set()  # the registers made by `thread_term`, which are all small
+        self.thread_terms: dict[Register, int] = {}  # the registers made by `thread_term`, and the most of each
         self.homes: dict[int | Op, list[Register]] = {}  # of the pending sums that have one
         self.tensor_memory: Register | None = None  # the address of the block's columns, once it has them
         self._place = ""
@@ -127,6 +129,13 @@ class Emitter:
             return element.register
         return self.writer.compute(kind, "add.s32" if kind == "r" else "add.s64", element.register, element.constant)
 
+    def bounds(self, element: Element) -> tuple[int, int] | None:
+        """The least and the most that an element is in any thread, if it is a small term of a range."""
+        if isinstance(element, str) or abs(element.constant) >= 1 << 30:
+            return None
+        most = self.thread_terms.get(element.register) if element.register else 0
+        return None if most is None else (element.constant, element.constant + most)
+
     def address(self, element: Element, kind: str = "d") -> str:
         if isinstance(element, str) or element.register is None or not 0 < abs(element.constant) < 1 << 23:
             return f"[{self.added(element, kind)}]"
@@ -149,7 +158,7 @@ class Emitter:
             if flipped:
                 total = writer.compute("r", "xor.b32", total, flipped) if total else writer.constant("r", flipped)
         if total is not None:
-            self.thread_terms.add(total)
+            self.thread_terms[total] = functools.reduce(operator.or_, bases, flipped)
         return total
 
     def thread_lacks(self, mask: int) -> Register:
@@ -171,8 +180,13 @@ class Emitter:
         copies = self.layout(value).copies & among
         return self.thread_lacks(copies) if copies and not self.role.is_elected else None
 
+    def is_never(self, predicate: Register | None) -> bool:
+        return predicate is not None and self.writer.constants.get(predicate) == 0
+
     def both(self, first: Register | None, second: Register | None) -> Register | None:
         """The conjunction of two predicates, where None is true."""
         if first is None or self.writer.constants.get(first) == 1:
             return second if second is None or self.writer.constants.get(second) != 1 else None
-        return first if second is None else self.writer.compute("p", "and.pred", first, second)
+        if second is None or self.is_never(first):
+            return first
+        return second if self.is_never(second) else self.writer.compute("p", "and.pred", first, second)

@@ -103,6 +103,8 @@ def _load(emitter: Emitter, op: Op) -> Elements:
     def read(vector: list[int]) -> list[Register]:
         when = access.when(vector)
         fill = pack(writer, element, [others[at] for at in vector])
+        if emitter.is_never(when) and "ragged" not in op.attrs:
+            return fill
         words = [writer.variable(word) if when else writer.fresh("r") for word in fill]
         opcode, policy = access.instruction("ld", vector)
         text = f"{f'@{when} ' if when else ''}{opcode} {word_list(words)}, {access.address(vector)}{policy}"
@@ -134,9 +136,12 @@ def _store(emitter: Emitter, op: Op) -> None:
     values = emitter.registers(op.value)
 
     def write(vector: list[int]) -> None:
+        when = access.when(vector)
+        if emitter.is_never(when):
+            return
         words = pack(writer, access.element, [values[at] for at in vector])
         opcode, policy = access.instruction("st", vector)
-        writer.do(f"{opcode} {access.address(vector)}, {word_list(words)}{policy}", access.when(vector))
+        writer.do(f"{opcode} {access.address(vector)}, {word_list(words)}{policy}", when)
 
     vectors = access.vectors(op.attrs.get("ragged", access.width))
     for vector in vectors:

@@ -13,10 +13,11 @@ import functools
 from collections.abc import Callable, Sequence
 
 from minitri.ir import Op, Pointer, Region, Value
+from minitri.ir.fold import fold
 from minitri.ir.launch import OFFSET_MARGIN
 from minitri.ir.layout import log2
 from minitri.ir.ops import ELEMENTWISE
-from minitri.ir.types import BOOL, I32, I64, U32
+from minitri.ir.types import BOOL, F32, I32, I64, U32
 from minitri.ptxgen import arithmetic, debugging
 from minitri.ptxgen.casts import cast
 from minitri.ptxgen.emitter import Element, Emitter, Handler, Sum
@@ -114,11 +115,35 @@ def _linear(emitter: Emitter, op: Op) -> Elements:
 def _cast(emitter: Emitter, op: Op) -> Elements:
     """A range is far from overflow, so it may be widened term by term."""
     elements = emitter.elements[op.source]
-    sums = [x for x in elements if isinstance(x, Sum) and abs(x.constant) < 1 << 30]
-    is_range = len(sums) == len(elements) and all(not x.register or x.register in emitter.thread_terms for x in sums)
-    if not is_range or (op.source.type.element, op.result.type.element) != (I32, I64):
+    sums = [x for x in elements if isinstance(x, Sum) and emitter.bounds(x)]
+    if len(sums) < len(elements) or (op.source.type.element, op.result.type.element) != (I32, I64):
         return _elementwise(emitter, op)
-    return [[Sum(x.register and emitter.writer.compute("d", "cvt.s64.s32", x.register), x.constant) for x in sums]]
+
+    def widened(term: Register) -> Register:
+        wide = emitter.writer.compute("d", "cvt.u64.u32", term)
+        emitter.thread_terms[wide] = emitter.thread_terms[term]
+        return wide
+
+    return [[Sum(x.register and widened(x.register), x.constant) for x in sums]]
+
+
+def _order(emitter: Emitter, op: Op) -> Elements:
+    """lt, le, gt and ge. A range's bound mostly falls clear of a register, which then has one answer in all threads.
+
+    So where a row of 384 is padded to 512, a quarter of the loads and of the arithmetic is never written.
+    """
+    (answers,) = _elementwise(emitter, op)
+    element = op.lhs.type.element
+    if element is not I32 and element is not I64:
+        return [answers]
+
+    def settled(answer: Element, *sides: Element) -> Element:
+        left, right = map(emitter.bounds, sides)
+        extremes = {fold(op.name, I64, left[end], right[1 - end]) for end in (0, 1)} if left and right else set()
+        return emitter.writer.constant("p", extremes.pop() or 0) if len(extremes) == 1 else answer
+
+    sides = _alike([emitter.elements[operand] for operand in op.operands])
+    return [[settled(*each) for each in zip(answers, *sides, strict=True)]]
 
 
 def _bitcast(emitter: Emitter, op: Op) -> Elements:
@@ -185,6 +210,14 @@ def call(emitter: Emitter, region: Region, arguments: Sequence[Sequence[Register
     return [registers * (count // len(registers)) for registers in map(emitter.registers, region.yielded)]
 
 
+def _warp_reaches(emitter: Emitter, op: Op) -> Elements:
+    writer = emitter.writer
+    elements = dict.fromkeys(emitter.registers(op.source))
+    largest = functools.reduce(functools.partial(writer.compute, "r", "max.f32"), elements)
+    reaches = arithmetic.compare(writer, "ge", F32, [largest], [arithmetic.constant(writer, F32, op.attrs["bound"])])
+    return [[writer.compute("p", "vote.sync.any.pred", *reaches, -1)]]
+
+
 def _print(emitter: Emitter, op: Op) -> None:
     print_elements = functools.partial(debugging.print_elements, emitter.writer, op, _program_register(emitter))
     if not op.operands:
@@ -207,6 +240,7 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(("add", "sub", "mul", "shl"), _linear),
     **dict.fromkeys(("program_id", "num_programs"), _grid),
+    **dict.fromkeys(("lt", "le", "gt", "ge"), _order),
     "constant": _constant,
     "arange": _arange,
     "cast": _cast,
@@ -214,6 +248,7 @@ HANDLERS: dict[str, Handler] = {
     "offset": _offset,
     "asm": _asm,
     "map": lambda emitter, op: call(emitter, op.body, _alike([emitter.registers(x) for x in op.operands])),
+    "warp_reaches": _warp_reaches,
     "hint": lambda emitter, op: [emitter.elements[op.source]],
     "token": lambda emitter, op: [[]],
     "assume": lambda emitter, op: None,

@@ -83,6 +83,11 @@ UNROLLED_WORK = 2000  # elements that a thread computes in the iterations that s
 
 MOST_CONVERTED_OPS = 12  # in a branch that becomes a mask: both sides then run
 
+# Branching round the costly arm of a `select`. These follow from counts of instructions.
+
+SKIPPED_SPECIAL_FUNCTIONS = 2  # in that arm, for each element
+FEWEST_TO_SKIP = 4  # elements of a thread, which share the cost of the vote and the branch
+
 # Warp specialisation
 
 SMALLEST_SPECIALISED = 64 * 64  # results of a loop's dots: with fewer, starting the roles costs more than they save

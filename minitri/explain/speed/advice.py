@@ -27,6 +27,7 @@ from minitri.runtime.lowering import lower
 
 # Any less is lost in the model's own error.
 _LEAST_GAIN = 1.05
+_A_TIE = 1.01
 _LEAST_SAVING = 1e-6  # seconds
 _MUCH_WASTE = 0.2  # of the time
 _SAME_DATA = 0.95  # of the bytes, which a smaller grid must still move if it is to be doing the same job
@@ -53,6 +54,14 @@ class _Outcome(NamedTuple):
     @property
     def helps(self) -> bool:
         return self.gain >= _LEAST_GAIN and self.before.seconds - self.after.seconds >= _LEAST_SAVING
+
+
+def _best(outcomes: list[_Outcome]) -> _Outcome | None:
+    """The usual remedy comes first, and keeps its place unless another is clearly better."""
+    top = max((each.gain for each in outcomes), default=0)
+    return max(
+        outcomes, key=lambda each: (each.helps, each.is_for_this_launch, min(each.gain, top / _A_TIE)), default=None
+    )
 
 
 def spill_findings(spilled: int | None, estimate: Estimate) -> list[Finding]:
@@ -99,7 +108,7 @@ class Adviser:
         can_try = code in REMEDIES and not any(text in group[0].message for text in self.given_up)
         changes = REMEDIES[code](self.request, group) if can_try else ()
         outcomes = [outcome for change in changes if (outcome := self._tried(change, group))]
-        best = max(outcomes, key=lambda each: (each.helps, each.is_for_this_launch, each.gain), default=None)
+        best = _best(outcomes)
         if code == SPILLS and not (best and best.helps):
             return [
                 _up_to(group[0], self.estimate.spill_seconds / self.estimate.seconds, "smaller blocks.", "spilling")

@@ -22,7 +22,7 @@ from minitri.ir.declarations import (
     Trait,
     define,
 )
-from minitri.ir.kinds import FLAG, MARK, NATURAL, either, integer, one_of, power_of_two, row, tuple_of
+from minitri.ir.kinds import FLAG, MARK, NATURAL, NUMBER, either, integer, one_of, power_of_two, row, tuple_of
 from minitri.ir.ops import type_rules as rules
 from minitri.ir.ops.tile import ANCHOR, AXIS, NOTHING, SCALES, SCALING, SCOPE, USED, VECTORS
 from minitri.ir.schedule import MOST_DEPTH
@@ -48,6 +48,15 @@ define(
     rules.convert,
     operands={"source": BLOCK},
     traits=Trait.REARRANGES,
+    since=Stage.LAID_OUT,
+)
+define(
+    "warp_reaches",
+    "Whether any element that the warp holds is at least `bound`. Each warp has its own answer.",
+    rules.warp_reaches,
+    operands={"source": BLOCK},
+    required={"bound": NUMBER},
+    traits=Trait.CONVERGES,
     since=Stage.LAID_OUT,
 )
 

@@ -95,11 +95,19 @@ _elementwise(
 )
 _elementwise("abs", "source", "The magnitude.", rules.numbers)
 _elementwise("fma", "lhs rhs addend", "lhs * rhs + addend, rounded once.", rules.floats)
-_elementwise("eq ne", "lhs rhs", "With a NaN only `ne` is true.", rules.comparison, Trait.COMMUTATIVE | Trait.COMPARES)
-_elementwise("lt le gt ge", "lhs rhs", "False with a NaN.", rules.comparison, Trait.COMPARES)
+_NARROW = {"narrow": MARK}  # both sides have 64 bits, and would fit in an i32
+_elementwise(
+    "eq ne", "lhs rhs", "With a NaN only `ne` is true.", rules.comparison, Trait.COMMUTATIVE | Trait.COMPARES, **_NARROW
+)
+_elementwise("lt le gt ge", "lhs rhs", "False with a NaN.", rules.comparison, Trait.COMPARES, **_NARROW)
 _elementwise("select", "condition if_true if_false", "Chooses element by element.", rules.select)
 _elementwise(
-    "cast", "source", "The same number in another type. To i1: source != 0.", rules.cast, rounding=one_of("rtz")
+    "cast",
+    "source",
+    "The same number in another type. To i1: source != 0. An i32 that becomes an i64 may be known to be `nonnegative`.",
+    rules.cast,
+    rounding=one_of("rtz"),
+    nonnegative=MARK,
 )
 _elementwise("bitcast", "source", "The same bits as another type, a pointer included.", rules.bitcast)
 _elementwise("offset", "pointer distance", "A pointer moved by a number of elements.", rules.offset)

@@ -126,7 +126,12 @@ def division(op: Op) -> bool:
 
 
 def comparison(op: Op) -> bool:
-    return op.lhs.type == op.rhs.type and op.result.type == op.lhs.type.of(BOOL)
+    may_be_narrow = "narrow" not in op.attrs or op.lhs.type.element is I64
+    return op.lhs.type == op.rhs.type and op.result.type == op.lhs.type.of(BOOL) and may_be_narrow
+
+
+def warp_reaches(op: Op) -> bool:
+    return op.source.type.element is F32 and op.result.type == Type(BOOL)
 
 
 def select(op: Op) -> bool:
@@ -134,6 +139,8 @@ def select(op: Op) -> bool:
 
 
 def cast(op: Op) -> bool:
+    if "nonnegative" in op.attrs and (op.source.type.element, op.result.type.element) != (I32, I64):
+        return False
     return one_shape(op) and all(isinstance(value.type.element, DType) for value in (op.source, op.result))
 
 

@@ -7,6 +7,8 @@ Most ops have one translation. These have several, and which is best depends on 
     an atomic                                   vectors no wider than the target has for its kind
     a reduction                                 a few independent chains over a thread's own elements
     a `for` loop                                a test of its count of iterations, or of its index
+    a 64-bit comparison, or a widening          the low words alone, or zeros above them, if the numbers' range allows
+    2 ** x                                      with no care for subnormal results, if they would be lost in a sum
 
 For example:
 
@@ -15,19 +17,25 @@ For example:
 
 from __future__ import annotations
 
+from minitri.analysis.cache import Analyses
 from minitri.analysis.resources import FOR_ONE_INSTRUCTION
 from minitri.context import Context
 from minitri.ir import Buffer, Op, Value, transfers
 from minitri.ir.fragments import fragment_bits, operand_layout
 from minitri.ir.layout import Layout, log2, replicated
+from minitri.ir.ops import COMPARISONS
 from minitri.ir.ops.type_rules import widest_atomic
 from minitri.ir.remarks import Reason
 from minitri.ir.tensor_layouts import MOST_WORDS
+from minitri.ir.types import I32, I64
 from minitri.schedule import policy
 from minitri.target import WGMMA_COLUMNS, Feature
 
+_ABSORBS_SUBNORMALS = 2.0**-100  # half of its last place is more than any of them
+
 
 def instructions(context: Context) -> None:
+    _choose_arithmetic(context.analyses)
     for op in context.analyses.find("tensor_load", "tensor_store"):
         spare = max(context.kernel.registers_at_launch - FOR_ONE_INSTRUCTION, 1)
         op.attrs["words"] = min(1 << log2(spare), MOST_WORDS)
@@ -50,6 +58,33 @@ def instructions(context: Context) -> None:
             op.attrs["chains"] = policy.REDUCTION_CHAINS
         elif _is_worth_counting(op):
             op.attrs["counted"] = True
+
+
+def _choose_arithmetic(analyses: Analyses) -> None:
+    """Libraries widen every index to be safe, and ptxas cannot tell that most of them are small."""
+    for op in analyses.find("cast", "instruction", *COMPARISONS):
+        if op.name == "instruction":
+            if op.attrs["ptx"] == "ex2.approx.f32" and all(map(_absorbs_subnormals, analyses.users[op.result])):
+                op.attrs["ptx"] = "ex2.approx.ftz.f32"
+        elif op.name == "cast":
+            is_widening = op.source.type.element is I32 and op.result.type.element is I64
+            if is_widening and _lies_in(analyses, op.source, 0, I32.limits[1]):
+                op.attrs["nonnegative"] = True
+        elif op.lhs.type.element is I64 and all(_lies_in(analyses, side, *I32.limits) for side in op.operands):
+            op.attrs["narrow"] = True
+
+
+def _absorbs_subnormals(user: Op) -> bool:
+    return user.name == "add" and any(abs(each.constant or 0) >= _ABSORBS_SUBNORMALS for each in user.operands)
+
+
+def _lies_in(analyses: Analyses, value: Value, low: int, high: int) -> bool:
+    """In every launch."""
+    while (op := value.made_by("broadcast", "reshape", "cast")) and op.source.type.element in (I32, value.type.element):
+        value = op.source
+    known = analyses.ranges[value]
+    least, greatest = value.type.dtype.limits if known.assumptions else (known.low, known.high)
+    return low <= least and greatest <= high
 
 
 def _layout(context: Context, value: Value) -> Layout:

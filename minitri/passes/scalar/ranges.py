@@ -46,10 +46,7 @@ _ANSWERS: dict[str, Callable[[Range, Range], bool | None]] = {
 
 def ranges(context: Context) -> None:
     kernel = context.kernel
-    # A scalar is worked out once, so it would not repay a check at every launch.
-    candidates = [
-        op for op in context.analyses.find("div", "rem", *_ANSWERS) if op.result.type.shape and is_number(op.lhs)
-    ]
+    candidates = [op for op in context.analyses.find("div", "rem", *_ANSWERS) if is_number(op.lhs)]
     if not candidates:
         return
     analysis = context.analyses.ranges
@@ -59,7 +56,8 @@ def ranges(context: Context) -> None:
         a, b = analysis.operands(op)
         answer = _ANSWERS[op.name](a, b) if op.name in _ANSWERS else None
         is_natural = op.name not in _ANSWERS and op.result.type.element.is_signed and a.low >= 0 and b.low > 0
-        if answer is None and not is_natural:
+        # A scalar is worked out once, so it would not repay a check at every launch.
+        if (answer is None and not is_natural) or (not op.result.type.shape and (a.assumptions or b.assumptions)):
             continue
         if len(checked | a.assumptions | b.assumptions) > _MOST_CHECKS:
             context.declined(op, "its range is not used", Reason("many-checks", "the launcher has enough to check"))

@@ -18,7 +18,7 @@ from minitri.context import Context
 from minitri.ir import Builder, DType, Op, Region, Type, Value, rewrite
 from minitri.ir.core import flows
 from minitri.ir.fold import FOLDED, NEUTRAL, fold, is_absorbing, is_neutral
-from minitri.ir.ops import COMMUTATIVE, CONTROL, ELEMENTWISE
+from minitri.ir.ops import COMMUTATIVE, CONTROL, ELEMENTWISE, MULTIPLYING
 from minitri.ir.patterns import CHANGED, Pattern, apply_patterns
 from minitri.ir.types import BOOL
 
@@ -82,6 +82,19 @@ def _known_branch(op: Op, builder: Builder) -> Replacement:
     taken = op.regions[0 if op.condition.constant else 1]
     builder.ops += taken.ops[:-1]
     return taken.yielded
+
+
+def _single_iteration(loop: Op, builder: Builder) -> Replacement:
+    """A loop of dots stays, since a producer can still run ahead from one program to the next."""
+    start, stop, step = (bound.constant for bound in loop.bounds)
+    if start is None or stop is None or not step or len(range(start, stop, step)[:2]) != 1:
+        return None
+    if loop.body.find(*MULTIPLYING) or "number" in loop.attrs:
+        return None
+    first = [loop.start, builder.constant(0, loop.iteration.type), *loop.initial]
+    loop.body.substitute(dict(zip(loop.body.arguments, first, strict=True)))
+    builder.ops += loop.body.ops[:-1]
+    return loop.body.yielded
 
 
 # Arithmetic
@@ -242,6 +255,7 @@ def _part_of_assembled(op: Op, builder: Builder) -> Replacement:
 _SHAPES = "broadcast", "reshape", "permute", "part"
 _TABLE: tuple[tuple[Iterable[str], Pattern], ...] = (
     (["if"], _known_branch),
+    (["for"], _single_iteration),
     (COMMUTATIVE, _constant_to_the_right),
     (FOLDED, _fold_integers),
     (["cast"], _fold_cast),

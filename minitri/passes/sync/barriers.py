@@ -25,9 +25,10 @@ import attrs
 from minitri.analysis import inline
 from minitri.analysis.affine import Affine
 from minitri.analysis.aliasing import may_alias, writes_memory
+from minitri.analysis.footprints import Footprints
 from minitri.analysis.ordering import releases
 from minitri.context import Context
-from minitri.ir import Buffer, Builder, Op, Region, Value, rewrite
+from minitri.ir import Buffer, Builder, Op, Region, rewrite
 from minitri.ir.layout import replicated
 from minitri.ir.ops import ACCESSES, LOOPS, MULTIPLYING, Effect, buffer_effects
 from minitri.ir.ops.type_rules import rows_of
@@ -78,6 +79,7 @@ class _Finder:
         self.def_use = analyses.def_use
         self.users = analyses.users
         self.affine = analyses.affine
+        self.footprints = Footprints(self.def_use)
         self.aliasing = analyses.aliasing
         self.ordering = analyses.ordering
         accesses = (op for op in analyses.ops if op.name in _GLOBAL or inline.accesses_memory(op))
@@ -92,8 +94,8 @@ class _Finder:
             if "divergent" in op.attrs:
                 pending = self._divergent(op, pending)
             elif op.name in LOOPS:
-                # An operand that was stored before the loop needs one barrier, not one on each iteration.
-                pending = self._loop(op, self._clear_for(op, op.body.find(*MULTIPLYING), pending))
+                # What was stored before the loop needs one barrier, not one on each iteration.
+                pending = self._loop(op, self._clear_for(op, _lasting_reads(op), pending))
             elif op.name in ("if", "roles"):
                 # The barrier for a pipeline's copies goes before their `if`, where it serves the reads after it too.
                 pending = self._clear_for(op, op.regions[0].find(*_STARTING_COPIES) if op.name == "if" else [], pending)
@@ -216,17 +218,17 @@ class _Finder:
         second = self.affine(after)
         if not first or not second or first.pointer is not second.pointer or first.strides != second.strides:
             return False
-        reach = _reach(first, before)
         distance = (first.base - second.base).number
-        if reach is None or distance is None or before.type.shape != after.type.shape:
+        if distance is None or before.type.shape != after.type.shape:
             return False
-        if not unmoved and not self._marches_past(first, loop, reach + abs(distance)):
+        footprint = self.footprints.covering(first, old.op, new)
+        if footprint is None or not (unmoved or self._marches_past(first, loop, footprint.reach + abs(distance))):
             return False
         # Where elements may share an address, as clamped or loaded indices do, another thread may hold the other.
-        if not _is_one_to_one(first, before):
-            return abs(distance) >= reach
+        if not footprint.is_one_to_one:
+            return abs(distance) >= footprint.reach
         same = distance == 0 and one_thread and before.type == after.type and "cp_async" not in (old.op.name, new.name)
-        return same or not _spans(_axes(first, before), distance)
+        return same or not footprint.spans(distance)
 
     def _marches_past(self, form: Affine, loop: Op | None, reach: int) -> bool:
         """Whether each iteration moves the block by at least `reach` elements."""
@@ -235,6 +237,12 @@ class _Finder:
         moving = form.base - form.base.part(lambda atom: not self.def_use.is_inside(atom, loop))
         iterations = (loop.iteration,)
         return set(moving.terms) == {iterations} and abs(moving.terms[iterations]) >= reach
+
+
+def _lasting_reads(loop: Op) -> list[Op]:
+    """Those of a loop's reads that will not find a barrier of the loop's own in front of them."""
+    has_barriers = loop.body.find("barrier", "shared_store", "cp_async", "mbarrier_wait", "consumer_wait")
+    return loop.body.find(*MULTIPLYING) if has_barriers else loop.body.find(*MULTIPLYING, "shared_load")
 
 
 def _is_by_one_thread(op: Op) -> bool:
@@ -254,41 +262,3 @@ def _offsets_of_warps(move: Op) -> list[int]:
     layout = (move.result if move.results else move.value).type.layout
     assert isinstance(buffer, Buffer) and layout is not None
     return [buffer.shared_layout.offset(basis) for basis in layout.warps]
-
-
-# Where a block's addresses lie, from its affine form (`analysis/affine.py`). A first reading can pass over these.
-
-
-def _axes(form: Affine, pointer: Value) -> list[tuple[int, int]]:
-    """(stride, extent) for a block whose strides are constants, smallest first."""
-    axes = zip(form.strides, pointer.type.shape, strict=True)
-    return sorted((abs(stride.number or 0), extent) for stride, extent in axes if extent > 1)
-
-
-def _spans(axes: list[tuple[int, int]], distance: int) -> bool:
-    """Whether two addresses of a one-to-one block lie this far apart. If not, two such blocks interleave."""
-    if not axes:
-        return distance == 0
-    *smaller, (stride, extent) = axes
-    nearest = {distance // stride, -(-distance // stride)}
-    return any(abs(steps) < extent and _spans(smaller, distance - steps * stride) for steps in nearest)
-
-
-def _is_one_to_one(form: Affine, pointer: Value) -> bool:
-    """Whether each constant stride steps over all that the smaller ones reach."""
-    reach = 1
-    for stride, extent in _axes(form, pointer):
-        if stride < reach:
-            return False
-        reach += stride * (extent - 1)
-    return True
-
-
-def _reach(form: Affine, pointer: Value) -> int | None:
-    """The number of elements from a block's lowest address to its highest, if that is a constant."""
-    reach = 1
-    for stride, extent in zip(form.strides, pointer.type.shape, strict=True):
-        if stride.number is None and extent > 1:
-            return None
-        reach += abs(stride.number or 0) * (extent - 1)
-    return reach

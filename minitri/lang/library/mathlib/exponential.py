@@ -149,4 +149,7 @@ def tanh(x: Block) -> Block:
     else:
         growth = scaled_exp(binary("min", size + size, number(x, 50)), 0)
     large = fma(reciprocal(growth + 1), number(x, -2), number(x, 1))
-    return with_sign_of(where(size >= 0.6, large, odd_polynomial(size, TANH)), x)
+    square = x * x
+    # The added zero makes that factor +0 where x is -0, which keeps its sign.
+    small = fma(fma(polynomial(square, TANH), square, number(x, 0)), x, x)
+    return where(size >= 0.6, with_sign_of(large, x), small)
