@@ -2,8 +2,9 @@
 
     python bench/compare.py [--only PREFIX ...] [--disable SWITCH ...] [--json FILE]
 
-Each contender gets its best of the same configurations, and a wrong result in any of them fails the row. A ratio above
-1 means that minitri is the faster. It needs torch, and Triton unless `--compilers minitri` leaves it out.
+Each contender gets its best of the same configurations, less any whose tiles it cannot take. A wrong result in any of
+them fails the row. A ratio above 1 means that minitri is the faster.
+It needs torch, and Triton unless `--compilers minitri` leaves it out.
 """
 
 import argparse
@@ -19,10 +20,18 @@ from timing import interleaved
 from workloads import WORKLOADS
 
 
+def can_take(kernels, configuration):
+    """Triton's tiles have sides that are powers of two."""
+    sides = (configuration.get(name, 1) for name in ("BM", "BN"))
+    return "minitri" in vars(kernels) or all(side.bit_count() == 1 for side in sides)
+
+
 def best_configuration(work, kernels, options):
     """The fastest launch, its configuration, and each configuration's seconds to its first launch."""
     runs, compile_seconds = {}, []
     for index, configuration in enumerate(work.configurations):
+        if not can_take(kernels, configuration):
+            continue
 
         def run(configuration=configuration):
             work.launch(kernels, **configuration, **options)

@@ -40,6 +40,8 @@ _LONGEST_HOLD_S = 15
 
 
 def nearby(kernel: CompiledKernel) -> Iterator[Options]:
+    if kernel.request.build().options.by_hand:
+        return
     yield from ({"schedule": to_literal(each)} for each in neighbours(Schedule(), kernel.schedule))
     threads = kernel.program.threads
     if 4 * threads <= 1024 and not kernel.schedule.producer:

@@ -13,7 +13,8 @@ descriptor.
 Where the address or a bound comes from loaded data, the host knows neither, and the tensor is made to reach
 *anywhere*: two extra axes carry the low and the high part of a 64-bit distance from its base, which wraps round as
 addresses do. A bounded axis gets the extent of the box itself, and the box *slides* off its end by as many rows as are
-masked, while the distance moves back by as much.
+masked, while the distance moves back by as much. So does an axis with two bounds, as a padded tile has if the kernel
+masks it too. Its extent is the constant one.
 
 The base is always an argument's own address. A tensor at an unmapped address faults on an H200 now and then, even
 though no element that is moved lies there.
@@ -30,6 +31,7 @@ that the mask bounds on both sides.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import attrs
 
@@ -131,6 +133,19 @@ def box_sides(buffer: Buffer, axes: tuple[int, ...]) -> tuple[tuple[int, ...], i
     raise NotABox("box-buffer", "its buffer is not laid out as the engine writes")
 
 
+def _sliding(whole: _Side) -> _Side:
+    return attrs.evolve(whole, start=ZERO if whole.upper is None else whole.extent + whole.upper, slides=True)
+
+
+class _Bounds(NamedTuple):
+    """What a mask says. All but the conditions are by axis."""
+
+    uppers: dict[int, Polynomial]  # p such that `p + index < 0`
+    lowers: dict[int, Polynomial]  # q such that `q + index >= 0`
+    widths: dict[int, int]  # a constant that the index is below, beside another upper bound
+    conditions: list[Polynomial]  # scalars that are negative
+
+
 class BoxFinder:
     def __init__(self, analyses: Analyses, target: Target) -> None:
         self.may_overstate = target.has(Feature.OVERSTATED_MAPS)
@@ -152,7 +167,7 @@ class BoxFinder:
         axes = sorted((axis for axis, extent in enumerate(shape) if extent > 1), key=lambda at: form.strides[at] != ONE)
         if not 1 <= len(axes) <= 2 or form.strides[axes[0]] != ONE or shape[axes[0]] * size < ALIGNMENT:
             raise NotABox("not-rows", "it is not made of contiguous rows of 16 bytes or more, on at most two axes")
-        uppers, lowers, conditions = self._bounds(mask)
+        uppers, lowers, widths, conditions = self._bounds(mask)
 
         sides = list[_Side]()
         doubts = list[tuple[str, ...]]()
@@ -163,8 +178,9 @@ class BoxFinder:
             if lower is not None and self._is_loaded(lower) and self._divisor(lower) >= shape[axis]:
                 conditions.append(ZERO - lower - ONE)  # it masks the whole tile or none of it
                 lower = None
-            whole = _Side(axis, form.strides[axis], ZERO, Polynomial.of(shape[axis]), uppers.get(axis), lower)
-            side = self._side(whole, rest if sides else ZERO, is_load)
+            width = min(widths.get(axis, shape[axis]), shape[axis])
+            whole = _Side(axis, form.strides[axis], ZERO, Polynomial.of(width), uppers.get(axis), lower)
+            side = _sliding(whole) if width < shape[axis] else self._side(whole, rest if sides else ZERO, is_load)
             if not side.slides:
                 # The engine reads zeros below coordinate 0, which is right only if the mask says so. It cannot store.
                 least = -_FAR if lower is not None and is_load else 0
@@ -276,9 +292,7 @@ class BoxFinder:
         is_any_int32 = is_load and None not in (lower, upper) and _is_one_int32(start)
         if (is_any_int32 or not self._is_loaded(start)) and self._is_fixed(extent):
             return attrs.evolve(whole, start=start, extent=extent) if start or upper is not None else whole
-        if upper is None and lower is None:
-            return whole
-        return attrs.evolve(whole, start=ZERO if upper is None else whole.extent + upper, slides=True)
+        return whole if whole.is_open else _sliding(whole)
 
     def _base(self, pointer: Value) -> Value:
         """The argument at which the tensor starts: the pointer's own, or that of the table that it was loaded from."""
@@ -288,23 +302,25 @@ class BoxFinder:
                 return argument
         raise NotABox(*_MISALIGNED)
 
-    def _bounds(self, mask: Value) -> tuple[dict[int, Polynomial], dict[int, Polynomial], list[Polynomial]]:
-        """By axis, p such that `p + index < 0` and q such that `q + index >= 0`; and the conditions on scalars."""
-        uppers: dict[int, Polynomial] = {}
-        lowers: dict[int, Polynomial] = {}
-        conditions = []
-        for form in self.affine.below_zero(mask):
+    def _bounds(self, mask: Value) -> _Bounds:
+        found = _Bounds({}, {}, {}, [])
+        # The constants come last, so that one is known to be a second bound when it is met.
+        for form in sorted(self.affine.below_zero(mask), key=lambda form: bool(form and not form.base.atoms)):
             varying = [(axis, stride.number) for axis, stride in enumerate(form.strides) if stride] if form else []
             if form is None or len(varying) > 1 or any(slope not in (1, -1) for _, slope in varying):
                 raise NotABox("box-mask", "its mask is not a bound on each axis")
             if not varying:
-                conditions.append(form.base)
+                found.conditions.append(form.base)
                 continue
             ((axis, slope),) = varying
-            bounds, bound = (uppers, form.base) if slope == 1 else (lowers, ZERO - form.base - ONE)
-            if bounds.setdefault(axis, bound) != bound:
+            bounds, bound = (found.uppers, form.base) if slope == 1 else (found.lowers, ZERO - form.base - ONE)
+            if bounds.setdefault(axis, bound) == bound:
+                continue
+            width = -(bound.number or 0)
+            if slope != 1 or width < 1:
                 raise NotABox("box-mask", "its mask has two bounds on one side")
-        return uppers, lowers, conditions
+            found.widths[axis] = min(width, found.widths.get(axis, width))
+        return found
 
     def _divisor(self, polynomial: Polynomial) -> int:
         terms = polynomial.terms.items()

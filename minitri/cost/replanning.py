@@ -7,6 +7,10 @@ show only in the finished code:
     one warpgroup alone beside its producer       no producer
     threads with too little to do                 half the warps, and half again
     dots that wait for their operands             a producer, or copies that run ahead
+    a producer that was given up for a block      both
+    buffers that keep other blocks out            a stage fewer
+    roles that are set up for little work         persistent blocks
+    few blocks, if ptxas is free with registers   a bound on them
 
 Each alternative is compiled and estimated. One is taken if it gains clearly on a large grid, whatever the length of its
 loops, and loses little on a small one. Neither the launch nor ptxas is asked, so the choice is the same everywhere.
@@ -31,15 +35,17 @@ from minitri.cost.units import Unit
 from minitri.errors import OutOfResources
 from minitri.ir import Kernel
 from minitri.ir.kinds import to_literal
-from minitri.ir.ops import ACCESSES, ASYNC_DOTS, MULTIPLYING
+from minitri.ir.ops import ACCESSES, ASYNC_DOTS, LOOPS, MULTIPLYING
 from minitri.ir.remarks import Remark
 from minitri.ir.schedule import LoopSchedule, Schedule
 from minitri.ptxgen.module import Listing
 from minitri.schedule import policy
 from minitri.schedule.choices import REPLAN
+from minitri.schedule.memory import SHALLOWEST_RING
+from minitri.schedule.persistence import lengths_vary
 from minitri.schedule.pipelining import loads_for_dots
 from minitri.schedule.warps import obstacle_to_other_warps
-from minitri.target import MOST_THREADS
+from minitri.target import MOST_THREADS, REGISTERS, registers_at_launch
 
 
 class Finished(NamedTuple):
@@ -65,7 +71,9 @@ def replanned(start: Kernel, first: Finished, finish: Callable[[Kernel], Finishe
     if launch.spread > 1 or launch.programs > 1:  # their warps were chosen with their blocks
         return first
     search = _Search(start, first, finish, knows_batch)
-    trials = [*search.remedies(), *search.halvings()]
+    trials = [*search.remedies(), *search.halvings(), *search.bounds()]
+    if not any(trial.is_better for trial in trials):  # the model is least sure of this one
+        trials += search.shallower()
     best = max((trial for trial in trials if trial.is_better), key=lambda trial: trial.gain, default=None)
     chosen = best.finished if best else first
     chosen.context.remarks += [_remark(trial, trial is best) for trial in trials]
@@ -102,7 +110,14 @@ class _Search:
         self.base = self._forecast(first)
 
     def remedies(self) -> Iterator[_Trial]:
-        for change, choices in dict([*self._for_spills(), *self._for_lone_blocks(), *self._for_waiting_dots()]).items():
+        faults = (
+            self._for_spills,
+            self._for_lone_blocks,
+            self._for_waiting_dots,
+            self._for_a_lost_producer,
+            self._for_short_programs,
+        )
+        for change, choices in dict(remedy for fault in faults for remedy in fault()).items():
             yield from self._try(change, choices)
 
     def halvings(self) -> Iterator[_Trial]:
@@ -157,6 +172,52 @@ class _Search:
             staged = staged.with_loop(loop.attrs["number"], LoopSchedule(loads=loads_for_dots(self.kernel.target)))
         yield "two stages", {"loops": staged.loops}
 
+    def _for_a_lost_producer(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The planner's count of registers is generous, and the finished code may show that there is room for both."""
+        if self._has_said("second-block") and self.base.registers.used <= policy.CROWDED_REGISTERS:
+            yield "a producer and two blocks on a multiprocessor", {"producer": True, "blocks": 2}
+
+    def shallower(self) -> Iterator[_Trial]:
+        """Other blocks hide a wait as well as another stage does, and hide the rest of the loop's waits too."""
+        chosen = self.kernel.schedule
+        deep = {at: loop.depth or 0 for at, loop in enumerate(chosen.loops) if loop.loads == "cp.async"}
+        if self.forced.loops or self.kernel.launch.waits or min(deep.values(), default=0) <= SHALLOWEST_RING:
+            return
+        depth = max(deep.values())
+        buffers = max(depth - 2, SHALLOWEST_RING)  # the planner may save one more by refilling
+        if self._is_promising(self.base.with_shared(self.kernel.launch.shared * buffers // depth)):
+            shallower = self.forced
+            for number, now in deep.items():
+                shallower = shallower.with_loop(number, LoopSchedule(loads="cp.async", depth=now - 1))
+            yield from self._try("a stage fewer", {"loops": shallower.loops})
+
+    def _for_short_programs(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """A program that only may return early, as one past the last expert's tiles does, upsets no fixed stride."""
+        if self._has_said("uneven-work") and not lengths_vary(self.first.context.analyses):
+            yield "persistent blocks", {"persistent": True}
+
+    def bounds(self) -> Iterator[_Trial]:
+        """A block that loads, computes and stores just once leaves each unit idle in turn, unless others are beside it.
+
+        A kernel with loops may be meant for a small grid, where a bound could only lose.
+        """
+        kernel = self.kernel
+        names = self.first.context.analyses.names
+        if kernel.register_bound or kernel.launch.waits or not names.isdisjoint(LOOPS | MULTIPLYING):
+            return
+        needed = self.base.registers.used
+        greedy = min(round(needed * policy.GREED_OF_PTXAS), kernel.registers_at_launch)
+        bound = registers_at_launch(kernel.threads, REGISTERS // (kernel.threads * greedy) + 1)
+        if bound >= max(needed, 2 * policy.FULL_OCCUPANCY):
+            change = f"at most {bound} registers for a thread"
+            choices = {"register_bound": bound, "warps": kernel.warps}
+            base = self.base.with_registers(greedy)
+            if self._is_promising(self.base.with_registers(bound), base, policy.GAIN_OF_A_BOUND):
+                yield from self._try(change, choices, base=base)
+
+    def _has_said(self, code: str) -> bool:
+        return any(remark.code == code for remark in self.first.context.remarks)
+
     def _has_async_dots(self) -> bool:
         return not ASYNC_DOTS.isdisjoint(self.first.context.analyses.names)
 
@@ -165,8 +226,10 @@ class _Search:
         sure = policy.SURE_SPILLS_BESIDE_WGMMA if self._has_async_dots() else policy.FEW_SPILLS
         return base.registers.spilt > sure and self._is_promising(base.unspilt())
 
-    def _is_promising(self, at_best: Forecast) -> bool:
-        return statistics.geometric_mean(at_best.gains_over(self.base, LARGE)) >= policy.WORTH_COMPILING
+    def _is_promising(
+        self, at_best: Forecast, base: Forecast | None = None, needed: float = policy.WORTH_COMPILING
+    ) -> bool:
+        return statistics.geometric_mean(at_best.gains_over(base or self.base, LARGE)) >= needed
 
     def _can_change_warps(self) -> bool:
         context = self.first.context
@@ -195,7 +258,9 @@ class _Search:
 
         return in_launches(map(is_far, LARGE))
 
-    def _try(self, change: str, choices: dict[str, Any], needed: float = policy.CLEAR_GAIN) -> Iterator[_Trial]:
+    def _try(
+        self, change: str, choices: dict[str, Any], needed: float = policy.CLEAR_GAIN, base: Forecast | None = None
+    ) -> Iterator[_Trial]:
         """Nothing, if the choices are not legal."""
         kernel = self.start.clone()
         kernel.schedule = attrs.evolve(self.forced, **choices)
@@ -205,7 +270,7 @@ class _Search:
             return
         if _set_aside(finished) > _set_aside(self.first):
             return
-        base = self.base
+        base = base or self.base
         other = self._forecast(finished)
         gains = other.gains_over(base, LARGE)
         gain = statistics.geometric_mean(gains)
@@ -215,7 +280,9 @@ class _Search:
         spills_more = other.registers.spilt > 1.5 * base.registers.spilt + policy.FEW_SPILLS
         is_halved_too_far = kernel.warps < self.kernel.warps and is_crowded
         is_safe = worst >= policy.WORST_ON_A_SMALL_GRID and not is_halved_too_far and not spills_more
-        is_better = is_safe and gain >= needed and min(gains) >= policy.LEAST_GAIN and gain * worst >= policy.FAIR_TRADE
+        # Persistence saves a fixed time for each program, which is nothing beside a long loop.
+        least = 1 if choices.get("persistent") else policy.LEAST_GAIN
+        is_better = is_safe and gain >= needed and min(gains) >= least and gain * worst >= policy.FAIR_TRADE
         yield _Trial(finished, change, gain, worst, is_safe, is_better)
 
     def _forecast(self, finished: Finished) -> Forecast:

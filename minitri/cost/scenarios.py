@@ -84,6 +84,14 @@ class Forecast:
     def unspilt(self) -> Forecast:
         return self._with(self.work, Registers(self.registers.used))
 
+    def with_registers(self, count: int) -> Forecast:
+        return self._with(self.work, Registers(count))
+
+    def with_shared(self, size: int) -> Forecast:
+        """With a block's buffers in so many bytes, and no wait the longer for it."""
+        kernel = attrs.evolve(self.kernel, launch=attrs.evolve(self.kernel.launch, shared=size))
+        return self._with(attrs.evolve(self.work, kernel=kernel), self.registers)
+
     def halved(self) -> Forecast:
         """With half the warps."""
         kernel = attrs.evolve(self.kernel, schedule=attrs.evolve(self.kernel.schedule, warps=self.kernel.warps // 2))

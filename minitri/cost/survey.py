@@ -22,6 +22,7 @@ from minitri.ir.fragments import operand_layout, wgmma_steps
 from minitri.ir.layout import replicated
 from minitri.ir.ops import ASYNC_DOTS, CONTROL, LOOPS, MULTIPLYING
 from minitri.ir.storage import allocation_of
+from minitri.ptxgen.sinking import SELDOM
 from minitri.ptxgen.writer import Line
 from minitri.target import DOT_DEPTH_BYTES, TENSOR_LANES, Feature
 
@@ -104,7 +105,8 @@ def _lines_by_op(kernel: Kernel, lines: Sequence[Line]) -> dict[Op | None, list[
             skipped_to = "" if text == skipped_to else skipped_to
         elif text[0] not in ".$":
             found[outer.get(line.op, line.op)].append(line)
-            if "bra $skip" in text and line.op and line.op.name not in ("atomic", "tcgen05_mma"):
+            jumps = "bra $skip" in text or f"bra ${SELDOM}" in text
+            if jumps and line.op and line.op.name not in ("atomic", "tcgen05_mma"):
                 skipped_to = f"{text.rpartition(' ')[2][:-1]}:"
     return found
 

@@ -33,6 +33,7 @@ from minitri.passes.layout.reduce_scatter import reduce_scatter
 from minitri.passes.layout.sink_reductions import sink_reductions
 from minitri.passes.layout.warps import warps
 from minitri.passes.memory.allocate import allocate
+from minitri.passes.memory.batch_loads import batch_loads
 from minitri.passes.memory.coalesce import coalesce
 from minitri.passes.memory.coarsen import coarsen
 from minitri.passes.memory.columns import columns
@@ -145,7 +146,7 @@ def _has_tensor_memory(context: Context) -> bool:
 
 
 # These have no planner.
-_ALSO_SCHEDULE = if_convert, merge_barriers, merge_conversions, reduce_scatter, sink_waits, skip_arms
+_ALSO_SCHEDULE = batch_loads, if_convert, merge_barriers, merge_conversions, reduce_scatter, sink_waits, skip_arms
 _DIVISIONS = "div", "rem"
 _TILE_PASSES = (
     Pass(dce),
@@ -199,6 +200,7 @@ _GPU_PASSES = (
     Pass(merge_conversions, Stage.LAID_OUT, acts_on=["convert"]),
     Pass(sink_reductions, Stage.LAID_OUT, acts_on=["reduce"]),
     Pass(prefetch, Stage.LAID_OUT, plan=plan_prefetches, acts_on=["for"]),
+    Pass(batch_loads, Stage.LAID_OUT, acts_on=["for"]),
     Pass(lower_reductions, Stage.LAID_OUT, required=True, acts_on=COLLECTIVES),
     Pass(lower_conversions, Stage.LAID_OUT, gives=Stage.LOWERED, required=True),
     Pass(cse),
@@ -257,6 +259,8 @@ CONSTRAINTS = (
     ("pipeline", "layouts", "a copy's addresses get a layout of their own"),
     ("reduce-scatter", "layouts", "it only marks reductions, and layout inference deals their results out"),
     ("sink-reductions", "prefetch", "it knows a running total only before the loop is unrolled"),
+    ("prefetch", "batch-loads", "a loop that loads ahead needs no batch"),
+    ("batch-loads", "lower-reductions", "no load passes an exchange through shared memory"),
     ("lower-reductions", "lower-conversions", "it leaves conversions"),
     ("mma-role", "sink-waits", "it takes each wgmma to have a wait of its own"),
     ("mma-role", "pair-dots", "only a role of its own can multiply for another block"),

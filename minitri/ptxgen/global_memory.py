@@ -12,6 +12,7 @@ from minitri.ptxgen.atomics import atomic
 from minitri.ptxgen.emitter import Element, Emitter, Handler
 from minitri.ptxgen.packing import pack, unpack
 from minitri.ptxgen.shared_memory import SharedBlock, word_list, word_type
+from minitri.ptxgen.sinking import SELDOM
 from minitri.ptxgen.values import Elements
 from minitri.ptxgen.writer import Register
 from minitri.target import Feature
@@ -117,7 +118,7 @@ def _load(emitter: Emitter, op: Op) -> Elements:
     vectors = access.vectors(op.attrs.get("ragged", access.width))
     loaded = [read(vector) for vector in vectors]
     if "ragged" in op.attrs:
-        with writer.only_if(access.is_cut(vectors)):
+        with writer.only_if(access.is_cut(vectors), SELDOM):
             for vector, words in zip(vectors, loaded, strict=True):
                 singly = [
                     x for piece in access.pieces(vector) for x in unpack(writer, element, read(piece), len(piece))
@@ -147,7 +148,7 @@ def _store(emitter: Emitter, op: Op) -> None:
     for vector in vectors:
         write(vector)
     if "ragged" in op.attrs:
-        with writer.only_if(access.is_cut(vectors)):
+        with writer.only_if(access.is_cut(vectors), SELDOM):
             for vector in vectors:
                 for piece in access.pieces(vector):
                     write(piece)

@@ -25,6 +25,7 @@ from minitri.ptxgen import (
 )
 from minitri.ptxgen.emitter import Emitter
 from minitri.ptxgen.libraries import externals
+from minitri.ptxgen.sinking import sunk
 from minitri.ptxgen.writer import Line, Register, Writer, kind_of
 
 WAITS = "// Its programs may wait for each other."
@@ -82,7 +83,7 @@ def listing_of(kernel: Kernel) -> Listing:
     lines += [f'.file {number} "{_printable(file)}"' for file, number in emitter.files.items()]
     lines += writer.declarations.values()
     lines += external.lines
-    needed = writer.needed()
+    needed = sunk(writer.needed())
     body = [renamed(writer.text(needed), external.names)]
     if launch.shared and external.is_linked:
         lines.append(".extern .shared .align 16 .b8 $unaligned[];")

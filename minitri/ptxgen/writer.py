@@ -195,9 +195,9 @@ class Writer:
         self._scope = inner
 
     @contextlib.contextmanager
-    def only_if(self, condition: Register) -> Iterator[None]:
+    def only_if(self, condition: Register, purpose: str = "skip") -> Iterator[None]:
         """Code that the threads where `condition` is false jump over."""
-        end = self.label("skip")
+        end = self.label(purpose)
         self.do(f"bra {end}", when=condition[1:] if condition[0] == "!" else f"!{condition}")
         with self.scope():
             yield

@@ -14,7 +14,7 @@ import attrs
 from minitri import ir, settings
 from minitri.collector import collector_paused
 from minitri.driver import ptxas
-from minitri.errors import CompilationError, OutOfResources
+from minitri.errors import CompilationError, OutOfResources, TritonError
 from minitri.ir.schedule import Schedule
 from minitri.lang.python.source import SourceFunction
 from minitri.lang.semantics.arguments import Argument, BuildOptions, Parameter
@@ -87,10 +87,16 @@ class Request:
         """A copy of the front end's IR, for passes to change."""
         kernel = self.translation.kernel.clone()
         kernel.options = attrs.evolve(kernel.options, divisors=self.divisors)
-        kernel.schedule = self.options.schedule or kernel.schedule
+        self.force_schedule(kernel)
         if self.options.num_ctas > 1 and kernel.schedule.spread is None and not kernel.options.by_hand:
             kernel.schedule = attrs.evolve(kernel.schedule, spread=self.options.num_ctas)
         return kernel
+
+    def force_schedule(self, kernel: ir.Kernel) -> None:
+        forced = self.options.schedule
+        if forced and kernel.options.by_hand and attrs.evolve(forced, register_bound=None) != Schedule():
+            raise TritonError(f"{kernel.name} is scheduled by hand, so `schedule` can set only its `register_bound`")
+        kernel.schedule = forced or kernel.schedule
 
     @property
     def passes(self) -> tuple[Pass, ...]:

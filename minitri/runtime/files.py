@@ -17,7 +17,6 @@ from minitri.driver.dtypes import TRITON_NAMES
 from minitri.driver.program import Program
 from minitri.errors import IRError, TritonError
 from minitri.ir.launch import GUESSES, INT32_OFFSETS, split_switch
-from minitri.ir.options import Options
 from minitri.ir.parser import parse_header
 from minitri.ir.printer import FORMAT, VERSION
 from minitri.ir.types import Element, Pointer
@@ -127,8 +126,8 @@ class _FileRequest(Request):
             if self.divisors[at] < needed:
                 raise TritonError(f"{path} was compiled for `{self.text.arg_names[at]}` a multiple of {needed}")
         asked = {name: getattr(self.options.build, name) for name in OPTIONS_OF_THE_IR}
-        kernel.options = Options(**asked, divisors=self.divisors)
-        kernel.schedule = self.options.schedule or kernel.schedule
+        kernel.options = attrs.evolve(kernel.options, **asked, divisors=self.divisors)
+        self.force_schedule(kernel)
         kernel.after = None
         return kernel
 

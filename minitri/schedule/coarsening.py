@@ -72,7 +72,8 @@ def _plan(context: Context, forced: int | None) -> Coarsening | None:
         context.declined(None, "each block runs one program", obstacle)
         return None
     if not forced and not _may_depend_on_the_grid(context, varying):
-        if not sharing:  # along axis 0 the gain is too small to risk on a grid that may have few programs
+        # Along axis 0 the gain is too small to risk on a grid that may have few programs, unless they are tiny.
+        if not sharing and _moved(context, accesses) > policy.TINY_PROGRAM:
             return None
     elif not forced and context.enabled(FEW_PROGRAMS):
         context.require(FEW_PROGRAMS, PROGRAMS, 0, policy.FEW_PROGRAMS)
@@ -210,15 +211,21 @@ def _most_warps(context: Context) -> int:
     return max(context.warps, policy.COARSENED_WARPS) if is_open and not kernel.options.maxnreg else context.warps
 
 
-def _enough_to_keep_up(context: Context, accesses: list[Op]) -> int:
-    def times(op: Op) -> int:
-        loops = context.analyses.def_use.loops(op)
-        return math.prod(constant_iterations(context.analyses.affine, loop) or 1 for loop in loops)
+def _times(context: Context, op: Op) -> int:
+    loops = context.analyses.def_use.loops(op)
+    return math.prod(constant_iterations(context.analyses.affine, loop) or 1 for loop in loops)
 
-    moved = sum(_bytes(op) * times(op) for op in accesses)
+
+def _moved(context: Context, accesses: list[Op]) -> int:
+    return sum(_bytes(op) * _times(context, op) for op in accesses)
+
+
+def _enough_to_keep_up(context: Context, accesses: list[Op]) -> int:
+    moved = _moved(context, accesses)
     if not 0 < moved <= policy.LIGHT_PROGRAM:
         return 1
-    computed = (result.type.size * times(op) for op in context.analyses.find(*ELEMENTWISE) for result in op.results)
+    arithmetic = context.analyses.find(*ELEMENTWISE)
+    computed = (result.type.size * _times(context, op) for op in arithmetic for result in op.results)
     if sum(computed) > policy.LIGHT_WORK:
         return 1
     wanted = 1 << (policy.COARSENED_BYTES // moved).bit_length() - 1

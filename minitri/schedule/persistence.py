@@ -7,7 +7,7 @@ from minitri.analysis.def_use import controls
 from minitri.context import Context
 from minitri.ir import Op, Region
 from minitri.ir.expressions import evaluate
-from minitri.ir.ops import ALLOCATIONS, CONTROL, is_formula, is_volatile
+from minitri.ir.ops import ALLOCATIONS, CONTROL, LOOPS, is_formula, is_volatile
 from minitri.ir.remarks import Reason
 from minitri.schedule import policy
 from minitri.schedule.choices import decide
@@ -57,7 +57,16 @@ def _is_for_one_program(op: Op) -> bool:
 
 def work_varies(analyses: Analyses, region: Region, program: Op | None = None) -> bool:
     """Whether programs differ in their number of dots or tiles. `program` is the loop over them, if there is one."""
-    for op in region.find(*CONTROL):
+    return _varies(analyses, region.find(*CONTROL), program)
+
+
+def lengths_vary(analyses: Analyses) -> bool:
+    """Whether they differ in more than the branches that they take."""
+    return _varies(analyses, analyses.find(*LOOPS), None)
+
+
+def _varies(analyses: Analyses, ops: list[Op], program: Op | None) -> bool:
+    for op in ops:
         if not any(inner.name in ("wgmma", "consumer_wait") for inner in op.walk()):
             continue
         tested = controls(op)

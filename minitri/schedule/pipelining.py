@@ -278,8 +278,10 @@ class _LoopPlanner:
         """Whether ptxas would not overlap the loop's loads, and several iterations' would fit in registers."""
         threads = 32 * self.context.warps
         loaded = [load.result.type for load in self.loop.body.find("load")]
+        # ptxas unrolls a shorter loop itself. That folds any test of the index, but overlaps only a few loads.
+        longest = policy.UNROLLED_BY_PTXAS if self.loop.body.find("if") else policy.OVERLAPPED_BY_PTXAS
         return (
-            (bool(self.loop.body.find("store", "atomic")) or (self.iterations or 0) > policy.UNROLLED_BY_PTXAS)
+            (bool(self.loop.body.find("store", "atomic")) or (self.iterations or 0) > longest)
             and self.context.warps <= policy.PREFETCHING_WARPS
             and sum(-(-x.size * x.element.bytes // (4 * threads)) for x in loaded) <= policy.PREFETCHED_REGISTERS
             and _work(self.context, self.loop) <= policy.PREFETCHING_WORK

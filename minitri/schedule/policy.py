@@ -15,6 +15,7 @@ MOST_PARTS = 16  # that a rearranged tile is put together from; with more it goe
 # Thread-block coarsening
 
 LIGHT_PROGRAM = 3072  # bytes: memory moves about so many in the time that it takes to start a block
+TINY_PROGRAM = 1024  # bytes: several of these in a block cost even a small grid next to nothing
 LIGHT_WORK = 12000  # elements that a program computes: a multiprocessor does about so many in that time
 FEW_PROGRAMS = 8192  # so many start in 5 microseconds, which is not worth another variant
 COARSENED_BYTES = 8192  # for a block to move
@@ -44,6 +45,8 @@ WORST_AFTER_HALVING = 0.78  # a middling grid then has few warps to hide its wai
 FAIR_TRADE = 0.97  # the gain on a large grid times that on a small one
 THIN_THREAD = 36  # registers that hold values: with more, a thread has work enough to repay its own overhead
 REGISTERS_AFTER_HALVING = 96
+GREED_OF_PTXAS = 1.35  # times the estimated registers: with no bound, it may well take so many
+GAIN_OF_A_BOUND = 1.25  # on a large grid, since the bound may cost a few spills
 FEW_SPILLS = 40  # instructions
 SURE_SPILLS_BESIDE_WGMMA = 165  # where fewer are estimated, ptxas mostly makes none
 
@@ -67,7 +70,13 @@ PREFETCHED_REGISTERS = 8  # for the loads of one iteration
 PREFETCHED_REGISTERS_IN_ALL = 64
 PREFETCHING_WARPS = 4  # a larger block hides the wait by itself, and the registers would cost it its neighbours
 UNROLLED_BY_PTXAS = 50  # iterations: it unrolls a loop of constant length wholly or not at all
+OVERLAPPED_BY_PTXAS = 15  # iterations: with more, its unrolled loop still waits several times. Timed on an H200
 PREFETCHING_WORK = 600  # elements that a thread computes in an iteration: with more, the wait matters little
+
+# Load batching, timed on an H200
+
+FEWEST_BATCHED_REGISTERS = 12  # for an iteration's loads: with fewer, ptxas does better by overlapping iterations
+FEWEST_BATCHED_LOADS = 2
 
 # Small grids, where registers and shared memory would go unused
 

@@ -49,13 +49,26 @@ def plan_stores(context: Context) -> dict[Op, TmaStore]:
         stores = {store: _in_parts(context.analyses, roles[0], store, box, room) for store, box in boxes.items()}
         if _bytes_needed(stores) <= free:
             decide(context, store_bytes=room)
-            return stores
+            return _waiting_once(context.analyses.def_use, stores)
     for store in boxes:
         context.declined(
             store, _NOT_BY_TMA, Reason("shared-memory", "there is no shared memory left", LESS_SHARED_MEMORY)
         )
     decide(context, store_bytes=0 if roles else None)
     return {}
+
+
+def _waiting_once(def_use: DefUse, stores: dict[Op, TmaStore]) -> dict[Op, TmaStore]:
+    """A wait is for all earlier writes, so the first in a region serves for the last run of each store after it."""
+    waited = set()
+    plans = dict(stores)
+    for store in sorted(stores, key=def_use.position.__getitem__):
+        region = id(def_use.region[store])
+        if region in waited:
+            plans[store] = attrs.evolve(stores[store], follows_itself=False)
+        elif stores[store].follows_itself:
+            waited.add(region)
+    return plans
 
 
 def _find_boxes(context: Context, roles: Op) -> dict[Op, Box]:

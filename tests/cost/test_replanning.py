@@ -7,7 +7,7 @@ from support.remarks import applied, fell_back
 
 import minitri
 import minitri.language as tl
-from bench import kernels
+from bench import kernels, more_kernels
 from minitri import settings
 
 hopper = pytest.mark.skipif(not is_hopper(), reason="needs sm_90a")
@@ -147,3 +147,41 @@ def endless(x, out):
 
 def test_loops_of_any_length_can_be_estimated():
     assert "st.global" in endless.warmup(np.zeros(1, np.float32), np.zeros(1, np.float32), grid=(1,)).asm["ptx"]
+
+
+@hopper
+def test_programs_that_may_only_return_early_get_persistent_blocks():
+    alone = {"num_warps": 8, "schedule": {"blocks": 1}}
+    compiled = multiplied(256, **alone)
+    assert compiled.schedule.persistent and "persistent blocks" in applied(compiled, "replan")
+    assert not multiplied(256, **alone, disable="replan").schedule.persistent
+
+
+def test_buffers_that_keep_a_second_block_out_lose_a_stage():
+    a, b, c = small_integers(128, 512), small_integers(512, 128), unwritten(128, 128, dtype=np.float32)
+    compiled = kernels.matmul[(1,)](a, b, c, 128, 128, 512, 128, 1, 128, 128, 64, num_stages=4, arch="sm_80")
+    np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32))
+    assert compiled.schedule.loops[0].depth == 3 and "a stage fewer" in applied(compiled, "replan")
+
+
+def test_a_producer_is_kept_where_the_finished_code_has_room_for_a_second_block():
+    half, single = minitri.MockTensor(tl.float16), minitri.MockTensor(tl.float32)
+    arguments = *[half] * 4, *[single] * 3, half, half, 2048, 0.125, 64, 64, 64
+    compiled = more_kernels.attention_backward_atomic.warmup(*arguments, grid=(1,), arch="sm_90a")
+    assert compiled.schedule.producer and compiled.schedule.blocks == 2 and applied(compiled, "replan")
+
+
+@minitri.jit
+def log_sum_exp(x, out):
+    row = tl.load(x + tl.program_id(0) * 32768 + tl.arange(0, 32768)).to(tl.float32)
+    top = tl.max(row)
+    tl.store(out + tl.program_id(0), top + tl.log(tl.sum(tl.exp(row - top))))
+
+
+@hopper
+def test_a_block_that_would_be_alone_gets_a_bound_on_its_registers():
+    x = np.random.default_rng(0).standard_normal((2, 32768)).astype(np.float16)
+    out = np.zeros(2, np.float32)
+    compiled = log_sum_exp[(2,)](x, out, num_warps=16)
+    np.testing.assert_allclose(out, np.log(np.exp(x.astype(np.float64)).sum(1)), rtol=1e-6)
+    assert compiled.schedule.register_bound == 64 and "at most 64 registers" in applied(compiled, "replan")

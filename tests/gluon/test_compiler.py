@@ -188,6 +188,23 @@ def test_the_ir_can_be_read_back():
         assert kernel.options.by_hand and kernel.body.find("mbarrier_wait")
 
 
+@pytest.mark.parametrize("schedule", [{"warps": 1}, {"programs": 4}])
+def test_a_schedule_is_refused(schedule):
+    with pytest.raises(minitri.TritonError, match="copy is scheduled by hand"):
+        copy[(1,)](ramp(512), ramp(512), ONE, FOUR, schedule=schedule)
+
+
+@pytest.mark.parametrize("schedule", [None, {"register_bound": 64}])
+def test_saved_ir_is_still_scheduled_by_hand(tmp_path, schedule):
+    path = tmp_path / "copy.ttir"
+    path.write_text(copy[(1,)](ramp(512), ramp(512), ONE, FOUR).asm["ttir"])
+    compiled = minitri.compile(path, options={"schedule": schedule})
+    out = np.zeros_like(ramp(512))
+    compiled[1, 1, 1](ramp(512), out)
+    np.testing.assert_array_equal(out, ramp(512))
+    assert compiled.program.threads == 128 and "by_hand=True" in compiled.asm["ttgir"]
+
+
 def test_explain_tells_of_bank_conflicts_and_of_the_barriers_that_are_added():
     strided = gl.BlockedLayout([16], [32], [4], [0])
     explanation = copy.explain(ramp(512), ramp(512), FOUR, strided, grid=(1,))

@@ -1,5 +1,7 @@
 """Programs that are spread over the blocks of a cluster."""
 
+import zlib
+
 import numpy as np
 import pytest
 from fuzz.case import Array, Sharing, compare
@@ -41,6 +43,21 @@ def test_a_row_that_does_not_fit_one_multiprocessor_is_spread(columns, blocks):
     powers = np.exp(x.astype(np.float64))
     np.testing.assert_allclose(y, powers / powers.sum(1, keepdims=True), rtol=1e-5)
     assert compiled.metadata.num_ctas == blocks == (compiled.schedule.spread or 1)
+
+
+def test_blocks_that_send_their_sums_meet_only_as_they_start():
+    """A GPU is filled many times over, and must give the same bits at every launch."""
+    rows, launches = (1, 1) if backend.uses_simulator() else (264, 20)
+    x = np.random.default_rng(0).standard_normal((rows, 131072), np.float32).astype(np.float16)
+    given = minitri.to_device(x)
+    results = set()
+    for _ in range(launches):
+        y = minitri.zeros(x.shape, np.float32)
+        compiled = softmax[(rows,)](given, y, 131072, 131072)
+        results.add(zlib.crc32(y.numpy()))
+    powers = np.exp(x, dtype=np.float64)
+    np.testing.assert_allclose(y.numpy(), powers / powers.sum(1, keepdims=True), rtol=1e-5)
+    assert len(results) == 1 and compiled.asm["ptx"].count("barrier.cluster.wait") == 1
 
 
 @minitri.jit

@@ -44,9 +44,15 @@ def test_light_programs_share_a_block_only_where_there_are_many(grid, programs):
     np.testing.assert_array_equal(out, x * scales[:, None])
 
 
-def test_the_order_of_a_sum_does_not_depend_on_the_grid():
-    compiled = sum_rows.warmup(np.zeros(64, np.float32), np.zeros(1, np.float32), 64, grid=(MANY,))
-    assert compiled.program.programs == 1 and not compiled.program.requires
+@pytest.mark.parametrize(("width", "programs"), [(64, 16), (512, 1)])
+def test_the_order_of_a_sum_does_not_depend_on_the_grid(width, programs):
+    """So tiny programs share a block on every grid, and those that are only light on none."""
+    x = np.random.default_rng(0).normal(size=(MANY, width)).astype(np.float32)
+    few, many = np.zeros(3, np.float32), np.zeros(MANY, np.float32)
+    assert sum_rows[(3,)](x, few, width).program.programs == programs
+    assert sum_rows[(MANY,)](x, many, width).program.programs == programs
+    np.testing.assert_allclose(many, x.sum(1, np.float64), atol=1e-4)
+    assert few.tobytes() == many[:3].tobytes()
 
 
 def test_programs_that_take_a_column_each_share_a_block_on_any_grid():

@@ -69,3 +69,34 @@ def test_what_a_second_warpgroup_reads_stays():
 
 def test_a_tile_that_the_threads_read_too_is_copied_whole():
     assert bytes_left_out(64, 192, 64, summed=True, schedule=Schedule(producer=True)) == 0
+
+
+@minitri.jit
+def masked_product(a_ptr, b_ptr, c_ptr, rows, columns, steps, M: tl.constexpr, N: tl.constexpr, WIDTH: tl.constexpr):
+    """Each tile is bounded by the matrix's edge, and by its own padding or by `WIDTH`."""
+    m = tl.program_id(0) * M + tl.arange(0, M)[:, None]
+    n = tl.program_id(1) * WIDTH + tl.arange(0, N)[None, :]
+    wanted = (n < columns) & (tl.arange(0, N)[None, :] < WIDTH)
+    k = tl.arange(0, 64)
+    acc = tl.zeros((M, N), tl.float32)
+    for step in range(steps):
+        a = tl.load(a_ptr + m * (steps * 64) + step * 64 + k[None, :], m < rows, 0.0)
+        acc = tl.dot(a, tl.load(b_ptr + (step * 64 + k[:, None]) * columns + n, wanted, 0.0), acc)
+    tl.store(c_ptr + m * columns + n, acc, (m < rows) & wanted)
+
+
+@pytest.mark.parametrize("tile", [(128, 144, 144), (128, 192, 192), (112, 96, 96), (128, 128, 80), (56, 64, 64)])
+@pytest.mark.parametrize("columns", [16, 304])
+def test_a_side_with_two_bounds_is_a_box(tile, columns):
+    rows, launches = (150, 1) if uses_simulator() else (60_001, 20)
+    random = np.random.default_rng(0)
+    a = random.integers(-2, 3, (rows, STEPS * 64), np.int8).astype(np.float16)
+    b = random.integers(-2, 3, (STEPS * 64, columns), np.int8).astype(np.float16)
+    expected = np.r_[a.astype(np.float32) @ b, np.zeros((1, columns))]
+    operands = minitri.to_device(a), minitri.to_device(b)
+    grid = minitri.cdiv(rows, tile[0]), minitri.cdiv(columns, tile[2])
+    for _ in range(launches):
+        c = minitri.zeros(expected.shape, np.float32)
+        kernel = masked_product[grid](*operands, c, rows, columns, STEPS, *tile, num_stages=2)
+        assert np.array_equal(c.numpy(), expected)
+    assert "tma_store" in kernel.asm["ttgir"] and "cp_async" not in kernel.asm["ttgir"]

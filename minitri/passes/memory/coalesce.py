@@ -17,6 +17,7 @@ from __future__ import annotations
 import math
 
 from minitri.analysis.access_cost import SECTOR, element_bytes
+from minitri.analysis.prefixes import keeps_prefixes
 from minitri.context import Context
 from minitri.ir import Op, Pointer, Value
 from minitri.ir.layout import axis_stride
@@ -71,7 +72,7 @@ def _coalesce(context: Context, op: Op) -> None:
     may_be_ragged = op.name in ("load", "store") and context.enabled("ragged")
     is_ragged = may_be_ragged and vector < aligned and vector * size < WIDEST_ACCESS // 2
     if is_ragged:
-        op.attrs["ragged"] = aligned
+        make_ragged(context, op, aligned)
         vector = aligned
 
     why = None
@@ -94,6 +95,14 @@ def _coalesce(context: Context, op: Op) -> None:
         context.did(op, f"{message}, except at the mask's edge", "ragged", pointer=name, bytes=vector * size)
     else:
         context.did(op, message, pointer=name, bytes=vector * size)
+
+
+def make_ragged(context: Context, access: Op, width: int) -> None:
+    """If the mask can only cut off a vector's end, its last element tells whether all of it is wanted."""
+    access.attrs["ragged"] = width
+    access.attrs.pop("prefix", None)
+    if keeps_prefixes(context.analyses.axis_info, access.mask, access.attrs["axis"], width):
+        access.attrs["prefix"] = True
 
 
 def _likeliest_axis(context: Context, pointer: Value) -> int:

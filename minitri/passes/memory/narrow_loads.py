@@ -24,7 +24,7 @@ from minitri.ir.layout import as_axes, shape_without
 def narrow_loads(context: Context) -> None:
     body = context.kernel.body
     loops = loops_of_dots(body)
-    tiles = [op for loop in loops for op in loop.body.walk() if is_plain_load(op) and len(op.result.type.shape) > 1]
+    tiles = [op for loop in loops for op in loop.body.walk() if is_plain_load(op) and op.result.type.shape]
     if not tiles:
         return
     facts = context.analyses.axis_info
@@ -34,6 +34,7 @@ def narrow_loads(context: Context) -> None:
         op: facts[op.result].equal_bits
         for op in tiles
         if not any(x.name in ("dot", "permute") for x in users[op.result])
+        and (len(op.result.type.shape) > 1 or facts[op.result].equal_bits == op.result.type.size - 1)
     }
 
     def shrink(load: Op, builder: Builder) -> Sequence[Value] | None:

@@ -9,9 +9,9 @@ always are. So the access is made `ragged`, and each thread tests the addresses 
 from __future__ import annotations
 
 from minitri.analysis.access_cost import element_bytes
-from minitri.analysis.prefixes import keeps_prefixes
 from minitri.context import Context
 from minitri.ir.ops import is_volatile
+from minitri.passes.memory.coalesce import make_ragged
 from minitri.target import WIDEST_ACCESS
 
 
@@ -24,7 +24,6 @@ def speculate_alignment(context: Context) -> None:
         widest = min(op.attrs["run"], op.pointer.type.shape[op.attrs["axis"]], WIDEST_ACCESS // size)
         width = op.attrs.get("ragged", op.attrs["vector"])
         if width < widest and width * size < WIDEST_ACCESS // 2 and analyses.aliasing.origins(op.pointer) is None:
-            op.attrs.update(ragged=widest, unaligned=True)
-            if keeps_prefixes(analyses.axis_info, op.mask, op.attrs["axis"], widest):
-                op.attrs["prefix"] = True
+            make_ragged(context, op, widest)
+            op.attrs["unaligned"] = True
             context.did(op, f"the {op.name} moves {widest * size} bytes at a time wherever they turn out to be aligned")

@@ -76,7 +76,7 @@ def _bounds(builder: Builder, box: Box, buffer: Buffer) -> list[Value]:
     """For each side, the first index that the mask lets through, and how many it does."""
     bounds = []
     for side in box.sides:
-        length = Polynomial.of(buffer.shape[side.axis])
+        length = side.extent if side.slides else Polynomial.of(buffer.shape[side.axis])
         first = _clamped(builder, ZERO - (side.lower or ZERO), length)
         stop = length if side.upper is None else Polynomial.of(_clamped(builder, ZERO - side.upper, length))
         count = _clamped(builder, stop - Polynomial.of(first), length)

@@ -159,6 +159,8 @@ class _Finder:
     def _hazard(self, old: _Access, new: _Access) -> Reason | None:
         if _is_by_one_thread(old.op) and _is_by_one_thread(new.op):  # which keeps them in order by itself
             return None
+        if self._is_a_mailbox(new.op) and _is_by_one_thread(old.op):
+            return None
         if new.op.name in _SIGNALS and (old.allocation or new.op.name == "mbarrier_arrive"):
             return Reason("signal", f"one thread speaks for all, so the others' `{old.op.name}` must be over")
         if new.op.name == "cp_async_arrive" and old.op.name == "shared_store":
@@ -171,6 +173,11 @@ class _Finder:
             return None
         space = space_of(old.allocation)
         return Reason(f"{space}-memory", f"other threads' `{old.op.name}` of the same {space} memory must be over")
+
+    def _is_a_mailbox(self, wait: Op) -> bool:
+        """One is set up before the cluster's first meeting, which `cluster-barriers` puts ahead of any exchange."""
+        kernel = self.context.kernel
+        return wait.name == "mbarrier_wait" and kernel.launch.spread > 1 and not kernel.options.by_hand
 
     def _global_hazard(self, old: _Access, new: Op) -> Reason | None:
         first = old.op
