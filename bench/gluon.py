@@ -47,6 +47,23 @@ def total(size):
     return a, b, a + b
 
 
+def copied(size):
+    """A second operand would go unused."""
+    a = torch.randn(2 * size, 2 * size, device="cuda")
+    return a, None, a
+
+
+def turned(size):
+    a, _, _ = copied(size)
+    return a.T, None, a.T.contiguous()
+
+
+def accumulated(_):
+    a, b = torch.randn(2, 128, 128, dtype=torch.float16, device="cuda").unbind()
+    c = torch.randn(64, 128, device="cuda")
+    return a[:64], (b, c), a[:64].float() @ b.float() + c
+
+
 def attended(size):
     qkv = torch.randn(3, size // 256, size, 128, dtype=torch.float16, device="cuda")
     return qkv[0], qkv[1:], torch.nn.functional.scaled_dot_product_attention(*qkv[:, None])[0]
@@ -56,14 +73,41 @@ def example(module, a, b, c):
     module.launch(a, b, c, torch.cuda.get_device_properties(0).multi_processor_count)
 
 
+def blocked(module, *fields):
+    return module.gl.BlockedLayout(*fields)
+
+
+def rows_of_tiles(module, a, _, c):
+    module.memcpy_2d_impl(a, c, 1, 2048, blocked(module, [1, 1], [1, 32], [1, 4], [1, 0]), 4)
+
+
+def staged_add(module, *arrays):
+    module.elementwise_add_cpasync(*arrays, module.gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
+
+
 ROWS = {
     "example": (HERE.parent / "examples" / "gluon_matmul.py", product, example),
     "attention": (HERE / "gluon_attention.py", attended, lambda module, *arrays: module.launch(*arrays)),
+    "copy-scalars": ("01", copied, lambda module, a, _, c: module.memcpy(a, c, 256)),
+    "copy": ("02", copied, lambda m, a, _, c: m.memcpy_1d_impl(a, c, 2048, blocked(m, [1], [32], [4], [0]), 4)),
+    "copy-rows": ("02", copied, rows_of_tiles),
+    "copy-transposed": ("02", turned, lambda module, a, _, c: module.memcpy_2d_inout(a, c)),
+    "copy-cp-async": ("03", copied, lambda module, a, _, c: module.memcpy_1d_cpasync(a, c)),
+    "copy-tma": ("04", copied, lambda module, a, _, c: module.memcpy_1d_tma(a.view(-1), c.view(-1))),
+    "add": ("03", total, lambda module, *arrays: module.elementwise_add(*arrays)),
+    "add-staged": ("03", total, staged_add),
     "add-cp-async": ("03", total, lambda module, *arrays: module.elementwise_add_pipelined(*arrays, 32, 64, 2)),
     "add-tma": ("04", total, lambda module, *arrays: module.elementwise_add_tma(*arrays, 32, 64, 2)),
     "add-specialised": ("08", total, lambda module, *arrays: module.elementwise_add_warp_specialized(*arrays)),
+    "matmul-one-tile": ("05", accumulated, lambda module, a, rest, d: module.small_mma(a, *rest, d, 128)),
+    "matmul-two-buffers": ("05", product, lambda m, *arrays: m.blocked_matmul_pipelined(*arrays, 128, 256, 64, 8)),
     "matmul-blocked": ("05", product, lambda module, *arrays: module.blocked_matmul(*arrays, 128, 256, 128, False, 8)),
     "matmul-pipelined": ("07", product, lambda module, *arrays: module.matmul_pipelined(*arrays, 128, 256, 64, 4, 8)),
+    "matmul-persistent-plain": (
+        "07",
+        product,
+        lambda module, *arrays: module.persistent_matmul(*arrays, 128, 256, 64, 3, 8, module.schedulers[0]),
+    ),
     "matmul-persistent": (
         "07",
         product,
@@ -80,7 +124,9 @@ def checked_runs(path, make, launch, size, folder):
         c = torch.zeros_like(expected)
         runs[compiler] = functools.partial(launch, load(path, compiler, folder), a, b, c)
         runs[compiler]()
-        torch.testing.assert_close(c, expected, rtol=2e-3, atol={product: 0.1, attended: 2e-3, total: 0}[make])
+        torch.testing.assert_close(
+            c, expected, rtol=2e-3, atol={product: 0.1, attended: 2e-3, accumulated: 1e-3}.get(make, 0)
+        )
     return runs
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from minitri.analysis.resources import blocks_that_fit
 from minitri.errors import IRError
 from minitri.external.linking import SHARED_SLACK, renamed
 from minitri.ir import Kernel, Stage, Value
@@ -29,6 +30,7 @@ from minitri.ptxgen.sinking import sunk
 from minitri.ptxgen.writer import Line, Register, Writer, kind_of
 
 WAITS = "// Its programs may wait for each other."
+ROOM = "// Shared memory has room for so many of its blocks: "
 _ALIGN_SHARED = f"""\
   .reg .b32 {shared_memory.SHARED};
   mov.u32 {shared_memory.SHARED}, $unaligned;
@@ -91,6 +93,9 @@ def listing_of(kernel: Kernel) -> Listing:
     elif launch.shared:
         lines.append(f".extern .shared .align 1024 .b8 {shared_memory.SHARED}[];")
     lines += [WAITS] if launch.waits else []
+    room = blocks_that_fit(kernel.target, launch.shared)
+    if launch.shared and not launch.blocks and 2 * room * kernel.threads <= 32 * kernel.target.most_warps:
+        lines.append(f"{ROOM}{room}")
     lines += ["", f".visible .entry {kernel.name}(", ",\n".join(f"  {parameter}" for parameter in parameters), ")"]
     lines.append(f".reqntid {kernel.threads}")
     if launch.cluster > 1:

@@ -12,8 +12,8 @@ from collections.abc import Callable
 
 from minitri.driver import ptxas
 from minitri.external.linking import needs_linking
-from minitri.ptxgen.module import WAITS
-from minitri.schedule.policy import FULL_OCCUPANCY, HEAVY_SPILL
+from minitri.ptxgen.module import ROOM, WAITS
+from minitri.schedule.policy import FULL_OCCUPANCY, HEAVY_SPILL, MANY_LOADS
 from minitri.target import REGISTERS
 
 
@@ -42,9 +42,16 @@ def _second_try(first: ptxas.Assembly, ptx: str, with_directive: Callable[[str],
     has_given_up = first.registers <= 64 and first.local_bytes >= HEAVY_SPILL
     # It delays loads to save registers. If no second block fits even so, that buys nothing, and all the warps wait.
     is_alone = REGISTERS // 2 < first.registers * _threads(ptx) <= REGISTERS * 7 // 8 and "mma.sync" not in ptx
-    if not (is_just_over or has_given_up or is_alone):
+    # It cannot know the size of dynamic shared memory, and so saves registers for blocks that could never come.
+    room = re.search(rf"{ROOM}(\d+)", ptx)
+    blocks = max(int(room[1]), 1) if room else 0
+    is_stingy = 0 < 2 * first.registers * _threads(ptx) * blocks <= REGISTERS and ptx.count("ld.global") >= MANY_LOADS
+    if is_stingy:
+        second = with_directive(f".minnctapersm {blocks}")
+    elif is_just_over or has_given_up or is_alone:
+        second = with_directive(f".maxnreg {FULL_OCCUPANCY}" if is_just_over else ".minnctapersm 1")
+    else:
         return first
-    second = with_directive(f".maxnreg {FULL_OCCUPANCY}" if is_just_over else ".minnctapersm 1")
     return first if second.local_bytes > first.local_bytes else second
 
 

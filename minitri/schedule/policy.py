@@ -53,6 +53,7 @@ SURE_SPILLS_BESIDE_WGMMA = 165  # where fewer are estimated, ptxas mostly makes 
 # The bound on registers, where ptxas's first report is poor
 
 HEAVY_SPILL = 512  # bytes for each thread
+MANY_LOADS = 32  # instructions, of which a thread with few registers can start only some together
 FULL_OCCUPANCY = 32  # registers for each thread, with which a multiprocessor holds all the threads that it can
 
 # Software pipelining. A loop with no dot hides latency by sharing the multiprocessor, so it must not crowd others out.

@@ -16,6 +16,8 @@ import minitri
 from minitri import settings
 from minitri.driver import ptxas
 from minitri.errors import PTXASError
+from minitri.ptxgen.module import ROOM
+from minitri.runtime.registers import assemble_well
 
 
 @pytest.fixture
@@ -127,3 +129,13 @@ def test_a_kernel_that_spills_heavily_with_few_registers_is_given_all(fake, fres
 @pytest.mark.parametrize(("warps", "first", "kept"), [(16, 86, 108), (16, 64, 64), (16, 120, 120), (8, 86, 86)])
 def test_a_block_that_is_alone_on_a_multiprocessor_is_offered_the_idle_registers(fake, fresh_cache, warps, first, kept):
     assert registers_kept(fake, f"Used {first} registers", "minnctapersm 1", "Used 108 registers", warps) == kept
+
+
+@pytest.mark.parametrize(("room", "loads", "first", "kept"), [(3, 32, 32, 160), (3, 31, 32, 32), (3, 32, 96, 96)])
+def test_registers_are_not_saved_for_blocks_that_shared_memory_keeps_out(fake, room, loads, first, kept):
+    script = f"""
+        for word; do case $word in *.ptx) ptx=$word;; *.cubin) echo code > $word;; esac; done
+        if grep -q 'minnctapersm {room}' $ptx; then echo Used 160 registers; else echo Used {first} registers; fi >&2
+    """
+    ptx = f"{ROOM}{room}\n.reqntid 128\n" + "ld.global.b32 %r0, [%d0];\n" * loads
+    assert assemble_well(fake(script), ptx, "sm_90a", ()).registers == kept

@@ -44,7 +44,8 @@ def share_elements(context: Context) -> None:
 def _candidates(analyses: Analyses) -> dict[Op, str]:
     """The ops that it may pay to share, each with its kind. Only a `select` or a narrow access reads every element."""
     conditions = [op.condition for op in analyses.find("select") if op.result.type.shape]
-    narrow = [op for op in analyses.find(*ACCESSES) if op.attrs.get("vector") == 1]
+    # A layout that the author has named may yet narrow an access.
+    narrow = [op for op in analyses.find(*ACCESSES) if op.attrs.get("vector") == 1 or "layout" in op.attrs]
     updates = dict.fromkeys(_updates_of_equal_elements(analyses), "update")
     if not conditions and not narrow:
         return updates
