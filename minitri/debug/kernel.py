@@ -42,6 +42,8 @@ class Source:
         context = MarkingContext(self.options)
         with python_lock():
             self.kernel = build_in(self.function, request.arguments, context)
+        if self.kernel.launch.spread > 1:
+            raise InterpreterError(f"{self.kernel.name} runs in several blocks, and the debugger can follow only one")
         self.marks = context.marks
         self.holds = context.reads.guard(self.function.__name__, context.without_ops())
         self.stand_in = functools.cache(self._stand_in)

@@ -133,6 +133,7 @@ def panels_of(buffer: Buffer, depth: int, turns_bytes: bool = False) -> Panels |
 
     tcgen05 also `turns_bytes`: it can transpose elements of 8 bits.
     """
+    buffer = buffer.in_a_block
     layout = buffer.shared_layout
     size = buffer.element.bytes
     by_axis = [[layout.offset(bit) for bit in axis_bits(buffer.shape, axis)] for axis in (0, 1)]

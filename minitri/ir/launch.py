@@ -72,7 +72,7 @@ class LaunchPlan:
     resident: int = field(integer(0, 32), 0)  # if not 0, launch min(programs, resident * multiprocessors) blocks
     programs: int = field(power_of_two(1, 64), 1)  # launch one block for so many programs, of any axes
     cluster: int = field(power_of_two(1, LARGEST_CLUSTER), 1)  # the blocks of a cluster; launch a multiple of it
-    paired: bool = field(FLAG, False)  # the two blocks of a cluster take tensor memory, and multiply, as one
+    paired: bool = field(FLAG, False)  # each two blocks of a cluster take tensor memory, and multiply, as one
     spread: int = field(power_of_two(1, LARGEST_CLUSTER), 1)  # launch so many blocks along x for each program
     split: int = field(power_of_two(1, LARGEST_CLUSTER), 1)  # the same, for blocks that each have a program's layouts
 

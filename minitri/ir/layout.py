@@ -263,6 +263,17 @@ class SharedLayout:
         """The bits in which two elements' offsets can differ."""
         return functools.reduce(operator.or_, self.offsets, 0)
 
+    @property
+    def copies(self) -> int:
+        """The bits of a block's rank that only tell copies apart."""
+        return sum(1 << position for position, basis in enumerate(self.blocks) if not basis)
+
+    def over(self, blocks: tuple[int, ...]) -> SharedLayout:
+        """The layout of a distributed buffer, of which each block has a part that lies like this."""
+        away = sum(blocks)
+        bits = bits_of((1 << len(self.offsets) + away.bit_count()) - 1)
+        return attrs.evolve(self, offsets=tuple(self.offset(squeeze(bit, away)) for bit in bits), blocks=blocks)
+
     def unswizzled(self) -> SharedLayout:
         """A swizzle XORs high bits of an offset into lower ones, so a basis's top bit is where it would have been."""
         return SharedLayout(tuple(1 << offset.bit_length() >> 1 for offset in self.offsets), self.blocks)

@@ -54,6 +54,14 @@ def _offsets_along(buffer: Buffer, axis: int) -> list[int]:
     return [buffer.shared_layout.offset(bit) for bit in axis_bits(buffer.shape, axis)]
 
 
+def is_folded(total: Buffer) -> bool:
+    """Whether sums lie as a pair's do with 64 rows each: the upper lanes have the second half of the columns."""
+    rows, columns = (_offsets_along(total, axis) for axis in (0, 1))
+    half = columns.index(_L6) if _L6 in columns else 0
+    in_order = tuple(rows[:6]) == LANES[:6] and columns[:half] == _along_a_lane(1 << half, 4)
+    return in_order and 2 < 2 << half <= TCGEN05_COLUMNS[1]
+
+
 def dot_tile(buffer: Buffer, size: int = 4) -> tuple[int, int]:
     """The most rows and columns that lie as one instruction of a dot has them, or zeros. Where the rest lie is free.
 
@@ -62,7 +70,7 @@ def dot_tile(buffer: Buffer, size: int = 4) -> tuple[int, int]:
     rows, columns = (_offsets_along(buffer, axis) for axis in (0, 1))
     lanes = next((each for each in (LANES, HALF_OF_THE_LANES) if tuple(rows[: len(each)]) == each), None)
     if lanes is None:
-        return 0, 0
+        return (TENSOR_LANES // 2, 2 << columns.index(_L6)) if is_folded(buffer) else (0, 0)
     pairs = zip(columns, _along_a_lane(buffer.shape[1], size), strict=True)
     run = next((at for at, (found, wanted) in enumerate(pairs) if found != wanted), len(columns))
     return 1 << len(lanes), min(1 << run, TCGEN05_COLUMNS[1])

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from minitri.ir.layout import LANE_BITS, Layout, SharedLayout, bits_of, dealt, log2, span, squeeze
+from minitri.ir.layout import LANE_BITS, Layout, SharedLayout, bits_of, dealt, log2, span
 
 
 @attrs.frozen
@@ -183,9 +183,7 @@ def distributed_buffer_layout(source: Layout, target: Layout, element_bytes: int
     """As `conversion_buffer_layout`, for layouts over the blocks of a cluster."""
     blocks = owning_bits(source, target)
     away = sum(blocks)
-    within = conversion_buffer_layout(source.without(away), target.without(away), element_bytes, stmatrix)
-    bits = sorted(filter(None, source.registers + source.threads))
-    return SharedLayout(tuple(within.offset(squeeze(bit, away)) for bit in bits), blocks)
+    return conversion_buffer_layout(source.without(away), target.without(away), element_bytes, stmatrix).over(blocks)
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,7 +6,7 @@ import math
 
 import attrs
 
-from minitri.ir.layout import Layout, Shape, SharedLayout, round_up
+from minitri.ir.layout import Layout, Shape, SharedLayout, round_up, shape_without
 from minitri.target import COLUMN_BYTES, TENSOR_ALIGNMENT
 
 
@@ -157,6 +157,17 @@ class Buffer(Type):
         if self.space == "tensor":
             return max(round_up(self.reach), COLUMN_BYTES)
         return self.size * self.element.bytes >> sum(self.shared_layout.blocks).bit_count()
+
+    @property
+    def in_a_block(self) -> Buffer:
+        """The part that each block has, if the buffer is distributed over a cluster."""
+        layout = self.shared_layout
+        if not layout.blocks:
+            return self
+        away = sum(layout.blocks)
+        offsets = tuple(offset for position, offset in enumerate(layout.offsets) if not away >> position & 1)
+        part = attrs.evolve(layout, offsets=offsets, blocks=())
+        return attrs.evolve(self, shape=shape_without(self.shape, away), shared_layout=part)
 
     @property
     def reach(self) -> int:

@@ -21,8 +21,10 @@ from minitri.ir.launch import FEW_PROGRAMS, FULL_GRID, INT32_OFFSETS, LONG_LOOPS
 from minitri.ir.ops import ACCESSES, COLLECTIVES, LOOPS
 from minitri.passes.clusters.cluster_barriers import cluster_barriers
 from minitri.passes.clusters.distribute import distribute
+from minitri.passes.clusters.lower_cluster_barriers import lower_cluster_barriers
 from minitri.passes.clusters.mailboxes import mailboxes
 from minitri.passes.clusters.rematerialize import rematerialize
+from minitri.passes.clusters.remote_hazards import remote_hazards
 from minitri.passes.clusters.split import split
 from minitri.passes.clusters.spread import spread
 from minitri.passes.layout.layouts import layouts
@@ -142,7 +144,15 @@ def _has_tensor_memory(context: Context) -> bool:
     return context.target.has(Feature.TCGEN05)
 
 
-_ALSO_SCHEDULE = if_convert, merge_barriers, reduce_scatter, sink_waits  # though they have no planner
+def _is_spread_by_hand(context: Context) -> bool:
+    return is_spread(context) and context.kernel.options.by_hand
+
+
+def _is_spread_by_a_pass(context: Context) -> bool:
+    return is_spread(context) and not context.kernel.options.by_hand
+
+
+_ALSO_SCHEDULE = if_convert, mailboxes, merge_barriers, reduce_scatter, sink_waits  # though they have no planner
 _DIVISIONS = "div", "rem"
 _TILE_PASSES = (
     Pass(dce),
@@ -209,8 +219,10 @@ _GPU_PASSES = (
     Pass(rematerialize, Stage.LOWERED, plan=plan_recomputation, acts_on=["cluster_store"]),
     Pass(mailboxes, Stage.LOWERED, acts_on=["cluster_store"]),
     Pass(allocate, Stage.LOWERED, gives=Stage.ALLOCATED, required=True, plan=plan_memory),
+    Pass(remote_hazards, Stage.ALLOCATED, required=True, only_if=_is_spread_by_hand),
     Pass(barriers, Stage.ALLOCATED, required=True),
-    Pass(cluster_barriers, Stage.ALLOCATED, required=True, only_if=is_spread),
+    Pass(cluster_barriers, Stage.ALLOCATED, required=True, only_if=_is_spread_by_a_pass),
+    Pass(lower_cluster_barriers, Stage.ALLOCATED, required=True, acts_on=["roles"], only_if=is_spread),
     Pass(fences, Stage.LAID_OUT, acts_on=["atomic"]),
     Pass(ping_pong, Stage.ALLOCATED, plan=plan_ping_pong, acts_on=["roles"]),
     Pass(trim_boxes, Stage.ALLOCATED, acts_on=["producer_acquire"]),
@@ -240,6 +252,8 @@ CONSTRAINTS = (
     ("cse", "rematerialize", "it would take two `opaque` copies of one row for the same"),
     ("distribute", "mailboxes", "it finds the stores that reach other blocks"),
     ("barriers", "cluster-barriers", "it widens the barriers that are there"),
+    ("remote-hazards", "barriers", "a barrier of the cluster serves each block too"),
+    ("barriers", "lower-cluster-barriers", "it would put a barrier before each of the arrivals"),
     ("number-loops", "specialize", "the schedule knows a loop by its number"),
     ("coalesce", "fit-copies", "a copy is no wider than its addresses allow"),
     ("coalesce", "dots", "an operand lies in shared memory as it does in global memory"),

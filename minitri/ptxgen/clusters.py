@@ -2,12 +2,41 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+
 from minitri.ir import Buffer, Op, transfers
 from minitri.ir.layout import bits_of, log2, span
 from minitri.ptxgen.emitter import Emitter, Handler
 from minitri.ptxgen.packing import pack, unpack
 from minitri.ptxgen.shared_memory import Reader, SharedBlock, word_list, word_type
 from minitri.ptxgen.values import Elements
+from minitri.ptxgen.writer import Register
+
+
+def is_first_block(emitter: Emitter, bits: int) -> Register | None:
+    """Whether this is the first of the blocks whose ranks differ only in these bits. None if there is just one."""
+    writer = emitter.writer
+    with writer.before_loop():
+        return (
+            writer.compute("p", "setp.eq.u32", writer.compute("r", "and.b32", emitter.rank, bits), 0) if bits else None
+        )
+
+
+def multicast_mask(emitter: Emitter, reach: Sequence[int]) -> Register:
+    """It has a bit for each block whose rank differs from this one's only in one of these sets of bits."""
+    writer = emitter.writer
+    every_bit = emitter.kernel.launch.cluster - 1
+    if every_bit in reach:
+        return writer.constant("h", (2 << every_bit) - 1)
+    with writer.before_loop():
+        masks = []
+        for bits in reach:
+            from_the_first = writer.constant("r", sum(1 << rank for rank in span(tuple(bits_of(bits)))))
+            first = writer.compute("r", "and.b32", emitter.rank, every_bit & ~bits)
+            masks.append(writer.compute("r", "shl.b32", from_the_first, first))
+        mask = functools.reduce(functools.partial(writer.compute, "r", "or.b32"), masks)
+        return writer.compute("h", "cvt.u16.u32", mask)
 
 
 def _store(emitter: Emitter, op: Op) -> None:
@@ -80,9 +109,11 @@ def _barrier(emitter: Emitter, op: Op) -> None:
 
 
 def _try_cancel(emitter: Emitter, op: Op) -> None:
-    opcode = "clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128"
+    others = emitter.kernel.launch.spread - 1
+    multicast = ".multicast::cluster::all" if others else ""
+    opcode = f"clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes{multicast}.b128"
     reply, barrier = (SharedBlock(emitter, each).at(0) for each in op.operands)
-    emitter.writer.do(f"{opcode} {reply}, {barrier}", emitter.leader())
+    emitter.writer.do(f"{opcode} {reply}, {barrier}", emitter.both(emitter.leader(), is_first_block(emitter, others)))
 
 
 HANDLERS: dict[str, Handler] = {

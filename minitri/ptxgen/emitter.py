@@ -34,7 +34,7 @@ Handler = Callable[["Emitter", Op], Sequence[Sequence[Element]] | None]  # gives
 class Role(NamedTuple):
     """The threads that run the code being written."""
 
-    warps: int
+    warps: int  # in one block
     barrier: int = 0  # the number of their named barrier. 0 is the whole block's
     is_elected: bool = False  # only one of them runs
 
@@ -47,19 +47,23 @@ class Emitter:
         self.elements: dict[Value, Sequence[Element]] = {}  # a token has none
         self.users = users_among(kernel.body.walk())
         self.files: dict[str, int] = {}
-        self.role = Role(kernel.warps)
+        self.role = Role(kernel.warps // kernel.launch.spread)
         self.is_uniform = True  # whether all threads take the same branches
         self.region = kernel.body
-        self.thread = self.writer.compute("r", "mov.u32", "%tid.x")
+        self.thread = self.thread_in_block = self.writer.compute("r", "mov.u32", "%tid.x")
         self.rank = self.writer.compute("r", "mov.u32", "%cluster_ctarank")  # the block's number in its cluster
         self.block_threads = MOST_THREADS  # the bits of `thread` from this one up are the block's rank
         if kernel.launch.cluster > kernel.launch.split and kernel.launch.threads is None:
-            self.block_threads = kernel.threads
-            self.thread = self.writer.compute("r", "mad.lo.s32", self.rank, kernel.threads, self.thread)
+            self.number_through_cluster(self.thread, kernel.threads)
         self.thread_terms: set[Register] = set()  # the registers made by `thread_term`, which are all small
         self.homes: dict[int | Op, list[Register]] = {}  # of the pending sums that have one
         self.tensor_memory: Register | None = None  # the address of the block's columns, once it has them
         self._place = ""
+
+    def number_through_cluster(self, thread: Register, count: int) -> None:
+        """From here on, this thread of so many in each block has the number that a layout knows it by."""
+        self.block_threads = count
+        self.thread = self.writer.compute("r", "mad.lo.s32", self.rank, count, thread)
 
     def emit(self, region: Region) -> None:
         outer = self.region
@@ -100,7 +104,7 @@ class Emitter:
             self.writer.raw(place)
 
     def layout(self, value: Value) -> Layout:
-        return value.type.layout or replicated(self.role.warps)
+        return value.type.layout or replicated(self.role.warps * self.kernel.launch.spread)
 
     def registers(self, value: Value) -> list[Register]:
         kind = kind_of(value.type.element)
@@ -170,6 +174,10 @@ class Emitter:
         """
         copies = self.layout(value).copies & among
         return self.thread_lacks(copies) if copies and not self.role.is_elected else None
+
+    def owner_in_block(self, value: Value, among: int = -1) -> Register | None:
+        """As `owner`, for a write to memory that each block of a cluster has for itself."""
+        return self.owner(value, among & self.block_threads - 1)
 
     def both(self, first: Register | None, second: Register | None) -> Register | None:
         """The conjunction of two predicates, where None is true."""

@@ -164,6 +164,7 @@ def _copy(emitter: Emitter, op: Op) -> None:
     access = _Access(emitter, op, by_first_holder=True)
     writer = emitter.writer
     block = SharedBlock(emitter, op.buffer)
+    owner = access.owner and emitter.owner_in_block(op.pointer)
     size = access.width * access.element.bytes
     edge = min(op.attrs.get("edge", access.width), access.width)
     for vector in access.vectors(access.width):
@@ -176,7 +177,7 @@ def _copy(emitter: Emitter, op: Op) -> None:
             wanted = writer.compute("r", "selp.b32", so_far, wanted, mask) if mask else so_far
         source_size = "" if wanted == size else f", {wanted}"
         opcode = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global"
-        writer.do(f"{opcode} {target}, {access.address(vector)}, {size}{source_size}", access.owner)
+        writer.do(f"{opcode} {target}, {access.address(vector)}, {size}{source_size}", owner)
 
 
 def _commit(emitter: Emitter, op: Op) -> Elements:

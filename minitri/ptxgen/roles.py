@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from minitri.ir import Op, Value
 from minitri.ir.layout import bits_of
-from minitri.ir.ops.type_rules import first_warps
+from minitri.ir.ops.type_rules import first_warps, remote_rank
 from minitri.ptxgen.emitter import Emitter, Handler, Role
 from minitri.ptxgen.shared_memory import SharedBlock
 from minitri.ptxgen.writer import Register
@@ -46,6 +46,11 @@ def _roles(emitter: Emitter, op: Op) -> None:
                 writer.do(f"setmaxnreg.{'inc' if count > at_launch else 'dec'}.sync.aligned.u32 {count}")
                 branch([other for other in sharing if starts[other] // WARPGROUP == starts[number] // WARPGROUP])
             emitter.role = Role(op.attrs["warps"][number], len(labels) - number, op.attrs["elected"][number])
+            if kernel.launch.spread > 1:
+                count = 32 * emitter.role.warps
+                emitter.number_through_cluster(
+                    writer.compute("r", "and.b32", emitter.thread_in_block, count - 1), count
+                )
             if emitter.role.is_elected:
                 _elect(emitter, warp, starts[number])
             emitter.emit(region)
@@ -112,12 +117,17 @@ def _invalidate(emitter: Emitter, op: Op) -> None:
     emitter.writer.do(f"mbarrier.inval.shared::cta.b64 {mbarrier_address(emitter, op.barrier)}", emitter.leader())
 
 
+def _signalled(emitter: Emitter, op: Op) -> tuple[str, str]:
+    """The state space and the address of an op's mbarrier, which may lie in another block."""
+    if rank := remote_rank(op):
+        return "shared::cluster", SharedBlock(emitter, op.barrier, emitter.scalar(rank)).at(0)
+    return "shared::cta", mbarrier_address(emitter, op.barrier)
+
+
 def _expect(emitter: Emitter, op: Op) -> None:
-    arrives = op.attrs["arrive"]
-    opcode = (
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _," if arrives else "mbarrier.expect_tx.relaxed.cta.shared::cta.b64"
-    )
-    emitter.writer.do(f"{opcode} {mbarrier_address(emitter, op.barrier)}, {op.attrs['bytes']}", emitter.leader())
+    space, address = _signalled(emitter, op)
+    opcode = f"arrive.expect_tx.{space}.b64 _," if op.attrs["arrive"] else f"expect_tx.relaxed.cta.{space}.b64"
+    emitter.writer.do(f"mbarrier.{opcode} {address}, {op.attrs['bytes']}", emitter.leader())
 
 
 def _arrive(emitter: Emitter, op: Op) -> None:
@@ -127,8 +137,10 @@ def _arrive(emitter: Emitter, op: Op) -> None:
     speaks = emitter.thread_lacks(32 - blocks) if op.attrs["by"] == "warp" and not emitter.role.is_elected else None
     when = emitter.both(emitter.scalar(op.condition), emitter.leader() if op.attrs["by"] == "role" else speaks)
     count = f", {op.attrs['arrivals']}" if "arrivals" in op.attrs else ""
-    if blocks == 1 and "leader" not in op.attrs:
-        writer.do(f"mbarrier.arrive.shared::cta.b64 _, {mbarrier_address(emitter, op.barrier)}{count}", when)
+    if blocks == 1:
+        space, address = _signalled(emitter, op)
+        order = ".release.cluster" if "releases" in op.attrs else ""
+        writer.do(f"mbarrier.arrive{order}.{space}.b64 _, {address}{count}", when)
         return
     barrier = SharedBlock(emitter, op.barrier)
     rank = emitter.thread_term(bits_of(blocks - 1)) or 0

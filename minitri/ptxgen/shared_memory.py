@@ -114,7 +114,7 @@ def _store(emitter: Emitter, op: Op) -> None:
     block = SharedBlock(emitter, op.buffer)
     value = op.value
     writer = emitter.writer
-    owner = emitter.owner(value, among=emitter.block_threads - 1)
+    owner = emitter.owner_in_block(value)
     held = emitter.by_index(value)
     way = block.way(op.attrs["transfer"], emitter.layout(value))
     for first in span(way.apart):

@@ -11,6 +11,7 @@ from minitri.ir.formats import SPACED, standard_of
 from minitri.ir.fragments import depth_bits, wgmma_steps
 from minitri.ir.layout import LANE_BITS, log2, span
 from minitri.ir.tensor_layouts import LANES, TensorTransfer, address_of, dot_tile, tensor_copy, tensor_transfer
+from minitri.ptxgen.clusters import multicast_mask
 from minitri.ptxgen.descriptors import MatrixDescriptor
 from minitri.ptxgen.emitter import Emitter, Handler, Sum
 from minitri.ptxgen.packing import pack, unpack
@@ -48,7 +49,7 @@ def _group(emitter: Emitter) -> str:
 
 
 def _is_first_warp(emitter: Emitter) -> Register:
-    return emitter.writer.compute("p", "setp.lt.u32", emitter.thread, 32)
+    return emitter.writer.compute("p", "setp.lt.u32", emitter.thread_in_block, 32)
 
 
 def _reserve(emitter: Emitter, op: Op) -> None:
@@ -134,7 +135,7 @@ def _store(emitter: Emitter, op: Op) -> None:
     held = emitter.by_index(op.value)
     element = op.value.type.element
     step = move.way.in_a_word
-    owner = emitter.owner(op.value, among=-TENSOR_LANES)  # each of a warpgroup's warps has lanes of its own to fill
+    owner = emitter.owner_in_block(op.value, -TENSOR_LANES)  # each of a warpgroup's warps has lanes of its own to fill
     writer.do(_AFTER_A_BARRIER)
     for first in span(move.way.apart):
         elements = [held[first | each] for each in span(move.way.together)]
@@ -219,9 +220,8 @@ def _commit(emitter: Emitter, op: Op) -> None:
     opcode = f"tcgen05.commit.{_group(emitter)}.mbarrier::arrive::one.shared::cluster"
     barrier = mbarrier_address(emitter, op.barrier)
     with one_thread(emitter):
-        if "cluster" in op.attrs:
-            blocks = writer.constant("h", (1 << emitter.kernel.launch.cluster) - 1)
-            writer.do(f"{opcode}.multicast::cluster.b64 {barrier}, {blocks}")
+        if reach := op.attrs.get("reach"):
+            writer.do(f"{opcode}.multicast::cluster.b64 {barrier}, {multicast_mask(emitter, reach)}")
         else:
             writer.do(f"{opcode}.b64 {barrier}")
 

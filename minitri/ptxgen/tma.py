@@ -10,6 +10,7 @@ import attrs
 from minitri.ir import Op, Value
 from minitri.ir.layout import apply, axis_bits, axis_stride, log2, span
 from minitri.ir.ops.type_rules import rows_of
+from minitri.ptxgen.clusters import is_first_block, multicast_mask
 from minitri.ptxgen.emitter import Emitter, Handler, Sum
 from minitri.ptxgen.roles import mbarrier_address, one_thread
 from minitri.ptxgen.shared_memory import SharedBlock
@@ -18,7 +19,7 @@ from minitri.ptxgen.values import Elements
 from minitri.ptxgen.writer import Register, braces
 from minitri.target import Feature
 
-_BOTH_BLOCKS = 0b11
+_BOTH_BLOCKS = 1  # the bit in which their ranks differ
 _LOADS_IN_FLIGHT = 8  # in each thread, where the threads copy a box
 
 
@@ -62,10 +63,7 @@ def _fours(emitter: Emitter, op: Op, rows: Value) -> Iterator[tuple[str, str]]:
 
 def _load(emitter: Emitter, op: Op) -> None:
     if rows := rows_of(op):
-        opcode = "cp.async.bulk.tensor.2d.tile::gather4.shared::cta.global.mbarrier::complete_tx::bytes"
-        barrier = mbarrier_address(emitter, op.barrier)
-        for shared, tensor in _fours(emitter, op, rows):
-            emitter.writer.do(f"{opcode} {shared}, {tensor}, {barrier}", emitter.owner(rows))
+        _start_load(emitter, op, emitter.owner_in_block(rows))
     # A role that the passes have made is already one elected thread, wherever the loads are many.
     elif emitter.kernel.options.by_hand:
         with one_thread(emitter):
@@ -78,19 +76,26 @@ def _start_load(emitter: Emitter, op: Op, leader: Register | None) -> None:
     writer = emitter.writer
     # A copy engine that cannot reach other blocks has `shared::cluster` emulated by a call. That is slow, and ptxas
     # then ignores `setmaxnreg`.
-    space = "cluster" if emitter.kernel.target.has(Feature.MULTICAST) else "cta"
-    opcode = f"cp.async.bulk.tensor.{len(op.coordinates)}d.shared::{space}.global.mbarrier::complete_tx::bytes"
+    rows = rows_of(op)
+    is_plain_gather = rows and op.attrs.keys().isdisjoint(("copies", "paired"))
+    space = "cluster" if emitter.kernel.target.has(Feature.MULTICAST) and not is_plain_gather else "cta"
+    mode = ".tile::gather4" if rows else ""
+    opcode = f"cp.async.bulk.tensor.{len(op.coordinates)}d{mode}.shared::{space}.global.mbarrier::complete_tx::bytes"
     barrier = mbarrier_address(emitter, op.barrier)
     if "paired" in op.attrs:
         opcode += ".cta_group::2"
-        barrier = SharedBlock(emitter, op.barrier, rank=0).at(0)
-    for number, (shared, tensor) in enumerate(_boxes(emitter, op)):
-        if "multicast" not in op.attrs:
+        first = writer.compute("r", "and.b32", emitter.rank, -2) if emitter.kernel.launch.cluster > 2 else 0
+        barrier = SharedBlock(emitter, op.barrier, first).at(0)
+    copies = _BOTH_BLOCKS if "multicast" in op.attrs else op.attrs.get("copies", 0)
+    for number, (shared, tensor) in enumerate(_fours(emitter, op, rows) if rows else _boxes(emitter, op)):
+        if not copies:
             writer.do(f"{opcode} {shared}, {tensor}, {barrier}", leader)
             continue
-        # Each block starts every other box, for both.
-        is_mine = emitter.both(leader, writer.compute("p", "setp.eq.u32", emitter.rank, number % 2))
-        blocks = writer.constant("h", _BOTH_BLOCKS)
+        if "multicast" in op.attrs:  # each block starts every other box, for both
+            is_mine = emitter.both(leader, writer.compute("p", "setp.eq.u32", emitter.rank, number % 2))
+        else:
+            is_mine = emitter.both(leader, is_first_block(emitter, copies))
+        blocks = multicast_mask(emitter, [copies])
         writer.do(f"{opcode}.multicast::cluster {shared}, {tensor}, {barrier}, {blocks}", is_mine)
 
 
@@ -101,7 +106,8 @@ def _counter(emitter: Emitter, op: Op) -> Register | None:
 
 def _store(emitter: Emitter, op: Op) -> Elements:
     rows = rows_of(op)
-    starter = emitter.owner(rows) if rows else emitter.leader()
+    starter = emitter.owner_in_block(rows) if rows else emitter.leader()
+    starter = emitter.both(starter, is_first_block(emitter, op.attrs.get("copies", 0)))
     copy, combine = ("cp.reduce", f".{op.attrs['kind']}") if "kind" in op.attrs else ("cp", "")
     mode = ".tile::scatter4" if rows else ""
     opcode = f"{copy}.async.bulk.tensor.{len(op.coordinates)}d{mode}.global.shared::cta{combine}.bulk_group"

@@ -88,8 +88,8 @@ class Request:
         kernel = self.translation.kernel.clone()
         kernel.options = attrs.evolve(kernel.options, divisors=self.divisors)
         kernel.schedule = self.options.schedule or kernel.schedule
-        if self.options.num_ctas > 1 and kernel.schedule.spread is None and not kernel.options.by_hand:
-            kernel.schedule = attrs.evolve(kernel.schedule, spread=self.options.num_ctas)
+        if self.options.build.num_ctas > 1 and kernel.schedule.spread is None and not kernel.options.by_hand:
+            kernel.schedule = attrs.evolve(kernel.schedule, spread=self.options.build.num_ctas)
         return kernel
 
     @property

@@ -95,8 +95,6 @@ class CompiledKernel:
         self.name = self.program.name
         self.hash = request.key
         unused = list(request.options.ignored)
-        if request.options.num_ctas > 1 and lowered.schedule.spread is None:  # as in Gluon, where no planner runs
-            unused.append(f"num_ctas={request.options.num_ctas}")
         ignored = (Remark("options", False, f"{option} has no effect", None, code="no-effect") for option in unused)
         self.remarks = [*ignored, *lowered.remarks]
         if request.options.is_tuned:

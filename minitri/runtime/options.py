@@ -79,7 +79,6 @@ class Options:
     ignored: tuple[str, ...] = ()
     schedule: Schedule | None = None
     least_shared: int = 0  # bytes that each block takes, so that fewer fit on a multiprocessor
-    num_ctas: int = attrs.field(default=1, kw_only=True)  # the schedule's `spread`, where that is left open
     is_tuned: bool = attrs.field(default=False, kw_only=True)  # the schedule is a tuner's, and need not be kept
     given_up: tuple[str, ...] = attrs.field(default=(), kw_only=True)  # those of `disabled` that a launch broke
     inserted: tuple[Insertion, ...] = attrs.field(factory=insertions, kw_only=True)
@@ -137,8 +136,9 @@ def parse_options(keywords: Mapping[str, Any], default_arch: Any) -> Options:
         ignored = [*ignored, "launch_pdl"]
     num_ctas = given.get("num_ctas", 1)
     if num_ctas not in bits_of(2 * LARGEST_CLUSTER - 1):
-        num_ctas = 1
         ignored = [*ignored, "num_ctas"]
+    elif num_ctas > 1:
+        build = attrs.evolve(build, num_ctas=int(num_ctas))
     least_shared = _checked("min_shared_mem", "least_shared", given.get("min_shared_mem", 0))
     if least_shared > (limit := TARGETS[build.target].shared_limit):
         raise OutOfResources(least_shared, limit, "shared memory", "Reduce `min_shared_mem`.")
@@ -152,7 +152,6 @@ def parse_options(keywords: Mapping[str, Any], default_arch: Any) -> Options:
         ),
         _schedule(given.get("schedule", given.get(TUNED_SCHEDULE))),
         least_shared,
-        num_ctas=int(num_ctas),
         is_tuned=TUNED_SCHEDULE in given and "schedule" not in given,
         given=given,
     )

@@ -48,7 +48,7 @@ def _call(hook: Any, request: Request) -> Any:
     source = ASTSource.of(function, request.arguments)
     key = key_of_request(request)
     options = {
-        "num_warps": build.num_warps, "num_ctas": request.options.num_ctas, "num_stages": build.num_stages,
+        "num_warps": build.num_warps, "num_ctas": build.num_ctas, "num_stages": build.num_stages,
         "enable_fp_fusion": build.fp_fusion, "launch_cooperative_grid": build.cooperative,
     }  # fmt: skip
     settings = ", ".join(f"{name}={value}" for name, value in options.items())

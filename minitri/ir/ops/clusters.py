@@ -62,7 +62,11 @@ define(
 
 _MEETING: dict[str, Any] = {"feature": Feature.CLUSTERS, **statement(Stage.BUFFERED, Trait.ORDERS | Trait.CONVERGES)}
 define(
-    "cluster_barrier", "The threads of a cluster that have not ended wait for each other.", rules.anything, **_MEETING
+    "cluster_barrier",
+    "The threads of a cluster that have not ended wait for each other. "
+    "In a role of a spread program, only those of that role do, until `lower-cluster-barriers`.",
+    rules.anything,
+    **_MEETING,
 )
 define("cluster_arrive", "The first half of a `cluster_barrier`, which orders no accesses.", rules.anything, **_MEETING)
 define(
@@ -70,7 +74,8 @@ define(
 )
 define(
     "try_cancel",
-    "One thread starts to cancel a block that has not started. The reply's 16 bytes count at the barrier.",
+    "One thread starts to cancel a block that has not started. The reply's 16 bytes count at the barrier. "
+    "A program that is spread cancels a whole cluster, and each of its blocks gets the reply.",
     rules.reply,
     operands={"buffer": BUFFER.that(Effect.STARTS_WRITE | Effect.BY_ASYNC_PROXY), "barrier": BARRIER},
     feature=Feature.TCGEN05,

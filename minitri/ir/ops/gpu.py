@@ -26,9 +26,10 @@ from minitri.ir.kinds import FLAG, MARK, NATURAL, either, integer, one_of, power
 from minitri.ir.ops import type_rules as rules
 from minitri.ir.ops.tile import ANCHOR, AXIS, NOTHING, SCALES, SCALING, SCOPE, USED, VECTORS
 from minitri.ir.schedule import MOST_DEPTH
-from minitri.target import Feature
+from minitri.target import LARGEST_CLUSTER, Feature
 
 SLOTS = integer(1, MOST_DEPTH)
+RANK_BITS = integer(1, LARGEST_CLUSTER - 1)
 _BASES = tuple_of(NATURAL)
 # The kind of instruction that moves a block between registers and a buffer, and the register bases that one covers.
 TRANSFER = row(one_of("vector", "matrix", "transposed"), _BASES)
@@ -236,12 +237,14 @@ define(
 
 # The copy engine moves boxes of the tensor map with the number `map`. `axes` has the buffer's axis for each of its own.
 # To gather or scatter, the second of two coordinates is a block of rows. Each thread starts the fours that it holds.
+# Blocks whose ranks differ only in the bits `copies` have the same box. The first of them moves it for all.
 _BOX = {"map": NATURAL, "axes": tuple_of(AXIS)}
+_COPIES = {"copies": RANK_BITS}
 _COORDINATES = BLOCK.repeated(1, 5)
 define(
     "tma_load",
     "Starts a load, whose bytes count at the barrier. With `multicast`, both blocks of a cluster get them. "
-    "If it is `paired`, they count at the first block's barrier. "
+    "If it is `paired`, they count at the barrier of the pair's first block. "
     "With a `width`, it fills only so much of each row, and uses `last_map` for a last box that is narrower.",
     rules.tma,
     operands={
@@ -250,7 +253,7 @@ define(
         "coordinates": _COORDINATES,
     },
     required=_BOX,
-    optional=ANCHOR | {"multicast": MARK, "paired": MARK, "width": NATURAL, "last_map": NATURAL},
+    optional=ANCHOR | _COPIES | {"multicast": MARK, "paired": MARK, "width": NATURAL, "last_map": NATURAL},
     feature=Feature.TMA,
     **statement(Stage.SELECTED, Trait.READS),
 )
@@ -265,7 +268,7 @@ define(
     },
     results=A_TOKEN,
     required=_BOX,
-    optional=ANCHOR | {"kind": one_of(*_UPDATES), "by_all": MARK},
+    optional=ANCHOR | _COPIES | {"kind": one_of(*_UPDATES), "by_all": MARK},
     traits=Trait.PINNED | Trait.WRITES,
     since=Stage.SELECTED,
     feature=Feature.TMA,

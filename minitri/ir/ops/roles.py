@@ -87,6 +87,7 @@ define(
 _SET_UP = {"barrier": BARRIER.that(Effect.WRITE)}
 _SIGNALLED = {"barrier": BARRIER.that(Effect.STARTS_WRITE)}
 _WATCHED = {"barrier": BARRIER.that(Effect.READ)}
+_IN_A_BLOCK = {"rank": BLOCK.repeated(0, 1)}
 _ON_AN_MBARRIER: dict[str, Any] = {"feature": Feature.MBARRIERS, **_STATEMENT}
 _ARRIVALS = integer(1, (1 << 20) - 1)
 define(
@@ -109,9 +110,10 @@ define(
 )
 define(
     "mbarrier_expect",
-    "One thread adds to the `bytes` that the phase waits for, and may `arrive` in the same step.",
-    rules.anything,
-    operands=_SIGNALLED,
+    "One thread adds to the `bytes` that the phase waits for, and may `arrive` in the same step. "
+    "If it does, that may be in the block with another `rank`.",
+    rules.mbarrier_expect,
+    operands=_SIGNALLED | _IN_A_BLOCK,
     required={"bytes": integer(0, (1 << 20) - 1), "arrive": FLAG},
     feature=Feature.TMA,
     **_STATEMENT,
@@ -119,11 +121,12 @@ define(
 define(
     "mbarrier_arrive",
     "Where the condition holds, each thread arrives, or one for each warp, or one for the role. "
-    "Each counts as so many `arrivals`. With `cluster`, in each of its blocks, and with `leader` in the first.",
+    "Each counts as so many `arrivals`. With `cluster`, in each of its blocks, and with a `rank` in that one. "
+    "With `releases`, that block then sees all that the role has done.",
     rules.mbarrier_arrive,
-    operands=_SIGNALLED | {"condition": BLOCK},
+    operands=_SIGNALLED | {"condition": BLOCK} | _IN_A_BLOCK,
     required={"by": one_of("thread", "warp", "role")},
-    optional={"cluster": MARK, "leader": MARK, "arrivals": _ARRIVALS},
+    optional={"cluster": MARK, "releases": MARK, "arrivals": _ARRIVALS},
     **_ON_AN_MBARRIER,
 )
 define(

@@ -8,16 +8,24 @@ from __future__ import annotations
 
 from typing import Any
 
-from minitri.ir.core import Op
+from minitri.ir.core import Op, Value
 from minitri.ir.declarations import ANY_BUFFER, BARRIER, BLOCK, BUFFER, IN_TENSOR_MEMORY, Effect, Stage, Trait, define
 from minitri.ir.formats import FORMATS, SPACED
 from minitri.ir.fragments import panels_of
-from minitri.ir.kinds import MARK, one_of, power_of_two, row
+from minitri.ir.kinds import MARK, one_of, power_of_two, row, tuple_of
 from minitri.ir.ops import type_rules as rules
-from minitri.ir.ops.gpu import statement
+from minitri.ir.ops.gpu import RANK_BITS, statement
 from minitri.ir.ops.tile import ANCHOR, USED
 from minitri.ir.ops.type_rules import require
-from minitri.ir.tensor_layouts import MOST_WORDS, can_be_scaled, dot_tile, share_their_lanes, suits_scales, tensor_copy
+from minitri.ir.tensor_layouts import (
+    MOST_WORDS,
+    can_be_scaled,
+    dot_tile,
+    is_folded,
+    share_their_lanes,
+    suits_scales,
+    tensor_copy,
+)
 from minitri.ir.types import BOOL, F16, F32, I8, I32, U8, Buffer, Type
 from minitri.target import DOT_DEPTH_BYTES, TENSOR_LANES, Feature
 
@@ -38,10 +46,13 @@ def _multiplies(op: Op) -> bool:
         return False
     if total.shape != (a.shape[0], b.shape[1] * (2 if "paired" in op.attrs else 1)):
         return False
-    is_pair = dot_tile(total) == (TENSOR_LANES, total.shape[1])
-    require(is_pair or "paired" not in op.attrs, "can be `paired` only with 128 rows or more, and up to 256 columns")
+    rows, columns = dot_tile(total)
+    if "paired" in op.attrs:
+        is_whole = columns == total.shape[1] >= 16 and (rows == TENSOR_LANES or is_folded(total))
+        require(is_whole, "can be `paired` only with sums that fill all the lanes, in one block of 16 to 256 columns")
+    else:
+        require(not is_folded(total), "must be `paired` for sums that lie like these")
     require(a.shape[1] * a.element.bytes >= DOT_DEPTH_BYTES, f"needs at least {DOT_DEPTH_BYTES} bytes along K")
-    _, columns = dot_tile(total)
     require(columns >= 8, "needs a sum whose blocks have 64 or 128 rows, and 8 or more elements in successive columns")
     if a.space == "tensor":
         is_packed = dot_tile(a, a.element.bytes)[1] * a.element.bytes >= DOT_DEPTH_BYTES
@@ -52,7 +63,10 @@ def _multiplies(op: Op) -> bool:
     panels = panels_of(b, 0, turns_bytes=True)
     require(panels, "cannot read a B with this layout")
     is_turned = panels and panels.is_transposed and b.element.bytes == 1
-    require(columns >= 16 or not is_turned, "needs 16 or more columns for a B of bytes that does not run along K")
+    require(
+        min(columns, b.shape[1]) >= 16 or not is_turned,
+        "needs 16 or more columns for a B of bytes that does not run along K",
+    )
     if op.scales or "formats" in op.attrs:
         _check_scaling(op, (a, b), dot_tile(total))
     elif not ({a.element, b.element} <= {I8, U8} and total.element is I32):
@@ -60,9 +74,15 @@ def _multiplies(op: Op) -> bool:
     return total.element in (F16, F32, I32) and op.condition.type == Type(BOOL)
 
 
+def _with_all_of_b(op: Op) -> Op:
+    """Each block of a pair has the scales of all B's columns."""
+    b = Value(Type(op.b.type.element, (op.b.type.shape[0], op.accumulator.type.shape[1])))
+    return Op(op.name, [op.a, b, *op.operands[2:]], [], op.attrs, [], op.location)
+
+
 def _check_scaling(op: Op, operands: tuple[Buffer, Buffer], tile: tuple[int, int]) -> None:
-    require(rules.dot(op) and can_be_scaled(tile), "with scales needs blocks of at least 128 rows and 32 columns")
-    require("paired" not in op.attrs, "with scales is for one block")
+    agree = rules.dot(_with_all_of_b(op) if "paired" in op.attrs else op)
+    require(agree and can_be_scaled(tile), "with scales needs blocks of at least 128 rows and 32 columns")
     for side, (buffer, name, scale) in enumerate(zip(operands, op.attrs["formats"], op.scales, strict=True)):
         if name.startswith("e2m1"):
             runs_along = name != SPACED if buffer.space == "tensor" else panels_of(buffer, 1 - side)
@@ -110,7 +130,7 @@ define(
 define(
     "tcgen05_mma",
     "One thread starts a dot, in place. Where the condition is false, the accumulator counts as zero. "
-    "One that is `paired` is for both blocks of a cluster: each has its own A and sum, and half of B's columns.",
+    "One that is `paired` is for two neighbours in a cluster: each has its own A and sum, and half of B's columns.",
     _multiplies,
     operands={
         "a": ANY_BUFFER.that(_READ_BY_THE_CORES),
@@ -134,9 +154,10 @@ define(
 )
 define(
     "tcgen05_commit",
-    "The role's dots so far arrive at the barrier when they are over. With `cluster`, in each of its blocks.",
+    "The role's dots so far arrive at the barrier when they are over. "
+    "For each set of bits in `reach`, they also do in the blocks whose ranks differ only in those.",
     rules.anything,
     operands={"barrier": BARRIER.that(Effect.STARTS_WRITE)},
-    optional={"cluster": MARK},
+    optional={"reach": tuple_of(RANK_BITS)},
     **_STATEMENT,
 )

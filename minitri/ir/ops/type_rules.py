@@ -523,7 +523,7 @@ def rows_of(op: Op) -> Value | None:
 def tma(op: Op) -> bool:
     if rows_of(op):
         require(op.attrs["axes"] == (1, 0) and len(op.buffer.type.shape) == 2, "gathers or scatters only a matrix")
-        require(op.attrs.keys().isdisjoint(("kind", "multicast", "paired")), "gathers or scatters only plainly")
+        require(op.attrs.keys().isdisjoint(("kind", "multicast")), "gathers or scatters only plainly")
         found = [(each.type.element, each.type.shape) for each in op.coordinates]
         return found == [(I32, ()), (I32, op.buffer.type.shape[:1])]
     require(0 < len(op.attrs["axes"]) <= len(op.coordinates), "needs a coordinate for each of its `axes`")
@@ -575,7 +575,23 @@ def takes_slot(op: Op) -> bool:
     return op.slot.type == Type(I32)
 
 
+def remote_rank(op: Op) -> Value | None:
+    """The rank of the block whose mbarrier an op signals, if it names one."""
+    position = {"mbarrier_expect": 1, "mbarrier_arrive": 2}.get(op.name, len(op.operands))
+    return next(iter(op.operands[position:]), None)
+
+
+def mbarrier_expect(op: Op) -> bool:
+    rank = remote_rank(op)
+    return not rank or (rank.type == Type(I32) and op.attrs["arrive"])
+
+
 def mbarrier_arrive(op: Op) -> bool:
+    rank = remote_rank(op)
+    require(
+        not rank or (rank.type == Type(I32) and "cluster" not in op.attrs), "takes an i32 `rank`, or else `cluster`"
+    )
+    require(rank or "releases" not in op.attrs, "`releases` only to a `rank`")
     require("cluster" not in op.attrs or op.attrs["by"] == "warp", "reaches a cluster only by warps")
     return op.condition.type == Type(BOOL)
 

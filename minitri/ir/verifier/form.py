@@ -47,7 +47,10 @@ def check_header(kernel: Kernel) -> None:
         launch.shared <= target.shared_limit, f"{target.name} has only {target.shared_limit} bytes of shared memory"
     )
     require(launch.cluster == 1 or target.has(Feature.CLUSTERS), f"{target.name} has no clusters")
-    require(not launch.paired or launch.cluster == 2, "blocks are `paired` in a cluster of two")
+    require(
+        not launch.paired or launch.cluster == max(launch.spread, 2),
+        "blocks are `paired` in a cluster of two, or in a spread program",
+    )
     is_spread_well = launch.blocks_of_a_program in (1, 0 if launch.resident else launch.cluster)
     require(
         is_spread_well, "a program that is `spread` or `split` takes a whole cluster, and its blocks are not `resident`"

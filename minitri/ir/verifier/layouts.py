@@ -136,8 +136,9 @@ def _check_transfer(name: object, layout: Layout, buffer: Value, order: tuple[in
 
 def _stays_in_block(value: Value, buffer: Value) -> None:
     assert isinstance(buffer.type, Buffer)
-    held = value.type.layout.blocks if value.type.layout else ()
-    pairs = itertools.zip_longest(held, buffer.type.shared_layout.blocks, fillvalue=0)
+    blocks = buffer.type.shared_layout.blocks
+    held = value.type.layout.over_blocks(1 << len(blocks)).blocks if value.type.layout else ()
+    pairs = itertools.zip_longest(held, blocks, fillvalue=0)
     require(all(kept in (0, basis) for basis, kept in pairs), "reaches for elements that lie in another block")
 
 
@@ -166,6 +167,7 @@ def _shared_store(op: Op, layouts: _Layouts) -> None:
 
 def _tensor_transfer(op: Op, layouts: _Layouts) -> None:
     assert isinstance(op.buffer.type, Buffer)
+    _stays_in_block(op.result if op.results else op.value, op.buffer)
     layout = layouts.of(op.result if op.results else op.value)
     require(tensor_transfer(layout, op.buffer.type), "has a layout in which no warp can reach its elements")
     require(layouts.stage < Stage.FINAL or "words" in op.attrs, "needs its `words` to be chosen")

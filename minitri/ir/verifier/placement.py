@@ -7,7 +7,7 @@ import attrs
 from minitri.ir.core import Kernel, Op
 from minitri.ir.declarations import A_RING, DEFINITIONS, Stage, Trait
 from minitri.ir.ops import ALLOCATIONS, CONTROL
-from minitri.ir.ops.type_rules import require, widest_atomic
+from minitri.ir.ops.type_rules import remote_rank, require, widest_atomic
 from minitri.ir.storage import alignment, allocation_of, footprint, slots_of, space_of
 from minitri.ir.types import Buffer
 from minitri.target import COLUMN_BYTES, WARPGROUP
@@ -32,7 +32,8 @@ class Place:
     def inside(self, op: Op, number: int) -> Place:
         """The place of one of an op's regions."""
         if op.name == "roles":
-            return Place(self.kernel, op.attrs["warps"][number], op, is_elected=op.attrs["elected"][number])
+            warps = op.attrs["warps"][number] * self.kernel.launch.spread
+            return Place(self.kernel, warps, op, is_elected=op.attrs["elected"][number])
         if op.name in CONTROL:
             return attrs.evolve(self, parent=op, is_divergent=self.is_divergent or "divergent" in op.attrs)
         return attrs.evolve(self, parent=op, is_per_element=True)
@@ -84,8 +85,10 @@ def check_placement(op: Op, place: Place) -> None:
         require(kernel.launch.paired == ("paired" in op.attrs), "must be `paired` if, and only if, the launch is")
     if op.name == "cluster_load":
         require(op.attrs["rank"] < kernel.launch.cluster, "names a block that the cluster lacks")
-    if "cluster" in op.attrs or "leader" in op.attrs:
+    if "cluster" in op.attrs or remote_rank(op):
         require(kernel.launch.cluster > 1, "is for a cluster")
+    if bits := max((op.attrs.get("copies", 0), *op.attrs.get("reach", ()))):
+        require(bits < kernel.launch.cluster, "names a block that the cluster lacks")
     if place.has_roles_to_come:
         makes_a_block = any(result.type.shape and not isinstance(result.type, Buffer) for result in op.results)
         turns_a_ring = op.name != "allocate" and any(A_RING.admits(operand.type) for operand in op.operands)
@@ -103,7 +106,8 @@ def _check_roles(op: Op, place: Place) -> None:
     kernel = place.kernel
     warps = op.attrs["warps"]
     require(place.parent is None and kernel.body.ops[-2] is op, "must be the kernel's last op")
-    require(warps[-1] == kernel.warps, f"must give its last role the kernel's {kernel.warps} warps")
+    own = kernel.warps // kernel.launch.spread
+    require(warps[-1] == own, f"must give its last role the kernel's {own} warps")
     require(32 * sum(warps) == kernel.threads, f"must have the launch's {kernel.threads} threads")
     require(len(warps) <= 12, "has more roles than there are named barriers")
     if op.attrs["registers"]:

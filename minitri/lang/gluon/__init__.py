@@ -11,6 +11,7 @@ Triton kernel gets only from the passes, and marks the kernel as scheduled `by_h
     copies.py, tma.py, mbarriers.py  cp.async, the copy engine, and the barriers at which they arrive
     dots.py, tcgen05.py, pairs.py    the tensor cores up to Hopper's, Blackwell's, and its arithmetic on pairs
     tensor_memory.py                 Blackwell's tensor memory, whose layouts are in tensor_layouts.py
+    clusters.py                      a program that runs in several blocks
     launch_control.py                how a program takes over the work of one that has not started
     roles.py, sums.py, in_flight.py  warp roles, wgmma's pending sums, and the buffers that each wait is for
     state.py, dialect.py             what is kept while a kernel is built, and the last steps

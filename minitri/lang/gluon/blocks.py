@@ -8,9 +8,9 @@ from typing import Any
 from minitri.errors import CompilationError
 from minitri.ir.scaling import unpack_fp4
 from minitri.ir.types import BF16, F16
-from minitri.lang.gluon.layouts import DistributedLayout, DistributedLinearLayout, as_vectors
-from minitri.lang.gluon.shared_layouts import SharedLayout, SharedLinearLayout
-from minitri.lang.gluon.state import state
+from minitri.lang.gluon.layouts import DistributedLayout, DistributedLinearLayout
+from minitri.lang.gluon.shared_layouts import SharedLayout
+from minitri.lang.gluon.state import emit_checked, state
 from minitri.lang.gluon.tensor_layouts import TensorLayout
 from minitri.lang.gluon.tracking import AUTO
 from minitri.lang.semantics import checks, dtypes, reductions, shapes
@@ -115,9 +115,7 @@ def set_auto_layout(value: tensor, layout: DistributedLayout) -> tensor:
 def to_linear_layout(layout: DistributedLayout | SharedLayout | TensorLayout, shape: Extents) -> Any:
     """A layout's bases on a shape, as a `DistributedLinearLayout` or a `SharedLinearLayout`."""
     extents = checks.shape(shape)
-    if isinstance(layout, SharedLayout):
-        return SharedLinearLayout(as_vectors(layout.elements(extents), extents))
-    if isinstance(layout, TensorLayout):
+    if isinstance(layout, SharedLayout | TensorLayout):
         return layout.as_linear(extents)
     checks.require(isinstance(layout, DistributedLayout), f"expected a layout, not {describe(layout)}")
     bases = layout.on(extents)
@@ -154,16 +152,19 @@ def num_warps() -> int:
 @builtin
 def num_ctas() -> int:
     """The blocks that run one program."""
-    return 1
+    return state().blocks
 
 
 @builtin
 def barrier(*, cluster: bool = False) -> None:
-    """Wait for all the threads that run this code."""
-    debug_barrier()
+    """Wait for all the threads that run this code in this block, or in the whole `cluster`."""
+    if checks.flag(cluster, "`cluster`") and state().blocks > 1:
+        emit_checked("a barrier of the cluster", "cluster_barrier", [])
+    else:
+        debug_barrier()
 
 
 @builtin
 def cluster_barrier(relaxed: bool = False) -> None:
-    """Wait for all the threads of the program, which has one block."""
-    debug_barrier()
+    """Wait for the threads that run this code in all the blocks. Even if `relaxed`, it orders their accesses."""
+    barrier(cluster=True)

@@ -2,6 +2,9 @@
 
 A descriptor is a place in one allocation. All of it is known while compiling but its distance from the allocation's
 start, which is a scalar that loops and branches carry like any other. Each access makes its own `view`.
+
+In a cluster each block has an allocation of its own, for its piece. The threads see the buffer as a whole, as they see
+their blocks of data. The copy engine and tcgen05 are given the piece.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ import attrs
 
 from minitri.ir import Buffer, Value
 from minitri.ir import layout as ir
-from minitri.ir.layout import Shape, axis_bits, axis_stride, is_legal, log2
+from minitri.ir.layout import Shape, axis_bits, axis_stride, is_legal, log2, squeeze
 from minitri.ir.storage import footprint
 from minitri.lang.gluon.state import state
 from minitri.lang.semantics import checks, dtypes
@@ -45,8 +48,11 @@ def narrowed(layout: ir.SharedLayout, shape: Shape, axis: int, start: int, lengt
     is_aligned = is_legal((length,)) and start % length == 0
     checks.require(is_aligned, "a slice's `length` must be a power of two, and `start` a multiple of it")
     gone = axis_bits(shape, axis)[log2(length) :]
+    checks.require(set(gone).isdisjoint(layout.blocks), "a slice must keep a part of each block's piece of a buffer")
     offsets = tuple(offset for position, offset in enumerate(layout.offsets) if 1 << position not in gone)
-    return attrs.evolve(layout, offsets=offsets, origin=layout.origin ^ layout.offset(start * axis_stride(shape, axis)))
+    blocks = tuple(squeeze(basis, sum(gone)) for basis in layout.blocks)
+    origin = layout.origin ^ layout.offset(start * axis_stride(shape, axis))
+    return attrs.evolve(layout, offsets=offsets, blocks=blocks, origin=origin)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -84,6 +90,16 @@ class Descriptor(Struct):
     @property
     def numel(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def blocks(self) -> tuple[int, ...]:
+        """For each bit of a block's rank, the index bit that says which block has an element, or zero if both do."""
+        return self._slot.blocks
+
+    @property
+    def copies(self) -> int:
+        """The bits of a block's rank that only tell copies of the buffer apart."""
+        return self._slot.copies
 
     def _seen_as(self, seen: Buffer) -> Value:
         assert self._allocation.op is not None

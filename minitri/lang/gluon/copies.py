@@ -7,10 +7,10 @@ from typing import Any
 from minitri.ir import Type
 from minitri.ir.types import TOKEN
 from minitri.lang.gluon.blocks import as_block
-from minitri.lang.gluon.mbarriers import barrier_of
+from minitri.lang.gluon.mbarriers import own_barrier
 from minitri.lang.gluon.memory import hints
 from minitri.lang.gluon.shared import as_descriptor, shared_memory_descriptor
-from minitri.lang.gluon.state import emit_checked, token
+from minitri.lang.gluon.state import emit_checked, state, token
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.context import builtin
 from minitri.lang.semantics.conversions import Operand, as_mask, common_shape, expand
@@ -34,7 +34,11 @@ def async_load(
     shape = common_shape(pointers, mask)
     fits = pointers.dtype.is_ptr() and (pointers.dtype.element_ty, shape) == (buffer.dtype, buffer.shape)
     checks.require(fits, f"{buffer} cannot be filled through {pointers}")
-    emit_checked("a copy", "cp_async", [expand(pointers, shape).handle, as_mask(mask, shape).handle, buffer.view()])
+    pointers = expand(pointers, shape)
+    layout = state().layouts[pointers.handle]
+    is_own = buffer.is_own(layout, is_store=True)
+    checks.require(is_own, f"a copy stays in its block, so {buffer} needs pointers with its `cga_layout`, not {layout}")
+    emit_checked("a copy", "cp_async", [pointers.handle, as_mask(mask, shape).handle, buffer.view()])
 
 
 @builtin
@@ -55,4 +59,4 @@ def wait_group(num_outstanding: int = 0) -> None:
 def mbarrier_arrive(mbarrier: shared_memory_descriptor, increment_count: bool = True) -> None:
     """Have each thread arrive once its copies so far have landed. With `increment_count` the phase waits for that."""
     extra: dict[str, Any] = {"extra": True} if checks.flag(increment_count, "`increment_count`") else {}
-    emit_checked("`mbarrier_arrive`", "cp_async_arrive", [barrier_of(mbarrier)], **extra)
+    emit_checked("`mbarrier_arrive`", "cp_async_arrive", [own_barrier(mbarrier, "`mbarrier_arrive`")], **extra)

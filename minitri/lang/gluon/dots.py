@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from minitri.errors import CompilationError
-from minitri.ir import Value
+from minitri.ir import Buffer, Value
 from minitri.ir.fragments import lacking_for_dots, panels_of
-from minitri.ir.layout import axis_bits, log2
+from minitri.ir.layout import axis_bits, log2, shape_without
 from minitri.lang.gluon.blocks import as_block
+from minitri.lang.gluon.clusters import require_pieces_of_a_dot
 from minitri.lang.gluon.layouts import BlockedLayout, DotOperandLayout, NVMMADistributedLayout
 from minitri.lang.gluon.shared import allocations_of, as_descriptor, shared_memory_descriptor
 from minitri.lang.gluon.state import emit_checked, require_feature, state
@@ -18,7 +19,7 @@ from minitri.lang.semantics.context import builtin, current
 from minitri.lang.semantics.conversions import Operand, as_scalar, constant, convert, reshaped
 from minitri.lang.semantics.dtypes import float32, int1
 from minitri.lang.semantics.tensor import emit_op, tensor
-from minitri.target import TARGETS, Feature
+from minitri.target import TARGETS, WGMMA_ROWS, Feature
 
 
 class warpgroup_mma_accumulator(tensor):
@@ -133,6 +134,12 @@ def warpgroup_mma(
     checks.require(layout.warps_per_cta[0] >= 4, f"{what} needs a warpgroup's four warps along the rows, not {layout}")
     left = _in_shared_memory(a, 0) if isinstance(a, shared_memory_descriptor) else _operand(a, 0, layout, what).handle
     right = _in_shared_memory(as_descriptor(b, f"B of {what}"), 1)
+    blocks = layout.bases(c.shape).blocks
+    checks.require(
+        not blocks or shape_without(c.shape, sum(blocks))[0] >= WGMMA_ROWS, f"{what} needs 64 rows in each block"
+    )
+    buffers = [each.type if isinstance(each.type, Buffer) else None for each in (left, right)]
+    require_pieces_of_a_dot(what, blocks, c.shape, buffers)
     keeps = convert(as_scalar(use_acc, "`use_acc`") if isinstance(use_acc, tensor) else use_acc, int1).handle
     # The tensor cores add fp8 products with few bits, so the author may ask for them to be summed apart.
     is_apart = b.dtype.is_fp8() and c.dtype == float32 and max_num_imprecise_acc is not None

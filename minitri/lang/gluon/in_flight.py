@@ -18,13 +18,13 @@ its buffers are kept until after each.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from minitri.analysis.dataflow import flow_forward
 from minitri.analysis.def_use import DefUse
 from minitri.ir import Builder, Kernel, Op, Region, Type, Value, rewrite
 from minitri.ir.storage import allocation_of, allocations_used
-from minitri.ir.types import BARRIER_BUFFER, I32
+from minitri.ir.types import BARRIER_BUFFER, I32, TOKEN
 
 _WAIT_FOR = {"cp_async": "cp_async_wait", "tma_store": "tma_store_wait", "wgmma": "wgmma_wait"}
 _COMMITTED = "tcgen05_mma", "tcgen05_copy"
@@ -34,24 +34,42 @@ _Committed = frozenset[tuple[Op | None, Op]]  # the allocations of an mbarrier, 
 
 def await_leftovers(kernel: Kernel, workers: Sequence[Region]) -> None:
     """Work that was never committed could still be running when the compiler gives tensor memory back."""
-    of_workers = {op for worker in workers for op in worker.walk()}
-    for region in (kernel.body, *workers):
-        is_own = region is kernel.body
-        end = Builder().op("yield")
-        leftovers = _uncommitted(Region([], [*region.ops, end]), end, of_workers if is_own else set())
-        if not leftovers:
-            continue
-        builder = Builder(location=min(leftovers, key=region.walk().index).location)
+    for builder in _after_leftovers(kernel, workers, _COMMITTED, lambda op: op.name == "tcgen05_commit"):
         done = builder.value("allocate", type=BARRIER_BUFFER)
         builder.op("mbarrier_init", [done], arrivals=1)
         builder.op("tcgen05_commit", [done])
         builder.op("mbarrier_wait", [done, builder.constant(0, Type(I32))])
         builder.op("mbarrier_invalidate", [done])
-        at = len(region.ops) - is_own
-        region.ops[at:at] = builder.ops
 
 
-def _uncommitted(region: Region, end: Op, ignored: set[Op]) -> set[Op]:
+def await_last_stores(kernel: Kernel, workers: Sequence[Region]) -> None:
+    """A block must not end while a store still reads its memory. Triton's kernels for clusters leave the wait out."""
+
+    def ends_them(op: Op) -> bool:
+        return op.name == "tma_store_wait" and not op.attrs["pending"]
+
+    for builder in _after_leftovers(kernel, workers, ["tma_store"], ends_them):
+        builder.op("tma_store_wait", [builder.value("token", type=Type(TOKEN))], pending=0, written=False)
+
+
+def _after_leftovers(
+    kernel: Kernel, workers: Sequence[Region], names: Collection[str], ends_them: Callable[[Op], bool]
+) -> Iterator[Builder]:
+    """A builder for the end of each partition that may leave some such ops running."""
+    of_workers = {op for worker in workers for op in worker.walk()}
+    for region in (kernel.body, *workers):
+        is_own = region is kernel.body
+        if leftovers := _running_at_the_end(region, names, ends_them, of_workers if is_own else set()):
+            builder = Builder(location=min(leftovers, key=region.walk().index).location)
+            yield builder
+            at = len(region.ops) - is_own
+            region.ops[at:at] = builder.ops
+
+
+def _running_at_the_end(
+    region: Region, names: Collection[str], ends_them: Callable[[Op], bool], ignored: set[Op]
+) -> set[Op]:
+    end = Builder().op("yield")
     found = set[Op]()
 
     def step(op: Op, started: frozenset[Op]) -> frozenset[Op]:
@@ -59,10 +77,10 @@ def _uncommitted(region: Region, end: Op, ignored: set[Op]) -> set[Op]:
             found.update(started)
         if op in ignored:
             return started
-        return frozenset() if op.name == "tcgen05_commit" else started | {op} if op.name in _COMMITTED else started
+        return frozenset() if ends_them(op) else started | {op} if op.name in names else started
 
-    if region.find(*_COMMITTED):
-        flow_forward(region, step)
+    if region.find(*names):
+        flow_forward(Region([], [*region.ops, end]), step)
     return found
 
 

@@ -8,11 +8,11 @@ from typing import Any, Self
 import attrs
 
 from minitri.ir import Buffer, Type
-from minitri.ir.layout import SharedLayout
+from minitri.ir.layout import SharedLayout, log2
 from minitri.ir.types import I64
-from minitri.lang.gluon.mbarriers import barrier_of
+from minitri.lang.gluon.mbarriers import own_barrier
 from minitri.lang.gluon.shared import as_descriptor, shared_memory_descriptor
-from minitri.lang.gluon.state import emit_checked, require_feature
+from minitri.lang.gluon.state import emit_checked, require_feature, state
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.context import builtin
 from minitri.lang.semantics.dtypes import int32, int64
@@ -27,6 +27,7 @@ def _reply(value: Any, what: str) -> shared_memory_descriptor:
     require_feature(Feature.TCGEN05, what)
     memory = as_descriptor(value, f"the reply of {what}")
     checks.require((memory.dtype, memory.shape) == (int64, (2,)), f"the reply of {what} is two int64, not {memory}")
+    checks.require(not any(memory.blocks), f"each block needs all of the reply of {what}, and this is {memory}")
     return memory
 
 
@@ -63,14 +64,16 @@ class clc_result(Struct):
     @builtin
     def program_id(self, dim: int) -> Any:
         """Of the program that was cancelled."""
-        return self._ask(f"{_QUERY}.get_first_ctaid::{'xyz'[checks.axis(dim, 3)]}.b32.b128 $0, reply;")
+        axis = checks.axis(dim, 3)
+        block = self._ask(f"{_QUERY}.get_first_ctaid::{'xyz'[axis]}.b32.b128 $0, reply;")
+        return block >> log2(state().blocks) if axis == 0 and state().blocks > 1 else block
 
 
 @builtin
 def try_cancel(result: shared_memory_descriptor, barrier: shared_memory_descriptor) -> None:
-    """Start cancelling some program that has not started. The reply's 16 bytes count at the barrier."""
+    """Start cancelling some program that has not started. The reply's 16 bytes count at each block's barrier."""
     what = "`clc.try_cancel`"
-    emit_checked(what, "try_cancel", [_reply(result, what).view(), barrier_of(barrier)])
+    emit_checked(what, "try_cancel", [_reply(result, what).view(), own_barrier(barrier, what)])
 
 
 @builtin

@@ -3,6 +3,9 @@
 Each gives, for a shape, a basis for each bit of the register's, the lane's and the warp's number (`ir/layout.py`). A
 layout describes one tile. More registers repeat the tile over a larger block, and in a smaller one the bases that
 reach outside become zero, so those threads hold copies.
+
+A `cga_layout` first cuts the shape into equal pieces for the blocks of a cluster. It has a basis for each bit of a
+block's rank, counted in pieces. The tile is then fitted to one piece.
 """
 
 from __future__ import annotations
@@ -12,7 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 from minitri.errors import CompilationError
-from minitri.ir.layout import LANE_BITS, Layout, Shape, axis_bits, axis_stride, bits_of, is_legal
+from minitri.ir.layout import LANE_BITS, Layout, Shape, axis_bits, axis_stride, bits_of, is_legal, spread
 from minitri.lang.semantics.checks import require
 from minitri.lang.semantics.constants import constexpr_type, unwrap
 
@@ -60,9 +63,24 @@ class AnyLayout:
             isinstance(order, list) and sorted(order) == [*range(len(order))], "`order` must name each axis once"
         )
 
-    def require_one_block(self) -> None:
-        spread = getattr(self, "cga_layout", None) or getattr(self, "block_bases", None)
-        require(not spread, f"{self} is spread over a cluster, and minitri runs a Gluon program in one block")
+    def pieces(self, shape: Shape) -> list[Step]:
+        """The bases of the blocks of a cluster, from `cga_layout`."""
+        vectors = self.cga_layout  # type: ignore[attr-defined]
+        fit = all(isinstance(each, list) and len(each) == len(shape) for each in vectors)
+        require(fit, f"in {self}, each basis of `cga_layout` needs a number for each axis")
+        in_pieces = list(map(self.step, vectors))
+        counts = [
+            1 << sum(along == axis and distance > 0 for along, distance in in_pieces) for axis in range(len(shape))
+        ]
+        wanted = [step for axis, count in enumerate(counts) for step in steps(axis, 1, count)]
+        are_whole = sorted(step for step in in_pieces if step[1]) == wanted
+        require(are_whole, f"in {self}, `cga_layout` must give each piece to some block, and have no basis twice")
+        return [(axis, distance * max(shape[axis] // counts[axis], 1)) for axis, distance in in_pieces]
+
+    def step(self, vector: list[int]) -> Step:
+        if min(vector, default=0) < 0 or sum(each.bit_count() for each in vector) > 1:
+            raise CompilationError(f"minitri needs each basis to be zero or one power of two, not {vector}, in {self}")
+        return vector.index(max(vector)), max(vector)
 
     @property
     def type(self) -> constexpr_type:
@@ -75,23 +93,29 @@ class Bases(NamedTuple):
     registers: tuple[int, ...]
     lanes: tuple[int, ...]
     warps: tuple[int, ...]
+    blocks: tuple[int, ...] = ()
 
     @property
     def in_ir(self) -> Layout:
-        return Layout(*self)
+        """Until the pass `distribute`, the blocks of a cluster stand among the warps."""
+        return Layout(*self).over_blocks(1)
 
     @property
     def anchor(self) -> tuple[tuple[int, ...], ...]:
         """As an op's attribute."""
-        return self.in_ir.registers, self.lanes, self.warps
+        return self.in_ir.registers, self.lanes, self.in_ir.warps
 
     def relabel(self, move: Callable[[int], int]) -> Bases:
-        registers, lanes, warps = (tuple(map(move, level)) for level in self)
-        return Bases(tuple(filter(None, registers)), lanes, warps)
+        registers, *threads = (tuple(map(move, level)) for level in self)
+        return Bases(tuple(filter(None, registers)), *threads)
+
+    def over(self, blocks: tuple[int, ...]) -> Bases:
+        """The layout of a whole, of which each block of a cluster holds its piece like this."""
+        return self.relabel(lambda basis: spread(basis, sum(blocks)))._replace(blocks=blocks)
 
     def as_layout(self, shape: Shape) -> DistributedLinearLayout:
-        registers, lanes, warps = (as_vectors(level, shape) for level in self)
-        return DistributedLinearLayout(registers, lanes, warps, [], list(shape))
+        registers, lanes, warps, blocks = (as_vectors(level, shape) for level in self)
+        return DistributedLinearLayout(registers, lanes, warps, blocks, list(shape))
 
 
 def as_vectors(indices: Iterable[int], shape: Shape) -> Vectors:
@@ -103,15 +127,17 @@ def steps(axis: int, first: int, count: int) -> list[Step]:
     return [(axis, first * bit) for bit in bits_of(count - 1)]
 
 
-def _fitted(shape: Shape, order: Iterable[int], *tile: Sequence[Step]) -> Bases:
-    """A tile's registers, lanes and warps on a shape. The tile is repeated along the axes in `order`."""
-    registers, lanes, warps = (
-        tuple(distance * axis_stride(shape, axis) * (distance < shape[axis]) for axis, distance in level)
-        for level in tile
-    )
-    covered = {*registers, *lanes, *warps}
+def as_indices(level: Iterable[Step], shape: Shape) -> tuple[int, ...]:
+    return tuple(distance * axis_stride(shape, axis) * (distance < shape[axis]) for axis, distance in level)
+
+
+def _fitted(shape: Shape, order: Iterable[int], pieces: Sequence[Step], *tile: Sequence[Step]) -> Bases:
+    """A tile's registers, lanes and warps on each piece of a shape. The tile is repeated along the axes in `order`."""
+    blocks = as_indices(pieces, shape)
+    registers, lanes, warps = (tuple(bit & ~sum(blocks) for bit in as_indices(level, shape)) for level in tile)
+    covered = {*registers, *lanes, *warps, *blocks}
     repeats = (bit for axis in order for bit in axis_bits(shape, axis) if bit not in covered)
-    return Bases((*registers, *repeats), lanes, warps)
+    return Bases((*registers, *repeats), lanes, warps, blocks)
 
 
 class DistributedLayout(AnyLayout):
@@ -126,7 +152,6 @@ class DistributedLayout(AnyLayout):
     def on(self, shape: Shape) -> Bases | None:
         """As `bases`, once the shape is seen to suit."""
         if not isinstance(self, AutoLayout | CoalescedLayout):
-            self.require_one_block()
             require(self.rank == len(shape), f"a block of shape {list(shape)} cannot have {self}, of rank {self.rank}")
             require(is_legal(shape), f"a block with a layout needs extents that are powers of two, not {list(shape)}")
         return self.bases(shape)
@@ -174,16 +199,17 @@ class BlockedLayout(DistributedLayout):
         return tile
 
     def bases(self, shape: Shape) -> Bases:
-        return _fitted(shape, self.order, *self.tile())
+        return _fitted(shape, self.order, self.pieces(shape), *self.tile())
 
     def joined(self) -> BlockedLayout:
         """With a last axis of two, which each thread holds whole."""
         sizes, threads, warps = self._levels
-        return BlockedLayout([*sizes, 2], [*threads, 1], [*warps, 1], [self.rank, *self.order])
+        blocks = [[*vector, 0] for vector in self.cga_layout]
+        return BlockedLayout([*sizes, 2], [*threads, 1], [*warps, 1], [self.rank, *self.order], blocks)
 
     def permuted(self, order: Sequence[int]) -> BlockedLayout:
-        sizes, threads, warps = ([level[axis] for axis in order] for level in self._levels)
-        return BlockedLayout(sizes, threads, warps, [order.index(axis) for axis in self.order])
+        sizes, threads, warps, *blocks = ([each[axis] for axis in order] for each in (*self._levels, *self.cga_layout))
+        return BlockedLayout(sizes, threads, warps, [order.index(axis) for axis in self.order], blocks)
 
 
 @layout_class
@@ -200,6 +226,10 @@ class SliceLayout(DistributedLayout):
     @property
     def rank(self) -> int:
         return self.parent.rank - 1
+
+    @property
+    def cga_layout(self) -> Vectors:
+        return [vector[: self.dim] + vector[self.dim + 1 :] for vector in getattr(self.parent, "cga_layout", ())]
 
     def parent_shape(self, shape: Shape) -> Shape:
         return *shape[: self.dim], 1, *shape[self.dim :]
@@ -228,17 +258,13 @@ class DistributedLinearLayout(DistributedLayout):
         return len(self.shape)
 
     def bases(self, shape: Shape) -> Bases:
-        tile = [list(map(self._step, level)) for level in (self.reg_bases, self.lane_bases, self.warp_bases)]
-        moving = [step for level in tile for step in level if step[1]]
+        tile = [list(map(self.step, level)) for level in (self.reg_bases, self.lane_bases, self.warp_bases)]
+        pieces = list(map(self.step, self.block_bases))
+        moving = [step for level in (*tile, pieces) for step in level if step[1]]
         require(len(set(moving)) == len(moving), f"{self} has a basis twice")
         order = dict.fromkeys([*(axis for axis, distance in tile[0] if distance), *reversed(range(self.rank))])
         inside = [(axis, distance) for axis, distance in tile[0] if distance < shape[axis]]
-        return _fitted(shape, order, inside, *tile[1:])
-
-    def _step(self, vector: list[int]) -> Step:
-        if min(vector, default=0) < 0 or sum(each.bit_count() for each in vector) > 1:
-            raise CompilationError(f"minitri needs each basis to be zero or one power of two, not {vector}, in {self}")
-        return vector.index(max(vector)), max(vector)
+        return _fitted(shape, order, pieces, inside, *tile[1:])
 
 
 @layout_class
@@ -282,7 +308,8 @@ class NVMMADistributedLayout(DistributedLayout):
         rows, columns = self.instruction
         registers = [(column, 1), *steps(row, 8, rows // 8), *steps(column, 8, columns // 8)]
         lanes = steps(column, 2, 4) + steps(row, 1, 8)
-        return _fitted(shape, reversed(range(self.rank)), registers, lanes, self.warps(rows, columns))
+        warps = self.warps(rows, columns)
+        return _fitted(shape, reversed(range(self.rank)), self.pieces(shape), registers, lanes, warps)
 
 
 @layout_class
@@ -301,8 +328,13 @@ class DotOperandLayout(DistributedLayout):
     def rank(self) -> int:
         return self.parent.rank
 
+    @property
+    def cga_layout(self) -> Vectors:
+        """Each block has all of K."""
+        depth = self.rank - 1 - self.operand_index
+        return [[*vector[:depth], 0, *vector[depth + 1 :]] for vector in getattr(self.parent, "cga_layout", ())]
+
     def bases(self, shape: Shape) -> Bases:
-        self.parent.require_one_block()
         depth = self.rank - 1 - self.operand_index
         if isinstance(self.parent, BlockedLayout):
             return self._for_multiply_adds(shape, self.parent, depth)
@@ -316,7 +348,7 @@ class DotOperandLayout(DistributedLayout):
         registers = steps(depth, 1, width) + ninth_row + steps(depth, 4 * width, rows // 8)
         lanes = steps(depth, width, 4) + steps(outer, 1, 8)
         warps = [(axis, distance * (axis != depth)) for axis, distance in self.parent.warps(rows, 8)]
-        return _fitted(shape, [depth, outer, *range(self.rank - 2)], registers, lanes, warps)
+        return _fitted(shape, [depth, outer, *range(self.rank - 2)], self.pieces(shape), registers, lanes, warps)
 
     def _for_multiply_adds(self, shape: Shape, parent: BlockedLayout, depth: int) -> Bases:
         """Each thread has all of K."""
@@ -324,7 +356,7 @@ class DotOperandLayout(DistributedLayout):
         sizes = [shape[axis] if axis == depth else size for axis, size in enumerate(parent.size_per_thread)]
         registers = [step for axis in order for step in steps(axis, 1, sizes[axis])]
         lanes, warps = ([(axis, distance * (axis != depth)) for axis, distance in level] for level in parent.tile()[1:])
-        return _fitted(shape, order, registers, lanes, warps)
+        return _fitted(shape, order, self.pieces(shape), registers, lanes, warps)
 
 
 def warps_per_cta(layout: DistributedLayout, shape: Sequence[int]) -> list[int]:

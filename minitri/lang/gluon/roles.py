@@ -192,7 +192,8 @@ class _Splitter:
         joins = any(has_effect(op) and op.name not in _NEEDING_NO_WORKER for op in after.walk())
         # Tensor memory is given back at the end, when no role may be using it.
         allocations = (op for region in (self.own, *call.workers) for op in region.find("allocate"))
-        joins = joins or any(space_of(op) == "tensor" for op in allocations)
+        # And a block of a cluster must outlive all that its workers do to the others.
+        joins = joins or self.kernel.launch.spread > 1 or any(space_of(op) == "tensor" for op in allocations)
         if not joins:  # and with nothing left to do, there is no need to invalidate what the workers may be using
             for op in (call.join, *after.find("mbarrier_invalidate")):
                 self.region_of[op].ops.remove(op)
@@ -240,19 +241,20 @@ class _Splitter:
 
     def finish(self, workers: list[Region]) -> None:
         kernel = self.kernel
+        own = kernel.options.num_warps
         # With the largest first, no role straddles two warpgroups.
         order = sorted(range(len(workers)), key=lambda at: -self.first.warps[at])
         regions = [workers[at] for at in order]
         warps = [self.first.warps[at] for at in order]
         idle = bits_of(-sum(warps) % _IN_A_GROUP)  # registers are traded by whole warpgroups
-        kernel.plan_launch(threads=32 * (kernel.warps + sum(warps + idle)))
+        kernel.plan_launch(threads=32 * (own + sum(warps + idle)))
         registers: list[int] = []
         if self.first.registers and kernel.registers_at_launch <= MOST_REGISTERS:
             regions += [Region([], [self._builder().op("yield")]) for _ in idle]
             warps += idle
             registers = self._traded(warps, [self.first.registers[at] for at in order])
-        kernel.plan_launch(threads=32 * (kernel.warps + sum(warps)), blocks=1 if registers else None)
-        sizes = {"warps": (*warps, kernel.warps), "elected": (False,) * (len(warps) + 1), "registers": tuple(registers)}
+        kernel.plan_launch(threads=32 * (own + sum(warps)), blocks=1 if registers else None)
+        sizes = {"warps": (*warps, own), "elected": (False,) * (len(warps) + 1), "registers": tuple(registers)}
         self.top.op("roles", [], [], [*regions, self.own], **sizes)
         self.top.finish()
         kernel.body.ops = self.top.ops
@@ -264,7 +266,7 @@ class _Splitter:
         most = {group: max(each for own, each in zip(groups, asked, strict=False) if own == group) for group in groups}
         counts = [min(most[group], MOST_REGISTERS) for group in groups]
         taken = sum(count * each for count, each in zip(counts, warps, strict=True))
-        left = (kernel.registers_at_launch * kernel.threads // 32 - taken) // kernel.warps // 8 * 8
+        left = (kernel.registers_at_launch * kernel.threads // 32 - taken) // kernel.options.num_warps // 8 * 8
         if left < _FEWEST_REGISTERS:
             message = f"`worker_num_regs` leaves the kernel's own warps fewer than {_FEWEST_REGISTERS} registers each"
             raise CompilationError(message, self.first.fork.location)

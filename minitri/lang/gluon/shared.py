@@ -16,9 +16,9 @@ from minitri.ir import layout as ir
 from minitri.ir.layout import Shape, axis_bits, axis_stride, bits_of, is_legal, log2, permutation
 from minitri.ir.schedule import MOST_DEPTH
 from minitri.ir.types import BARRIER_BUFFER, I8, MBARRIER
-from minitri.lang.gluon.blocks import as_block, distributed_type
+from minitri.lang.gluon.blocks import as_block, convert_layout, distributed_type
 from minitri.lang.gluon.buffers import Descriptor, allocate, extents_of
-from minitri.lang.gluon.layouts import DistributedLayout, as_vectors
+from minitri.lang.gluon.layouts import Bases, DistributedLayout, as_vectors
 from minitri.lang.gluon.shared_layouts import MBarrierLayout, SharedLayout, SharedLinearLayout, inverse
 from minitri.lang.gluon.state import emit_checked, state
 from minitri.lang.semantics import checks, dtypes
@@ -36,6 +36,7 @@ from minitri.lang.semantics.debugging import device_assert
 from minitri.lang.semantics.dtypes import dtype, int32, int64
 from minitri.lang.semantics.shapes import positions
 from minitri.lang.semantics.tensor import describe, emit_op, tensor
+from minitri.target import WIDEST_ACCESS
 
 _RAW = Buffer(I8, (256,), shared_layout=transfers.row_major(256, 1))  # what an allocation of any size is made of
 
@@ -49,7 +50,8 @@ class shared_memory_descriptor_type:
 
     @property
     def nbytes_per_cta(self) -> int:
-        return math.prod(self.shape) * self.element_ty.element.bytes
+        bases = getattr(self.layout, "block_bases", None) or getattr(self.layout, "cga_layout", ())
+        return math.prod(self.shape) * self.element_ty.element.bytes >> sum(map(any, bases))
 
     def __repr__(self) -> str:
         return f"shared_memory_descriptor<{self.element_ty}, {list(self.shape)}, {self.layout}>"
@@ -66,7 +68,8 @@ def _arranged(element: dtype, shape: Shape, layout: Any) -> tuple[tuple[int, ...
         raise CompilationError(f"expected a shared layout such as `gl.SwizzledSharedLayout`, not {describe(layout)}")
     rings = max(len(shape) - layout.rank, 0)
     slot = layout.in_ir(shape[rings:], element.element.bytes)
-    size = slot.padded(math.prod(shape[rings:]) * element.element.bytes) << is_spaced(layout)
+    state().require_blocks(layout, slot.blocks)
+    size = slot.padded(math.prod(layout.piece(shape[rings:])) * element.element.bytes) << is_spaced(layout)
     return tuple(size * axis_stride(shape[:rings], axis) for axis in range(rings)), slot
 
 
@@ -108,7 +111,8 @@ class shared_memory_descriptor(Descriptor):
         return self._seen_as(seen)
 
     def as_barrier(self) -> Value:
-        checks.require(self.numel == 1, f"an mbarrier is one int64, and this is {self}: use `.index(...)`")
+        is_one = self.numel == 1 << sum(self.blocks).bit_count()
+        checks.require(is_one, f"an mbarrier is one int64 in each block, and this is {self}: use `.index(...)`")
         return self.view(BARRIER_BUFFER)
 
     # Loads and stores
@@ -116,15 +120,39 @@ class shared_memory_descriptor(Descriptor):
     @builtin
     def load(self, layout: DistributedLayout) -> tensor:
         """The buffer's elements, in registers."""
-        loaded = emit_checked("`load`", "shared_load", [self.view()], [Type(self.dtype.element, self.shape)])
-        return state().anchored(tensor(loaded.result, self.dtype), layout)
+        used = self._within_reach(layout, is_store=False)
+        op = emit_checked("`load`", "shared_load", [self.view()], [Type(self.dtype.element, self.shape)])
+        loaded = state().anchored(tensor(op.result, self.dtype), used)
+        return loaded if used is layout else convert_layout(loaded, layout)
 
     @builtin
     def store(self, value: tensor) -> None:
         """Write a block of the buffer's shape and type."""
         block = as_block(value, "what is stored in shared memory")
         checks.require((block.dtype, block.shape) == (self.dtype, self.shape), f"{self} cannot hold {block}")
+        layout = state().layouts[block.handle]
+        used = self._within_reach(layout, is_store=True)
+        block = block if used is layout else convert_layout(block, used)
         emit_checked("`store`", "shared_store", [self.view(), block.handle])
+
+    def is_own(self, layout: DistributedLayout, is_store: bool) -> bool:
+        """Whether each block of a cluster has in its own memory what it loads, or holds all that it must store."""
+        if not self.blocks:
+            return True
+        bases = layout.on(self.shape)
+        pairs = zip(bases.blocks if bases else (), self.blocks, strict=False)
+        return bool(bases) and all(held == kept or not (is_store or kept) for held, kept in pairs)
+
+    def _within_reach(self, layout: Any, is_store: bool) -> Any:
+        """An access stays in each block's own memory, so any other layout takes a conversion besides."""
+        if not isinstance(layout, DistributedLayout) or self.is_own(layout, is_store):
+            return layout
+        piece = self.buffer.in_a_block
+        bits = sorted(bits_of(piece.size - 1), key=piece.shared_layout.offset)
+        warps = state().warps
+        vector = min(max(piece.size // (32 * warps), 1), WIDEST_ACCESS // piece.element.bytes)
+        own = ir.dealt(bits, vector, warps)
+        return Bases(own.registers, own.lanes, own.warps).over(self.blocks).as_layout(self.shape)
 
     @builtin
     def _keep_alive(self) -> None:
@@ -165,8 +193,10 @@ class shared_memory_descriptor(Descriptor):
         if axes[:rings] != tuple(range(rings)):
             return self._as_one_buffer().permute(axes)
         inner = [axis - rings for axis in axes[rings:]]
-        moved = sorted(zip(permutation(self.shape[rings:], inner), self._slot.offsets, strict=True))
-        slot = attrs.evolve(self._slot, offsets=tuple(offset for _, offset in moved))
+        bits = permutation(self.shape[rings:], inner)
+        moved = sorted(zip(bits, self._slot.offsets, strict=True))
+        blocks = tuple(ir.apply(bits, basis) for basis in self.blocks)
+        slot = attrs.evolve(self._slot, offsets=tuple(offset for _, offset in moved), blocks=blocks)
         shape = tuple(self.shape[axis] for axis in axes)
         named = self.layout.permuted(inner) if self.layout.rank == len(inner) else None
         return attrs.evolve(
@@ -199,8 +229,11 @@ class shared_memory_descriptor(Descriptor):
 
     def _linear(self, slot: ir.SharedLayout, shape: Shape) -> SharedLayout:
         """A slice has gaps, which no layout of Gluon's describes. It keeps the name of the one that it came from."""
-        elements = inverse([offset // self.dtype.element.bytes for offset in slot.offsets])
-        return SharedLinearLayout(as_vectors(elements, shape)) if elements and not slot.padding else self.layout
+        elements = inverse([offset // self.dtype.element.bytes for offset in slot.offsets if offset])
+        if not elements or slot.padding:
+            return self.layout
+        indices = (ir.spread(index, sum(slot.blocks)) for index in elements)
+        return SharedLinearLayout(as_vectors(indices, shape), as_vectors(slot.blocks, shape))
 
     # Accesses by index
 
@@ -296,7 +329,7 @@ def allocate_shared_memory(
     element = checks.scalar_type(element_ty)
     extents = extents_of(shape)
     strides, slot = _arranged(element, extents, layout)
-    unit = Buffer(element.element, extents[len(strides) :], shared_layout=slot)
+    unit = Buffer(element.element, extents[len(strides) :], shared_layout=slot).in_a_block
     size = strides[0] * extents[0] if strides else unit.reach
     if isinstance(layout, MBarrierLayout) and element == int64:
         unit = BARRIER_BUFFER

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from minitri.ir import layout as ir
-from minitri.ir.layout import Shape, axis_bits, axis_stride, bits_of, log2, squeeze
-from minitri.lang.gluon.layouts import AnyLayout, Vectors, as_lists, as_vectors, layout_class
+from minitri.ir.layout import Shape, axis_bits, axis_stride, bits_of, log2, shape_without, spread, squeeze
+from minitri.lang.gluon.layouts import AnyLayout, Step, Vectors, as_indices, as_lists, as_vectors, layout_class
 from minitri.lang.python.source import constexpr_function
 from minitri.lang.semantics.checks import require
 from minitri.lang.semantics.dtypes import dtype
@@ -42,17 +42,32 @@ class SharedLayout(AnyLayout):
     rank: int
 
     def elements(self, shape: Shape) -> list[int]:
-        """For each bit of an offset, the index of the element that lies there."""
+        """For each bit of an offset, the index of the element that lies there. The shape is one block's piece."""
         raise NotImplementedError
+
+    def blocks(self, shape: Shape) -> tuple[int, ...]:
+        """For each bit of a block's rank, the index bit that says which block has an element, or zero if both do."""
+        return as_indices(self.pieces(shape), shape)
+
+    def piece(self, shape: Shape) -> Shape:
+        """What each block of a cluster has of a shape."""
+        return shape_without(shape, sum(self.blocks(shape)))
+
+    def as_linear(self, shape: Shape) -> SharedLinearLayout:
+        blocks = self.blocks(shape)
+        indices = (spread(index, sum(blocks)) for index in self.elements(self.piece(shape)))
+        return SharedLinearLayout(as_vectors(indices, shape), as_vectors(blocks, shape))
 
     def gaps(self) -> list[list[int]]:
         """Each (interval, gap), in elements."""
         return []
 
     def in_ir(self, shape: Shape, element_bytes: int) -> ir.SharedLayout:
-        self.require_one_block()
         require(self.rank == len(shape), f"a buffer of shape {list(shape)} cannot have {self}, of rank {self.rank}")
         require(ir.is_legal(shape), f"only the slots of a ring can number other than a power of two, not {list(shape)}")
+        return self.in_a_block(self.piece(shape), element_bytes).over(self.blocks(shape))
+
+    def in_a_block(self, shape: Shape, element_bytes: int) -> ir.SharedLayout:
         offsets = inverse(self.elements(shape)) or []
         fits = len(offsets) == log2(math.prod(shape))
         require(fits, f"{self} does not give each element of the shape {list(shape)} a place of its own")
@@ -91,7 +106,9 @@ class SwizzledSharedLayout(SharedLayout):
         return [index for indices in by_axis for index in indices]
 
     def permuted(self, order: Sequence[int]) -> SharedLayout:
-        return SwizzledSharedLayout(self.vec, self.per_phase, self.max_phase, [order.index(x) for x in self.order])
+        axes = [order.index(axis) for axis in self.order]
+        blocks = [[vector[axis] for axis in order] for vector in self.cga_layout]
+        return SwizzledSharedLayout(self.vec, self.per_phase, self.max_phase, axes, blocks)
 
 
 class MBarrierLayout(SwizzledSharedLayout):
@@ -132,12 +149,16 @@ class NVMMASharedLayout(SharedLayout):
         cga_layout: Vectors | None = None,
     ) -> NVMMASharedLayout:
         """The widest swizzle that divides a row. Fewer than eight rows are not swizzled."""
-        shape = as_lists(tuple(block_shape))
+        plain = NVMMASharedLayout(
+            0, dtype.primitive_bitwidth, len(block_shape), transposed, fp4_padded, cga_layout or []
+        )
+        shape = tuple(as_lists(tuple(block_shape)))
+        shape = plain.piece(shape) if plain.cga_layout else shape
         columns = shape[0 if transposed else -1]
         row_bytes = columns * dtype.primitive_bitwidth // (4 if fp4_padded else 8)
         has_rows = len(shape) > 1 and math.prod(shape) // columns >= 8
         width = next((each for each in (128, 64, 32) if has_rows and row_bytes % each == 0), 0)
-        return NVMMASharedLayout(width, dtype.primitive_bitwidth, len(shape), transposed, fp4_padded, cga_layout or [])
+        return dataclasses.replace(plain, swizzle_byte_width=width)
 
     def box(self, shape: Shape) -> Shape:
         """What one instruction of the copy engine moves."""
@@ -173,25 +194,43 @@ class NVMMASharedLayout(SharedLayout):
         wider = resized(shape, along, 2 * shape[along])
         return wider, 8 * axis_stride(wider, along)
 
-    def in_ir(self, shape: Shape, element_bytes: int) -> ir.SharedLayout:
+    def in_a_block(self, shape: Shape, element_bytes: int) -> ir.SharedLayout:
         if not self.fp4_padded:
-            return super().in_ir(shape, element_bytes)
+            return super().in_a_block(shape, element_bytes)
         wider, gap = self._with_gaps(shape)
-        offsets = dataclasses.replace(self, fp4_padded=False).in_ir(wider, element_bytes).offsets
+        offsets = dataclasses.replace(self, fp4_padded=False).in_a_block(wider, element_bytes).offsets
         return ir.SharedLayout(offsets[: log2(gap)] + offsets[log2(gap) + 1 :])
 
     def permuted(self, order: Sequence[int]) -> SharedLayout | None:
         is_turned = tuple(order) == (1, 0) and self.swizzle_byte_width
-        return dataclasses.replace(self, transposed=not self.transposed) if is_turned else None
+        blocks = [vector[::-1] for vector in self.cga_layout]
+        return dataclasses.replace(self, transposed=not self.transposed, cga_layout=blocks) if is_turned else None
 
 
-def _indices(layout: SharedLayout, vectors: Vectors, own: Sequence[int], shape: Shape) -> list[int]:
-    require(tuple(own) == shape, f"{layout} is for the shape {list(own)}, not {list(shape)}")
-    return [sum(each * axis_stride(shape, axis) for axis, each in enumerate(vector)) for vector in vectors]
+class _Outright(SharedLayout):
+    """A layout for one shape, whose bases count elements of the whole."""
+
+    offset_bases: Vectors
+    block_bases: Vectors
+    shape: list[int]
+
+    def pieces(self, shape: Shape) -> list[Step]:
+        require(tuple(self.shape) == shape, f"{self} is for the shape {self.shape}, not {list(shape)}")
+        found = list(map(self.step, self.block_bases))
+        moving = [step for step in found if step[1]]
+        require(len(set(moving)) == len(moving), f"{self} has a basis twice")
+        return found
+
+    def elements(self, shape: Shape) -> list[int]:
+        whole = tuple(self.shape)
+        away = sum(self.blocks(whole))
+        indices = [sum(x * axis_stride(whole, axis) for axis, x in enumerate(vector)) for vector in self.offset_bases]
+        require(not any(index & away for index in indices), f"in {self}, an offset leads into another block's piece")
+        return [squeeze(index, away) for index in indices]
 
 
 @layout_class
-class SharedLinearLayout(SharedLayout):
+class SharedLinearLayout(_Outright):
     """The bases outright."""
 
     offset_bases: Vectors
@@ -207,15 +246,12 @@ class SharedLinearLayout(SharedLayout):
         return len(self.offset_bases[0])
 
     @property
-    def shape(self) -> list[int]:
+    def shape(self) -> list[int]:  # type: ignore[override]
         return [1 << max(along).bit_length() for along in zip(*self.offset_bases, *self.block_bases, strict=True)]
-
-    def elements(self, shape: Shape) -> list[int]:
-        return _indices(self, self.offset_bases, self.shape, shape)
 
 
 @layout_class
-class PaddedSharedLayout(SharedLayout):
+class PaddedSharedLayout(_Outright):
     """The bases outright, and a gap after each interval of so many elements."""
 
     interval_padding_pairs: list[list[int]]
@@ -243,8 +279,9 @@ class PaddedSharedLayout(SharedLayout):
         indices = (bit for axis in as_lists(order) for bit in axis_bits(extents, axis))
         return PaddedSharedLayout(interval_padding_pairs, as_vectors(indices, extents), cga_layout, list(extents))
 
-    def elements(self, shape: Shape) -> list[int]:
-        return _indices(self, self.offset_bases, self.shape, shape)
+    @property
+    def block_bases(self) -> Vectors:  # type: ignore[override]
+        return self.cga_layout
 
     def gaps(self) -> list[list[int]]:
         return self.interval_padding_pairs

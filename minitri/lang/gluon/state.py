@@ -19,7 +19,7 @@ from minitri.lang.semantics.context import current
 from minitri.lang.semantics.conversions import as_tensor
 from minitri.lang.semantics.dialect import Dialect
 from minitri.lang.semantics.tensor import describe, emit_op, tensor
-from minitri.target import TARGETS, Feature
+from minitri.target import LARGEST_CLUSTER, TARGETS, Feature
 
 if TYPE_CHECKING:
     from minitri.lang.gluon.roles import Specialisation
@@ -38,6 +38,19 @@ class State(Dialect):
     def warps(self) -> int:
         return self.partition_warps or current().options.num_warps
 
+    @property
+    def blocks(self) -> int:
+        """Those of the cluster that runs one program."""
+        return current().options.num_ctas
+
+    def require_blocks(self, layout: Any, bases: Sequence[int]) -> None:
+        """A layout has one of these bases for each bit of a block's rank."""
+        own = 1 << len(bases)
+        hint = f" A cluster has at most {LARGEST_CLUSTER}." if own > LARGEST_CLUSTER else ""
+        message = f"{layout} is for {own} {'blocks' if bases else 'block'}, and `num_ctas` is {self.blocks}.{hint}"
+        checks.require(own == self.blocks, message.removesuffix("."))
+        require_feature(Feature.CLUSTERS if bases else None, "a layout over several blocks")
+
     def starts_as(self, variable: Value, initial: Value) -> None:
         self.layouts.initial[variable] = initial
 
@@ -48,6 +61,7 @@ class State(Dialect):
         if block.shape:
             if bases := layout.on(block.shape):
                 require_threads(layout, bases, self.warps)
+                self.require_blocks(layout, bases.blocks)
             self.layouts.known[block.handle] = layout
         return block
 

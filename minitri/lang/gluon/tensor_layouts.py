@@ -12,9 +12,9 @@ from typing import Any
 
 from minitri.ir import Buffer
 from minitri.ir import layout as ir
-from minitri.ir.layout import Shape, axis_bits, is_legal, log2
+from minitri.ir.layout import Shape, axis_bits, bits_of, is_legal, log2, shape_without, spread
 from minitri.ir.tensor_layouts import HALF_OF_THE_LANES, LANES, SHAPES, tensor_transfer
-from minitri.lang.gluon.layouts import AnyLayout, Bases, Vectors, as_vectors, layout_class
+from minitri.lang.gluon.layouts import AnyLayout, Bases, Vectors, as_indices, as_vectors, layout_class
 from minitri.lang.semantics.checks import require
 from minitri.target import COLUMN_BYTES
 
@@ -27,18 +27,25 @@ class TensorLayout(AnyLayout):
         """The index of the element at each bit of a lane's number, and of a place along the lane. Zero is a gap."""
         raise NotImplementedError
 
-    def require_one_block(self) -> None:
+    def check(self) -> None:
         # Triton 3.6 has the number of blocks along each axis in the place of `cga_layout`.
-        spread = [each for each in vars(self)["cga_layout"] + vars(self)["cta_split_num"] if each != 1]
-        is_alone = not spread and not vars(self).get("two_ctas")
-        require(is_alone, f"{self} is spread over a cluster, and minitri runs a Gluon program in one block")
+        fields = vars(self)
+        if counts := fields["cta_split_num"] or [each for each in fields["cga_layout"] if isinstance(each, int)]:
+            self.demand(
+                len(counts) == 2 and min(counts) > 0 and is_legal(tuple(counts)), "two powers of two must split it"
+            )
+            fields["cga_layout"] = [[bit, 0] for bit in bits_of(counts[0] - 1)] + [
+                [0, bit] for bit in bits_of(counts[1] - 1)
+            ]
+
+    def blocks(self, shape: Shape) -> tuple[int, ...]:
+        return as_indices(self.pieces(shape), shape)
 
     def on(self, shape: Shape) -> tuple[list[int], list[int]]:
-        """As `places`, once the shape is seen to suit."""
-        self.require_one_block()
+        """As `places`, for each block's piece, once the shape is seen to suit."""
         require(len(shape) == 2, f"tensor memory holds matrices, or rings of them, and not the shape {list(shape)}")
         require(is_legal(shape), f"only the slots of a ring can number other than a power of two, not {list(shape)}")
-        return self.places(shape)
+        return self.places(shape_without(shape, sum(self.blocks(shape))))
 
     def in_ir(self, shape: Shape, element_bytes: int) -> ir.SharedLayout:
         require(element_bytes <= 4, "an element of tensor memory has at most 32 bits")
@@ -47,10 +54,13 @@ class TensorLayout(AnyLayout):
         for position, index in enumerate(along):
             column, byte = divmod(element_bytes << position, 4)
             offsets[index] = column * COLUMN_BYTES + byte
-        return ir.SharedLayout(tuple(offsets[index] for index in sorted(filter(None, offsets))))
+        return ir.SharedLayout(tuple(offsets[index] for index in sorted(filter(None, offsets)))).over(
+            self.blocks(shape)
+        )
 
     def as_linear(self, shape: Shape) -> _TensorMemoryLinearLayout:
-        lanes, along = (as_vectors(each, shape) for each in self.on(shape))
+        away = sum(self.blocks(shape))
+        lanes, along = (as_vectors((spread(index, away) for index in each), shape) for each in self.on(shape))
         return _TensorMemoryLinearLayout(lanes, along, list(shape))
 
 
@@ -58,7 +68,8 @@ class TensorLayout(AnyLayout):
 class TensorMemoryLayout(TensorLayout):
     """Blocks side by side, each with a row in a lane. The elements of a row are `col_stride` places apart.
 
-    A block of 64 rows takes half of each quarter of the lanes, and the next block takes the other half.
+    A block of 64 rows takes half of each quarter of the lanes, and the next block takes the other half. But with
+    `two_ctas` it takes the first 64 lanes for half of its columns, and the others for the rest.
     """
 
     block: list[int]
@@ -69,6 +80,7 @@ class TensorMemoryLayout(TensorLayout):
     cta_split_num: list[int] = dataclasses.field(default_factory=list, kw_only=True, repr=False)
 
     def check(self) -> None:
+        super().check()
         self.demand(isinstance(self.block, list) and len(self.block) == 2, "`block` must have two extents")
         self.demand_powers("block", "col_stride")
 
@@ -85,9 +97,16 @@ class TensorMemoryLayout(TensorLayout):
         rows, columns = (axis_bits(shape, axis) for axis in (0, 1))
         lanes = rows[: log2(height)]
         further = rows[log2(height) :] + columns[log2(width) :]
-        if len(lanes) == len(HALF_OF_THE_LANES):
+        in_a_row = columns[: log2(width)]
+        if self.two_ctas:
+            require(
+                self.cga_layout[:1] == [[1, 0]], f"`two_ctas` needs a `cga_layout` that starts with (1, 0), in {self}"
+            )
+        if len(lanes) == len(HALF_OF_THE_LANES) and self.two_ctas:
+            lanes.append(in_a_row.pop() if in_a_row else 0)
+        elif len(lanes) == len(HALF_OF_THE_LANES):
             lanes.insert(LANES.index(_SECOND_HALF), further.pop(0) if further else 0)
-        return lanes, [0] * log2(self.col_stride) + columns[: log2(width)] + further
+        return lanes, [0] * log2(self.col_stride) + in_a_row + further
 
 
 @layout_class
@@ -124,13 +143,14 @@ def register_layout(buffer: Buffer, warps: Any, variant: Any) -> Bases:
     require(variant in (*SHAPES, _SPLIT), f"`instr_variant` must be one of {[*SHAPES, _SPLIT]}, not {variant!r}")
     are_whole = isinstance(warps, int) and warps >= 4 and is_legal((warps,))
     require(are_whole, f"tensor memory is loaded and stored by 4, 8, 16 or 32 warps, not {warps}")
-    bases = _dealt_out(buffer, warps, "32x32b" if variant == _SPLIT else variant)
+    piece = buffer.in_a_block
+    bases = _dealt_out(piece, warps, "32x32b" if variant == _SPLIT else variant)
     if bases and variant == _SPLIT:
-        bases = _with_halves_in_registers(bases, buffer.shape[1] // 2)
-    is_possible = bases and tensor_transfer(bases.in_ir, buffer)
+        bases = _with_halves_in_registers(bases, piece.shape[1] // 2)
+    is_possible = bases and tensor_transfer(bases.in_ir, piece)
     require(is_possible, f"{warps} warps cannot move this {buffer.element}{list(buffer.shape)} by {variant}")
     assert bases is not None
-    return bases
+    return bases.over(buffer.shared_layout.blocks)
 
 
 def _dealt_out(buffer: Buffer, warps: int, shape: str) -> Bases | None:
@@ -168,5 +188,5 @@ def _with_halves_in_registers(bases: Bases, half: int) -> Bases | None:
     if not half:
         return None
     traded = {half: last, last: half} if last else {half: 0}
-    registers, lanes, warps = (tuple(traded.get(each, each) for each in level) for level in bases)
+    registers, lanes, warps = (tuple(traded.get(each, each) for each in level) for level in bases[:3])
     return Bases(registers or (half,), lanes, warps)

@@ -70,8 +70,9 @@ def get_tmem_reg_layout(
     instr_variant: str = "32x32b",
     cga_layout: Any = (),
 ) -> DistributedLinearLayout:
-    """Triton 3.6's name for a descriptor's `get_reg_layout`."""
-    checks.require(not as_lists(cga_layout), "minitri runs a Gluon program in one block, with no `cga_layout`")
+    """Triton 3.6's name for a descriptor's `get_reg_layout`. `layout` already says what `cga_layout` does."""
+    agree = as_lists(cga_layout) in ([], vars(unwrap(layout)).get("cga_layout"))
+    checks.require(agree, f"`cga_layout` must be that of {layout}")
     whole = tensor_memory_descriptor_type(element_ty, shape, layout, shape)
     return whole.get_reg_layout(num_warps, instr_variant)
 
@@ -89,8 +90,8 @@ class tensor_memory_descriptor(Descriptor):
         checks.require(not self._strides, f"this takes one slot of the ring {self}: use `.index(...)`")
         return Buffer(self.dtype.element, self.shape, shared_layout=self._slot, space="tensor")
 
-    def view(self) -> Value:
-        return self._seen_as(self.buffer)
+    def view(self, seen: Buffer | None = None) -> Value:
+        return self._seen_as(seen or self.buffer)
 
     # Loads and stores
 
@@ -105,7 +106,7 @@ class tensor_memory_descriptor(Descriptor):
         if not isinstance(layout, DistributedLayout):
             raise CompilationError(f"expected a distributed layout such as `gl.BlockedLayout`, not {describe(layout)}")
         bases = layout.on(self.shape)
-        if bases and not tensor_transfer(bases.in_ir, self.buffer):
+        if bases and (bases.blocks != self.blocks or not tensor_transfer(bases.in_ir, self.buffer)):
             raise CompilationError(
                 f"no instruction moves {self} to or from the layout {layout}. Use its `get_reg_layout()`."
             )
@@ -193,6 +194,7 @@ class tensor_memory_descriptor(Descriptor):
         extents = self.shape if shape is None else extents_of(shape)
         layout = layout or self.layout
         seen = _arranged(element, extents, layout)
+        state().require_blocks(layout, seen.shared_layout.blocks)
         columns, lanes = divmod(self._slot.origin, COLUMN_BYTES)
         checks.require(not lanes & seen.shared_layout.varying, f"{self} has only half the lanes that {layout} needs")
         slot = attrs.evolve(seen.shared_layout, origin=lanes)
@@ -217,11 +219,12 @@ def allocate_tensor_memory(
     element = checks.scalar_type(element_ty)
     extents = extents_of(shape)
     slot = _arranged(element, extents, layout)
+    state().require_blocks(layout, slot.shared_layout.blocks)
     (stride,) = _strides(slot, (1, *slot.shape), layout)
     count = extents[0] if len(extents) == 3 else 1
     if count * stride > TENSOR_COLUMNS * COLUMN_BYTES:
         raise OutOfResources(count * stride // COLUMN_BYTES, TENSOR_COLUMNS, "tensor memory", "Reduce the block sizes.")
-    allocation, start = allocate(slot, -(-count * stride // slot.slot_bytes))
+    allocation, start = allocate(slot.in_a_block, -(-count * stride // slot.slot_bytes))
     place = start, _strides(slot, extents, layout), slot.shared_layout
     descriptor = tensor_memory_descriptor(allocation, *place, element, extents, layout, extents)
     if value is not None:

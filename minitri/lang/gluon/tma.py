@@ -22,7 +22,8 @@ from minitri.ir.layout import Shape, axis_bits, bits_of, log2
 from minitri.ir.ops.type_rules import rows_of
 from minitri.ir.types import TOKEN
 from minitri.lang.gluon.blocks import as_block, convert_layout
-from minitri.lang.gluon.layouts import BlockedLayout, SliceLayout
+from minitri.lang.gluon.clusters import PAIR, at_own_piece
+from minitri.lang.gluon.layouts import BlockedLayout, SliceLayout, as_indices
 from minitri.lang.gluon.mbarriers import barrier_of
 from minitri.lang.gluon.shared import as_descriptor, shared_memory_descriptor
 from minitri.lang.gluon.shared_layouts import NVMMASharedLayout
@@ -92,7 +93,7 @@ class tensor_descriptor_type:
 
     @property
     def nbytes_per_cta(self) -> int:
-        return self.block_type.nbytes
+        return self.block_type.nbytes >> sum(map(any, self.layout.cga_layout))
 
     def __repr__(self) -> str:
         return f"tensor_descriptor<{self.block_type}, {self.layout}>"
@@ -134,12 +135,12 @@ class tensor_descriptor(Struct):
 
     @property
     def nbytes_per_cta(self) -> int:
-        return self.block_type.nbytes
+        return self.type.nbytes_per_cta
 
     def _buffer(self, given: Any, rows: int | None = None) -> Value:
         """It may lack axes of extent 1, and may be a slice, so long as each box lies as the engine lays it out.
 
-        It has so many `rows` if they are gathered or scattered.
+        It has so many `rows` if they are gathered or scattered. The threads start that, and see the buffer whole.
         """
         memory = as_descriptor(given, "what the copy engine fills or reads")
         shape = (rows, *self.block_shape[1:]) if rows else self.block_shape
@@ -153,14 +154,17 @@ class tensor_descriptor(Struct):
         period = max(8 * self._tensor.swizzle, 128)
         fits = all(found.offset(bit) == wanted.offset(bit) for bit in in_box) and not found.padding
         is_aligned = all(start % period == 0 for start in starts)
-        checks.require(fits and is_aligned, f"{memory} does not lie as the blocks of {self} do")
-        return memory.view(Buffer(self.dtype.element, shape, shared_layout=found))
+        is_cut_alike = found.blocks == wanted.blocks
+        checks.require(fits and is_aligned and is_cut_alike, f"{memory} does not lie as the blocks of {self} do")
+        whole = Buffer(self.dtype.element, shape, shared_layout=found)
+        return memory.view(whole if rows else whole.in_a_block)
 
     def _box(self, coordinates: Any) -> tuple[list[Value], dict[str, Any]]:
         """The corner, innermost first, and the attributes of an op that moves the block there."""
         rank = len(self.block_shape)
-        corner = (*self._moved, *scalars(coordinates, "coord", rank, int32))
-        return [each.handle for each in reversed(corner)], self._attributes()
+        corner = [each.handle for each in scalars(coordinates, "coord", rank, int32)]
+        own = at_own_piece(corner, self.layout.blocks(self.block_shape), self.block_shape)
+        return [*reversed(own), *(each.handle for each in self._moved)], self._attributes()
 
     def _attributes(self) -> dict[str, Any]:
         tensors = state().tensors
@@ -181,8 +185,12 @@ class tensor_descriptor(Struct):
         checks.require(is_row, f"`x_offsets` must be eight or more integers along one axis, not {rows}")
         layouts = state().layouts
         rows = convert(rows, int32)
-        if layouts.bases(rows.handle) is None:
-            rows = convert_layout(rows, SliceLayout(0, BlockedLayout([1, 4], [32, 1], [1, state().warps], [1, 0])))
+        pieces = self.layout.cga_layout
+        checks.require(not any(across for _, across in pieces), f"{what} needs each block to have whole rows of {self}")
+        in_fours = SliceLayout(1, BlockedLayout([4, 1], [1, 32], [state().warps, 1], [0, 1], pieces))
+        bases = layouts.bases(rows.handle)
+        if bases is None or bases.blocks != as_indices(in_fours.pieces(rows.shape), rows.shape):
+            rows = convert_layout(rows, in_fours)
         bases = layouts.bases(rows.handle)
         assert bases is not None
         are_together = bases.in_ir.registers[:2] == (1, 2)
@@ -205,8 +213,10 @@ def described(array: descriptors.tensor_descriptor, layout: Any) -> tensor_descr
     require_feature(Feature.TCGEN05 if layout.fp4_padded else None, "a descriptor with `fp4_padded`")
     checks.require(layout.swizzle_byte_width == 128 or not layout.fp4_padded, f"{layout} needs a swizzle of 128 bytes")
     is_a_row = len(block) == 2 and block[0] == 1  # of those that are gathered or scattered
-    layout.in_ir((_ROWS_OF_A_SWIZZLE, block[1]) if is_a_row else block, element.element.bytes)
-    checks.require(block[-1] * element.itemsize >= _ALIGNMENT, f"a descriptor's block needs rows of {_ALIGNMENT} bytes")
+    copied = (_ROWS_OF_A_SWIZZLE * state().blocks, block[1]) if is_a_row else block
+    state().require_blocks(layout, layout.in_ir(copied, element.element.bytes).blocks)
+    piece = layout.piece(block)
+    checks.require(piece[-1] * element.itemsize >= _ALIGNMENT, f"a descriptor's block needs rows of {_ALIGNMENT} bytes")
     last = array.strides[-1].handle
     checks.require(
         (last.op.source if last.op and last.op.name == "cast" else last).constant == 1,
@@ -230,7 +240,7 @@ def described(array: descriptors.tensor_descriptor, layout: Any) -> tensor_descr
         moved = (convert(distance >> log2(_ALIGNMENT), int32),)
     checks.require(len(block + moved) <= _MOST_AXES, "a descriptor has at most five axes, or four if its base is moved")
     shape, strides = (tuple(each.handle for each in numbers) for numbers in (array.shape, array.strides))
-    manner = layout.box(block), layout.swizzle_byte_width, array.padding, layout.fp4_padded
+    manner = layout.box(piece), layout.swizzle_byte_width, array.padding, layout.fp4_padded
     source = Tensor(argument, shape, strides, bool(moved), element, *manner, current().location)
     return tensor_descriptor(source, moved, array.shape, array.strides, block, layout)
 
@@ -270,13 +280,27 @@ def async_load(
     multicast: bool = False,
     cache_policy: Any = None,
 ) -> None:
-    """Start loading the block at `coord` into `result`. Its bytes count at the barrier as they come."""
+    """Start loading the block at `coord` into `result`. Its bytes count at the barrier as they come.
+
+    With `multicast`, one load serves all the blocks of a cluster that have the same piece.
+    """
     descriptor = _descriptor(tensor_desc)
     corner, attributes = descriptor._box(coord)
     with only_if(pred):
-        emit_checked(
-            "a load by TMA", "tma_load", [descriptor._buffer(result), barrier_of(barrier), *corner], **attributes
-        )
+        operands = descriptor._buffer(result), barrier_of(barrier), *corner
+        emit_checked("a load by TMA", "tma_load", operands, **attributes, **_reach(result, barrier, multicast))
+
+
+def _copies(memory: shared_memory_descriptor) -> dict[str, Any]:
+    return {"copies": memory.copies} if memory.copies else {}
+
+
+def _reach(result: shared_memory_descriptor, barrier: shared_memory_descriptor, multicast: Any) -> dict[str, Any]:
+    """The attributes that say which other blocks a load fills and signals."""
+    checks.require(barrier.copies in (0, PAIR), f"a load counts at a block's mbarrier or a pair's, not at {barrier}")
+    attributes = _copies(result) if checks.flag(multicast, "`multicast`") else {}
+    require_feature(Feature.MULTICAST if attributes else None, "`multicast`")
+    return attributes | ({"paired": True} if barrier.copies else {})
 
 
 def _destination(value: Any) -> tensor_descriptor:
@@ -289,7 +313,7 @@ def _store(tensor_desc: Any, coord: Any, src: Any, **reduction: str) -> None:
     descriptor = _destination(tensor_desc)
     corner, attributes = descriptor._box(coord)
     operands = token(), descriptor._buffer(src), *corner
-    emit_checked("a store by TMA", "tma_store", operands, [Type(TOKEN)], **attributes, **reduction)
+    emit_checked("a store by TMA", "tma_store", operands, [Type(TOKEN)], **attributes, **_copies(src), **reduction)
 
 
 @builtin
@@ -316,8 +340,8 @@ def async_gather(
     descriptor = _descriptor(tensor_desc)
     corner, attributes = descriptor._rows(what, x_offsets, y_offset)
     with only_if(pred):
-        buffer = descriptor._buffer(result, x_offsets.numel)
-        emit_checked(what, "tma_load", [buffer, barrier_of(barrier), *corner], **attributes)
+        operands = descriptor._buffer(result, x_offsets.numel), barrier_of(barrier), *corner
+        emit_checked(what, "tma_load", operands, **attributes, **_reach(result, barrier, multicast))
 
 
 @builtin
@@ -333,7 +357,7 @@ def async_scatter(
     descriptor = _destination(tensor_desc)
     corner, attributes = descriptor._rows(what, x_offsets, y_offset)
     operands = token(), descriptor._buffer(src, x_offsets.numel), *corner
-    emit_checked(what, "tma_store", operands, [Type(TOKEN)], **attributes)
+    emit_checked(what, "tma_store", operands, [Type(TOKEN)], **attributes, **_copies(src))
 
 
 def count_stores(kernel: Kernel) -> None:

@@ -121,5 +121,5 @@ def build_in(function: SourceFunction, arguments: Mapping[str, Argument], contex
         argument.settle(body)
     name = entry_name(options.name or function.__name__)
     kernel = ir.Kernel(name, body, Options(**asked, divisors=tuple(parameters.divisors)))
-    context.dialect.finish(kernel)
+    context.dialect.finish(kernel, options)
     return kernel

@@ -58,6 +58,7 @@ class BuildOptions:
     maxnreg: int | None = None
     cooperative: bool = False
     pdl: bool = False
+    num_ctas: int = 1  # the blocks of a program in Gluon. Elsewhere a hint, for a schedule that leaves that open
     debug: bool = False  # keep `assert` and `device_assert`
     sanitize_overflow: bool = True  # with `debug`, assert that narrow integer arithmetic does not wrap
     max_num_imprecise_acc: int | None = None  # for the fp8 dots that do not say

@@ -8,6 +8,7 @@ from minitri.ir import Kernel, Value
 from minitri.lang.semantics import dtypes
 
 if TYPE_CHECKING:
+    from minitri.lang.semantics.arguments import BuildOptions
     from minitri.lang.semantics.descriptors import tensor_descriptor
     from minitri.lang.semantics.tensor import tensor
 
@@ -25,5 +26,5 @@ class Dialect:
         """What the kernel sees of a descriptor that the host has made."""
         return descriptor
 
-    def finish(self, kernel: Kernel) -> None:
+    def finish(self, kernel: Kernel, options: BuildOptions) -> None:
         """The last changes to the kernel, once all its ops are there."""

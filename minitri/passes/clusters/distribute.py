@@ -27,10 +27,12 @@ def distribute(context: Context) -> None:
         for value in (*op.results, *(argument for region in op.regions for argument in region.arguments)):
             if value.type.layout:
                 value.type = value.type.laid_out(value.type.layout.over_blocks(blocks))
-    # Only `lower-conversions` has made buffers, each for one store and one load.
+    # Those of `lower-conversions` are each for one store and one load. An author's are distributed already, and are
+    # reached through views. A lasting one hands a scalar from role to role within each block.
     for load in context.analyses.find("shared_load"):
-        (store,) = (op for op in users[load.buffer] if op is not load)
-        _distribute(context, store, load)
+        if (allocation := load.buffer.made_by("allocate")) and "lasting" not in allocation.attrs:
+            (store,) = (op for op in users[load.buffer] if op is not load)
+            _distribute(context, store, load)
 
 
 def _layout(context: Context, value: Value) -> Layout:

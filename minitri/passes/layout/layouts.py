@@ -30,8 +30,9 @@ from minitri.passes.layout.transfer import GLOBAL_ACCESSES, backward, forward, i
 
 def layouts(context: Context) -> None:
     roles = [each for op in context.analyses.find("roles") for each in zip(op.regions, op.attrs["warps"], strict=True)]
-    for region, warps in roles or [(context.kernel.body, context.warps)]:
-        _Placement(context, infer(region, warps)).place(region)
+    blocks = context.kernel.launch.spread
+    for region, warps in roles or [(context.kernel.body, context.warps // blocks)]:
+        _Placement(context, infer(region, warps * blocks)).place(region)
 
 
 class _Placement:

@@ -196,7 +196,7 @@ def _lower_op(op: Op, ring: _Ring, builder: Builder, state: State) -> list[Value
         return [builder.value("slot", ring.full, op.slot)]
     if "by_dots" in op.attrs:
         barrier = builder.value("slot", ring.full if op.name == "producer_commit" else ring.empty, op.slot)
-        builder.op("tcgen05_commit", [barrier], **{"cluster": True} if ring.is_paired or ring.is_multicast else {})
+        builder.op("tcgen05_commit", [barrier], **{"reach": (1,)} if ring.is_paired or ring.is_multicast else {})
         return []
     always = builder.constant(True, Type(BOOL))
     if op.name == "producer_commit" and "warps" in op.attrs:
@@ -211,8 +211,10 @@ def _lower_op(op: Op, ring: _Ring, builder: Builder, state: State) -> list[Value
         has_slot = builder.binary("ge", op.slot, 0) if "optional" in op.attrs else always
         if "read_by_lanes" in op.attrs:
             builder.op("warp_barrier")
-        reach = {"cluster": True} if ring.is_multicast else {"leader": True} if ring.is_paired else {}
-        builder.op("mbarrier_arrive", [builder.value("slot", ring.empty, op.slot), has_slot], by="warp", **reach)
+        reach = {"cluster": True} if ring.is_multicast else {}
+        leader = [builder.constant(0, Type(I32))] if ring.is_paired else []
+        empty = builder.value("slot", ring.empty, op.slot)
+        builder.op("mbarrier_arrive", [empty, has_slot, *leader], by="warp", **reach)
     else:
         assert op.name == "role_sync"
         first = builder.value("slot", ring.full, builder.constant(0, Type(I32)))

@@ -1,4 +1,4 @@
-"""The blocks of one program. In minitri there is only one."""
+"""The blocks of one program."""
 
 from minitri.lang.gluon.blocks import cluster_barrier as barrier
 
