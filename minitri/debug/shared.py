@@ -19,6 +19,7 @@ from minitri.ir import Buffer, Op, Type, Value
 from minitri.ir.expressions import evaluate
 from minitri.ir.storage import footprint
 from minitri.sim.barriers import shortfall
+from minitri.sim.tensor_map import pixels_of
 from minitri.sim.types import Array
 
 if TYPE_CHECKING:
@@ -132,6 +133,14 @@ def _box(op: Op, program: Program, corner: Sequence[Array]) -> tuple[Array, Arra
     tensor = launch.kernel.launch.tensor_maps[op.attrs["map"]]
     shape = op.buffer.type.shape
     steps = [np.indices(shape)[axis] for axis in op.attrs["axes"]]
+    if tensor.window:
+        rank = len(tensor.shape)
+        extents = [evaluate(extent, launch.values, launch.grid)[0] for extent in tensor.shape[1:]]
+        pixels = pixels_of(tensor.window, extents, [*map(int, corner[1:rank])], shape[0])
+        if pixels is None:
+            raise Fault("the first pixel lies outside the descriptor's window")
+        corner = [corner[0], *(pixels + [*map(int, corner[rank:]), 0]).T]
+        steps += steps[1:] * len(tensor.window)
     pointers = np.full(shape, launch.values[tensor.base], np.int64)
     mask = np.ones(shape, bool)
     for axis, (start, *sizes) in enumerate(zip(corner, tensor.shape, (tensor.element, *tensor.strides), strict=True)):

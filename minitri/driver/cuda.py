@@ -452,17 +452,23 @@ class CudaDevice(Device):
         wide = ctypes.c_uint64 * rank
         narrow = ctypes.c_uint32 * rank
         element, swizzle, padding = shape.enumerators
+        box: list[Any] = [narrow(*shape.as_encoded().box)]
+        steps = [1] * rank
+        if shape.window:
+            lower, upper, steps[1:-1] = zip(*shape.window, strict=True)
+            corner = ctypes.c_int * len(shape.window)
+            box = [corner(*lower), corner(*upper), *shape.box]
         self._call(
             f"encoding the tensor map {shape}",
-            lambda *arguments: (cu.CUresult(_tensor_map_encoder()(*arguments)),),
+            lambda *arguments: (cu.CUresult(_tensor_map_encoder(bool(shape.window))(*arguments)),),
             result,
             int(getattr(cu.CUtensorMapDataType, element)),
             rank,
             address,
             wide(*shape.as_encoded().shape),
             wide(*shape.strides),
-            narrow(*shape.as_encoded().box),
-            narrow(*[1] * rank),  # take every element
+            *box,
+            narrow(*steps),
             int(cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
             int(getattr(cu.CUtensorMapSwizzle, swizzle)),
             int(cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
@@ -492,11 +498,13 @@ def _driver_function(name: str, *parameters: Any) -> Callable[..., int]:
 
 
 @functools.cache
-def _tensor_map_encoder() -> Callable[..., int]:
-    """`cuTensorMapEncodeTiled` itself. It needs its result aligned to 64 bytes, which the bindings' wrapper is not."""
+def _tensor_map_encoder(is_im2col: bool) -> Callable[..., int]:
+    """The driver's own function. It needs its result aligned to 64 bytes, which the bindings' wrapper is not."""
     pointer = ctypes.c_void_p
     number = ctypes.c_int
-    return _driver_function("cuTensorMapEncodeTiled", pointer, number, number, *[pointer] * 5, *[number] * 4)
+    name = "cuTensorMapEncodeIm2col" if is_im2col else "cuTensorMapEncodeTiled"
+    box = [pointer, pointer, number, number] if is_im2col else [pointer]
+    return _driver_function(name, pointer, number, number, *[pointer] * 3, *box, pointer, *[number] * 4)
 
 
 def _elapsed_time(start: int, end: int) -> Any:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from minitri.driver.program import Program
 from minitri.driver.ptxas import Assembly
-from minitri.ir.launch import TensorMap
+from minitri.ir.launch import TensorMap, Window
 
 Bytes = NDArray[np.uint8]
 Extent = tuple[int, int]
@@ -73,12 +73,14 @@ class TensorMapShape(NamedTuple):
     swizzle: int
     pads_with_nan: bool = False
     element_type: str = ""  # as PTX names it. With none, the elements are only bits.
+    window: Window = ()  # for im2col
     is_documented: bool = False  # its axes nest, and it lies within its array
 
     @classmethod
     def of(cls, entry: TensorMap, shape: tuple[int, ...] = (), strides: tuple[int, ...] = ()) -> TensorMapShape:
         element_type = (entry.dtype or "").replace("i", "s")
-        return cls(entry.element, shape, strides, entry.box, entry.swizzle, entry.pads_with_nan, element_type)
+        manner = entry.swizzle, entry.pads_with_nan, element_type, entry.window
+        return cls(entry.element, shape, strides, entry.box, *manner)
 
     @property
     def reach(self) -> int:

@@ -25,6 +25,8 @@ def documented(tensor: TensorMapShape, room: int) -> TensorMapShape | None:
         if not 1 <= stated <= _MOST_ELEMENTS or room <= 0:
             return None
         extent = min(stated, -(-room // given)) if given > 0 else stated
+        if tensor.window and extent < stated:  # a window is measured from the far edge, which must stay where it is
+            return None
         stride = given
         if strides:
             inner = shape[-1] * strides[-1]

@@ -20,7 +20,7 @@ import attrs
 
 from minitri.ir.expressions import EXPRESSION, Expression
 from minitri.ir.kinds import FLAG, INTEGER, NATURAL, TEXT, field, integer, one_of, power_of_two, records, row, tuple_of
-from minitri.target import LARGEST_CLUSTER, MOST_THREADS
+from minitri.target import LARGEST_CLUSTER, MOST_PIXELS, MOST_THREADS
 
 GRID_LIMITS = 2**31 - 1, 65535, 65535
 MOST_PROGRAMS = 1 << 30  # where blocks share the programs out: one that steps past the end must not overflow
@@ -35,6 +35,8 @@ OFFSET_MARGIN = 1 << 28  # int32 is taken to span an array only if it has this m
 Positions = tuple[int, ...]  # of parameters
 Guard = tuple[str, Expression, int, int]  # a switch; and each value of the expression must lie between the two numbers
 _POSITIONS = tuple_of(NATURAL)
+# For each axis of an image: how far a window starts after its first pixel and ends after its last, and the step.
+Window = tuple[tuple[int, int, int], ...]
 
 
 TYPES_OF_TENSOR_MAPS = "i32", "u32", "i64", "u64", "f16", "bf16", "f32", "f64"
@@ -52,7 +54,7 @@ class TensorMap:
     element: int = field(power_of_two(1, 8))  # bytes
     shape: tuple[Expression, ...] = field(tuple_of(EXPRESSION))
     strides: tuple[Expression, ...] = field(tuple_of(EXPRESSION))  # in bytes; the innermost axis has none
-    box: tuple[int, ...] = field(tuple_of(integer(1, 256)), ())  # the extents of what one instruction moves
+    box: tuple[int, ...] = field(tuple_of(integer(1, MOST_PIXELS)), ())  # the extents of what one instruction moves
     swizzle: int = field(one_of(0, 16, 32, 64, 128), 0)  # bytes
     foreign: bool = field(FLAG, False)  # the boxes may lie in other memory than the base's
     # If not 0, the kernel uses copies of it, whose width and pitch it sets itself. So many may be in use at once.
@@ -61,6 +63,9 @@ class TensorMap:
     # With "e2m1", the elements are bytes of two numbers, and a load leaves a gap of eight bytes after each eight.
     dtype: str | None = field(one_of(*TYPES_OF_TENSOR_MAPS, "e2m1"), None)
     pads_with_nan: bool = field(FLAG, False)
+    # For im2col, the axes are the channels, one to three of an image, and the batch. A box is so many channels of so
+    # many pixels, which follow each other through a window of each image.
+    window: Window = field(tuple_of(row(INTEGER, INTEGER, integer(1, 8))), ())
 
 
 @attrs.frozen

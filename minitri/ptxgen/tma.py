@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import attrs
 
 from minitri.ir import Op, Value
+from minitri.ir.launch import TensorMap
 from minitri.ir.layout import apply, axis_bits, axis_stride, log2, span
 from minitri.ir.ops.type_rules import rows_of
 from minitri.ptxgen.clusters import is_first_block, multicast_mask
@@ -23,14 +24,19 @@ _BOTH_BLOCKS = 1  # the bit in which their ranks differ
 _LOADS_IN_FLIGHT = 8  # in each thread, where the threads copy a box
 
 
+def _map(emitter: Emitter, op: Op) -> TensorMap:
+    number: int = op.attrs["map"]
+    return emitter.kernel.launch.tensor_maps[number]
+
+
 def _boxes(emitter: Emitter, op: Op) -> Iterator[tuple[str, str]]:
     """The shared address and the place in the tensor of each box that the buffer is made of."""
     block = SharedBlock(emitter, op.buffer)
     shape = block.type.shape
     axes = op.attrs["axes"]
-    box = emitter.kernel.launch.tensor_maps[op.attrs["map"]].box
+    box = _map(emitter, op).box
     whole = map_address(emitter, op)
-    corner = [emitter.scalar(coordinate) for coordinate in op.coordinates]
+    corner = [emitter.scalar(coordinate) for coordinate in op.coordinates[: len(_map(emitter, op).shape)]]
     widths = op.attrs.get("width", shape[axes[0]]), *(shape[axis] for axis in axes[1:])
     for steps in itertools.product(*(range(0, width, side) for width, side in zip(widths, box, strict=False))):
         index = sum(step * axis_stride(shape, axis) for axis, step in zip(axes, steps, strict=True))
@@ -41,7 +47,7 @@ def _boxes(emitter: Emitter, op: Op) -> Iterator[tuple[str, str]]:
 
 def _as_counted(emitter: Emitter, op: Op, column: Register) -> Register:
     """The engine counts e2m1 in numbers, which come two to a byte."""
-    is_packed = emitter.kernel.launch.tensor_maps[op.attrs["map"]].dtype == "e2m1"
+    is_packed = _map(emitter, op).dtype == "e2m1"
     return emitter.writer.compute("r", "shl.b32", column, 1) if is_packed else column
 
 
@@ -54,7 +60,7 @@ def _fours(emitter: Emitter, op: Op, rows: Value) -> Iterator[tuple[str, str]]:
     layout = emitter.layout(rows)
     held = emitter.by_index(rows)
     tensor = map_address(emitter, op)
-    for step in range(0, width, emitter.kernel.launch.tensor_maps[op.attrs["map"]].box[0]):
+    for step in range(0, width, _map(emitter, op).box[0]):
         column = _as_counted(emitter, op, emitter.added(Sum(emitter.scalar(op.coordinates[0]), step), "r"))
         for first in span(layout.registers[2:]):
             shared = block.address([basis * width for basis in layout.threads], first * width + step)
@@ -79,24 +85,28 @@ def _start_load(emitter: Emitter, op: Op, leader: Register | None) -> None:
     rows = rows_of(op)
     is_plain_gather = rows and op.attrs.keys().isdisjoint(("copies", "paired"))
     space = "cluster" if emitter.kernel.target.has(Feature.MULTICAST) and not is_plain_gather else "cta"
+    rank = len(_map(emitter, op).shape)
+    offsets = [writer.compute("h", "cvt.u16.u32", emitter.scalar(each)) for each in op.coordinates[rank:]]
     mode = ".tile::gather4" if rows else ""
-    opcode = f"cp.async.bulk.tensor.{len(op.coordinates)}d{mode}.shared::{space}.global.mbarrier::complete_tx::bytes"
+    opcode = f"cp.async.bulk.tensor.{rank}d{mode}.shared::{space}.global{'.im2col' if offsets else ''}"
+    opcode += ".mbarrier::complete_tx::bytes"
     barrier = mbarrier_address(emitter, op.barrier)
     if "paired" in op.attrs:
         opcode += ".cta_group::2"
         first = writer.compute("r", "and.b32", emitter.rank, -2) if emitter.kernel.launch.cluster > 2 else 0
         barrier = SharedBlock(emitter, op.barrier, first).at(0)
+    rest = f"{barrier}, {braces(offsets)}" if offsets else barrier
     copies = _BOTH_BLOCKS if "multicast" in op.attrs else op.attrs.get("copies", 0)
     for number, (shared, tensor) in enumerate(_fours(emitter, op, rows) if rows else _boxes(emitter, op)):
         if not copies:
-            writer.do(f"{opcode} {shared}, {tensor}, {barrier}", leader)
+            writer.do(f"{opcode} {shared}, {tensor}, {rest}", leader)
             continue
         if "multicast" in op.attrs:  # each block starts every other box, for both
             is_mine = emitter.both(leader, writer.compute("p", "setp.eq.u32", emitter.rank, number % 2))
         else:
             is_mine = emitter.both(leader, is_first_block(emitter, copies))
         blocks = multicast_mask(emitter, [copies])
-        writer.do(f"{opcode}.multicast::cluster {shared}, {tensor}, {barrier}, {blocks}", is_mine)
+        writer.do(f"{opcode}.multicast::cluster {shared}, {tensor}, {rest}, {blocks}", is_mine)
 
 
 def _counter(emitter: Emitter, op: Op) -> Register | None:

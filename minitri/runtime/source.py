@@ -124,7 +124,8 @@ def _describe(descriptor: Descriptor) -> dict[str, Any]:
     base = [descriptor.base.divisor, descriptor.base.is_inferred]
     manner = {"padding": descriptor.padding, "tf32": descriptor.tf32}
     layout = {"layout": descriptor.layout} if descriptor.layout else {}
-    return {"base": base, "shape": shape, "strides": strides, **manner, **layout}
+    window = {"window": descriptor.window} if descriptor.window else {}
+    return {"base": base, "shape": shape, "strides": strides, **manner, **layout, **window}
 
 
 def _described(

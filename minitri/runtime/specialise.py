@@ -120,7 +120,7 @@ def family_key(argument: Argument, constant_key: Callable[[Any], Any] = snapshot
         return "constant", constant_key(argument.value)
     if isinstance(argument, Descriptor):
         fields = family_key((argument.base, argument.shape, argument.strides))
-        return fields, argument.block_shape, argument.padding, argument.tf32, repr(argument.layout)
+        return fields, argument.block_shape, argument.padding, argument.tf32, repr(argument.layout), argument.window
     # A named tuple's class counts as a constant, because a kernel can call its methods.
     return constant_key(type(argument)), *(family_key(item, constant_key) for item in argument)
 
@@ -227,4 +227,5 @@ class Binding:
             for field, kind in (("shape", dtypes.int32), ("strides", dtypes.int64))
         )
         block = tuple(map(int, value.block_shape))
-        return Descriptor(base, shape, strides, block, value.padding, bool(value.round_f32_to_tf32), value.layout)
+        manner = value.padding, bool(value.round_f32_to_tf32), value.layout, value.window
+        return Descriptor(base, shape, strides, block, *manner)

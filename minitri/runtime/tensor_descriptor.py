@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from minitri.ir.launch import Window
 from minitri.runtime.tensors import strides_from_shape
 
 
@@ -24,12 +25,18 @@ class TensorDescriptor:
     round_f32_to_tf32: bool = False
     layout: Any = dataclasses.field(default=None, kw_only=True, repr=False)  # for a language that has shared layouts
 
+    @property
+    def window(self) -> Window:
+        """That of a descriptor for im2col."""
+        return ()
+
     def __post_init__(self) -> None:
         rank = len(self.shape)
+        sides = len(self.block_shape) + len(self.window)
         itemsize = self.base.dtype.itemsize
         rules = {
             "the rank must be 1 to 5": 1 <= rank <= 5,
-            "shape, strides and block shape must be as long": len(self.strides) == rank == len(self.block_shape),
+            "shape, strides and block shape must be as long": len(self.strides) == rank == sides,
             "each extent must be positive": all(extent > 0 for extent in self.shape),
             "each side of the block must be positive": all(side > 0 for side in self.block_shape),
             "the last axis must be contiguous": tuple(self.strides[-1:]) == (1,),

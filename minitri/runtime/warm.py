@@ -107,7 +107,7 @@ def define(name: str, parameters: Sequence[inspect.Parameter], body: str, namesp
 def structure(value: Any) -> Any:
     """The classes in an argument, through its tuples and descriptors."""
     if isinstance(value, TensorDescriptor):
-        manner = value.padding, value.round_f32_to_tf32, value.layout
+        manner = value.padding, value.round_f32_to_tf32, value.layout, value.window
         return type(value.base), len(value.shape), len(value.strides), manner, *value.block_shape
     return (type(value), *map(structure, value)) if isinstance(value, tuple) else type(value)
 

@@ -15,6 +15,8 @@ LARGEST_CLUSTER = 8  # blocks: the most that every GPU with clusters can run tog
 REGISTERS = 65536  # of a multiprocessor
 MOST_REGISTERS = 248  # of a thread, in the steps of eight in which they are given out
 WIDEST_ACCESS = 16  # bytes that a thread moves in one instruction
+LONGEST_SIDE = 256  # of a box that the copy engine moves
+MOST_PIXELS = 1024  # in a box that it moves by im2col
 
 # The shapes of the tensor cores' instructions
 DOT_DEPTH_BYTES = 32  # of K

@@ -465,12 +465,24 @@ class MockDriver:
     def cuTensorMapEncodeTiled(self, out, kind, rank, base, shape, strides, box, steps, interleave, swizzle, l2, fill):
         if out % 64 or not strides or array(steps, rank, c_uint) != [1] * rank or (interleave, l2) != (0, 2):
             return INVALID_VALUE
+        return self.encode_map(out, kind, rank, base, shape, strides, array(box, rank, c_uint), swizzle, fill)
+
+    @api("piupppppuupiiii")
+    def cuTensorMapEncodeIm2col(self, out, kind, rank, base, shape, strides, lower, upper, channels, pixels, *rest):
+        steps, interleave, swizzle, l2, fill = rest
+        first, *steps, last = array(steps, rank, c_uint)
+        if out % 64 or (first, last, interleave, l2) != (1, 1, 0, 2):
+            return INVALID_VALUE
+        window = tuple(zip(array(lower, rank - 2, c_int), array(upper, rank - 2, c_int), steps, strict=True))
+        return self.encode_map(out, kind, rank, base, shape, strides, [channels, pixels], swizzle, fill, window)
+
+    def encode_map(self, out, kind, rank, base, shape, strides, box, swizzle, fill, window=()):
         name = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16")[kind]
         if fill and "f" not in name:
             return INVALID_VALUE
         element, span = int(name.lstrip("usbf")) // 8, (0, 32, 64, 128)[swizzle]
-        axes = array(shape, rank), array(strides, rank - 1), array(box, rank, c_uint)
-        ctypes.memmove(out, sim.encode_tensor_map(base, element, *axes, span, bool(fill), name), 128)
+        axes = array(shape, rank), array(strides, rank - 1), box
+        ctypes.memmove(out, sim.encode_tensor_map(base, element, *axes, span, bool(fill), name, window), 128)
 
 
 def pretend_cupy_is_on(stream, monkeypatch):

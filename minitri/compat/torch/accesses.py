@@ -117,7 +117,7 @@ def _accesses(kernel: ir.Kernel) -> Iterator[tuple[str, int]]:
 
 def _width(argument: Argument) -> int:
     """How many of the function's arguments torch counts for it: a descriptor has its sizes and strides."""
-    return 1 + 2 * len(argument.block_shape) if isinstance(argument, Descriptor) else 1
+    return 1 + 2 * len(argument.shape) if isinstance(argument, Descriptor) else 1
 
 
 def make_ir(

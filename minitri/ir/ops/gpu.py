@@ -237,10 +237,11 @@ define(
 
 # The copy engine moves boxes of the tensor map with the number `map`. `axes` has the buffer's axis for each of its own.
 # To gather or scatter, the second of two coordinates is a block of rows. Each thread starts the fours that it holds.
+# If the map has a `window`, the first pixel's coordinates are followed by an offset for each axis of the image.
 # Blocks whose ranks differ only in the bits `copies` have the same box. The first of them moves it for all.
 _BOX = {"map": NATURAL, "axes": tuple_of(AXIS)}
 _COPIES = {"copies": RANK_BITS}
-_COORDINATES = BLOCK.repeated(1, 5)
+_COORDINATES = BLOCK.repeated(1, 8)
 define(
     "tma_load",
     "Starts a load, whose bytes count at the barrier. With `multicast`, both blocks of a cluster get them. "

@@ -13,7 +13,7 @@ from minitri.ir.layout import LANE_BITS, Layout, bits_of, is_legal
 from minitri.ir.ops.type_rules import Fault, require
 from minitri.ir.transfers import rank
 from minitri.ir.types import MBARRIER, Buffer, Handle, Pointer, Type
-from minitri.target import Feature
+from minitri.target import LONGEST_SIDE, Feature
 
 
 def check_header(kernel: Kernel) -> None:
@@ -32,8 +32,10 @@ def check_header(kernel: Kernel) -> None:
     arrays = [*(at for group in groups for at in group), *(at for at, _ in launch.small)]
     expressions = [expression for _, expression, _, _ in launch.requires]
     for tensor in launch.tensor_maps:
-        is_whole = 0 < len(tensor.shape) == len(tensor.box) == len(tensor.strides) + 1 <= 5
+        is_whole = 0 < len(tensor.shape) == len(tensor.box) + len(tensor.window) == len(tensor.strides) + 1 <= 5
         require(is_whole, "a tensor map needs an extent and a side for each axis, and a stride for all but the first")
+        require(not tensor.window or len(tensor.box) == 2, "a tensor map with a `window` has a box of two sides")
+        require(max(tensor.box[:1] if tensor.window else tensor.box) <= LONGEST_SIDE, "a tensor map's box is too large")
         arrays.append(tensor.base)
         expressions += [*tensor.shape, *tensor.strides]
     listed = [*(launch.read or ()), *(launch.written or ()), *(launch.sensitive or ())]

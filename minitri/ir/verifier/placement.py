@@ -7,7 +7,7 @@ import attrs
 from minitri.ir.core import Kernel, Op
 from minitri.ir.declarations import A_RING, DEFINITIONS, Stage, Trait
 from minitri.ir.ops import ALLOCATIONS, CONTROL
-from minitri.ir.ops.type_rules import remote_rank, require, widest_atomic
+from minitri.ir.ops.type_rules import remote_rank, require, rows_of, widest_atomic
 from minitri.ir.storage import alignment, allocation_of, footprint, slots_of, space_of
 from minitri.ir.types import Buffer
 from minitri.target import COLUMN_BYTES, WARPGROUP
@@ -125,7 +125,10 @@ def _check_tensor_map(op: Op, kernel: Kernel) -> None:
         return
     buffer = op.buffer.type
     assert isinstance(buffer, Buffer)
-    require(len(op.coordinates) == len(tensor.shape), "needs a coordinate for each axis of its tensor map")
+    count = len(tensor.shape) + len(tensor.window)
+    require(len(op.coordinates) == count, "needs a coordinate for each axis of its tensor map")
+    is_a_load = op.name == "tma_load" and not rows_of(op) and tensor.box[1:] == buffer.shape[:1]
+    require(not tensor.window or is_a_load, "can only load a whole column of pixels through a map with a `window`")
     fits = all(buffer.shape[axis] % side == 0 for side, axis in zip(tensor.box, op.attrs["axes"], strict=False))
     require(fits and tensor.element == buffer.element.bytes, "has a buffer that is not made of its tensor map's boxes")
     whole = buffer.shape[op.attrs["axes"][0]]

@@ -17,7 +17,7 @@ from minitri.lang.gluon.shared_layouts import NVMMASharedLayout
 from minitri.lang.gluon.state import State
 from minitri.lang.gluon.sums import type_sums
 from minitri.lang.gluon.tma import count_stores, described, plan_tensor_maps
-from minitri.lang.semantics.arguments import BuildOptions
+from minitri.lang.semantics.arguments import BuildOptions, Descriptor
 from minitri.lang.semantics.descriptors import tensor_descriptor
 from minitri.lang.semantics.tensor import tensor
 
@@ -26,10 +26,9 @@ class Gluon(State):
     def block_type(self, block: tensor) -> distributed_type:
         return distributed_type(block.dtype, block.shape, self.layouts[block.handle])
 
-    def receive(self, descriptor: tensor_descriptor, layout: Any) -> Any:
-        return described(
-            descriptor, layout or NVMMASharedLayout.get_default_for(descriptor.block_shape, descriptor.dtype)
-        )
+    def receive(self, descriptor: tensor_descriptor, argument: Descriptor) -> Any:
+        layout = argument.layout or NVMMASharedLayout.get_default_for(descriptor.block_shape, descriptor.dtype)
+        return described(descriptor, layout, argument.window)
 
     def finish(self, kernel: Kernel, options: BuildOptions) -> None:
         for dot in kernel.body.find("dot", "scaled_dot"):

@@ -17,8 +17,7 @@ from minitri.lang.python.source import constexpr_function
 from minitri.lang.semantics.checks import require
 from minitri.lang.semantics.dtypes import dtype
 from minitri.lang.semantics.shapes import resized
-
-_LONGEST_SIDE = 256  # of a box that the copy engine moves
+from minitri.target import LONGEST_SIDE
 
 
 def inverse(bases: Sequence[int]) -> list[int] | None:
@@ -162,7 +161,7 @@ class NVMMASharedLayout(SharedLayout):
 
     def box(self, shape: Shape) -> Shape:
         """What one instruction of the copy engine moves."""
-        sides = [min(extent, _LONGEST_SIDE) for extent in shape]
+        sides = [min(extent, LONGEST_SIDE) for extent in shape]
         if self.swizzle_byte_width:
             sides[0 if self.transposed else -1] = (
                 8 * self.swizzle_byte_width // self.element_bitwidth >> self.fp4_padded

@@ -17,7 +17,7 @@ from minitri.analysis.ranges import RangeAnalysis
 from minitri.errors import CompilationError, Location
 from minitri.ir import Buffer, Kernel, Type, Value
 from minitri.ir.expressions import Expression
-from minitri.ir.launch import TYPES_OF_TENSOR_MAPS, TensorMap
+from minitri.ir.launch import TYPES_OF_TENSOR_MAPS, TensorMap, Window
 from minitri.ir.layout import Shape, axis_bits, bits_of, log2
 from minitri.ir.ops.type_rules import rows_of
 from minitri.ir.types import TOKEN
@@ -36,7 +36,7 @@ from minitri.lang.semantics.dtypes import int32, int64
 from minitri.lang.semantics.tensor import Struct, describe, tensor
 from minitri.lang.semantics.tf32_descriptors import tf32_descriptor
 from minitri.lang.semantics.tiles import scalars
-from minitri.target import TARGETS, Feature
+from minitri.target import MOST_PIXELS, TARGETS, Feature
 
 _ALIGNMENT = 16  # bytes
 _FAR = (1 << 31) - 1
@@ -57,6 +57,7 @@ class Tensor:
     swizzle: int
     padding: str
     is_spaced: bool  # its bytes are pairs of e2m1, with `fp4_padded`
+    window: Window
     location: Location | None
 
     def as_map(self, kernel: Kernel, ranges: RangeAnalysis) -> TensorMap:
@@ -83,6 +84,7 @@ class Tensor:
             self.swizzle,
             dtype="e2m1" if self.is_spaced else element.name if element.name in TYPES_OF_TENSOR_MAPS else None,
             pads_with_nan=self.padding == "nan",
+            window=self.window,
         )
 
 
@@ -201,8 +203,28 @@ class tensor_descriptor(Struct):
         return [column.handle, rows.handle], self._attributes() | {"layout": bases.anchor}
 
 
-def described(array: descriptors.tensor_descriptor, layout: Any) -> tensor_descriptor:
-    block = array.block_shape
+class tensor_descriptor_im2col_type(tensor_descriptor_type):
+    pass
+
+
+class tensor_descriptor_im2col(tensor_descriptor):
+    """A batch of images. A row of a block has some channels of one pixel."""
+
+    @property
+    def type(self) -> tensor_descriptor_type:
+        return tensor_descriptor_im2col_type(self.block_type, self.layout)
+
+    def _pixels(self, coordinates: Any, offsets: Any) -> tuple[list[Value], dict[str, Any]]:
+        """As `_box`, with the offsets after the corner."""
+        *pixel, channel = (each.handle for each in scalars(coordinates, "coord", len(self.shape), int32))
+        moves = scalars(offsets, "offsets", len(self._tensor.window), int32)
+        _, channel = at_own_piece([pixel[-1], channel], self.layout.blocks(self.block_shape), self.block_shape)
+        return [channel, *reversed(pixel), *(each.handle for each in reversed(moves))], self._attributes()
+
+
+def described(array: descriptors.tensor_descriptor, layout: Any, window: Window = ()) -> tensor_descriptor:
+    """With a `window` it is for im2col, and only the last two sides of the array's block count."""
+    block = array.block_shape[len(window) :]
     element = array.dtype
     checks.require(not isinstance(array, tf32_descriptor), "`round_f32_to_tf32` is not supported in Gluon")
     if not isinstance(layout, NVMMASharedLayout) or layout.transposed:
@@ -240,9 +262,18 @@ def described(array: descriptors.tensor_descriptor, layout: Any) -> tensor_descr
         moved = (convert(distance >> log2(_ALIGNMENT), int32),)
     checks.require(len(block + moved) <= _MOST_AXES, "a descriptor has at most five axes, or four if its base is moved")
     shape, strides = (tuple(each.handle for each in numbers) for numbers in (array.shape, array.strides))
-    manner = layout.box(piece), layout.swizzle_byte_width, array.padding, layout.fp4_padded
+    box = layout.box(piece)
+    if window:
+        checks.require(
+            piece[0] == block[0], f"im2col needs each block of a cluster to have all the pixels, not {layout}"
+        )
+        checks.require(block[0] <= MOST_PIXELS, f"im2col loads at most {MOST_PIXELS} pixels at once")
+        checks.require(not layout.fp4_padded, "im2col takes no `fp4_padded`")
+        box = block[0], box[1]
+    manner = box, layout.swizzle_byte_width, array.padding, layout.fp4_padded, window
     source = Tensor(argument, shape, strides, bool(moved), element, *manner, current().location)
-    return tensor_descriptor(source, moved, array.shape, array.strides, block, layout)
+    kind = tensor_descriptor_im2col if window else tensor_descriptor
+    return kind(source, moved, array.shape, array.strides, block, layout)
 
 
 def plan_tensor_maps(kernel: Kernel, tensors: Sequence[Tensor]) -> None:
@@ -254,6 +285,7 @@ def plan_tensor_maps(kernel: Kernel, tensors: Sequence[Tensor]) -> None:
 def _descriptor(value: Any) -> tensor_descriptor:
     if not isinstance(value, tensor_descriptor):
         raise CompilationError(f"expected a tensor descriptor, not {describe(value)}")
+    checks.require(not value._tensor.window, "a descriptor for im2col can only be read, by `async_load_im2col`")
     return value
 
 
@@ -285,7 +317,35 @@ def async_load(
     With `multicast`, one load serves all the blocks of a cluster that have the same piece.
     """
     descriptor = _descriptor(tensor_desc)
-    corner, attributes = descriptor._box(coord)
+    _load(descriptor, descriptor._box(coord), barrier, result, pred, multicast)
+
+
+@builtin
+def async_load_im2col(
+    tensor_desc: tensor_descriptor_im2col,
+    coord: PerAxis,
+    offsets: PerAxis,
+    barrier: shared_memory_descriptor,
+    result: shared_memory_descriptor,
+    pred: Operand = True,
+    multicast: bool = False,
+    cache_policy: Any = None,
+) -> None:
+    """As `async_load`, for the pixels of the window from `coord` on. Each is read from `offsets` further on."""
+    is_for_it = isinstance(tensor_desc, tensor_descriptor_im2col)
+    checks.require(is_for_it, f"`async_load_im2col` needs a `TensorDescriptorIm2Col`, not {describe(tensor_desc)}")
+    _load(tensor_desc, tensor_desc._pixels(coord, offsets), barrier, result, pred, multicast)
+
+
+def _load(
+    descriptor: tensor_descriptor,
+    box: tuple[list[Value], dict[str, Any]],
+    barrier: shared_memory_descriptor,
+    result: shared_memory_descriptor,
+    pred: Operand,
+    multicast: bool,
+) -> None:
+    corner, attributes = box
     with only_if(pred):
         operands = descriptor._buffer(result), barrier_of(barrier), *corner
         emit_checked("a load by TMA", "tma_load", operands, **attributes, **_reach(result, barrier, multicast))

@@ -56,9 +56,10 @@ class _Parameters:
             base = self.receive(name, argument.base)
             shape = self.receive(f"{name}_shape", argument.shape)
             strides = self.receive(f"{name}_stride", argument.strides)
-            descriptor = make_tensor_descriptor(base, shape, strides, argument.block_shape, argument.padding)
+            block = (1,) * len(argument.window) + argument.block_shape
+            descriptor = make_tensor_descriptor(base, shape, strides, block, argument.padding)
             descriptor = tf32_descriptor.like(descriptor) if argument.tf32 else descriptor
-            return current().dialect.receive(descriptor, argument.layout)
+            return current().dialect.receive(descriptor, argument)
         fields = getattr(argument, "_fields", range(len(argument)))
         return like(argument, [self.receive(f"{name}_{f}", item) for f, item in zip(fields, argument, strict=True)])
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from minitri.ir.launch import Window
 from minitri.lang.semantics.dtypes import dtype
 
 PRECISIONS = "tf32", "ieee", "tf32x3", "bf16x3", "bf16x6"
@@ -40,6 +41,7 @@ class Descriptor:
     padding: str = "zero"
     tf32: bool = False  # whether loads round to tf32
     layout: Any = None  # of a block in shared memory, for a language that says so
+    window: Window = ()  # for im2col, whose block is (pixels, channels)
 
 
 Argument: TypeAlias = Parameter | Constant | Descriptor | tuple["Argument", ...]

@@ -32,7 +32,7 @@ def insert_proxy_fences(ops: list[Op], kernel: Kernel) -> None:
     """`ops` are all those of the kernel."""
     body = kernel.body
     by_hand = kernel.options.by_hand
-    if by_hand and kernel.target.has(Feature.TCGEN05):
+    if by_hand and (kernel.target.has(Feature.TCGEN05) or kernel.launch.spread > 1):
         _fence_unfenced_writes(ops, body)
     (_fence_refills if by_hand else _fence_writes)(ops, body)
     filled_by_tma = {
@@ -84,7 +84,7 @@ def _fence_after(body: Region, writes: set[Op]) -> None:
 
 
 def _fence_unfenced_writes(ops: list[Op], body: Region) -> None:
-    """Triton 3.9 fences what a role writes for its own asynchronous work, and kernels for Blackwell count on that."""
+    """Triton 3.9 fences what a role writes for its own work, and kernels for Blackwell or a cluster count on that."""
     readers = {op for op in ops if any(_READ_BY_PROXY in effect for _, effect in buffer_effects(op))}
     unfenced = set[Op]()
 

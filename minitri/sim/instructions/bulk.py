@@ -21,8 +21,8 @@ from minitri.sim.memory import check_alignment
 from minitri.sim.program import Step, for_each_lane
 from minitri.sim.races import Manner
 from minitri.sim.shared import in_block
-from minitri.sim.tensor_map import PADDED_FP4
-from minitri.sim.types import S32, TYPES, U16, U32, U64, UNITS, UNSIGNED, Array
+from minitri.sim.tensor_map import OFFSET_LIMITS, PADDED_FP4, TensorMap, pixels_of
+from minitri.sim.types import S32, TYPES, U16, U32, U64, UNITS, UNSIGNED, Array, DType
 
 _MODIFIERS = "[1-5]d tile global shared::cta shared::cluster mbarrier::complete_tx::bytes bulk_group L2::cache_hint"
 _NAN_FILL = 0x7FF7_7FF7_7FF7_7FF7
@@ -33,7 +33,7 @@ class Box(NamedTuple):
 
     tile: Array
     """A buffer with the whole box's shape, holding the value for out-of-bounds elements."""
-    inside: tuple[slice, ...]
+    inside: tuple[slice | Array, ...]
     """The part of the tile that lies within the tensor."""
     memory: Array
     """That part in global memory."""
@@ -44,6 +44,8 @@ class Box(NamedTuple):
     map_address: int = 0
     position: int = 0
     """How many boxes of the same instruction lie before it in shared memory."""
+    rows: Array | None = None
+    """For im2col, whose `memory` is a copy: how far each of its rows lies from `address`."""
 
     @property
     def is_padded(self) -> bool:
@@ -73,6 +75,8 @@ class Box(NamedTuple):
         *outer, length = self.memory.shape
         size = math.gcd(length * self.memory.itemsize, self.address, 16)
         addresses = self.address + np.arange(0, length * self.memory.itemsize, size)
+        if self.rows is not None:
+            return (self.rows[:, None] + addresses).ravel(), size
         for extent, stride in reversed(list(zip(outer, self.memory.strides, strict=False))):
             addresses = (np.arange(extent)[:, None] * stride + addresses).ravel()
         return addresses, size
@@ -81,13 +85,13 @@ class Box(NamedTuple):
 BoxFinder = Callable[[Machine, Lanes], Box]
 
 
-def _scalar(machine: Machine, lane: Lanes, slot: int) -> int:
+def _scalar(machine: Machine, lane: Lanes, slot: int, dtype: DType = S32) -> int:
     machine.registers.require_defined(slot, lane, "the operand of a bulk copy")
-    return int(machine.registers.read(slot, S32)[lane.index[0]])
+    return int(machine.registers.read(slot, dtype)[lane.index[0]])
 
 
-def _tensor_boxes(decoder: Decoder, text: str, stores: bool) -> list[BoxFinder]:
-    """One box, or for a gather or a scatter, four of one row each."""
+def _tensor_boxes(decoder: Decoder, text: str, stores: bool, offsets: list[int]) -> list[BoxFinder]:
+    """One box, or for a gather or a scatter, four of one row each. `offsets` are the registers of im2col's."""
     match = re.fullmatch(r"\[\s*([^,]+?)\s*,\s*(\{.*\})\s*\]", text, re.DOTALL)
     slots = [decoder.source(part, S32) for part in elements(match[2])] if match else []
     corners = [slots]
@@ -96,10 +100,10 @@ def _tensor_boxes(decoder: Decoder, text: str, stores: bool) -> list[BoxFinder]:
     if match is None or f"{len(corners[0])}d" not in decoder.opcode:
         raise Fault("syntax", "expected a tensor map and a coordinate for each axis")
     pointer = decoder.address(f"[{match[1]}]")
-    return [_tensor_box(pointer, corner, stores, position) for position, corner in enumerate(corners)]
+    return [_tensor_box(pointer, corner, stores, position, offsets) for position, corner in enumerate(corners)]
 
 
-def _tensor_box(pointer: Address, slots: list[int], stores: bool, position: int) -> BoxFinder:
+def _tensor_box(pointer: Address, slots: list[int], stores: bool, position: int, offsets: list[int]) -> BoxFinder:
     def find(machine: Machine, lanes: Lanes) -> Box:
         lane = int(lanes.index[0])
         address = pointer(machine, lanes)
@@ -109,6 +113,8 @@ def _tensor_box(pointer: Address, slots: list[int], stores: bool, position: int)
         dtype = UNSIGNED[tensor.element_bytes]
         if len(corner) != len(tensor.shape):
             raise Fault("launch", f"the tensor map has {len(tensor.shape)} axes, and the copy {len(corner)}", lane)
+        if len(offsets) != len(tensor.window):
+            raise Fault("launch", "a tensor map for im2col, and no other, takes .im2col and its offsets", lane)
         if position and tensor.box[1] != 1:
             raise Fault("launch", "a gather or a scatter needs a tensor map whose box has one row", lane)
         if (stores or position) and tensor.swizzle_bytes > tensor.box[0] * tensor.element_bytes:
@@ -122,13 +128,19 @@ def _tensor_box(pointer: Address, slots: list[int], stores: bool, position: int)
             raise Fault("alignment", f"the box at {corner} does not start on a multiple of 16 bytes", lane)
         if stores and min(corner) < 0:
             raise Fault("bounds", f"a store's box cannot start at the negative coordinates {corner}", lane)
+        machine.memory.span(tensor.address, 0, lane)  # a GPU may fault on an unmapped base, wherever the box is
+        tile = np.full(tensor.box[::-1], _NAN_FILL % 256**dtype.itemsize if tensor.fill_nan else 0, dtype)
+        details = tensor.swizzle_bytes, 128, tensor.element_type, int(address[0]), position
+        if offsets:
+            moves = [_scalar(machine, lanes, slot, U16) for slot in offsets]
+            taken, memory, origin, rows = _pixels(machine, tensor, corner, moves, lane)
+            return Box(tile, taken, memory, origin, *details, rows)
         first = [max(start, 0) for start in corner]
         counts = [
             max(min(start + size, extent) - low, 0)
             for start, size, extent, low in zip(corner, tensor.box, tensor.shape, first, strict=True)
         ]
         memory = np.zeros(counts[::-1], dtype)
-        machine.memory.span(tensor.address, 0, lane)  # a GPU may fault on an unmapped base, wherever the box is
         origin = 0
         if all(counts):
             offset = sum(low * stride for low, stride in zip(first, tensor.strides, strict=True))
@@ -139,11 +151,35 @@ def _tensor_box(pointer: Address, slots: list[int], stores: bool, position: int)
         inside = [
             slice(low - start, low - start + count) for low, start, count in zip(first, corner, counts, strict=True)
         ]
-        tile = np.full(tensor.box[::-1], _NAN_FILL % 256**dtype.itemsize if tensor.fill_nan else 0, dtype)
-        details = tensor.swizzle_bytes, 128, tensor.element_type, int(address[0]), position
         return Box(tile, tuple(inside[::-1]), memory, origin, *details)
 
     return find
+
+
+def _pixels(
+    machine: Machine, tensor: TensorMap, corner: list[int], offsets: list[int], lane: int
+) -> tuple[tuple[Array, slice], Array, int, Array]:
+    """For im2col: a `Box`'s `inside`, `memory`, `address` and `rows`."""
+    channel, *start = corner
+    pixels = pixels_of(tensor.window, tensor.shape[1:], start, tensor.box[1])
+    if pixels is None:
+        raise Fault("bounds", f"the first pixel of an im2col load, at {start}, lies outside its window", lane)
+    if max(offsets) >= OFFSET_LIMITS[len(offsets)]:
+        raise Fault(
+            "bounds", f"the offsets of this im2col load must be from 0 to {OFFSET_LIMITS[len(offsets)] - 1}", lane
+        )
+    pixels += [*offsets, 0]
+    first = max(channel, 0)
+    count = max(min(channel + tensor.box[0], tensor.shape[0]) - first, 0)
+    (inside,) = np.nonzero(((pixels >= 0) & (pixels < tensor.shape[1:])).all(axis=1) & (count > 0))
+    origin = tensor.address + first * tensor.element_bytes
+    rows = pixels[inside] @ tensor.strides[1:]
+    memory = np.zeros((len(rows), count), UNSIGNED[tensor.element_bytes])
+    if len(rows):
+        length = count * tensor.element_bytes
+        data = machine.memory.span(origin + int(rows.min()), int(np.ptp(rows)) + length, lane)
+        memory = data[(rows - rows.min())[:, None] + np.arange(length)].view(memory.dtype)
+    return (inside, slice(first - channel, first - channel + count)), memory, origin, rows
 
 
 def _linear_box(decoder: Decoder, text: str, size_text: str) -> BoxFinder:
@@ -252,7 +288,7 @@ def _store(decoder: Decoder) -> Copier:
 
 @instruction(
     "cp.async.bulk cp.async.bulk.tensor",
-    _MODIFIERS + " multicast::cluster cta_group::[12] tile::gather4 tile::scatter4",
+    _MODIFIERS + " multicast::cluster cta_group::[12] tile::gather4 tile::scatter4 im2col",
 )
 @instruction("cp.reduce.async.bulk cp.reduce.async.bulk.tensor", " ".join([_MODIFIERS, *UPDATES, "noftz"]))
 def _bulk_copy(decoder: Decoder) -> Step:
@@ -263,7 +299,13 @@ def _bulk_copy(decoder: Decoder) -> Step:
     rest = decoder.operands[2:]
     text = decoder.operands[0 if stores else 1]
     if decoder.opcode.name.endswith("tensor"):
-        finders = _tensor_boxes(decoder, text, stores)
+        offsets = []
+        if "im2col" in decoder.opcode:
+            if stores or len(rest) < 2:
+                raise Fault("syntax", ".im2col is for a load, which takes offsets after its mbarrier")
+            offsets = [decoder.source(part, U16) for part in elements(rest[1])]
+            rest = [rest[0], *rest[2:]]
+        finders = _tensor_boxes(decoder, text, stores, offsets)
     else:
         finders = [_linear_box(decoder, text, rest[0])]
         rest = rest[1:]
