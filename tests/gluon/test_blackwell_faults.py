@@ -80,7 +80,7 @@ def mistaken(CASE: gl.constexpr):
     elif CASE == 8:
         sums.reinterpret(shape=[128, 64]).load()  # larger than its allocation
     elif CASE == 9:
-        sums.reinterpret(layout=TensorMemoryLayout((128, 32), 1, two_ctas=True))  # is spread over a cluster
+        sums.reinterpret(layout=TensorMemoryLayout((128, 32), 1, two_ctas=True))  # starts with (1, 0)
     elif CASE == 10:
         blackwell.async_store(a, b)  # `async_store` is a part of Gluon that minitri lacks
     else:

@@ -58,7 +58,7 @@ def mistaken(x_ptr, CASE: gl.constexpr):
     elif CASE == 9:
         cdna3.buffer_load(x_ptr, at)  # is for AMD's GPUs
     elif CASE == 10:
-        gl.arange(0, 512, gl.BlockedLayout([1], [32], [4], [0], [[1]]))  # is spread over a cluster
+        gl.arange(0, 512, gl.BlockedLayout([1], [32], [4], [0], [[1]]))  # is for 2 blocks, and `num_ctas` is 1
     elif CASE == 11:
         tl.dot(zeros, zeros)  # Gluon has no `dot`
     elif CASE == 12:

@@ -39,6 +39,16 @@ CASES = [
     *itertools.product([BATCHED, f"gl.DotOperandLayout(0, {BATCHED}, 2)"], [(1, 16, 16), (8, 32, 64)]),
 ]
 SHARED_CASES = [*itertools.product(SHARED, [(128, 128), (512, 256)]), ("gl.NVMMASharedLayout(64, 16, 3)", (2, 8, 64))]
+PIECES = [[[1, 0], [0, 1]], [[0, 0], [0, 1]], [[2, 0], [1, 0]]]
+OVER_FOUR = [f"{layout[:-1]}, {pieces})" for layout in (BLOCKED, MMA, WGMMA) for pieces in PIECES]
+CLUSTER_CASES = [
+    *itertools.product(OVER_FOUR, [(2, 1), (16, 16), (256, 128)]),
+    *itertools.product([f"gl.SliceLayout(0, {each})" for each in OVER_FOUR[:3]], [(64,)]),
+    *itertools.product(
+        [f"gl.DotOperandLayout({at}, {each}, 2)" for at in (0, 1) for each in OVER_FOUR[3:6]], [(64, 64)]
+    ),
+]
+SHARED_CLUSTER_CASES = [(f"{x[:-1]}, cga_layout={pieces})", (512, 512)) for x in SHARED[::3] for pieces in PIECES]
 SCRIPT = """
 from {package}.experimental import gluon
 from {package}.experimental.gluon import language as gl
@@ -55,7 +65,7 @@ from triton.experimental.gluon._runtime import GluonASTSource
 
 target = GPUTarget("cuda", 90, 32)
 backend = make_backend(target)
-options = backend.parse_options({})
+options = backend.parse_options({"num_ctas": BLOCKS})
 context = ir.context()
 ir.load_dialects(context)
 backend.load_dialects(context)
@@ -76,16 +86,20 @@ def printed_by(package, ending, cases, folder):
 def bases_of(layout):
     """Releases of Triton differ in whether they list the registers that only repeat others."""
     if isinstance(layout, gl.SharedLinearLayout):
-        return layout.offset_bases
-    return list(filter(any, layout.reg_bases)), layout.lane_bases, layout.warp_bases
+        return layout.offset_bases, layout.block_bases
+    return list(filter(any, layout.reg_bases)), layout.lane_bases, layout.warp_bases, layout.block_bases
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
-@pytest.mark.parametrize("cases", [CASES, SHARED_CASES], ids=["distributed", "shared"])
-def test_the_bases_are_tritons(cases, tmp_path):
-    if cases is SHARED_CASES and importlib.metadata.version("triton").startswith("3.6"):
+@pytest.mark.parametrize(
+    ("cases", "blocks"),
+    [(CASES, 1), (SHARED_CASES, 1), (CLUSTER_CASES, 4), (SHARED_CLUSTER_CASES, 4)],
+    ids=["distributed", "shared", "distributed over a cluster", "shared over a cluster"],
+)
+def test_the_bases_are_tritons(cases, blocks, tmp_path):
+    if cases in (SHARED_CASES, SHARED_CLUSTER_CASES) and importlib.metadata.version("triton").startswith("3.6"):
         pytest.skip("Triton 3.6 cannot give the bases of a shared layout")
-    theirs = printed_by("triton", UNDER_TRITON, cases, tmp_path)
+    theirs = printed_by("triton", f"BLOCKS = {blocks}{UNDER_TRITON}", cases, tmp_path)
     ours = printed_by("minitri", "kernel.warmup(grid=(1,))", cases, tmp_path)
     for case, their, our in zip(cases, theirs, ours, strict=True):
         assert bases_of(our) == bases_of(their), case
@@ -93,8 +107,8 @@ def test_the_bases_are_tritons(cases, tmp_path):
 
 def test_a_blocked_layout_repeats_over_a_large_block_and_is_copied_over_a_small_one():
     layout = gl.BlockedLayout([2], [32], [4], [0])
-    assert layout.on((1024,)) == ((1, 256, 512), (2, 4, 8, 16, 32), (64, 128))
-    assert layout.on((16,)) == ((1,), (2, 4, 8, 0, 0), (0, 0))
+    assert layout.on((1024,)) == ((1, 256, 512), (2, 4, 8, 16, 32), (64, 128), ())
+    assert layout.on((16,)) == ((1,), (2, 4, 8, 0, 0), (0, 0), ())
 
 
 def test_layouts_that_are_equal_are_one_key():

@@ -20,6 +20,7 @@ from minitri.ir.types import I32
 from minitri.lang.gluon.layouts import as_vectors
 from minitri.lang.gluon.state import emit_checked
 from minitri.lang.semantics.context import current
+from minitri.target import Feature
 
 PAIR = 1  # the bit in which the ranks of a pair's blocks differ
 _NEEDING_ONE_BLOCK = {
@@ -85,6 +86,8 @@ def require_pieces_of_a_dot(
 
 
 def spread_over(kernel: Kernel, blocks: int) -> None:
+    if not kernel.target.has(Feature.CLUSTERS):
+        raise CompilationError(f"`num_ctas={blocks}` needs clusters, which {kernel.target.name} lacks")
     for op in kernel.body.find(*_NEEDING_ONE_BLOCK):
         raise CompilationError(f"{_NEEDING_ONE_BLOCK[op.name]} needs a program of one block", op.location)
     dots = kernel.body.find("tcgen05_mma")

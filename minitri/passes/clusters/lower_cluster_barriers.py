@@ -4,7 +4,7 @@ The hardware's barrier is for all the threads of a cluster. So each role that ne
 which the same role of every block arrives.
 
                                   barrier
-    cluster_barrier      =>       mbarrier_arrive %met, %yes, %rank {releases=True}, for each rank
+    cluster_barrier      =>       mbarrier_arrive %met, %yes, %rank {releases=True}, to each rank
                                   mbarrier_wait %met, %phase {cluster=True}
 
 One mbarrier is enough. A block may arrive for the next phase early, but no phase ends until every block has reached it.

@@ -51,7 +51,7 @@ def remote_hazards(context: Context) -> None:
             if _SETTING_UP in reasons:
                 builder.op("mbarrier_init_fence")
             builder.op("cluster_barrier")
-            reason = min(reasons, key=lambda each: each.text)
+            reason = _SETTING_UP if _SETTING_UP in reasons else min(reasons, key=lambda each: each.text)
             context.did(op, f"a barrier of the cluster before `{op.name}`: {reason.text}", reason.code)
 
     rewrite(context.kernel.body, insert)
