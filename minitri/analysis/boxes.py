@@ -46,11 +46,10 @@ from minitri.ir.ops import data_of
 from minitri.ir.remarks import Reason
 from minitri.ir.transfers import in_order
 from minitri.ir.types import I32
-from minitri.target import Feature, Target
+from minitri.target import LONGEST_SIDE, Feature, Target
 
 ALIGNMENT = 16  # bytes
 LONGEST_PITCH = (1 << 40) - ALIGNMENT
-_LONGEST_SIDE = 256
 _FAR = (1 << 31) - 1
 _WIDEST_NESTED = 1 << 30  # elements of a row, in a tensor whose axes nest
 # The (extent, pitch) of the extra axes.
@@ -122,9 +121,9 @@ def box_sides(buffer: Buffer, axes: tuple[int, ...]) -> tuple[tuple[int, ...], i
     shape = buffer.shape
     size = buffer.element.bytes
     inner = axes[0]
-    rows = tuple(min(shape[axis], _LONGEST_SIDE) for axis in axes[1:])
+    rows = tuple(min(shape[axis], LONGEST_SIDE) for axis in axes[1:])
     if buffer.shared_layout == in_order(bits_in_memory_order(shape, inner), size):
-        return (min(shape[inner], _LONGEST_SIDE), *(rows if shape[inner] <= _LONGEST_SIDE else (1,) * len(rows))), 0
+        return (min(shape[inner], LONGEST_SIDE), *(rows if shape[inner] <= LONGEST_SIDE else (1,) * len(rows))), 0
     if buffer.shared_layout == swizzled(shape, inner, size) and buffer.size >= 8 * shape[inner]:
         width = swizzle_width(shape, inner, size)
         return (width // size, *rows), width

@@ -123,6 +123,7 @@ class Op:
     buffer = _Operand()
     buffers = _Operands()
     slot = _Operand()
+    rank = _Operand()
     coordinates = _Operands()
     # Dots
     a = _Operand()

@@ -268,6 +268,12 @@ class SharedLayout:
         """The bits of a block's rank that only tell copies apart."""
         return sum(1 << position for position, basis in enumerate(self.blocks) if not basis)
 
+    def permuted(self, shape: Shape, order: Sequence[int]) -> SharedLayout:
+        """The same places, for the buffer with its axes in another order."""
+        bits = permutation(shape, order)
+        offsets = tuple(offset for _, offset in sorted(zip(bits, self.offsets, strict=True)))
+        return attrs.evolve(self, offsets=offsets, blocks=tuple(apply(bits, basis) for basis in self.blocks))
+
     def over(self, blocks: tuple[int, ...]) -> SharedLayout:
         """The layout of a distributed buffer, of which each block has a part that lies like this."""
         away = sum(blocks)

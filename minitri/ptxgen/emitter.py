@@ -103,8 +103,13 @@ class Emitter:
             self._place = place
             self.writer.raw(place)
 
+    @property
+    def warps(self) -> int:
+        """Those that run the code being written, in all the blocks of a program."""
+        return self.role.warps * self.kernel.launch.spread
+
     def layout(self, value: Value) -> Layout:
-        return value.type.layout or replicated(self.role.warps * self.kernel.launch.spread)
+        return value.type.layout or replicated(self.warps)
 
     def registers(self, value: Value) -> list[Register]:
         kind = kind_of(value.type.element)

@@ -188,7 +188,7 @@ def call(emitter: Emitter, region: Region, arguments: Sequence[Sequence[Register
 def _print(emitter: Emitter, op: Op) -> None:
     print_elements = functools.partial(debugging.print_elements, emitter.writer, op, _program_register(emitter))
     if not op.operands:
-        print_elements((), [], [], emitter.thread_lacks(emitter.role.warps * 32 - 1))
+        print_elements((), [], [], emitter.thread_lacks(32 * emitter.warps - 1))
         return
     first = op.operands[0]
     layout = emitter.layout(first)

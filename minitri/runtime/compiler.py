@@ -28,6 +28,7 @@ from minitri.runtime.specialise import family_key, least_divisor, parameters_of,
 from minitri.runtime.translation import Translation, translate
 from minitri.runtime.translation import python_lock as python_lock
 from minitri.schedule.choices import REPLAN
+from minitri.schedule.pairs import with_blocks
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -89,7 +90,7 @@ class Request:
         kernel.options = attrs.evolve(kernel.options, divisors=self.divisors)
         kernel.schedule = self.options.schedule or kernel.schedule
         if self.options.build.num_ctas > 1 and kernel.schedule.spread is None and not kernel.options.by_hand:
-            kernel.schedule = attrs.evolve(kernel.schedule, spread=self.options.build.num_ctas)
+            kernel.schedule = with_blocks(kernel, self.options.build.num_ctas)
         return kernel
 
     @property

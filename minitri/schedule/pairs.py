@@ -1,4 +1,4 @@
-"""Whether two blocks can multiply as one. Nothing has timed it, so they do only where the schedule asks."""
+"""Whether two blocks can multiply as one. Nothing has timed it, so they do only where the launch asks."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ import attrs
 from minitri.analysis.def_use import DefUse
 from minitri.analysis.staged_loads import buffer_for
 from minitri.context import Context
-from minitri.ir import Buffer, Op, Type, Value
+from minitri.ir import Buffer, Kernel, Op, Type, Value
 from minitri.ir.layout import axis_bits
 from minitri.ir.ops import is_formula
 from minitri.ir.remarks import Reason
+from minitri.ir.schedule import Schedule
 from minitri.ir.storage import allocation_of
 from minitri.schedule.choices import decide
 from minitri.schedule.persistence import loop_over_programs, work_varies
-from minitri.target import TCGEN05_COLUMNS, TENSOR_LANES
+from minitri.target import TCGEN05_COLUMNS, TENSOR_LANES, Feature
 
 
 @attrs.frozen
@@ -30,7 +31,23 @@ class Half:
 class Pairing:
     loop: Op  # the producer's, along K
     halves: list[Half]
+    scales: list[Op]  # the loads of B's, of which each block holds all
     formulas: list[Op]  # all that the corners of those tiles are computed by
+
+    @property
+    def loads(self) -> list[Op]:
+        return [*(half.load for half in self.halves), *self.scales]
+
+
+def with_blocks(kernel: Kernel, count: int) -> Schedule:
+    """The schedule for a launch's `num_ctas`. A program with a dot cannot be spread, but two of them can be paired."""
+    schedule = kernel.schedule
+    has_dots = any(loop.body.find("dot", "scaled_dot") for loop in kernel.body.find("for"))
+    if count != 2 or not has_dots or not kernel.target.has(Feature.TCGEN05):
+        return attrs.evolve(schedule, spread=count)
+    needed = schedule.paired, schedule.producer, schedule.mma_role, schedule.persistent
+    is_ruled_out = False in needed or schedule.cluster == 2 or (schedule.split or 1) > 1
+    return schedule if is_ruled_out else attrs.evolve(schedule, paired=True)
 
 
 def plan_pairs(context: Context) -> Pairing | None:
@@ -50,6 +67,8 @@ def _plan(context: Context, roles: Op) -> Pairing | Reason:
     dots = multiplier.find("tcgen05_mma")
     if launch.resident != 1 or launch.cluster > 1:
         return Reason("not-persistent", "they are not persistent, each with a multiprocessor to itself")
+    if not roles.attrs["elected"][0]:
+        return Reason("producer-of-warps", "not every load goes by TMA, and only that can signal another block")
     programs = loop_over_programs(producer)
     theirs = loop_over_programs(multiplier)
     rings = {op.ring for op in multiplier.find("consumer_wait")}
@@ -63,13 +82,24 @@ def _plan(context: Context, roles: Op) -> Pairing | Reason:
             return Reason("tile-shape", "a tile has under 128 rows, or not 32 to 256 columns")
     found = [_half(def_use, dot, dots) for dot in {allocation_of(dot.b): dot for dot in dots}.values()]
     halves = [half for half in found if half]
-    if len(halves) < len(found):
+    of_a, of_b = (_loads_of_scales(def_use, dots, side) for side in (0, 1))
+    if len(halves) < len(found) or not set(of_a).isdisjoint(of_b):
         return Reason("shared-tile", "a B is part of a tile, or serves as another operand too")
     known = {programs.index, programs.iteration, loop.index, loop.iteration, *context.kernel.parameters}
-    corners = def_use.slice((x for half in halves for x in half.load.coordinates), until=known.__contains__)
+    loads = *(half.load for half in halves), *of_b
+    corners = def_use.slice((x for load in loads for x in load.coordinates), until=known.__contains__)
     if not all(is_formula(value.op) and not value.type.shape if value.op else value in known for value in corners):
         return Reason("corner-not-a-formula", "a tile's corner is not a formula of the program id")
-    return Pairing(loop, halves, sorted({value.op for value in corners if value.op}, key=def_use.position.__getitem__))
+    formulas = sorted({value.op for value in corners if value.op}, key=def_use.position.__getitem__)
+    return Pairing(loop, halves, of_b, formulas)
+
+
+def _loads_of_scales(def_use: DefUse, dots: list[Op], side: int) -> list[Op]:
+    targets = {dot.scales[side] for dot in dots if dot.scales}
+    sources = {
+        allocation_of(op.source) for op in def_use.position if op.name == "tcgen05_copy" and op.buffer in targets
+    }
+    return [op for op in def_use.position if op.name == "tma_load" and allocation_of(op.buffer) in sources]
 
 
 def _half(def_use: DefUse, dot: Op, dots: list[Op]) -> Half | None:

@@ -103,7 +103,13 @@ def _scaled_matmuls(target: Target) -> Iterator[Check]:
     opcode = "tcgen05.mma" if target.has(Feature.TCGEN05) else "mma.sync"
     for name, kind in _SCALED_KINDS.items():
         problem = functools.partial(problems.scaled_matmul, kind=name)
-        yield Check(f"{name} scaled matmul", problem, (f"{opcode} block_scale kind::{kind}",), 8)
+        dot = f"{opcode} block_scale kind::{kind}"
+        if not target.has(Feature.TCGEN05):
+            yield Check(f"{name} scaled matmul", problem, (dot,), 8)
+            continue
+        yield Check(f"{name} scaled matmul", problem, (dot, "tcgen05.cp"), 8)
+        own = {"schedule": Schedule(mma_role=False)}
+        yield Check(f"{name} scaled matmul by the consumers", problem, (dot, "tcgen05.st"), 8, own)
 
 
 def missing_from(ptx: str, instructions: tuple[str, ...]) -> list[str]:

@@ -160,7 +160,7 @@ def test_two_blocks_share_b_and_release_it_at_one_mbarrier():
             mbarrier.init(empty.index(slot), count=1)
             mbarrier.init(all_empty.index(slot), count=1)
         shared = (a, b, full, empty, all_empty, steps)
-        gl.warp_specialize([(multiply_tiles, (out_ptr,) + shared), (load_tiles, (a_source, b_source) + shared)], [1])  # noqa: RUF005
+        gl.warp_specialize([(multiply_tiles, (out_ptr,) + shared), (load_tiles, (a_source, b_source) + shared)], [1])
 
     a = small(128 * programs(), 160)
     b = small(160, 64)

@@ -23,7 +23,7 @@ def unfold(source, target, first_ptr, offsets, channel):
     full = mbarrier.allocate_mbarrier()
     mbarrier.init(full, count=1)
     mbarrier.expect(full, source.nbytes_per_cta)
-    tma.async_load_im2col(source, corner + [channel], offsets, full, buffer, multicast=True)  # noqa: RUF005
+    tma.async_load_im2col(source, corner + [channel], offsets, full, buffer, multicast=True)
     mbarrier.wait(full, 0)
     tma.async_store(target, [gl.program_id(0) * buffer.shape[0], 0], buffer)
     tma.store_wait(0)
@@ -37,7 +37,7 @@ def check(image, lower, upper, steps, offsets, pixels=32, pieces=(), images=None
     visited = np.stack(np.meshgrid(np.arange(count), *along, indexing="ij"), -1).reshape(-1, 1 + len(image))
     margin = 4
     padded = np.pad(x, [(0, 0), *[(margin, margin)] * len(image), (0, 16)])
-    expected = padded[(*(visited + [0, *np.add(offsets, margin)]).T, slice(32, None))]  # noqa: RUF005
+    expected = padded[(*(visited + [0, *np.add(offsets, margin)]).T, slice(32, None))]
     expected = np.pad(expected, [(0, -len(expected) % pixels), (0, 0)])
     firsts = np.int32(visited[::pixels])
     layout = gl.NVMMASharedLayout(64, 16, cga_layout=pieces)

@@ -188,15 +188,14 @@ def test_what_cannot_be_spread_runs_in_one_block_and_says_why(why):
     assert compiled.metadata.num_ctas == 1 and why in refusals(compiled)
 
 
-def test_a_gluon_kernel_stays_in_one_block_and_says_so():
+def test_a_gluon_kernel_runs_in_the_blocks_that_it_asks_for():
     @gluon.jit
     def put(out):
         gl.store(out, 7)
 
     out = np.zeros(1, np.int32)
     compiled = put[(1,)](out, num_ctas=2)
-    assert out[0] == 7 and compiled.metadata.num_ctas == 1
-    assert "num_ctas=2 has no effect" in [remark.message for remark in compiled.remarks]
+    assert out[0] == 7 and compiled.metadata.num_ctas == 2
 
 
 def test_the_schedule_has_the_last_word_and_can_be_given_back():

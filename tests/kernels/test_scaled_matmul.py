@@ -10,15 +10,17 @@ from support.remarks import applied, declined
 import minitri
 import minitri.language as tl
 from minitri import Schedule, cdiv, settings
+from minitri.tools.tensor_descriptor import TensorDescriptor
 
 pytestmark = pytest.mark.simulator
 each_blackwell = pytest.mark.parametrize("arch", ["sm_100a", "sm_120a"])
 STANDARDS = {"MXFP8": ("e4m3", "e5m2", 32), "MXFP4": ("e2m1", "e2m1", 32), "NVFP4": ("e2m1", "e2m1", 16)}
+MIXED = {"fp8 by fp4": ("e5m2", "e2m1", 32), "fp4 by fp8": ("e2m1", "e4m3", 32)}
 
 
 @minitri.jit
 def matmul(a, s, b, t, c, M, N, steps, stride_bk, stride_bn, FORM: tl.constexpr, TILE: tl.constexpr):
-    """`TILE` has the rows, the columns, and the bytes and the scales along K. Rows past the edge wrap round."""
+    """`TILE` has the rows, the columns, and A's bytes, the scales and B's bytes along K. Rows wrap round."""
     m = tl.program_id(0) * TILE[0] + tl.arange(0, TILE[0])
     n = tl.program_id(1) * TILE[1] + tl.arange(0, TILE[1])
     acc = tl.zeros((TILE[0], TILE[1]), tl.float32)
@@ -26,7 +28,7 @@ def matmul(a, s, b, t, c, M, N, steps, stride_bk, stride_bn, FORM: tl.constexpr,
         k = step * TILE[2] + tl.arange(0, TILE[2])
         group = step * TILE[3] + tl.arange(0, TILE[3])
         x = tl.load(a + (m % M)[:, None] * steps * TILE[2] + k[None, :])
-        y = tl.load(b + k[:, None] * stride_bk + (n % N)[None, :] * stride_bn)
+        y = tl.load(b + (step * TILE[4] + tl.arange(0, TILE[4]))[:, None] * stride_bk + (n % N)[None, :] * stride_bn)
         u = tl.load(s + (m % M)[:, None] * steps * TILE[3] + group[None, :])
         v = tl.load(t + (n % N)[:, None] * steps * TILE[3] + group[None, :])
         acc += tl.dot_scaled(x, u, FORM[0], y, v, FORM[1])
@@ -41,14 +43,14 @@ def factors(group, rows, depth, seed):
 
 
 def run(standard, tile, m, n, steps=3, k_major=True, **options):
-    left, right, group = STANDARDS[standard]
+    left, right, group = (STANDARDS | MIXED)[standard]
     rows, columns, depth = tile
     k = depth * steps
     (x, a), (y, b) = operand(left, (m, k), -1, 0), operand(right, (k, n), -2, 1)
     (u, s), (v, t) = factors(group, m, k, 2), factors(group, n, k, 3)
     b = np.array(b, order="F" if k_major else "C")
     c = unwritten(m, n)
-    sizes = rows, columns, a.shape[1] // steps, depth // group
+    sizes = rows, columns, a.shape[1] // steps, depth // group, len(b) // steps
     grid = cdiv(m, rows), cdiv(n, columns)
     compiled = matmul[grid](
         np.ascontiguousarray(a), s, b, t, c, m, n, steps, *b.strides, (left, right), sizes, **options
@@ -83,6 +85,93 @@ def test_a_producer_loads_the_operands_and_the_scales(arch, standard):
 )
 def test_other_tiles_and_schedules(arch, standard, tile, options):
     assert is_native(run(standard, tile, 100, 32, arch=arch, **options))
+
+
+@each_blackwell
+@pytest.mark.parametrize("formats", MIXED)
+@pytest.mark.parametrize("k_major", [True, False])
+def test_fp4_beside_fp8(arch, formats, k_major):
+    assert is_native(run(formats, (128, 64, 64), 144, 64, k_major=k_major, arch=arch))
+
+
+@minitri.jit
+def of_a_tile(scales, row, step, ROWS: tl.constexpr, COUNT: tl.constexpr):
+    packed = scales.load([0, row * (ROWS // 128), step * (COUNT // 4), 0, 0])
+    return packed.reshape(ROWS // 128, COUNT // 4, 32, 4, 4).trans(0, 3, 2, 1, 4).reshape(ROWS, COUNT)
+
+
+@minitri.jit
+def packed_matmul(a, s, b, t, c, across, steps, FORM: tl.constexpr, COUNT: tl.constexpr):
+    m = tl.program_id(0) % across
+    n = tl.program_id(0) // across
+    M: tl.constexpr = a.block_shape[0]
+    N: tl.constexpr = b.block_shape[0]
+    acc = tl.zeros((M, N), tl.float32)
+    for step in range(steps):
+        x = a.load([m * M, step * a.block_shape[1]])
+        y = b.load([n * N, step * b.block_shape[1]])
+        u = of_a_tile(s, m, step, M, COUNT)
+        v = of_a_tile(t, n, step, N, COUNT)
+        acc = tl.dot_scaled(x, u, FORM[0], y.T, v, FORM[1], acc)
+    c.store([m * M, n * N], acc)
+
+
+def run_packed(standard, tile, across, down, steps, **options):
+    """The scales are stored as cuBLAS takes them."""
+    left, right, group = STANDARDS[standard]
+    rows, columns, depth = tile
+    m, n, k = rows * across, columns * down, depth * steps
+    (x, a), (y, b) = operand(left, (m, k), -1, 0), operand(right, (n, k), -1, 1)
+    (u, s), (v, t) = factors(group, m, k, 2), factors(group, n, k, 3)
+    c = unwritten(m, n)
+    arguments = []
+    for numbers, held, extent in ((a, s, rows), (b, t, columns)):
+        tiles = held.reshape(len(held) // 128, 4, 32, -1, 4).transpose(0, 3, 2, 1, 4).copy()
+        packed = tiles.reshape(1, len(tiles), -1, 2, 256)
+        arguments.append(TensorDescriptor.from_tensor(numbers.copy(), [extent, numbers.shape[1] // steps]))
+        arguments.append(TensorDescriptor.from_tensor(packed, [1, extent // 128, depth // group // 4, 2, 256]))
+    arguments += [TensorDescriptor.from_tensor(c, [rows, columns]), across, steps, (left, right), depth // group]
+    with settings.override(sim_multiprocessors=2):
+        compiled = packed_matmul[(across * down,)](*arguments, arch="sm_100a", **options)
+    assert_same(c, np.float32((x * u) @ (y * v).T))
+    return compiled
+
+
+@pytest.mark.parametrize(
+    ("standard", "tile", "options"),
+    [
+        ("MXFP8", (128, 128, 128), {}),
+        ("MXFP4", (128, 256, 256), {"num_warps": 8}),
+        ("NVFP4", (256, 128, 128), {"num_warps": 8}),
+        ("MXFP4", (128, 128, 128), {"schedule": Schedule(ring_depths=2, cluster=2)}),
+    ],
+)
+def test_one_thread_copies_packed_scales_and_multiplies(standard, tile, options):
+    compiled = run_packed(standard, tile, 2, 2, 5, **options)
+    assert applied(compiled, "mma-role") and "tcgen05.cp" in compiled.asm["ptx"]
+
+
+@pytest.mark.parametrize(("standard", "across"), [("MXFP8", 2), ("MXFP8", 1), ("MXFP4", 3)])
+def test_a_pair_has_the_scales_of_all_of_b(standard, across):
+    compiled = run_packed(standard, (128, 128, 128), across, 2, 3, num_ctas=2)
+    assert "tcgen05.cp.cta_group::2" in compiled.asm["ptx"]
+
+
+def test_scales_that_tma_does_not_load_are_not_for_a_pair():
+    assert "not every load goes by TMA" in declined(
+        run_packed("NVFP4", (128, 128, 128), 2, 1, 2, num_ctas=2), "pair-dots"
+    )
+
+
+@pytest.mark.parametrize(("standard", "tile"), [("MXFP8", (128, 128, 128)), ("NVFP4", (128, 128, 128))])
+def test_scales_in_rows_are_packed_as_they_are_loaded(standard, tile):
+    with settings.override(sim_multiprocessors=1):
+        compiled = run(standard, tile, 300, 128, steps=7, arch="sm_100a")
+    assert applied(compiled, "mma-role") and "tcgen05.cp" in compiled.asm["ptx"]
+
+
+def test_the_scales_of_a_narrow_tile_are_stored_by_the_warps():
+    assert "four warps" in declined(run("MXFP8", (128, 64, 128), 128, 64, arch="sm_100a"), "mma-role")
 
 
 @pytest.mark.parametrize(("tile", "warps"), [((16, 8, 64), 1), ((4, 2, 64), 4), ((32, 64, 64), 2)])

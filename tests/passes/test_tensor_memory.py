@@ -257,5 +257,13 @@ def test_an_odd_number_of_programs_is_not_paired():
     assert "cta_group::2" not in run(programs=3, schedule=PAIRED).asm["ptx"]
 
 
+@pytest.mark.parametrize(
+    ("options", "is_paired"),
+    [({}, True), ({"programs": 3}, False), ({"tile": (64, 64, 32)}, False), ({"schedule": {"paired": False}}, False)],
+)
+def test_two_ctas_ask_for_a_pair(options, is_paired):
+    assert ("tcgen05.mma.cta_group::2" in run(num_ctas=2, **options).asm["ptx"]) == is_paired
+
+
 def test_a_tile_of_64_rows_is_not_paired():
     assert "under 128 rows" in declined(run(tile=(64, 64, 32), schedule=PAIRED), "pair-dots")

@@ -13,7 +13,7 @@ import attrs
 from minitri.errors import CompilationError
 from minitri.ir import Buffer, Type, Value, transfers
 from minitri.ir import layout as ir
-from minitri.ir.layout import Shape, axis_bits, axis_stride, bits_of, is_legal, log2, permutation
+from minitri.ir.layout import Shape, axis_bits, axis_stride, bits_of, is_legal, log2
 from minitri.ir.schedule import MOST_DEPTH
 from minitri.ir.types import BARRIER_BUFFER, I8, MBARRIER
 from minitri.lang.gluon.blocks import as_block, convert_layout, distributed_type
@@ -193,10 +193,7 @@ class shared_memory_descriptor(Descriptor):
         if axes[:rings] != tuple(range(rings)):
             return self._as_one_buffer().permute(axes)
         inner = [axis - rings for axis in axes[rings:]]
-        bits = permutation(self.shape[rings:], inner)
-        moved = sorted(zip(bits, self._slot.offsets, strict=True))
-        blocks = tuple(ir.apply(bits, basis) for basis in self.blocks)
-        slot = attrs.evolve(self._slot, offsets=tuple(offset for _, offset in moved), blocks=blocks)
+        slot = self._slot.permuted(self.shape[rings:], inner)
         shape = tuple(self.shape[axis] for axis in axes)
         named = self.layout.permuted(inner) if self.layout.rank == len(inner) else None
         return attrs.evolve(
@@ -230,10 +227,9 @@ class shared_memory_descriptor(Descriptor):
     def _linear(self, slot: ir.SharedLayout, shape: Shape) -> SharedLayout:
         """A slice has gaps, which no layout of Gluon's describes. It keeps the name of the one that it came from."""
         elements = inverse([offset // self.dtype.element.bytes for offset in slot.offsets if offset])
-        if not elements or slot.padding:
-            return self.layout
-        indices = (ir.spread(index, sum(slot.blocks)) for index in elements)
-        return SharedLinearLayout(as_vectors(indices, shape), as_vectors(slot.blocks, shape))
+        indices = (ir.spread(index, sum(slot.blocks)) for index in elements or ())
+        bases = as_vectors(indices, shape), as_vectors(slot.blocks, shape)
+        return SharedLinearLayout(*bases) if elements and not slot.padding else self.layout
 
     # Accesses by index
 

@@ -58,7 +58,7 @@ class _Corners:
         self.fixed = [op for op in plan.formulas if op.result not in by_k]
         # Two programs have the same tiles at every step if they agree in these parts of the corners.
         used = [x for op in plan.formulas if op.result in by_k for x in op.operands]
-        used += [x for half in plan.halves for x in half.load.coordinates]
+        used += [x for load in plan.loads for x in load.coordinates]
         self.telling = [value for value in dict.fromkeys(used) if value in by_program and value not in by_k]
 
     def differ(self, builder: Builder, programs: Op) -> Value:
@@ -128,14 +128,15 @@ def _transposed(buffer: Buffer) -> Buffer:
 def _load_in_rounds(corners: _Corners, plan: Pairing) -> None:
     programs = corners.programs
     rounds = corners.in_rounds(programs, plan.loop)
-    for half in plan.halves:
-        load = half.load
+    halves = {half.load: half for half in plan.halves}
+    for load in plan.loads:
         builder = Builder(location=load.location)
         program = builder.value("or", builder.binary("and", programs.index, ~1), rounds.index)
         corner = builder.replay(corners.formulas, {programs.index: program}, load.coordinates)
-        along = load.attrs["axes"].index(half.axis)
-        rank = builder.value("cluster_rank", type=Type(I32))
-        corner[along] = builder.value("add", corner[along], builder.binary("mul", rank, half.buffer.shape[half.axis]))
+        if half := halves.get(load):
+            along = load.attrs["axes"].index(half.axis)
+            before = builder.binary("mul", builder.value("cluster_rank", type=Type(I32)), half.buffer.shape[half.axis])
+            corner[along] = builder.value("add", corner[along], before)
         load.operands[-len(corner) :] = corner
         _replace(plan.loop.body, load, [*builder.ops, load])
     for load in plan.loop.body.find("tma_load"):
