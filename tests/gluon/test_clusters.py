@@ -169,6 +169,34 @@ def test_two_blocks_share_b_and_release_it_at_one_mbarrier():
     always_gives(a.astype(np.float32) @ b, lambda out: kernel[(programs(),)](a_source, b_source, out, 5, num_ctas=2))
 
 
+@pytest.mark.parametrize("unit", ["fma", "mma", "wgmma"])
+def test_each_block_multiplies_for_its_piece_of_a_sum(unit):
+    @gluon.jit
+    def kernel(a_ptr, b_ptr, out_ptr, unit: gl.constexpr, sums: gl.constexpr):
+        of_b: gl.constexpr = gl.DotOperandLayout(1, sums, 2)
+        a = gl.load(tile(a_ptr + gl.program_id(0) * 128 * 16, 128, 16, gl.DotOperandLayout(0, sums, 2)))
+        c = gl.zeros([128, 32], gl.float32, sums)
+        if unit == "wgmma":
+            shared: gl.constexpr = gl.NVMMASharedLayout(32, 16, cga_layout=of_b.cga_layout)
+            b = gl.allocate_shared_memory(gl.float16, [16, 32], shared)
+            b.store(gl.load(b_ptr + gl.arange(0, 512).reshape(16, 32)))
+            c = hopper.warpgroup_mma(a, b, c)
+        else:
+            b = gl.load(tile(b_ptr, 16, 32, of_b))
+            c = hopper.mma_v2(a, b, c) if unit == "mma" else gl.dot_fma(a, b, c)
+        gl.store(tile(out_ptr + gl.program_id(0) * 128 * 32, 128, 32, sums), c)
+
+    pieces = [[0, 1], [1, 0]]
+    layout = {
+        "fma": rows(pieces),
+        "mma": gl.NVMMADistributedLayout([2, 0], [2, 2], [16, 8], pieces),
+        "wgmma": gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 16, 16], pieces),
+    }[unit]
+    a = small(128 * programs(), 16)
+    b = small(16, 32)
+    always_gives(a.astype(np.float32) @ b, lambda out: kernel[(programs(),)](a, b, out, unit, layout, num_ctas=4))
+
+
 @gluon.jit
 def centre(x_ptr, out_ptr, n):
     layout: gl.constexpr = rows([[1, 0], [0, 1]], gl.num_warps())
@@ -210,6 +238,39 @@ def test_a_block_arrives_for_others(kept):
 
     expected = np.tile(np.int32([5, *[0] * 127, *range(128)]), (programs(), 1))
     always_gives(expected, lambda out: kernel[(programs(),)](out, kept, num_ctas=4))
+
+
+def test_partitions_are_called_again_and_again():
+    @gluon.jit
+    def kernel(x_ptr, out_ptr, n):
+        for step in range(n):
+            at = (gl.program_id(0) * n + step) * 4096
+            later = at + 2048
+            gl.warp_specialize(
+                [(centre, (x_ptr + at, out_ptr + at, 1)), (centre, (x_ptr + later, out_ptr + later, 1))], [8]
+            )
+
+    x = small(programs() * 6, 32, 64, dtype=np.int32)
+    expected = x - x.max(1, keepdims=True) - x.min((1, 2), keepdims=True)
+    always_gives(expected, lambda out: kernel[(programs(),)](x, out, 3, num_ctas=4))
+
+
+def test_a_release_speaks_for_all_the_blocks():
+    @gluon.jit
+    def kernel(rows_ptr, count_ptr, out_ptr):
+        at = gl.arange(0, 256, gl.BlockedLayout([1], [32], [4], [0], [[1]]))
+        pair = gl.program_id(0) // 2
+        gl.store(rows_ptr + gl.program_id(0) * 256 + at, at + gl.program_id(0))
+        if gl.atomic_add(count_ptr + pair, 1) == 1:
+            gl.store(
+                out_ptr + pair * 256 + at,
+                gl.load(rows_ptr + pair * 512 + 255 - at) + gl.load(rows_ptr + pair * 512 + 511 - at),
+            )
+
+    count = programs()
+    expected = np.int32(2 * np.arange(256)[::-1] + 4 * np.arange(count)[:, None] + 1)
+    scratch = np.zeros((2 * count, 256), np.int32)
+    always_gives(expected, lambda out: kernel[(2 * count,)](scratch * 0, np.zeros(count, np.int32), out, num_ctas=2))
 
 
 def test_a_multicast_waits_for_the_last_readers_of_its_bytes():
