@@ -47,9 +47,10 @@ def remote_hazards(context: Context) -> None:
     finder.visit(context.kernel.body, frozenset([_START]))
 
     def insert(op: Op, builder: Builder) -> None:
-        if reasons := finder.reasons.get(op):
-            if _SETTING_UP in reasons:
-                builder.op("mbarrier_init_fence")
+        reasons = finder.reasons.get(op, set())
+        if _SETTING_UP in reasons:
+            builder.op("mbarrier_init_fence")
+        if reasons and op.name != "cluster_barrier":
             builder.op("cluster_barrier")
             reason = _SETTING_UP if _SETTING_UP in reasons else min(reasons, key=lambda each: each.text)
             context.did(op, f"a barrier of the cluster before `{op.name}`: {reason.text}", reason.code)
@@ -74,13 +75,21 @@ class _Finder:
             if op.name == "roles":  # a worker starts only when the last role has called it
                 for inner in op.regions:
                     self.visit(inner, pending if inner is op.body else frozenset())
-            elif op.name == "cluster_barrier" or (self.is_paired and op.name in ("tensor_reserve", "tensor_free")):
-                pending = frozenset(each for each in pending if each.name == "mbarrier_init")
+            elif op.name == "cluster_barrier":
+                pending = self._meet(op, pending)
+            elif self.is_paired and op.name in ("tensor_reserve", "tensor_free"):  # which meet by themselves
+                pending = frozenset()
             elif op is self.last and any(each.is_remote for each in pending):
                 self.reasons[op] = {_ENDING}
             else:
                 pending = self._pass(op, pending)
         return pending
+
+    def _meet(self, op: Op, pending: _Accesses) -> _Accesses:
+        """The cluster meets here, so this is also where any new mbarriers are shown to it."""
+        if any(each.name == "mbarrier_init" for each in pending):
+            self.reasons.setdefault(op, set()).add(_SETTING_UP)
+        return frozenset()
 
     def _pass(self, op: Op, pending: _Accesses) -> _Accesses:
         is_open = op.name in CONTROL and "divergent" not in op.attrs
@@ -88,8 +97,7 @@ class _Finder:
         if reasons := {reason for old in pending for new in accesses if (reason := _hazard(old, new))}:
             self.reasons.setdefault(op, set()).update(reasons)
         if op in self.reasons:
-            self.reasons[op].update(_SETTING_UP for each in pending if each.name == "mbarrier_init")
-            pending = frozenset()
+            pending = self._meet(op, pending)
         if not is_open:
             return pending | accesses
         if op.name not in LOOPS:
