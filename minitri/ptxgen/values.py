@@ -221,7 +221,7 @@ def _warp_reaches(emitter: Emitter, op: Op) -> Elements:
 def _print(emitter: Emitter, op: Op) -> None:
     print_elements = functools.partial(debugging.print_elements, emitter.writer, op, _program_register(emitter))
     if not op.operands:
-        print_elements((), [], [], emitter.thread_lacks(emitter.role.warps * 32 - 1))
+        print_elements((), [], [], emitter.thread_lacks(32 * emitter.warps - 1))
         return
     first = op.operands[0]
     layout = emitter.layout(first)

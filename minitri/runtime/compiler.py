@@ -28,6 +28,7 @@ from minitri.runtime.specialise import family_key, least_divisor, parameters_of,
 from minitri.runtime.translation import Translation, translate
 from minitri.runtime.translation import python_lock as python_lock
 from minitri.schedule.choices import REPLAN
+from minitri.schedule.pairs import with_blocks
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -88,8 +89,8 @@ class Request:
         kernel = self.translation.kernel.clone()
         kernel.options = attrs.evolve(kernel.options, divisors=self.divisors)
         self.force_schedule(kernel)
-        if self.options.num_ctas > 1 and kernel.schedule.spread is None and not kernel.options.by_hand:
-            kernel.schedule = attrs.evolve(kernel.schedule, spread=self.options.num_ctas)
+        if self.options.build.num_ctas > 1 and kernel.schedule.spread is None and not kernel.options.by_hand:
+            kernel.schedule = with_blocks(kernel, self.options.build.num_ctas)
         return kernel
 
     def force_schedule(self, kernel: ir.Kernel) -> None:

@@ -13,7 +13,7 @@ from minitri.ir.layout import LANE_BITS, Layout, bits_of, is_legal
 from minitri.ir.ops.type_rules import Fault, require
 from minitri.ir.transfers import rank
 from minitri.ir.types import MBARRIER, Buffer, Handle, Pointer, Type
-from minitri.target import Feature
+from minitri.target import LONGEST_SIDE, Feature
 
 
 def check_header(kernel: Kernel) -> None:
@@ -32,8 +32,10 @@ def check_header(kernel: Kernel) -> None:
     arrays = [*(at for group in groups for at in group), *(at for at, _ in launch.small)]
     expressions = [expression for _, expression, _, _ in launch.requires]
     for tensor in launch.tensor_maps:
-        is_whole = 0 < len(tensor.shape) == len(tensor.box) == len(tensor.strides) + 1 <= 5
+        is_whole = 0 < len(tensor.shape) == len(tensor.box) + len(tensor.window) == len(tensor.strides) + 1 <= 5
         require(is_whole, "a tensor map needs an extent and a side for each axis, and a stride for all but the first")
+        require(not tensor.window or len(tensor.box) == 2, "a tensor map with a `window` has a box of two sides")
+        require(max(tensor.box[:1] if tensor.window else tensor.box) <= LONGEST_SIDE, "a tensor map's box is too large")
         arrays.append(tensor.base)
         expressions += [*tensor.shape, *tensor.strides]
     listed = [*(launch.read or ()), *(launch.written or ()), *(launch.sensitive or ())]
@@ -47,7 +49,10 @@ def check_header(kernel: Kernel) -> None:
         launch.shared <= target.shared_limit, f"{target.name} has only {target.shared_limit} bytes of shared memory"
     )
     require(launch.cluster == 1 or target.has(Feature.CLUSTERS), f"{target.name} has no clusters")
-    require(not launch.paired or launch.cluster == 2, "blocks are `paired` in a cluster of two")
+    require(
+        not launch.paired or launch.cluster == max(launch.spread, 2),
+        "blocks are `paired` in a cluster of two, or in a spread program",
+    )
     is_spread_well = launch.blocks_of_a_program in (1, 0 if launch.resident else launch.cluster)
     require(
         is_spread_well, "a program that is `spread` or `split` takes a whole cluster, and its blocks are not `resident`"

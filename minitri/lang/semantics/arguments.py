@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from minitri.ir.launch import Window
 from minitri.lang.semantics.dtypes import dtype
 
 PRECISIONS = "tf32", "ieee", "tf32x3", "bf16x3", "bf16x6"
@@ -40,6 +41,7 @@ class Descriptor:
     padding: str = "zero"
     tf32: bool = False  # whether loads round to tf32
     layout: Any = None  # of a block in shared memory, for a language that says so
+    window: Window = ()  # for im2col, whose block is (pixels, channels)
 
 
 Argument: TypeAlias = Parameter | Constant | Descriptor | tuple["Argument", ...]
@@ -58,6 +60,7 @@ class BuildOptions:
     maxnreg: int | None = None
     cooperative: bool = False
     pdl: bool = False
+    num_ctas: int = 1  # the blocks of a program in Gluon. Elsewhere a hint, for a schedule that leaves that open
     debug: bool = False  # keep `assert` and `device_assert`
     sanitize_overflow: bool = True  # with `debug`, assert that narrow integer arithmetic does not wrap
     max_num_imprecise_acc: int | None = None  # for the fp8 dots that do not say
