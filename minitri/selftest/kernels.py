@@ -30,10 +30,13 @@ def matmul_of_descriptors(a, b, c, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl
 
 @jit
 def scaled_matmul(
-    a, a_scales, b, b_scales, c, N, K, FORMAT: tl.constexpr, GROUP: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
-    BK: tl.constexpr,
+    a, a_scales, b, b_scales, c, N, K: tl.constexpr, FORMAT: tl.constexpr, GROUP: tl.constexpr, BM: tl.constexpr,
+    BN: tl.constexpr, BK: tl.constexpr,
 ):  # fmt: skip
-    """Both operands and their scales are contiguous along K. Each scale serves GROUP elements."""
+    """Both operands and their scales are contiguous along K. Each scale serves GROUP elements.
+
+    K is a constant, so that the rows of scales are known to be aligned, and the producer can copy them.
+    """
     PACKED: tl.constexpr = 2 if FORMAT == "e2m1" else 1
     m = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
     n = tl.program_id(1) * BN + tl.arange(0, BN)

@@ -98,9 +98,9 @@ def _messages(seconds: float) -> Generator[Plan | Outcome, None, None]:
 
 def _row(name: str, outcome: Outcome) -> str:
     if outcome.fault:
-        return f"{name:36}FAILED: {outcome.fault}"
+        return f"{name:40}FAILED: {outcome.fault}"
     times = (outcome.microseconds, outcome.plain_microseconds)
-    return f"{name:36}passed" + "".join(f"{each:10.1f} us" for each in times if each is not None)
+    return f"{name:40}passed" + "".join(f"{each:10.1f} us" for each in times if each is not None)
 
 
 def self_test(seconds: float = SECONDS_A_CHECK) -> bool:
@@ -126,7 +126,7 @@ def self_test(seconds: float = SECONDS_A_CHECK) -> bool:
         for name in plan.checks:
             outcome = next(messages, None)
             assert not isinstance(outcome, Plan)
-            print(_row(name, outcome) if outcome else f"{name:36}not run", flush=True)
+            print(_row(name, outcome) if outcome else f"{name:40}not run", flush=True)
             passed += bool(outcome and not outcome.fault)
 
     has_passed = passed == len(plan.checks)

@@ -7,7 +7,8 @@ and of shared memory. A load of the distinct elements, and a broadcast, give the
     %w = load %p, %mask, %zero : i32[32, 128]       =>       %d = load (part %p), ... : i32[4, 128]
                                                              %w = broadcast (%d as [4, 1, 128]) as [32, 128]
 
-Any other load keeps its shape, and a thread skips its own repeats (`same`, in `coalesce.py`).
+So is a scale that a whole tile shares. Any other load keeps its shape, and a thread skips its own repeats
+(`same`, in `coalesce.py`).
 """
 
 from __future__ import annotations
