@@ -18,9 +18,8 @@ from minitri.ptxgen.shared_memory import SharedBlock
 from minitri.ptxgen.tensor_maps import map_address
 from minitri.ptxgen.values import Elements
 from minitri.ptxgen.writer import Register, braces
-from minitri.target import Feature
+from minitri.target import PAIR, Feature
 
-_BOTH_BLOCKS = 1  # the bit in which their ranks differ
 _LOADS_IN_FLIGHT = 8  # in each thread, where the threads copy a box
 
 
@@ -96,7 +95,7 @@ def _start_load(emitter: Emitter, op: Op, leader: Register | None) -> None:
         first = writer.compute("r", "and.b32", emitter.rank, -2) if emitter.kernel.launch.cluster > 2 else 0
         barrier = SharedBlock(emitter, op.barrier, first).at(0)
     rest = f"{barrier}, {braces(offsets)}" if offsets else barrier
-    copies = _BOTH_BLOCKS if "multicast" in op.attrs else op.attrs.get("copies", 0)
+    copies = PAIR if "multicast" in op.attrs else op.attrs.get("copies", 0)
     for number, (shared, tensor) in enumerate(_fours(emitter, op, rows) if rows else _boxes(emitter, op)):
         if not copies:
             writer.do(f"{opcode} {shared}, {tensor}, {rest}", leader)

@@ -20,9 +20,8 @@ from minitri.ir.types import I32
 from minitri.lang.gluon.layouts import as_vectors
 from minitri.lang.gluon.state import emit_checked
 from minitri.lang.semantics.context import current
-from minitri.target import Feature
+from minitri.target import PAIR, Feature
 
-PAIR = 1  # the bit in which the ranks of a pair's blocks differ
 _NEEDING_ONE_BLOCK = {
     "gather": "`gather`",
     "histogram": "`histogram`",

@@ -77,6 +77,10 @@ class AnyLayout:
         require(are_whole, f"in {self}, `cga_layout` must give each piece to some block, and have no basis twice")
         return [(axis, distance * max(shape[axis] // counts[axis], 1)) for axis, distance in in_pieces]
 
+    def blocks(self, shape: Shape) -> tuple[int, ...]:
+        """For each bit of a block's rank, the index bit that says which block has an element, or zero if both do."""
+        return as_indices(self.pieces(shape), shape)
+
     def step(self, vector: list[int]) -> Step:
         if min(vector, default=0) < 0 or sum(each.bit_count() for each in vector) > 1:
             raise CompilationError(f"minitri needs each basis to be zero or one power of two, not {vector}, in {self}")

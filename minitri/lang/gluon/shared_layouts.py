@@ -12,7 +12,7 @@ from typing import Any
 
 from minitri.ir import layout as ir
 from minitri.ir.layout import Shape, axis_bits, axis_stride, bits_of, log2, shape_without, spread, squeeze
-from minitri.lang.gluon.layouts import AnyLayout, Step, Vectors, as_indices, as_lists, as_vectors, layout_class
+from minitri.lang.gluon.layouts import AnyLayout, Step, Vectors, as_lists, as_vectors, layout_class
 from minitri.lang.python.source import constexpr_function
 from minitri.lang.semantics.checks import require
 from minitri.lang.semantics.dtypes import dtype
@@ -43,10 +43,6 @@ class SharedLayout(AnyLayout):
     def elements(self, shape: Shape) -> list[int]:
         """For each bit of an offset, the index of the element that lies there. The shape is one block's piece."""
         raise NotImplementedError
-
-    def blocks(self, shape: Shape) -> tuple[int, ...]:
-        """For each bit of a block's rank, the index bit that says which block has an element, or zero if both do."""
-        return as_indices(self.pieces(shape), shape)
 
     def piece(self, shape: Shape) -> Shape:
         """What each block of a cluster has of a shape."""

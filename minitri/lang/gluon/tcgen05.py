@@ -12,7 +12,7 @@ from minitri.ir import Buffer
 from minitri.ir.formats import SPACED
 from minitri.ir.layout import axis_stride, bits_of, log2, span, spread
 from minitri.lang.gluon.buffers import Descriptor
-from minitri.lang.gluon.clusters import PAIR, require_pieces_of_a_dot
+from minitri.lang.gluon.clusters import require_pieces_of_a_dot
 from minitri.lang.gluon.mbarriers import own_barrier
 from minitri.lang.gluon.shared import as_descriptor, is_spaced, shared_memory_descriptor
 from minitri.lang.gluon.state import emit_checked, only_if, require_feature
@@ -24,7 +24,7 @@ from minitri.lang.semantics.conversions import Operand, as_scalar, convert
 from minitri.lang.semantics.dtypes import int1
 from minitri.lang.semantics.shapes import resized
 from minitri.lang.semantics.tensor import describe
-from minitri.target import Feature
+from minitri.target import PAIR, Feature
 
 _Barriers = Sequence[shared_memory_descriptor] | None
 _FORMATS = "e2m1", "e4m3", "e5m2"

@@ -14,7 +14,7 @@ from minitri.ir import Buffer
 from minitri.ir import layout as ir
 from minitri.ir.layout import Shape, axis_bits, bits_of, is_legal, log2, shape_without, spread
 from minitri.ir.tensor_layouts import HALF_OF_THE_LANES, LANES, SHAPES, tensor_transfer
-from minitri.lang.gluon.layouts import AnyLayout, Bases, Vectors, as_indices, as_vectors, layout_class
+from minitri.lang.gluon.layouts import AnyLayout, Bases, Vectors, as_vectors, layout_class
 from minitri.lang.semantics.checks import require
 from minitri.target import COLUMN_BYTES
 
@@ -37,9 +37,6 @@ class TensorLayout(AnyLayout):
             fields["cga_layout"] = [[bit, 0] for bit in bits_of(counts[0] - 1)] + [
                 [0, bit] for bit in bits_of(counts[1] - 1)
             ]
-
-    def blocks(self, shape: Shape) -> tuple[int, ...]:
-        return as_indices(self.pieces(shape), shape)
 
     def on(self, shape: Shape) -> tuple[list[int], list[int]]:
         """As `places`, for each block's piece, once the shape is seen to suit."""

@@ -22,8 +22,8 @@ from minitri.ir.layout import Shape, axis_bits, bits_of, log2
 from minitri.ir.ops.type_rules import rows_of
 from minitri.ir.types import TOKEN
 from minitri.lang.gluon.blocks import as_block, convert_layout
-from minitri.lang.gluon.clusters import PAIR, at_own_piece
-from minitri.lang.gluon.layouts import BlockedLayout, SliceLayout, as_indices
+from minitri.lang.gluon.clusters import at_own_piece
+from minitri.lang.gluon.layouts import BlockedLayout, SliceLayout
 from minitri.lang.gluon.mbarriers import barrier_of
 from minitri.lang.gluon.shared import as_descriptor, shared_memory_descriptor
 from minitri.lang.gluon.shared_layouts import NVMMASharedLayout
@@ -36,7 +36,7 @@ from minitri.lang.semantics.dtypes import int32, int64
 from minitri.lang.semantics.tensor import Struct, describe, tensor
 from minitri.lang.semantics.tf32_descriptors import tf32_descriptor
 from minitri.lang.semantics.tiles import scalars
-from minitri.target import MOST_PIXELS, TARGETS, Feature
+from minitri.target import MOST_PIXELS, PAIR, TARGETS, Feature
 
 _ALIGNMENT = 16  # bytes
 _FAR = (1 << 31) - 1
@@ -191,7 +191,7 @@ class tensor_descriptor(Struct):
         checks.require(not any(across for _, across in pieces), f"{what} needs each block to have whole rows of {self}")
         in_fours = SliceLayout(1, BlockedLayout([4, 1], [1, 32], [state().warps, 1], [0, 1], pieces))
         bases = layouts.bases(rows.handle)
-        if bases is None or bases.blocks != as_indices(in_fours.pieces(rows.shape), rows.shape):
+        if bases is None or bases.blocks != in_fours.blocks(rows.shape):
             rows = convert_layout(rows, in_fours)
         bases = layouts.bases(rows.handle)
         assert bases is not None

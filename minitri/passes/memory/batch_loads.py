@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import itertools
 
-from minitri.analysis.def_use import is_innermost
+from minitri.analysis.def_use import DefUse, is_innermost
 from minitri.analysis.dependence import is_plain_load
 from minitri.analysis.resources import registers_in_flight
 from minitri.context import Context
@@ -37,7 +37,7 @@ def batch_loads(context: Context) -> None:
         registers = sum(registers_in_flight(load, context.warps) for load in loads)
         if not policy.FEWEST_BATCHED_REGISTERS <= registers <= room or len(loads) < policy.FEWEST_BATCHED_LOADS:
             continue
-        early = _with_their_operands(loop, loads)
+        early = _with_their_operands(context.analyses.def_use, loop, loads)
         fence = Builder(location=loads[-1].location).op("schedule_fence")
         rest = [op for op in loop.body.ops if op not in early]
         loop.body.ops = [*(op for op in loop.body.ops if op in early), fence, *rest]
@@ -57,9 +57,7 @@ def _independent_loads(loop: Op) -> list[Op]:
     return loads
 
 
-def _with_their_operands(loop: Op, loads: list[Op]) -> set[Op]:
-    found = set(loads)
-    for op in reversed(loop.body.ops):
-        if op in found:
-            found.update(value.op for value in op.inputs() if value.op)
-    return found
+def _with_their_operands(def_use: DefUse, loop: Op, loads: list[Op]) -> set[Op]:
+    body = set(loop.body.ops)
+    needed = def_use.slice((load.result for load in loads), until=lambda value: value.op not in body)
+    return {value.op for value in needed if value.op}

@@ -39,7 +39,7 @@ def skip_arms(context: Context) -> None:
         if select in moved or not _tests_a_bound(select) or not _is_reached_by_whole_warps(def_use, select):
             continue
         both = _only_for(def_use, select)
-        cheap = _needed_for(select.if_false, both)
+        cheap = _needed_for(def_use, select.if_false, both)
         if _special_functions(both) >= policy.SKIPPED_SPECIAL_FUNCTIONS and not _special_functions(cheap):
             arms[select] = both, cheap
             moved.update(both)
@@ -92,11 +92,8 @@ def _only_for(def_use: DefUse, select: Op) -> list[Op]:
     return sorted(found - {select}, key=def_use.position.__getitem__)
 
 
-def _needed_for(value: Value, ops: list[Op]) -> list[Op]:
-    wanted = {value}
-    for op in reversed(ops):
-        if op.result in wanted:
-            wanted.update(op.operands)
+def _needed_for(def_use: DefUse, value: Value, ops: list[Op]) -> list[Op]:
+    wanted = set(def_use.slice([value], until=lambda each: each.op not in ops))
     return [op for op in ops if op.result in wanted]
 
 
