@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import attrs
 import numpy as np
@@ -19,6 +19,7 @@ from minitri.ir import Buffer, Op, Type, Value
 from minitri.ir.expressions import evaluate
 from minitri.ir.storage import footprint
 from minitri.sim.barriers import shortfall
+from minitri.sim.rounding import nearest_tf32
 from minitri.sim.tensor_map import pixels_of
 from minitri.sim.types import Array
 
@@ -156,7 +157,7 @@ def _load_box(op: Op, program: Program, address: Array, barrier: Array, *corner:
     tensor = program.launch.kernel.launch.tensor_maps[op.attrs["map"]]
     padding = np.full(op.buffer.type.shape, np.nan if tensor.pads_with_nan else 0, storage(op.buffer.type.element))
     loaded = program.launch.memory.load(*_box(op, program, corner), padding, frozenset([tensor.base]))
-    program.shared.write(op.buffer, address, loaded)
+    program.shared.write(op.buffer, address, nearest_tf32(loaded) if tensor.dtype == "tf32" else loaded)
     program.shared.signal(barrier, bytes_expected=-loaded.nbytes)
 
 
@@ -182,6 +183,10 @@ def _arrive(op: Op, program: Program, address: Array, condition: Array) -> None:
     program.shared.signal(address, bool(condition) * arrivers * op.attrs.get("arrivals", 1))
 
 
+def _address(op: Op, program: Program, address: Array) -> NoReturn:
+    raise Fault("the debugger has no threads, so it cannot run inline PTX that takes a buffer")
+
+
 def _nothing(op: Op, program: Program, *operands: Array) -> None:
     """For the ops that only order others."""
 
@@ -189,6 +194,7 @@ def _nothing(op: Op, program: Program, *operands: Array) -> None:
 OPERATIONS: dict[str, Callable[..., Array | None]] = {
     "allocate": lambda op, program: program.shared.allocate(op),
     "view": _view,
+    "address": _address,
     "shared_load": lambda op, program, address: program.shared.read(op.buffer, address),
     "shared_gather": lambda op, program, address, indices: program.shared.read(op.buffer, address, indices),
     "shared_store": lambda op, program, address, value: program.shared.write(op.buffer, address, value),

@@ -97,7 +97,7 @@ class TensorMapShape(NamedTuple):
     @property
     def enumerators(self) -> tuple[str, str, str]:
         """The driver's names for the type, the swizzle and the padding."""
-        kind = {"s": "INT", "f": "FLOAT", "b": "BFLOAT"}.get(self.element_type[:1], "UINT")
+        kind = {"s": "INT", "f": "FLOAT", "b": "BFLOAT", "t": "TFLOAT"}.get(self.element_type[:1], "UINT")
         element = "16U4_ALIGN16B" if self.element_type == "e2m1" else f"{kind}{8 * self.element_bytes}"
         return (
             f"CU_TENSOR_MAP_DATA_TYPE_{element}",

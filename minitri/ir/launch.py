@@ -61,7 +61,8 @@ class TensorMap:
     copies: int = field(NATURAL, 0)
     # The engine needs the elements' type only to combine them, or to give NaN in place of zero past the edge.
     # With "e2m1", the elements are bytes of two numbers, and a load leaves a gap of eight bytes after each eight.
-    dtype: str | None = field(one_of(*TYPES_OF_TENSOR_MAPS, "e2m1"), None)
+    # With "tf32", they are f32, and a load rounds them to the nearest.
+    dtype: str | None = field(one_of(*TYPES_OF_TENSOR_MAPS, "e2m1", "tf32"), None)
     pads_with_nan: bool = field(FLAG, False)
     # For im2col, the axes are the channels, one to three of an image, and the batch. A box is so many channels of so
     # many pixels, which follow each other through a window of each image.

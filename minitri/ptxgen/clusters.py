@@ -59,6 +59,9 @@ def _store(emitter: Emitter, op: Op) -> None:
     helping = 0
     repeated = []
     for bit in (bit for bit, basis in enumerate(owning) if not basis):
+        if "each" in op.attrs:
+            ranks[log2(emitter.block_threads) + bit] |= 1 << bit
+            continue
         # A block that has a copy serves itself. Failing that, the lowest idle bit helps, which is a lane's if any is.
         helpers = [*bits_of(idle & emitter.block_threads << bit), *bits_of(idle & ~helping & emitter.block_threads - 1)]
         if helpers:
@@ -67,7 +70,7 @@ def _store(emitter: Emitter, op: Op) -> None:
         else:
             repeated.append(1 << bit)
 
-    sends = emitter.owner(value, among=~helping)
+    sends = emitter.owner_in_block(value) if "each" in op.attrs else emitter.owner(value, among=~helping)
     held = emitter.by_index(value)
     kind = word_type(way.width)
     for first in span(way.apart):

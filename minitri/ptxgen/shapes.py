@@ -62,8 +62,9 @@ def _part(emitter: Emitter, op: Op) -> Elements:
     layout = emitter.layout(source)
     chosen = apply(bits_of(bits), op.attrs["index"])
     in_lanes = sum(layout.lanes) & bits
-    wanted = [index for index in range(len(layout.held)) if layout.held[index] & bits == chosen & ~in_lanes]
-    if not in_lanes:
+    in_registers = chosen & sum(layout.registers)
+    wanted = [index for index in range(len(layout.held)) if layout.held[index] & bits == in_registers]
+    if not in_lanes or "alike" in op.attrs:
         return [[emitter.elements[source][index] for index in wanted]]
     fixed = sum(1 << position for position, basis in enumerate(layout.lanes) if basis & chosen)
     lane = emitter.thread_term([0 if basis & bits else 1 << at for at, basis in enumerate(layout.lanes)], fixed)

@@ -191,6 +191,7 @@ HANDLERS: dict[str, Handler] = {
     "allocate": _allocate,
     "slot": _slot,
     "view": _view,
+    "address": lambda emitter, op: [emitter.elements[op.buffer]],
     "keep_alive": lambda emitter, op: None,
     "shared_load": _load,
     "shared_store": _store,

@@ -55,6 +55,12 @@ def narrow(value: Array, name: str, mode: str = "rn", saturate: bool = False) ->
     return (rounded if saturate else np.where(np.isinf(value), value, rounded)).astype(F32).astype(dtype)
 
 
+def nearest_tf32(value: Array) -> Array:
+    """As the copy engine rounds float32: on a tie to even, and a NaN keeps its bits."""
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isnan(value), value, narrow(value.astype(F64), "tf32"))
+
+
 def two_sum(left: Array, right: Array) -> tuple[Array, Array]:
     """The rounded sum, and exactly what it lost."""
     total = left + right

@@ -15,6 +15,7 @@ LARGEST_CLUSTER = 8  # blocks: the most that every GPU with clusters can run tog
 PAIR = 1  # the bit in which the ranks of a pair's blocks differ
 REGISTERS = 65536  # of a multiprocessor
 MOST_REGISTERS = 248  # of a thread, in the steps of eight in which they are given out
+SENT_WORD = 4  # bytes: the least that st.async moves
 WIDEST_ACCESS = 16  # bytes that a thread moves in one instruction
 LONGEST_SIDE = 256  # of a box that the copy engine moves
 MOST_PIXELS = 1024  # in a box that it moves by im2col

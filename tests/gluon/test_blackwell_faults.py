@@ -82,7 +82,7 @@ def mistaken(CASE: gl.constexpr):
     elif CASE == 9:
         sums.reinterpret(layout=TensorMemoryLayout((128, 32), 1, two_ctas=True))  # starts with (1, 0)
     elif CASE == 10:
-        blackwell.async_store(a, b)  # `async_store` is a part of Gluon that minitri lacks
+        gl.base_value(a, b)  # `base_value` is a part of Gluon that minitri lacks
     else:
         gl.warp_specialize([(started, ()), (narrow, (sums,))], [2])
 

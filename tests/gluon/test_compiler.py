@@ -151,6 +151,39 @@ def test_the_driver_is_told_a_tensors_type_and_its_padding(dtype, padding, mock_
     assert mock_gpu.calls("cuTensorMapEncodeTiled")
 
 
+@pytest.mark.parametrize("way", ["compiled", "debugger", "driver"])
+def test_a_descriptor_may_round_what_it_loads_and_stores_exactly(way, request):
+    @gluon.jit
+    def kernel(both, out_ptr):
+        layout: gl.constexpr = gl.BlockedLayout([1], [32], [4], [0])
+        tile = gl.allocate_shared_memory(gl.float32, [64], both.layout)
+        landed = mbarrier.allocate_mbarrier()
+        mbarrier.init(landed, 1)
+        mbarrier.expect(landed, both.block_type.nbytes)
+        tma.async_load(both, [0], landed, tile)
+        mbarrier.wait(landed, 0)
+        gl.store(out_ptr + gl.arange(0, 64, layout), tile.load(layout))
+        tile.store(gl.full([64], 1 / 3, gl.float32, layout))
+        hopper.fence_async_shared()
+        tma.async_store(both, [0], tile)
+        tma.store_wait(0)
+
+    if way == "driver":
+        request.getfixturevalue("mock_gpu")
+    ties = [1 + 2.0**-11, 1 + 3 * 2.0**-11, -1 - 2.0**-11 - 2.0**-23, 2 - 2.0**-12, np.inf, np.nan]
+    values = np.concatenate([ties, np.random.default_rng(0).uniform(1, 999, 58)], dtype=np.float32)
+    for rounds in False, True:
+        x = values.copy()
+        out = np.zeros_like(x)
+        both = TensorDescriptor.from_tensor(x, [64], gl.NVMMASharedLayout(0, 32, rank=1), round_f32_to_tf32=rounds)
+        with knobs.runtime.scope():
+            knobs.runtime.interpret = way == "debugger"
+            kernel[(1,)](both, out)
+        # In this range fp16 has the same ten bits.
+        np.testing.assert_array_equal(out, np.float16(values) if rounds else values)
+        assert (x == np.float32(1 / 3)).all()
+
+
 def test_a_kernel_that_uses_tma_is_not_exported():
     @gluon.jit
     def kernel(x_ptr):

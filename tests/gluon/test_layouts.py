@@ -83,11 +83,16 @@ def printed_by(package, ending, cases, folder):
     return [eval(line, vars(gl)) for line in done.stdout.splitlines()]
 
 
+def is_triton_3_6():
+    return importlib.metadata.version("triton").startswith("3.6")
+
+
 def bases_of(layout):
-    """Releases of Triton differ in whether they list the registers that only repeat others."""
+    """Triton 3.6 lists more of the registers that only repeat others. They matter to `inline_asm`, which it lacks."""
     if isinstance(layout, gl.SharedLinearLayout):
         return layout.offset_bases, layout.block_bases
-    return list(filter(any, layout.reg_bases)), layout.lane_bases, layout.warp_bases, layout.block_bases
+    registers = [basis for basis in layout.reg_bases if any(basis) or not is_triton_3_6()]
+    return registers, layout.lane_bases, layout.warp_bases, layout.block_bases
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
@@ -97,7 +102,7 @@ def bases_of(layout):
     ids=["distributed", "shared", "distributed over a cluster", "shared over a cluster"],
 )
 def test_the_bases_are_tritons(cases, blocks, tmp_path):
-    if cases in (SHARED_CASES, SHARED_CLUSTER_CASES) and importlib.metadata.version("triton").startswith("3.6"):
+    if cases in (SHARED_CASES, SHARED_CLUSTER_CASES) and is_triton_3_6():
         pytest.skip("Triton 3.6 cannot give the bases of a shared layout")
     theirs = printed_by("triton", f"BLOCKS = {blocks}{UNDER_TRITON}", cases, tmp_path)
     ours = printed_by("minitri", "kernel.warmup(grid=(1,))", cases, tmp_path)

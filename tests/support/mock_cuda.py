@@ -477,10 +477,10 @@ class MockDriver:
         return self.encode_map(out, kind, rank, base, shape, strides, [channels, pixels], swizzle, fill, window)
 
     def encode_map(self, out, kind, rank, base, shape, strides, box, swizzle, fill, window=()):
-        name = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16")[kind]
+        name = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16", None, "tf32")[kind]
         if fill and "f" not in name:
             return INVALID_VALUE
-        element, span = int(name.lstrip("usbf")) // 8, (0, 32, 64, 128)[swizzle]
+        element, span = int(name.lstrip("usbft")) // 8, (0, 32, 64, 128)[swizzle]
         axes = array(shape, rank), array(strides, rank - 1), box
         ctypes.memmove(out, sim.encode_tensor_map(base, element, *axes, span, bool(fill), name, window), 128)
 

@@ -8,6 +8,7 @@ from minitri.ir.declarations import BARRIER, BLOCK, BUFFER, Effect, Stage, Trait
 from minitri.ir.kinds import MARK, NATURAL
 from minitri.ir.ops import type_rules as rules
 from minitri.ir.ops.gpu import TRANSFER, statement
+from minitri.ir.ops.tile import ANCHOR
 from minitri.target import Feature
 
 define(
@@ -38,26 +39,26 @@ define(
     since=Stage.LOWERED,
 )
 
-_REMOTE: dict[str, Any] = {
-    "required": {"transfer": TRANSFER},
-    "optional": {"first": MARK},
-    "feature": Feature.CLUSTERS,
-    **statement(Stage.LOWERED),
-}
+_REMOTE: dict[str, Any] = {"required": {"transfer": TRANSFER}, "feature": Feature.CLUSTERS}
 define(
     "cluster_store",
     "From registers to each block of a distributed buffer that has a place for the element. "
     "With `first`, only the first of the threads that hold an element has its value.",
     rules.shared_store,
     operands={"buffer": BUFFER.that(Effect.WRITE), "value": BLOCK},
+    optional={"first": MARK},
     **_REMOTE,
+    **statement(Stage.LOWERED),
 )
 define(
     "cluster_send",
-    "Starts a `cluster_store`, whose bytes count at the barrier of the block that gets them.",
+    "Starts a `cluster_store`, whose bytes count at the barrier of the block that gets them. "
+    "With `each`, every block sends all that it holds. Of several blocks with one piece, only the nearest gets it.",
     rules.shared_store,
-    operands={"buffer": BUFFER, "value": BLOCK, "barrier": BARRIER},
+    operands={"buffer": BUFFER.that(Effect.STARTS_WRITE), "value": BLOCK, "barrier": BARRIER},
+    optional=ANCHOR | {"first": MARK, "each": MARK},
     **_REMOTE,
+    **statement(Stage.BUFFERED),
 )
 
 _MEETING: dict[str, Any] = {"feature": Feature.CLUSTERS, **statement(Stage.BUFFERED, Trait.ORDERS | Trait.CONVERGES)}

@@ -85,6 +85,13 @@ define(
     **_VIEW,
 )
 define(
+    "address",
+    "Where a buffer starts in shared or tensor memory, as a number for the user's inline PTX.",
+    rules.gives_i32,
+    operands={"buffer": _MEMORY},
+    since=Stage.BUFFERED,
+)
+define(
     "keep_alive",
     "Until here, no other buffer may have the bytes of these.",
     rules.anything,

@@ -184,10 +184,11 @@ define(
 )
 define(
     "part",
-    "The elements whose index bits `bits`, read as a number, equal `index`. With bits=1, the even or the odd ones.",
+    "The elements whose index bits `bits`, read as a number, equal `index`. With bits=1, the even or the odd ones. "
+    "If the user promises that all such parts are `alike`, a thread may take whichever it holds.",
     rules.part,
     required={"bits": NATURAL, "index": NATURAL},
-    optional=_SLICED,
+    optional=_SLICED | ANCHOR | {"alike": MARK},
     **_MOVES,
 )
 define(

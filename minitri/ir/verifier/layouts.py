@@ -20,7 +20,7 @@ from minitri.ir.tensor_layouts import for_dot, tensor_transfer
 from minitri.ir.types import Buffer
 from minitri.ir.verifier.form import covers
 from minitri.ir.verifier.placement import Place
-from minitri.target import WARPGROUP, Feature
+from minitri.target import SENT_WORD, WARPGROUP, Feature
 
 # If each block of a cluster is a program, only ops that move nothing between threads can take a layout over blocks.
 _LOCAL = ELEMENTWISE - {"asm"} | {"constant", "arange", "broadcast", "reshape", "permute", "load", "store"}
@@ -87,7 +87,7 @@ def _permute(op: Op, layouts: _Layouts) -> None:
 
 
 def _part(op: Op, layouts: _Layouts) -> None:
-    require(not sum(layouts.of(op.source).warps) & op.attrs["bits"], "crosses warps")
+    require("alike" in op.attrs or not sum(layouts.of(op.source).warps) & op.attrs["bits"], "crosses warps")
     layouts.gives(op.result, layouts.of(op.source).without(op.attrs["bits"]))
 
 
@@ -148,7 +148,8 @@ def _cluster_store(op: Op, layouts: _Layouts) -> None:
     _check_transfer(op.attrs["transfer"], layouts.of(op.value), op.buffer)
     kind, together = op.attrs["transfer"]
     require(kind == "vector", "cannot use stmatrix")
-    require(op.name != "cluster_send" or op.value.type.element.bytes << len(together) >= 4, "moves only whole words")
+    width = op.value.type.element.bytes << len(together)
+    require(op.name != "cluster_send" or width >= SENT_WORD, "moves only whole words")
 
 
 def _shared_load(op: Op, layouts: _Layouts) -> None:

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import attrs
 
-from minitri.ir import Buffer, Value
+from minitri.ir import Buffer, Type, Value
 from minitri.ir import layout as ir
 from minitri.ir.layout import Shape, axis_bits, axis_stride, is_legal, log2, squeeze
 from minitri.ir.storage import footprint
@@ -100,6 +100,16 @@ class Descriptor(Struct):
     def copies(self) -> int:
         """The bits of a block's rank that only tell copies of the buffer apart."""
         return self._slot.copies
+
+    def _start(self) -> tensor:
+        """The allocation's address. No pass can see what is done with that, so the bytes are never used again."""
+        assert self._allocation.op is not None
+        self._allocation.op.attrs["lasting"] = True
+        return tensor(emit_op("address", [self._allocation], [Type(int32.element)]).result, int32)
+
+    def _address(self) -> tensor:
+        """That of the first element."""
+        raise NotImplementedError
 
     def _seen_as(self, seen: Buffer) -> Value:
         assert self._allocation.op is not None

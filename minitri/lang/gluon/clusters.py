@@ -16,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from minitri.errors import CompilationError
 from minitri.ir import Buffer, Builder, Kernel, Op, Type, Value, rewrite
 from minitri.ir.layout import Shape, shape_without
+from minitri.ir.storage import allocation_of
 from minitri.ir.types import I32
 from minitri.lang.gluon.layouts import as_vectors
 from minitri.lang.gluon.state import emit_checked
@@ -96,6 +97,10 @@ def spread_over(kernel: Kernel, blocks: int) -> None:
     for load in (load for load in kernel.body.find("tma_load") if "paired" in load.attrs and not is_paired):
         message = "a load can count at a pair's mbarrier only in a kernel whose dots have `two_ctas`"
         raise CompilationError(message, load.location)
+    # What another block has sent is seen only by a wait with the cluster's scope.
+    signalled = {allocation_of(send.barrier) for send in kernel.body.find("cluster_send")}
+    for wait in (wait for wait in kernel.body.find("mbarrier_wait") if allocation_of(wait.barrier) in signalled):
+        wait.attrs["cluster"] = True
     kernel.plan_launch(cluster=blocks, spread=blocks, paired=is_paired)
     if is_paired:
         rewrite(kernel.body, _leave_to_the_leader)

@@ -1,20 +1,22 @@
-"""cp.async, by which each thread copies its share of a block from global to shared memory."""
+"""cp.async and st.async, by which each thread starts to copy its share of a block into shared memory."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from minitri.ir import Type
+from minitri.ir import Type, transfers
 from minitri.ir.types import TOKEN
-from minitri.lang.gluon.blocks import as_block
+from minitri.lang.gluon.blocks import as_block, convert_layout
 from minitri.lang.gluon.mbarriers import own_barrier
 from minitri.lang.gluon.memory import hints
 from minitri.lang.gluon.shared import as_descriptor, shared_memory_descriptor
 from minitri.lang.gluon.state import emit_checked, state, token
+from minitri.lang.gluon.tracking import AUTO
 from minitri.lang.semantics import checks
 from minitri.lang.semantics.context import builtin
 from minitri.lang.semantics.conversions import Operand, as_mask, common_shape, expand
 from minitri.lang.semantics.tensor import tensor
+from minitri.target import SENT_WORD
 
 
 @builtin
@@ -60,3 +62,25 @@ def mbarrier_arrive(mbarrier: shared_memory_descriptor, increment_count: bool = 
     """Have each thread arrive once its copies so far have landed. With `increment_count` the phase waits for that."""
     extra: dict[str, Any] = {"extra": True} if checks.flag(increment_count, "`increment_count`") else {}
     emit_checked("`mbarrier_arrive`", "cp_async_arrive", [own_barrier(mbarrier, "`mbarrier_arrive`")], **extra)
+
+
+@builtin
+def async_store(dst: shared_memory_descriptor, value: tensor, mbarrier: shared_memory_descriptor) -> None:
+    """Start storing a block, to whichever of a cluster's blocks has each element's place. The bytes count there."""
+    buffer = as_descriptor(dst, "what `async_store` fills")
+    block = as_block(value, "what `async_store` sends")
+    checks.require(state().blocks > 1, "`async_store` needs `num_ctas` to be 2 or more")
+    checks.require((block.dtype, block.shape) == (buffer.dtype, buffer.shape), f"{buffer} cannot hold {block}")
+    layouts = state().layouts
+    if not layouts.bases(block.handle):
+        block = convert_layout(block, buffer.within_reach(AUTO, is_store=True))
+    bases = layouts.bases(block.handle)
+    assert bases is not None
+    way = transfers.plan(bases.in_ir, buffer.buffer.shared_layout, block.dtype.element.bytes, matrices=False)
+    checks.require(
+        way.width >= SENT_WORD,
+        f"`async_store` needs each thread to hold {SENT_WORD} bytes that are neighbours in {buffer}, "
+        f"and {layouts[block.handle]} gives it {way.width}",
+    )
+    operands = buffer.view(), block.handle, own_barrier(mbarrier, "`async_store`")
+    emit_checked("`async_store`", "cluster_send", operands, transfer=way.name, each=True)

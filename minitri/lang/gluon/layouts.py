@@ -203,7 +203,9 @@ class BlockedLayout(DistributedLayout):
         return tile
 
     def bases(self, shape: Shape) -> Bases:
-        return _fitted(shape, self.order, self.pieces(shape), *self.tile())
+        """A thread has no more registers along an axis than there are elements."""
+        fitted = _fitted(shape, self.order, self.pieces(shape), *self.tile())
+        return fitted._replace(registers=tuple(filter(None, fitted.registers)))
 
     def joined(self) -> BlockedLayout:
         """With a last axis of two, which each thread holds whole."""

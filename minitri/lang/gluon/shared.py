@@ -110,6 +110,9 @@ class shared_memory_descriptor(Descriptor):
             )
         return self._seen_as(seen)
 
+    def _address(self) -> tensor:
+        return self._start() + self._moved(1, self._slot.padded(self._slot.origin))
+
     def as_barrier(self) -> Value:
         is_one = self.numel == 1 << sum(self.blocks).bit_count()
         checks.require(is_one, f"an mbarrier is one int64 in each block, and this is {self}: use `.index(...)`")
@@ -120,7 +123,7 @@ class shared_memory_descriptor(Descriptor):
     @builtin
     def load(self, layout: DistributedLayout) -> tensor:
         """The buffer's elements, in registers."""
-        used = self._within_reach(layout, is_store=False)
+        used = self.within_reach(layout, is_store=False)
         op = emit_checked("`load`", "shared_load", [self.view()], [Type(self.dtype.element, self.shape)])
         loaded = state().anchored(tensor(op.result, self.dtype), used)
         return loaded if used is layout else convert_layout(loaded, layout)
@@ -131,7 +134,7 @@ class shared_memory_descriptor(Descriptor):
         block = as_block(value, "what is stored in shared memory")
         checks.require((block.dtype, block.shape) == (self.dtype, self.shape), f"{self} cannot hold {block}")
         layout = state().layouts[block.handle]
-        used = self._within_reach(layout, is_store=True)
+        used = self.within_reach(layout, is_store=True)
         block = block if used is layout else convert_layout(block, used)
         emit_checked("`store`", "shared_store", [self.view(), block.handle])
 
@@ -143,7 +146,7 @@ class shared_memory_descriptor(Descriptor):
         pairs = zip(bases.blocks if bases else (), self.blocks, strict=False)
         return bool(bases) and all(held == kept or not (is_store or kept) for held, kept in pairs)
 
-    def _within_reach(self, layout: Any, is_store: bool) -> Any:
+    def within_reach(self, layout: Any, is_store: bool) -> Any:
         """An access stays in each block's own memory, so any other layout takes a conversion besides."""
         if not isinstance(layout, DistributedLayout) or self.is_own(layout, is_store):
             return layout

@@ -11,7 +11,7 @@ from minitri.ir import Op, Region, Type, Value
 from minitri.ir.ops import DEFINITIONS
 from minitri.ir.ops.type_rules import Fault
 from minitri.ir.types import TOKEN
-from minitri.lang.gluon.layouts import DistributedLayout, require_threads
+from minitri.lang.gluon.layouts import Bases, DistributedLayout, require_threads
 from minitri.lang.gluon.tracking import Layouts
 from minitri.lang.python.joins import Branch
 from minitri.lang.semantics import checks
@@ -51,6 +51,11 @@ class State(Dialect):
         checks.require(own == self.blocks, message.removesuffix("."))
         require_feature(Feature.CLUSTERS if bases else None, "a layout over several blocks")
 
+    def require_fitting(self, layout: DistributedLayout, bases: Bases) -> None:
+        """A layout is for the threads and the blocks that run this code."""
+        require_threads(layout, bases, self.warps)
+        self.require_blocks(layout, bases.blocks)
+
     def starts_as(self, variable: Value, initial: Value) -> None:
         self.layouts.initial[variable] = initial
 
@@ -60,8 +65,7 @@ class State(Dialect):
             raise CompilationError(f"expected a distributed layout such as `gl.BlockedLayout`, not {describe(layout)}")
         if block.shape:
             if bases := layout.on(block.shape):
-                require_threads(layout, bases, self.warps)
-                self.require_blocks(layout, bases.blocks)
+                self.require_fitting(layout, bases)
             self.layouts.known[block.handle] = layout
         return block
 

@@ -9,7 +9,7 @@ import attrs
 from minitri.errors import CompilationError, OutOfResources
 from minitri.ir import Buffer, Type, Value
 from minitri.ir.layout import Shape, axis_bits
-from minitri.ir.tensor_layouts import tensor_transfer
+from minitri.ir.tensor_layouts import address_of, tensor_transfer
 from minitri.lang.gluon.blocks import as_block, convert_layout
 from minitri.lang.gluon.buffers import Descriptor, allocate, extents_of, narrowed
 from minitri.lang.gluon.layouts import DistributedLayout, DistributedLinearLayout, as_lists
@@ -92,6 +92,9 @@ class tensor_memory_descriptor(Descriptor):
 
     def view(self, seen: Buffer | None = None) -> Value:
         return self._seen_as(seen or self.buffer)
+
+    def _address(self) -> tensor:
+        return self._start() + self._distance // COLUMN_BYTES + address_of(self._slot.origin)
 
     # Loads and stores
 

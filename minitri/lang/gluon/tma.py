@@ -7,6 +7,7 @@ there becomes one more axis, as in `analysis/boxes.py`, on a target that bears o
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -58,7 +59,19 @@ class Tensor:
     padding: str
     is_spaced: bool  # its bytes are pairs of e2m1, with `fp4_padded`
     window: Window
+    rounds: bool  # what it loads, to tf32
     location: Location | None
+
+    @functools.cached_property
+    def for_stores(self) -> Tensor:
+        """What a store does through a map that rounds is not documented."""
+        return attrs.evolve(self, rounds=False) if self.rounds else self
+
+    @property
+    def _type_of_map(self) -> str | None:
+        if self.is_spaced or self.rounds:
+            return "tf32" if self.rounds else "e2m1"
+        return self.dtype.element.name if self.dtype.element.name in TYPES_OF_TENSOR_MAPS else None
 
     def as_map(self, kernel: Kernel, ranges: RangeAnalysis) -> TensorMap:
         if self.argument not in kernel.parameters or not all(map(ranges.is_fixed, self.shape + self.strides)):
@@ -82,7 +95,7 @@ class Tensor:
             tuple(reversed(strides)),
             tuple(reversed(box)),
             self.swizzle,
-            dtype="e2m1" if self.is_spaced else element.name if element.name in TYPES_OF_TENSOR_MAPS else None,
+            dtype=self._type_of_map,
             pads_with_nan=self.padding == "nan",
             window=self.window,
         )
@@ -226,7 +239,6 @@ def described(array: descriptors.tensor_descriptor, layout: Any, window: Window 
     """With a `window` it is for im2col, and only the last two sides of the array's block count."""
     block = array.block_shape[len(window) :]
     element = array.dtype
-    checks.require(not isinstance(array, tf32_descriptor), "`round_f32_to_tf32` is not supported in Gluon")
     if not isinstance(layout, NVMMASharedLayout) or layout.transposed:
         raise CompilationError(
             f"a descriptor needs an `NVMMASharedLayout` that is not transposed, not {describe(layout)}"
@@ -270,7 +282,14 @@ def described(array: descriptors.tensor_descriptor, layout: Any, window: Window 
         checks.require(block[0] <= MOST_PIXELS, f"im2col loads at most {MOST_PIXELS} pixels at once")
         checks.require(not layout.fp4_padded, "im2col takes no `fp4_padded`")
         box = block[0], box[1]
-    manner = box, layout.swizzle_byte_width, array.padding, layout.fp4_padded, window
+    manner = (
+        box,
+        layout.swizzle_byte_width,
+        array.padding,
+        layout.fp4_padded,
+        window,
+        isinstance(array, tf32_descriptor),
+    )
     source = Tensor(argument, shape, strides, bool(moved), element, *manner, current().location)
     kind = tensor_descriptor_im2col if window else tensor_descriptor
     return kind(source, moved, array.shape, array.strides, block, layout)
@@ -366,7 +385,7 @@ def _reach(result: shared_memory_descriptor, barrier: shared_memory_descriptor, 
 def _destination(value: Any) -> tensor_descriptor:
     descriptor = _descriptor(value)
     checks.require(not descriptor.layout.fp4_padded, "the copy engine can only load with `fp4_padded`")
-    return descriptor
+    return attrs.evolve(descriptor, tensor=descriptor._tensor.for_stores)
 
 
 def _store(tensor_desc: Any, coord: Any, src: Any, **reduction: str) -> None:

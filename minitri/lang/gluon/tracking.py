@@ -25,7 +25,7 @@ from minitri.lang.gluon.layouts import (
 )
 
 AUTO = AutoLayout()
-_ON_CHIP = {"cp_async", "shared_store", "shared_gather", "shared_update", "tensor_store"}
+_ON_CHIP = {"cp_async", "cluster_send", "shared_store", "shared_gather", "shared_update", "tensor_store"}
 _ANCHORED = ACCESSES | COLLECTIVES | _ON_CHIP | {"asm"}
 _ALIKE = ELEMENTWISE | _ANCHORED | {"assemble"}  # their operands have one layout
 _FOLLOWING = _ALIKE | {"broadcast", "reshape", "permute", "part", "gather"}

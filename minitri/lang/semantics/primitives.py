@@ -167,7 +167,7 @@ def _registers(types: list[dtype], pack: int) -> int:
     return sum(-(-pack // max(32 // each.primitive_bitwidth, 1)) for each in types)
 
 
-def _check_constraints(text: str, constraints: str, outputs: int, inputs: int) -> str:
+def check_constraints(text: str, constraints: str, outputs: int, inputs: int) -> str:
     """The constraints without spaces or clobbers, once they are seen to fit the operands and the text."""
     items = [item for item in "".join(constraints.split()).split(",") if item and not item.startswith("~")]
     for item in items:
@@ -247,7 +247,7 @@ def inline_asm_elementwise(
     types = [checks.scalar_type(each) for each in checks.sequence(dtype)]
     inputs = [as_tensor(each) for each in checks.sequence(args)]
     counts = _registers(types, pack), _registers([each.dtype for each in inputs], pack)
-    constraints = _check_constraints(text, checks.string(constraints, "`constraints`"), *counts)
+    constraints = check_constraints(text, checks.string(constraints, "`constraints`"), *counts)
     attrs = {"text": text, "constraints": constraints, "pack": pack, "pure": checks.flag(is_pure, "`is_pure`")}
     shape = common_shape(*inputs)
     # Taking neighbours from other threads leaves copies, and text with an effect would then have it twice.

@@ -21,8 +21,7 @@ from minitri.ir.remarks import Reason
 from minitri.ir.storage import allocation_of
 from minitri.ir.types import BARRIER_BUFFER, I32
 from minitri.schedule import policy
-
-_WORD = 4  # bytes: the least that st.async moves
+from minitri.target import SENT_WORD
 
 
 def mailboxes(context: Context) -> None:
@@ -63,6 +62,6 @@ def _obstacle(context: Context, store: Op, buffer: Buffer, room: int) -> Reason 
     if buffer.bytes > min(room, policy.LARGEST_MAILBOX):
         return Reason("too-large", "the buffer is too large to keep for the whole kernel")
     _, together = store.attrs["transfer"]
-    if buffer.element.bytes << len(together) < _WORD:
+    if buffer.element.bytes << len(together) < SENT_WORD:
         return Reason("too-narrow", "a thread sends less than a word at a time")
     return None

@@ -29,6 +29,7 @@ from minitri.ir.storage import allocation_of, overlap
 _SETTING_UP = Reason("set-up", "no block may signal another's mbarrier before it is set up")
 _STARTING = Reason("start", "no block may reach another before that one has started")
 _ENDING = Reason("end", "no block may end while another can still reach it")
+_ALWAYS_REMOTE = "cluster_store", "cluster_send", "try_cancel"
 _PAIRED_WORK = "tcgen05_mma", "tcgen05_copy"
 
 
@@ -131,7 +132,7 @@ class _Finder:
             return "copies" in op.attrs or "paired" in op.attrs
         if op.name in _PAIRED_WORK:
             return self.is_paired
-        return op.name in ("cluster_store", "try_cancel") or "reach" in op.attrs or bool(remote_rank(op))
+        return op.name in _ALWAYS_REMOTE or "reach" in op.attrs or bool(remote_rank(op))
 
 
 def _hazard(old: _Access, new: _Access) -> Reason | None:

@@ -24,6 +24,7 @@ from minitri.target import Feature
 
 # The producer may need the slot before any of these can end, so a release is never moved past one.
 _MAY_WAIT = CONTROL | {"consumer_wait", "barrier", "role_sync", "atomic", "yield"}
+_WRITING = "shared_store", "shared_update", "cp_async_wait"
 _FILLING = "tma_load", "try_cancel"
 _READ_BY_PROXY = Effect.STARTS_READ | Effect.BY_ASYNC_PROXY
 
@@ -87,13 +88,19 @@ def _fence_unfenced_writes(ops: list[Op], body: Region) -> None:
     """Triton 3.9 fences what a role writes for its own work, and kernels for Blackwell or a cluster count on that."""
     readers = {op for op in ops if any(_READ_BY_PROXY in effect for _, effect in buffer_effects(op))}
     unfenced = set[Op]()
+    written = {op: set(allocations_used(op)) for op in ops if op.name in _WRITING}
+    # What was sent has been written only once its mbarrier has been awaited.
+    waits = [op for op in ops if op.name == "mbarrier_wait"]
+    for send in (op for op in ops if op.name == "cluster_send"):
+        for wait in (wait for wait in waits if allocation_of(wait.barrier) is allocation_of(send.barrier)):
+            written.setdefault(wait, set()).add(allocation_of(send.buffer))
 
     def step(op: Op, writes: frozenset[Op]) -> frozenset[Op]:
         if op in readers:
-            unfenced.update(each for each in writes if not set(allocations_used(each)).isdisjoint(allocations_used(op)))
+            unfenced.update(each for each in writes if not written[each].isdisjoint(allocations_used(op)))
         if _is_fence(op):
             return frozenset()
-        return writes | {op} if op.name in ("shared_store", "shared_update", "cp_async_wait") else writes
+        return writes | {op} if op in written else writes
 
     if readers:
         flow_forward(body, step)

@@ -20,9 +20,10 @@ from minitri.sim.machine import BulkStore, Machine
 from minitri.sim.memory import check_alignment
 from minitri.sim.program import Step, for_each_lane
 from minitri.sim.races import Manner
+from minitri.sim.rounding import nearest_tf32
 from minitri.sim.shared import in_block
 from minitri.sim.tensor_map import OFFSET_LIMITS, PADDED_FP4, TensorMap, pixels_of
-from minitri.sim.types import S32, TYPES, U16, U32, U64, UNITS, UNSIGNED, Array, DType
+from minitri.sim.types import F32, S32, TYPES, U16, U32, U64, UNITS, UNSIGNED, Array, DType
 
 _MODIFIERS = "[1-5]d tile global shared::cta shared::cluster mbarrier::complete_tx::bytes bulk_group L2::cache_hint"
 _NAN_FILL = 0x7FF7_7FF7_7FF7_7FF7
@@ -219,6 +220,8 @@ def _load(decoder: Decoder, rest: list[str]) -> Copier:
         if machine.observer:
             machine.observer.bulk_copy(place, "load", box.memory.nbytes)
         box.tile[box.inside] = box.memory
+        if box.element_type == "tf32":
+            box.tile.view(F32)[...] = nearest_tf32(box.tile.view(F32))
         data, shadows = box.contents()
         chunks = box.chunks(int(target(machine, lane)[0]), thread)
         position = int(locate(machine, lane)[0])

@@ -1,6 +1,7 @@
 """The types and the builtins. Those that know no layouts are Triton's own."""
 
 from minitri.experimental.gluon._absent import absent
+from minitri.lang.gluon.assembly import inline_asm
 from minitri.lang.gluon.blocks import (
     arange,
     barrier,
@@ -116,4 +117,3 @@ __all__ = [
 thread_barrier = barrier  # Triton 3.6's name
 base_type = absent("base_type")
 base_value = absent("base_value")
-inline_asm = absent("inline_asm")

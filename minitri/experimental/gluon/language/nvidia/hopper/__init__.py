@@ -2,9 +2,9 @@
 
 import sys
 
-from minitri.experimental.gluon._absent import absent
 from minitri.experimental.gluon.language.nvidia.ampere import CachePolicy, FractionalEvictionPolicy, async_copy, mma_v2
 from minitri.experimental.gluon.language.nvidia.hopper import cluster, mbarrier, tma
+from minitri.lang.gluon.copies import async_store
 from minitri.lang.gluon.dots import warpgroup_mma, warpgroup_mma_accumulator, warpgroup_mma_init, warpgroup_mma_wait
 from minitri.lang.gluon.tma import fence_async_shared
 
@@ -13,5 +13,4 @@ __all__ = [
     "mma_v2", "tma", "warpgroup_mma", "warpgroup_mma_accumulator", "warpgroup_mma_init", "warpgroup_mma_wait",
 ]  # fmt: skip
 
-async_store = absent("async_store")
 sys.modules[f"{__name__}.async_copy"] = async_copy
