@@ -1,6 +1,6 @@
 """Runs Triton 3.6's own tests under `minitri run`, and sorts the failures by their cause.
 
-FOLDER is `python/test` of Triton's source, or a copy of its `conftest.py`, `unit` and `regression`. It is not changed.
+FOLDER is `python/test` of Triton's source, or a copy of `conftest.py` and the folders to be run. It is not changed.
 The exit status is 1 if a result may be wrong, something crashed, or a case was not run.
 """
 
@@ -11,6 +11,7 @@ import collections
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -35,7 +36,8 @@ from triton_tests_causes import (
 )
 
 SCRIPTS = Path(__file__).resolve().parent
-# These test Gluon, MLIR, LLVM, Triton's native library and its build. The tests for AMD's GPUs skip themselves.
+# These test MLIR, LLVM, Triton's sanitisers, its native library and its build.
+# The tests for AMD's GPUs skip themselves.
 LEFT_OUT = (
     "__init__.py",  # It would make `unit/cuda` a package, which would hide NVIDIA's `cuda`.
     "instrumentation",
@@ -44,11 +46,14 @@ LEFT_OUT = (
     "test_blaslt.py",
     "test_build.py",
     "test_compilation_listener.py",
+    "test_consan.py",
     "test_debug_dump.py",
     "test_debuginfo.py",
     "test_filecheck.py",
+    "test_fpsan.py",
     "test_frontend.py",
     "test_knobs.py",
+    "test_layout_format_view.py",
     "test_line_info.py",
     "test_link.py",
     "test_perf_warning.py",
@@ -58,18 +63,27 @@ LEFT_OUT = (
 # A new worker takes seconds to start, so a test function that has cost this many is not run any further.
 MOST_LOSSES = 6
 MOST_TRACEBACKS = 8
+_DEVICE = r"""device ?= ?(["']cuda["']|[\w.]+get_current_device\(\))"""
 
 Record = dict[str, Any]
 
 
-def copy_tests(folder: Path, copy: Path) -> None:
+def folders_of(options: argparse.Namespace) -> set[str]:
+    return {Path(path).parts[0] for path in options.only}
+
+
+def copy_tests(options: argparse.Namespace, copy: Path) -> None:
     """Copy the tests that apply, changed so that each goes on after a failed check of IR or wording."""
-    for part in "unit", "regression":
+    folder = options.folder
+    for part in folders_of(options):
         shutil.copytree(folder / part, copy / part, ignore=shutil.ignore_patterns("__pycache__", *LEFT_OUT))
     shutil.copyfile(folder / "conftest.py", copy / "conftest.py")
     (copy / "pytest.ini").write_text("[pytest]\npythonpath = unit/language\nmarkers = forked\n")
     for path in copy.rglob("test_*.py"):
-        path.write_text(soften(path.read_text(encoding="utf-8")), encoding="utf-8")
+        source = path.read_text(encoding="utf-8")
+        if path.parent.name == "gluon":  # which take no notice of `--device`
+            source = re.sub(_DEVICE, f"device={options.device!r}", source)
+        path.write_text(soften(source), encoding="utf-8")
 
 
 class Worker:
@@ -220,7 +234,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--deadline", type=float, default=300, help="seconds for everything")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu uses the simulator")
     options = parser.parse_args()
-    for part in "conftest.py", "unit", "regression":
+    for part in "conftest.py", *folders_of(options):
         if not (options.folder / part).exists():
             parser.error(f"{options.folder} has no {part}, so it is not Triton's python/test")
     return options
@@ -232,7 +246,7 @@ def main() -> int:
     began = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="triton-tests-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
-        copy_tests(options.folder, scratch / "tests")
+        copy_tests(options, scratch / "tests")
         (scratch / "claims").mkdir()
         (scratch / "abandoned").touch()
         records = with_cases_not_run(run_workers(scratch, options), scratch)

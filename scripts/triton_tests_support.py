@@ -7,7 +7,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,6 +17,7 @@ import torch
 import triton
 
 from minitri import knobs
+from minitri.ir.layout import bits_of
 
 
 def load_from_wheel(name: str) -> ModuleType:
@@ -33,6 +34,12 @@ def load_from_wheel(name: str) -> ModuleType:
 
 def assert_expected_inline(actual: str, expected: str) -> None:
     assert actual == expected
+
+
+def make_cga_layout(blocks: Sequence[int], pieces: Sequence[int], order: Sequence[int]) -> list[list[int]]:
+    """Along each axis in turn, the bases that tell the pieces apart, and then zeros for the blocks with copies."""
+    steps = ((axis, bit * (bit < pieces[axis])) for axis in order for bit in bits_of(blocks[axis] - 1))
+    return [[step * (each == axis) for each in range(len(order))] for axis, step in steps]
 
 
 def fresh_knobs(skipped_attr: Any = None) -> tuple[Callable[[], ModuleType], Callable[[], None]]:
@@ -60,6 +67,8 @@ def install(simulated: bool) -> None:
     if simulated:
         torch.cuda.get_device_capability = triton.runtime.driver.active.get_device_capability
         torch.cuda.get_device_name = lambda device=None: "the simulator"
+        torch.cuda.synchronize = lambda device=None: None
+    vars(sys.modules["triton._C.libtriton.gluon_ir"]).update(make_cga_layout=make_cga_layout)
     helpers = load_from_wheel("_internal_testing")
     vars(helpers).update(_fresh_knobs_impl=fresh_knobs)
     sys.modules["triton._internal_testing"] = helpers
