@@ -37,6 +37,7 @@ from minitri.passes import SWITCHES, Context, run_passes
 from minitri.ptxgen import emit
 from minitri.runtime.compiler import Request
 from minitri.sim.errors import Place
+from minitri.target import Feature
 
 KEPT = frozenset(
     ("simplify", "licm", "induction", "cse", "dce", "signs", "coalesce", "ragged", "swizzle", "tensor-cores", "wgmma")
@@ -83,6 +84,12 @@ class Instruction:
 Tracer = Callable[[Kernel, Probes], Blame]
 
 
+def _kept(kernel: Kernel) -> frozenset[str]:
+    """Triton 3.6 adds no missing fence, so one is reported. Published kernels for Blackwell or a cluster lack them."""
+    counts_on_fences = kernel.target.has(Feature.TCGEN05) or kernel.launch.spread > 1
+    return KEPT | {"missing-fences"} if counts_on_fences else KEPT
+
+
 class Variant:
     """A kernel that comes from a file of GPU IR or PTX is past instrumenting. It is checked as it is.
 
@@ -115,7 +122,7 @@ class Variant:
         self.sees_the_order = has_own_accesses or any("calls" in op.attrs for op in kernel.body.find("asm"))
         self.is_by_hand = kernel.options.by_hand
         self._note_arguments(kernel)
-        context = Context(kernel, SWITCHES - KEPT | frozenset(request.options.disabled))
+        context = Context(kernel, SWITCHES - _kept(kernel) | frozenset(request.options.disabled))
         if tracer is not None:
             tracer(kernel, self.probes).instrument()
         else:

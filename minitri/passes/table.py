@@ -79,6 +79,7 @@ from minitri.passes.sync.barriers import barriers
 from minitri.passes.sync.fences import fences
 from minitri.passes.sync.lower_rings import lower_rings
 from minitri.passes.sync.merge_barriers import merge_barriers
+from minitri.passes.sync.missing_fences import missing_fences
 from minitri.passes.sync.polling import polling
 from minitri.passes.sync.uniformity import uniformity
 from minitri.passes.tensor_cores.cut_dots import cut_dots
@@ -147,6 +148,10 @@ def _has_tensor_memory(context: Context) -> bool:
     return context.target.has(Feature.TCGEN05)
 
 
+def _is_by_hand(context: Context) -> bool:
+    return context.kernel.options.by_hand
+
+
 def _is_spread_by_hand(context: Context) -> bool:
     return is_spread(context) and context.kernel.options.by_hand
 
@@ -159,6 +164,7 @@ def _is_spread_by_a_pass(context: Context) -> bool:
 _ALSO_SCHEDULE = (
     batch_loads, if_convert, mailboxes, merge_barriers, merge_conversions, reduce_scatter, sink_waits, skip_arms,
 )  # fmt: skip
+_READING_BY_PROXY = "wgmma", "tma_store", "tcgen05_mma", "tcgen05_copy"
 _DIVISIONS = "div", "rem"
 _TILE_PASSES = (
     Pass(dce),
@@ -228,6 +234,7 @@ _GPU_PASSES = (
     Pass(mailboxes, Stage.LOWERED, acts_on=["cluster_store"]),
     Pass(allocate, Stage.LOWERED, gives=Stage.ALLOCATED, required=True, plan=plan_memory),
     Pass(remote_hazards, Stage.ALLOCATED, required=True, only_if=_is_spread_by_hand),
+    Pass(missing_fences, Stage.ALLOCATED, acts_on=_READING_BY_PROXY, only_if=_is_by_hand),
     Pass(barriers, Stage.ALLOCATED, required=True),
     Pass(cluster_barriers, Stage.ALLOCATED, required=True, only_if=_is_spread_by_a_pass),
     Pass(lower_cluster_barriers, Stage.ALLOCATED, required=True, acts_on=["roles"], only_if=is_spread),
@@ -262,6 +269,7 @@ CONSTRAINTS = (
     ("distribute", "mailboxes", "it finds the stores that reach other blocks"),
     ("barriers", "cluster-barriers", "it widens the barriers that are there"),
     ("remote-hazards", "barriers", "a barrier of the cluster serves each block too"),
+    ("missing-fences", "barriers", "a thread must fence its writes before it meets the others"),
     ("barriers", "lower-cluster-barriers", "it would put a barrier before each of the arrivals"),
     ("number-loops", "specialize", "the schedule knows a loop by its number"),
     ("coalesce", "fit-copies", "a copy is no wider than its addresses allow"),

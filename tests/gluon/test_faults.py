@@ -145,6 +145,19 @@ def test_check_finds_the_fault_at_its_line(kernel, fault, kind, line, other_line
     assert words in finding.reason
 
 
+def test_a_plain_launch_gets_the_fence_that_is_missing():
+    x = ramp(48, 32)
+    out = np.zeros_like(x)
+    source, target = (TensorDescriptor.from_tensor(each, [16, 32], gl.NVMMASharedLayout(128, 32)) for each in (x, out))
+    doubling = double[(1,)](source, target, "no fence")
+    np.testing.assert_array_equal(out, 2 * x)
+    total = np.zeros(1, np.float32)
+    squaring = square[(1,)](total, "no fence")
+    assert total[0] == 64**3
+    for compiled, added in (doubling, 1), (squaring, 1), (double[(1,)](source, target, ""), 0):
+        assert sum("a proxy fence after" in str(remark) for remark in compiled.remarks) == added
+
+
 def test_boxes_of_two_programs_race():
     whole = TensorDescriptor.from_tensor(ramp(48, 32), [16, 32], gl.NVMMASharedLayout(128, 32))
     finding = found(lambda: double[(2,)](whole, whole, ""))

@@ -230,6 +230,9 @@ def no_text(outputs, inputs):
     return 3
 
 
+SWIZZLED = gl.constexpr(gl.DistributedLinearLayout([], [[1], [2], [4], [8], [16]], [[33], [0]], [], [64]))
+
+
 @gluon.jit
 def mistaken(CASE: gl.constexpr):
     x = gl.arange(0, 256, gl.BlockedLayout([2], [32], [4], [0]))
@@ -249,10 +252,12 @@ def mistaken(CASE: gl.constexpr):
         gl.inline_asm("mov.b32 $0, $2;", ("r",), [x])  # uses $2
     elif CASE == 6:
         gl.inline_asm("", "=r", [], narrow)  # warp
+    elif CASE == 7:
+        gl.inline_asm("", "r", [gl.arange(0, 64, SWIZZLED)])  # the swizzled layout
     else:
         gl.inline_asm("", "=r", [], 3)  # type
 
 
-@pytest.mark.parametrize("case", range(8))
+@pytest.mark.parametrize("case", range(9))
 def test_a_mistake_is_refused_at_its_line(case):
     assert is_refused_in_the_words_of_its_comment(lambda: mistaken[(1,)](case))

@@ -6,9 +6,12 @@ import itertools
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from minitri.experimental import gluon
 from minitri.experimental.gluon import language as gl
+from tests.gluon.test_hopper import small, tile
 
 BLOCKED = "gl.BlockedLayout([2, 4], [8, 4], [2, 2], [1, 0])"
 MMA = "gl.NVMMADistributedLayout([2, 0], [2, 2], [16, 8])"
@@ -133,3 +136,29 @@ def test_layouts_that_are_equal_are_one_key():
 def test_fields_that_describe_no_layout_are_refused(make, words):
     with pytest.raises(ValueError, match=words):
         make()
+
+
+SWIZZLED = {
+    "two axes": [[16, 8], [0, 8]],
+    "two bits": [[24, 0], [1, 8]],
+    "a copy": [[16, 8], [20, 10]],
+    "a lane's": [[8, 0], [0, 8]],
+}
+
+
+@pytest.mark.parametrize("warps", SWIZZLED.values(), ids=SWIZZLED)
+def test_a_swizzled_layout_holds_each_element_once_or_as_a_copy(warps):
+    @gluon.jit
+    def kernel(x_ptr, out_ptr, sums_ptr, layout: gl.constexpr):
+        x = gl.load(tile(x_ptr, 32, 16, layout))
+        buffer = gl.allocate_shared_memory(gl.int32, [32, 16], gl.SwizzledSharedLayout(1, 1, 4, [1, 0]), x)
+        gl.atomic_add(tile(out_ptr, 32, 16, layout), buffer.load(layout) - gl.max(x, 1)[:, None])
+        gl.store(sums_ptr + gl.arange(0, 16, gl.SliceLayout(0, layout)), gl.sum(x, 0))
+
+    layout = gl.DistributedLinearLayout([[1, 0], [0, 1]], [[2, 0], [4, 0], [8, 0], [0, 2], [0, 4]], warps, [], [32, 16])
+    x = small(32, 16, dtype=np.int32)
+    out = np.ones_like(x)
+    sums = np.zeros(16, np.int32)
+    kernel[(1,)](x, out, sums, layout)
+    np.testing.assert_array_equal(out, 1 + x - x.max(1, keepdims=True))
+    np.testing.assert_array_equal(sums, x.sum(0))

@@ -128,6 +128,8 @@ class _Registers:
                 f"`inline_asm` needs each block to have an explicit layout, not {describe(self.type)}"
             )
         state().require_fitting(self.type.layout, bases)
+        swizzled = state().swizzled
+        checks.require(not swizzled, f"`inline_asm` takes no blocks in a kernel with the swizzled layout {swizzled}")
         return bases
 
     def split(self, value: tensor, shape: Shape) -> list[Value]:

@@ -149,6 +149,11 @@ class DistributedLayout(AnyLayout):
     def rank(self) -> int:
         raise ValueError(f"{self} has no rank")
 
+    @property
+    def is_swizzled(self) -> bool:
+        parent = vars(self).get("parent")
+        return isinstance(parent, DistributedLayout) and parent.is_swizzled
+
     def bases(self, shape: Shape) -> Bases | None:
         """None if the compiler is to choose."""
         return None
@@ -258,19 +263,42 @@ class DistributedLinearLayout(DistributedLayout):
     def check(self) -> None:
         vectors = self.reg_bases + self.lane_bases + self.warp_bases + self.block_bases
         self.demand(all(len(vector) == self.rank for vector in vectors), "each basis needs a number for each axis")
+        self.demand(all(each >= 0 for vector in vectors for each in vector), "no basis may be negative")
 
     @property
     def rank(self) -> int:
         return len(self.shape)
 
     def bases(self, shape: Shape) -> Bases:
-        tile = [list(map(self.step, level)) for level in (self.reg_bases, self.lane_bases, self.warp_bases)]
-        pieces = list(map(self.step, self.block_bases))
-        moving = [step for level in (*tile, pieces) for step in level if step[1]]
-        require(len(set(moving)) == len(moving), f"{self} has a basis twice")
+        pieces, *tile = self._plain_steps()
+        require(pieces == list(map(self.step, self.block_bases)), f"{self} has a basis of the blocks twice")
         order = dict.fromkeys([*(axis for axis, distance in tile[0] if distance), *reversed(range(self.rank))])
         inside = [(axis, distance) for axis, distance in tile[0] if distance < shape[axis]]
         return _fitted(shape, order, pieces, inside, *tile[1:])
+
+    @property
+    def is_swizzled(self) -> bool:
+        """Whether a basis has several bits, or repeats others. The IR then has the plain layout that is nearest."""
+        bits = [(axis, each) for level in self._levels for vector in level for axis, each in enumerate(vector) if each]
+        return bits != [step for level in self._plain_steps() for step in level if step[1]]
+
+    @property
+    def _levels(self) -> tuple[Vectors, ...]:
+        return self.block_bases, self.reg_bases, self.lane_bases, self.warp_bases
+
+    def _plain_steps(self) -> list[list[Step]]:
+        """By Gaussian elimination: each basis keeps one bit that the earlier ones cannot reach, if it has any."""
+        reached: dict[Step, list[int]] = {}
+
+        def pivot(vector: list[int]) -> Step:
+            for (axis, bit), earlier in reached.items():
+                if vector[axis] & bit:
+                    vector = [ours ^ theirs for ours, theirs in zip(vector, earlier, strict=True)]
+            step = next(((axis, max(bits_of(each))) for axis, each in enumerate(vector) if each), (0, 0))
+            reached[step] = vector
+            return step
+
+        return [list(map(pivot, level)) for level in self._levels]
 
 
 @layout_class

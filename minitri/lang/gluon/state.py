@@ -32,6 +32,7 @@ class State(Dialect):
         self.allocations: dict[Value, Value] = {}  # each with the value that a variable's name is given to
         self.tensors: list[Tensor] = []  # one for each tensor map
         self.specialisations: list[Specialisation] = []
+        self.swizzled: DistributedLayout | None = None  # one whose elements do not lie just as it says
         self.partition_warps: int | None = None  # while a function of `warp_specialize` is being built
 
     @property
@@ -55,6 +56,8 @@ class State(Dialect):
         """A layout is for the threads and the blocks that run this code."""
         require_threads(layout, bases, self.warps)
         self.require_blocks(layout, bases.blocks)
+        if layout.is_swizzled:
+            self.swizzled = layout
 
     def starts_as(self, variable: Value, initial: Value) -> None:
         self.layouts.initial[variable] = initial

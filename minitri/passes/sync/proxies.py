@@ -20,22 +20,17 @@ from minitri.analysis.dataflow import flow_forward
 from minitri.ir import Builder, Kernel, Op, Region, Value, rewrite
 from minitri.ir.ops import CONTROL, Effect, buffer_effects
 from minitri.ir.storage import allocation_of, allocations_used, overlap, ring_of
-from minitri.target import Feature
 
 # The producer may need the slot before any of these can end, so a release is never moved past one.
 _MAY_WAIT = CONTROL | {"consumer_wait", "barrier", "role_sync", "atomic", "yield"}
-_WRITING = "shared_store", "shared_update", "cp_async_wait"
 _FILLING = "tma_load", "try_cancel"
-_READ_BY_PROXY = Effect.STARTS_READ | Effect.BY_ASYNC_PROXY
+READ_BY_PROXY = Effect.STARTS_READ | Effect.BY_ASYNC_PROXY
 
 
 def insert_proxy_fences(ops: list[Op], kernel: Kernel) -> None:
     """`ops` are all those of the kernel."""
     body = kernel.body
-    by_hand = kernel.options.by_hand
-    if by_hand and (kernel.target.has(Feature.TCGEN05) or kernel.launch.spread > 1):
-        _fence_unfenced_writes(ops, body)
-    (_fence_refills if by_hand else _fence_writes)(ops, body)
+    (_fence_refills if kernel.options.by_hand else _fence_writes)(ops, body)
     filled_by_tma = {
         slot.ring.op for op in ops if op.name == "tma_load" and (slot := op.barrier.made_by("full_barrier"))
     }
@@ -53,13 +48,13 @@ def _rings_read_by_lanes(op: Op) -> list[Op | None]:
     return [ring_of(allocation_of(buffer)) for buffer, effect in buffer_effects(op) if effect is Effect.READ]
 
 
-def _is_fence(op: Op) -> bool:
+def is_fence(op: Op) -> bool:
     return op.name == "proxy_fence" and "space" not in op.attrs
 
 
 def _fence_writes(ops: list[Op], body: Region) -> None:
     effects = [each for op in ops for each in buffer_effects(op)]
-    by_proxy = {allocation_of(buffer) for buffer, effect in effects if _READ_BY_PROXY in effect}
+    by_proxy = {allocation_of(buffer) for buffer, effect in effects if READ_BY_PROXY in effect}
     copied = {allocation_of(buffer) for buffer, effect in effects if effect is Effect.STARTS_WRITE}
     rings = {ring_of(allocation) for allocation in by_proxy & copied}
 
@@ -70,10 +65,10 @@ def _fence_writes(ops: list[Op], body: Region) -> None:
         return op.name == "consumer_wait" and op.ring.op in rings
 
     if by_proxy:
-        _fence_after(body, set(filter(needs_a_fence, ops)))
+        fence_after(body, set(filter(needs_a_fence, ops)))
 
 
-def _fence_after(body: Region, writes: set[Op]) -> None:
+def fence_after(body: Region, writes: set[Op]) -> None:
     def fence(op: Op, builder: Builder) -> Sequence[Value] | None:
         if op not in writes:
             return None
@@ -84,29 +79,6 @@ def _fence_after(body: Region, writes: set[Op]) -> None:
     rewrite(body, fence)
 
 
-def _fence_unfenced_writes(ops: list[Op], body: Region) -> None:
-    """Triton 3.9 fences what a role writes for its own work, and kernels for Blackwell or a cluster count on that."""
-    readers = {op for op in ops if any(_READ_BY_PROXY in effect for _, effect in buffer_effects(op))}
-    unfenced = set[Op]()
-    written = {op: set(allocations_used(op)) for op in ops if op.name in _WRITING}
-    # What was sent has been written only once its mbarrier has been awaited.
-    waits = [op for op in ops if op.name == "mbarrier_wait"]
-    for send in (op for op in ops if op.name == "cluster_send"):
-        for wait in (wait for wait in waits if allocation_of(wait.barrier) is allocation_of(send.barrier)):
-            written.setdefault(wait, set()).add(allocation_of(send.buffer))
-
-    def step(op: Op, writes: frozenset[Op]) -> frozenset[Op]:
-        if op in readers:
-            unfenced.update(each for each in writes if not written[each].isdisjoint(allocations_used(op)))
-        if _is_fence(op):
-            return frozenset()
-        return writes | {op} if op in written else writes
-
-    if readers:
-        flow_forward(body, step)
-        _fence_after(body, unfenced)
-
-
 def _fence_refills(ops: list[Op], body: Region) -> None:
     """An author fences what is written for the asynchronous units, but cannot know which buffers share their bytes."""
     refills = set[Op]()
@@ -114,7 +86,7 @@ def _fence_refills(ops: list[Op], body: Region) -> None:
     def step(op: Op, touched: frozenset[Op]) -> frozenset[Op]:
         if op.name in _FILLING and any(overlap(each, allocation_of(op.buffer)) for each in touched):
             refills.add(op)
-        if op in refills or _is_fence(op):
+        if op in refills or is_fence(op):
             return frozenset()
         by_threads = op.name == "cp_async" or any(how in (Effect.READ, Effect.WRITE) for _, how in buffer_effects(op))
         return touched.union(allocations_used(op)) if by_threads else touched
@@ -136,11 +108,11 @@ def _fence_reads(region: Region, release: Op) -> None:
     def reads_ring(op: Op) -> bool:
         return any(release.ring.op in _rings_read_by_lanes(inner) for inner in op.walk())
 
-    latest = next((op for op in reversed(ops[:at]) if _is_fence(op) or reads_ring(op)), None)
-    if latest is not None and _is_fence(latest):
+    latest = next((op for op in reversed(ops[:at]) if is_fence(op) or reads_ring(op)), None)
+    if latest is not None and is_fence(latest):
         return
-    following = next(op for op in ops[at:] if _is_fence(op) or op.name in _MAY_WAIT)
-    if _is_fence(following):
+    following = next(op for op in ops[at:] if is_fence(op) or op.name in _MAY_WAIT)
+    if is_fence(following):
         ops.remove(release)
         ops.insert(ops.index(following) + 1, release)
     else:
