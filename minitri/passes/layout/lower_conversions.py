@@ -53,7 +53,9 @@ def lower_conversions(context: Context) -> None:
 def _hand_round(context: Context, builder: Builder, op: Op, users: Users) -> Sequence[Value] | None:
     """Give the threads that hold copies of an op's results the values of the first."""
     has_copies = (op.results[0].type.layout or replicated(context.warps)).copies
-    wanted = [result for result in op.results if has_copies and _is_needed_by_copies(result, users)]
+    # In a cluster each block fills its own buffer, so more threads store there than the first of all.
+    by_the_first = ("store", "atomic") if context.kernel.launch.spread > 1 else ("store", "atomic", "shared_store")
+    wanted = [result for result in op.results if has_copies and _is_needed_by_copies(result, users, by_the_first)]
     if not wanted:
         return None
     if op.name != "atomic":
@@ -64,13 +66,13 @@ def _hand_round(context: Context, builder: Builder, op: Op, users: Users) -> Seq
     return [_round_trip(context, builder, new, new.type) if old in wanted else new for old, new in pairs]
 
 
-def _is_needed_by_copies(start: Value, users: Users) -> bool:
+def _is_needed_by_copies(start: Value, users: Users, by_the_first: Sequence[str]) -> bool:
     """It is not, if each element only goes through arithmetic to a store, which the first holder makes too."""
     seen = {start}
     pending = [start]
     while pending:
         for op in users[pending.pop()]:
-            if op.name in ("store", "shared_store", "atomic"):
+            if op.name in by_the_first:
                 continue
             if op.name not in ELEMENTWISE or op.name in ("asm", "map"):
                 return True
