@@ -65,7 +65,9 @@ def fresh_state() -> Iterator[None]:
 
 def install(simulated: bool) -> None:
     if simulated:
-        torch.cuda.get_device_capability = triton.runtime.driver.active.get_device_capability
+        torch.cuda.get_device_capability = lambda device=None: divmod(
+            triton.runtime.driver.active.get_current_target().arch, 10
+        )
         torch.cuda.get_device_name = lambda device=None: "the simulator"
         torch.cuda.synchronize = lambda device=None: None
     vars(sys.modules["triton._C.libtriton.gluon_ir"]).update(make_cga_layout=make_cga_layout)

@@ -36,7 +36,7 @@ from minitri.driver.program import TENSOR_MAP_BYTES, Program
 from minitri.driver.ptxas import UnknownGpu
 from minitri.errors import DriverError, LinkError, OutOfResources
 from minitri.external.linking import has_copies, linked_libraries, needs_linking
-from minitri.target import TARGETS
+from minitri.target import PORTABLE_CLUSTER, TARGETS
 
 _PROPERTIES = (
     "MULTIPROCESSOR_COUNT", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", "CLOCK_RATE", "MEMORY_CLOCK_RATE",
@@ -377,6 +377,8 @@ class CudaDevice(Device):
         if program.shared:  # more than 48 KiB has to be asked for
             limit = attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
             self._call(doing, cu.cuFuncSetAttribute, function, limit, program.shared)
+        if program.cluster > PORTABLE_CLUSTER:
+            self._call(doing, cu.cuFuncSetAttribute, function, attribute("NON_PORTABLE_CLUSTER_SIZE_ALLOWED"), 1)
         return Loaded(self._starter(program, function), int(function), registers, local_bytes, int(module))
 
     def _load_module(self, program: Program, assemble: Assembler, doing: str) -> Any:

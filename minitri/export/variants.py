@@ -17,6 +17,7 @@ from minitri.external.linking import needs_linking
 from minitri.ir.launch import INT32_OFFSETS, NOALIAS, TMA
 from minitri.runtime.compiler import Request
 from minitri.runtime.kernel import CompiledKernel, find_kernel
+from minitri.target import PORTABLE_CLUSTER
 
 OF_ARRAYS = INT32_OFFSETS, NOALIAS
 """The assumptions that C can test only against whole allocations. In one large allocation, both fail together."""
@@ -81,6 +82,10 @@ class Fallbacks:
         kernel = find_kernel(attrs.evolve(self.request, options=options))
         if TMA in given_up and kernel.program.tensor_maps:
             raise ExportError(f"{kernel.name} calls for TMA itself, so it has no variant to fall back on without it.")
+        if kernel.program.cluster > PORTABLE_CLUSTER:
+            raise ExportError(
+                f"{kernel.name} has clusters of over {PORTABLE_CLUSTER} blocks, which some GPUs lack."
+            )
         if needs_linking(kernel.program.ptx):
             raise ExportError(f"{kernel.name} needs the driver's linker. Only libraries of PTX can be exported.")
         return kernel

@@ -14,7 +14,7 @@ import attrs
 from minitri.ir import kinds
 from minitri.ir.kinds import FLAG, Kind, either, field, integer, one_of, power_of_two, row, tuple_of
 from minitri.ir.options import WARPS
-from minitri.target import LARGEST_CLUSTER, MOST_REGISTERS
+from minitri.target import MOST_REGISTERS, PORTABLE_CLUSTER
 
 MOST_DEPTH = 1024
 _DEPTH = integer(2, MOST_DEPTH)
@@ -56,8 +56,8 @@ class Schedule(_Choices):
     """How a kernel runs. `loops` has an entry for each `for` loop, in the order of the source."""
 
     programs: int | None = field(power_of_two(1, 64), None)  # that a block runs side by side
-    spread: int | None = field(power_of_two(1, LARGEST_CLUSTER), None)  # the blocks of a cluster that run one program
-    split: int | None = field(power_of_two(1, LARGEST_CLUSTER), None)  # or that share the iterations of one loop
+    spread: int | None = field(power_of_two(1, PORTABLE_CLUSTER), None)  # the blocks of a cluster that run one program
+    split: int | None = field(power_of_two(1, PORTABLE_CLUSTER), None)  # or that share the iterations of one loop
     warps: int | None = field(WARPS, None)  # those that compute, in each block
     register_bound: int | None = field(integer(24, 255), None)  # for each thread of a kernel that has no producer
     producer: bool | None = field(FLAG, None)  # four more warps do the loading. The next eight choices need one

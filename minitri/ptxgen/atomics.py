@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from minitri.ir.core import Op
+from minitri.ir.ops.type_rules import remote_rank
 from minitri.ir.types import BF16, F16, DType, Element
 from minitri.ptxgen.arithmetic import arithmetic, logic
 from minitri.ptxgen.casts import ptx_type
@@ -32,14 +33,14 @@ def atomic(
     return _from_operand(writer, element, old, count) if wanted else []
 
 
-def _space(op: Op) -> str:
-    return "global" if op.name == "atomic" else "shared"
+def space_of(op: Op) -> str:
+    return "global" if op.name == "atomic" else "shared::cluster" if remote_rank(op) else "shared"
 
 
 def _load_or_store(writer: Writer, op: Op, address: str, when: Register | None, value: Register) -> Register:
     """One element, at its own width: the two words of a vector could come from different stores."""
     element = op.value.type.element
-    opcode = f"{op.attrs['sem']}.{op.attrs['scope']}.{_space(op)}.b{element.bits}"
+    opcode = f"{op.attrs['sem']}.{op.attrs['scope']}.{space_of(op)}.b{element.bits}"
     is_wide = element.bits == 64
     if op.attrs["kind"] == "store":
         writer.do(f"st.{opcode} {address}, {value if is_wide else pack(writer, element, [value])[0]}", when)
@@ -96,7 +97,7 @@ def _update(
     def spelled(registers: list[Register]) -> str:
         return braces(registers) if len(registers) > 1 else registers[0]
 
-    opcode = f"{op.attrs['sem']}.{op.attrs['scope']}.{_space(op)}.{operation}"
+    opcode = f"{op.attrs['sem']}.{op.attrs['scope']}.{space_of(op)}.{operation}"
     arguments = ", ".join([address, *map(spelled, operands)])
     # `red` does not wait for an answer, so it cannot acquire, swap or compare.
     acquires = op.attrs["sem"] in ("acquire", "acq_rel") or "awaited" in op.attrs
@@ -130,7 +131,7 @@ def _compare_and_swap_loop(
     kind = op.attrs["kind"]
     again = writer.label("retry")
     with writer.only_if(when) if when else writer.scope():
-        writer.do(f"ld.relaxed.{op.attrs['scope']}.{_space(op)}.b{bits} {old}, {address}")
+        writer.do(f"ld.relaxed.{op.attrs['scope']}.{space_of(op)}.b{bits} {old}, {address}")
         writer.raw(f"{again}:")
         guess = writer.variable(old)
         current = _from_operand(writer, dtype, [guess], len(values))

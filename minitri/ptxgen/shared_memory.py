@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from minitri.ir import Buffer, Op, Value
 from minitri.ir.declarations import IN_TENSOR_MEMORY
 from minitri.ir.layout import Layout, log2, span
+from minitri.ir.ops.type_rules import remote_rank
 from minitri.ir.tensor_layouts import address_of
 from minitri.ir.transfers import Transfer, named
-from minitri.ptxgen.atomics import atomic
+from minitri.ptxgen.atomics import atomic, space_of
 from minitri.ptxgen.emitter import Emitter, Handler, Sum
 from minitri.ptxgen.packing import pack, unpack
 from minitri.ptxgen.values import Elements
@@ -125,9 +126,13 @@ def _store(emitter: Emitter, op: Op) -> None:
 
 def _indexed(emitter: Emitter, op: Op) -> list[str]:
     """The addresses of the elements that the second operand names, in a row-major buffer."""
-    block = SharedBlock(emitter, op.buffer)
-    size = block.type.element.bytes
-    return [block.at(0, emitter.writer.compute("r", "mul.lo.s32", at, size)) for at in emitter.registers(op.indices)]
+    indices = emitter.registers(op.indices)
+    ranks = emitter.registers(given) if (given := remote_rank(op)) else [None] * len(indices)
+    size = op.buffer.type.element.bytes
+    return [
+        SharedBlock(emitter, op.buffer, rank).at(0, emitter.writer.compute("r", "mul.lo.s32", at, size))
+        for at, rank in zip(indices, ranks, strict=True)
+    ]
 
 
 def _gather(emitter: Emitter, op: Op) -> Elements:
@@ -136,7 +141,7 @@ def _gather(emitter: Emitter, op: Op) -> Elements:
     found = []
     for address in _indexed(emitter, op):
         words = [writer.fresh("r") for _ in range(max(element.bytes // 4, 1))]
-        writer.define(words, f"ld.shared{word_type(element.bytes)} {word_list(words)}, {address}")
+        writer.define(words, f"ld.{space_of(op)}{word_type(element.bytes)} {word_list(words)}, {address}")
         found += unpack(writer, element, words, 1)
     return [found]
 
@@ -148,7 +153,7 @@ def _count(emitter: Emitter, op: Op) -> None:
 
 
 def _update(emitter: Emitter, op: Op) -> Elements:
-    owner = emitter.owner(op.indices)
+    owner = emitter.owner(op.indices, among=~(op.attrs.get("copies", 0) * emitter.block_threads))
     wanted = bool(emitter.users[op.result])
     found = []
     for address, mask, value in zip(_indexed(emitter, op), *map(emitter.registers, (op.mask, op.value)), strict=True):

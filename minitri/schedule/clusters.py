@@ -12,7 +12,7 @@ from minitri.ir.ops import DEFINITIONS, DOTS, is_formula
 from minitri.ir.remarks import Reason, switched_off
 from minitri.schedule import policy
 from minitri.schedule.choices import PROGRAMS_WAIT, choices_for, decide, decide_for_loops
-from minitri.target import LARGEST_CLUSTER, MOST_THREADS, Feature
+from minitri.target import MOST_THREADS, PORTABLE_CLUSTER, Feature
 
 _WIDEST_ELEMENT = 8  # bytes
 
@@ -27,7 +27,7 @@ def plan_spread(context: Context) -> Value | None:
     forced = kernel.schedule.spread
     largest = None if forced == 1 else _largest_data(context)
     size = _bytes_of(largest) if largest else 0
-    blocks = forced or (min(size // policy.SPREAD_BYTES_A_BLOCK, LARGEST_CLUSTER) if size >= policy.SPREAD_FROM else 1)
+    blocks = forced or (min(size // policy.SPREAD_BYTES_A_BLOCK, PORTABLE_CLUSTER) if size >= policy.SPREAD_FROM else 1)
     if blocks == 1:
         return None
     if why := _obstacle_to_spreading(context):

@@ -13,7 +13,7 @@ import attrs
 from minitri.ir.schedule import LoopSchedule, Schedule
 from minitri.schedule import policy
 from minitri.schedule.memory import SHALLOWEST_RING
-from minitri.target import LARGEST_CLUSTER, MOST_THREADS
+from minitri.target import MOST_THREADS, PORTABLE_CLUSTER
 
 _FOR_A_PRODUCER = "blocks", "registers", "ring_depths", "store_bytes", "persistent", "cluster", "mma_role", "paired"
 _LoopStep = Callable[[LoopSchedule], dict[str, Any]]
@@ -49,7 +49,7 @@ def _of_cluster(chosen: Schedule, has_idle_multiprocessors: bool) -> Iterator[di
     def counts_near(blocks: int | None) -> list[int]:
         now = blocks or 1
         counts = (2 * now, 4 * now, now // 2) if now > 1 or has_idle_multiprocessors else ()
-        return [count for count in counts if 1 <= count <= LARGEST_CLUSTER]
+        return [count for count in counts if 1 <= count <= PORTABLE_CLUSTER]
 
     # The choice of a producer arises only for a loop of dots, which cannot be spread.
     if chosen.producer is None and (chosen.split or 1) == 1:

@@ -15,7 +15,7 @@ from minitri.ir.schedule import Schedule
 from minitri.ir.storage import allocation_of
 from minitri.schedule.choices import decide
 from minitri.schedule.persistence import loop_over_programs, work_varies
-from minitri.target import TCGEN05_COLUMNS, TENSOR_LANES, Feature
+from minitri.target import PORTABLE_CLUSTER, TCGEN05_COLUMNS, TENSOR_LANES, Feature
 
 
 @attrs.frozen
@@ -44,7 +44,7 @@ def with_blocks(kernel: Kernel, count: int) -> Schedule:
     schedule = kernel.schedule
     has_dots = any(loop.body.find("dot", "scaled_dot") for loop in kernel.body.find("for"))
     if count != 2 or not has_dots or not kernel.target.has(Feature.TCGEN05):
-        return attrs.evolve(schedule, spread=count)
+        return attrs.evolve(schedule, spread=min(count, PORTABLE_CLUSTER))
     needed = schedule.paired, schedule.producer, schedule.mma_role, schedule.persistent
     is_ruled_out = False in needed or schedule.cluster == 2 or (schedule.split or 1) > 1
     return schedule if is_ruled_out else attrs.evolve(schedule, paired=True)

@@ -11,7 +11,8 @@ import attrs
 
 WARPGROUP = 128  # the threads that issue a wgmma together, and that make up a producer
 MOST_THREADS = 1024  # in a block
-LARGEST_CLUSTER = 8  # blocks: the most that every GPU with clusters can run together
+PORTABLE_CLUSTER = 8  # blocks: the most that every GPU with clusters can run together
+LARGEST_CLUSTER = 16  # on some GPUs, for a kernel that asks the driver
 PAIR = 1  # the bit in which the ranks of a pair's blocks differ
 REGISTERS = 65536  # of a multiprocessor
 MOST_REGISTERS = 248  # of a thread, in the steps of eight in which they are given out

@@ -47,8 +47,9 @@ def add(x, y):
         ([[1, 0]], [[0, 1]]),
         ([[0, 1], [0, 0]], [[0, 0], [1, 0]]),
         ([[1, 0], [0, 2], [0, 1]], [[2, 0], [1, 0], [4, 0]]),
+        ([[1, 0], [0, 2], [0, 1], [2, 0]], [[0, 1], [1, 0], [0, 0], [2, 0]]),
     ],
-    ids=["2", "4", "8"],
+    ids=["2", "4", "8", "16"],
 )
 def test_reductions_scans_and_conversions_cross_blocks(first, second):
     @gluon.jit
@@ -323,7 +324,7 @@ def mistaken(x_ptr, source, CASE: gl.constexpr):
     elif CASE == 2:
         buffer.slice(64, 64)  # a part of each block's piece
     elif CASE == 3:
-        buffer.gather(at, 1)  # needs a program of one block
+        gl.gather(at, at, 1)  # needs a program of one block
     elif CASE == 4:
         async_copy.async_load(buffer, tile(x_ptr, 128, 64, rows([[0, 1]])))  # a copy stays in its block
     elif CASE == 5:

@@ -438,7 +438,7 @@ class MockDriver:
 
     @api("pii")
     def cuFuncSetAttribute(self, function, attribute, value):
-        self.modules[function][{8: "shared"}[attribute]] = value
+        self.modules[function][{8: "shared", 14: "large clusters"}[attribute]] = value
 
     @api("puuuuuuuppp")
     def cuLaunchKernel(self, function, x, y, z, threads, ty, tz, shared, stream, addresses, extra):
@@ -446,6 +446,8 @@ class MockDriver:
         if module["context"] != self.context or self.created_streams.get(stream, self.context) != self.context:
             return INVALID_HANDLE
         if extra or 0 in (x, y, z) or shared > module["shared"]:
+            return INVALID_VALUE
+        if ".reqnctapercluster 16" in module["ptx"] and not module.get("large clusters"):
             return INVALID_VALUE
         block, sizes = b"", module["parameters"]
         for address, (size, alignment) in zip(array(addresses, len(sizes)), sizes):

@@ -30,6 +30,7 @@ from minitri.target import LARGEST_CLUSTER, Feature
 
 SLOTS = integer(1, MOST_DEPTH)
 RANK_BITS = integer(1, LARGEST_CLUSTER - 1)
+_COPIES = {"copies": RANK_BITS}
 _BASES = tuple_of(NATURAL)
 # The kind of instruction that moves a block between registers and a buffer, and the register bases that one covers.
 TRANSFER = row(one_of("vector", "matrix", "transposed"), _BASES)
@@ -117,20 +118,27 @@ define(
 )
 define(
     "shared_gather",
-    "The elements of a row-major buffer that have these flat indices.",
+    "The elements of a row-major buffer that have these flat indices. With `ranks`, each is in that block's buffer.",
     rules.shared_gather,
-    operands={"buffer": BUFFER.that(Effect.READ), "indices": BLOCK},
+    operands={"buffer": BUFFER.that(Effect.READ), "indices": BLOCK, "ranks": BLOCK.repeated(0, 1)},
     optional=ANCHOR,
     traits=Trait.SHARED,
     since=Stage.BUFFERED,
 )
 define(
     "shared_update",
-    "As `atomic`, at flat indices into a buffer.",
+    "As `atomic`, at flat indices into a buffer, or into that of the block with each of the `ranks`. "
+    "Blocks whose ranks differ only in the bits `copies` have a buffer each, so all of them make the update.",
     rules.shared_update,
-    operands={"buffer": BUFFER.that(Effect.WRITE), "indices": BLOCK, "mask": BLOCK, "value": BLOCK},
-    required={"kind": one_of(*_UPDATES, "exch", "store"), "sem": one_of("relaxed"), "scope": one_of("cta")},
-    optional=ANCHOR,
+    operands={
+        "buffer": BUFFER.that(Effect.WRITE),
+        "indices": BLOCK,
+        "mask": BLOCK,
+        "value": BLOCK,
+        "ranks": BLOCK.repeated(0, 1),
+    },
+    required={"kind": one_of(*_UPDATES, "exch", "store"), "sem": one_of("relaxed"), "scope": one_of("cta", "cluster")},
+    optional=ANCHOR | _COPIES,
     traits=Trait.PINNED,
     since=Stage.BUFFERED,
 )
@@ -256,7 +264,6 @@ define(
 # If the map has a `window`, the first pixel's coordinates are followed by an offset for each axis of the image.
 # Blocks whose ranks differ only in the bits `copies` have the same box. The first of them moves it for all.
 _BOX = {"map": NATURAL, "axes": tuple_of(AXIS)}
-_COPIES = {"copies": RANK_BITS}
 _COORDINATES = BLOCK.repeated(1, 8)
 define(
     "tma_load",

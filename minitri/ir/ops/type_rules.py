@@ -501,6 +501,8 @@ def shared_load(op: Op) -> bool:
 
 
 def shared_gather(op: Op) -> bool:
+    ranks = remote_rank(op)
+    require(not ranks or ranks.type == op.indices.type, "needs a rank for each index")
     return op.indices.type.element is I32 and op.result.type == op.indices.type.of(op.buffer.type.element)
 
 
@@ -583,8 +585,9 @@ def takes_slot(op: Op) -> bool:
 
 
 def remote_rank(op: Op) -> Value | None:
-    """The rank of the block whose mbarrier an op signals, if it names one."""
-    position = {"mbarrier_expect": 1, "mbarrier_arrive": 2}.get(op.name, len(op.operands))
+    """The rank of the block whose mbarrier or buffer an op reaches, if it names one."""
+    positions = {"mbarrier_expect": 1, "mbarrier_arrive": 2, "shared_gather": 2, "shared_update": 4}
+    position = positions.get(op.name, len(op.operands))
     return next(iter(op.operands[position:]), None)
 
 

@@ -23,13 +23,6 @@ from minitri.lang.gluon.state import emit_checked
 from minitri.lang.semantics.context import current
 from minitri.target import PAIR, Feature
 
-_NEEDING_ONE_BLOCK = {
-    "gather": "`gather`",
-    "histogram": "`histogram`",
-    "shared_gather": "a gather from shared memory",
-    "shared_update": "a scatter to shared memory",
-}
-
 
 def own_rank() -> Value:
     return emit_checked("a program of several blocks", "cluster_rank", [], [Type(I32)]).result
@@ -88,8 +81,8 @@ def require_pieces_of_a_dot(
 def spread_over(kernel: Kernel, blocks: int) -> None:
     if not kernel.target.has(Feature.CLUSTERS):
         raise CompilationError(f"`num_ctas={blocks}` needs clusters, which {kernel.target.name} lacks")
-    for op in kernel.body.find(*_NEEDING_ONE_BLOCK):
-        raise CompilationError(f"{_NEEDING_ONE_BLOCK[op.name]} needs a program of one block", op.location)
+    for op in kernel.body.find("gather", "histogram"):
+        raise CompilationError(f"`{op.name}` needs a program of one block", op.location)
     dots = kernel.body.find("tcgen05_mma")
     is_paired = any("paired" in dot.attrs for dot in dots)
     for dot in (dot for dot in dots if is_paired and "paired" not in dot.attrs):

@@ -18,6 +18,7 @@ from minitri.ir.schedule import MOST_DEPTH
 from minitri.ir.types import BARRIER_BUFFER, I8, MBARRIER
 from minitri.lang.gluon.blocks import as_block, convert_layout, distributed_type
 from minitri.lang.gluon.buffers import Descriptor, allocate, extents_of
+from minitri.lang.gluon.clusters import own_rank
 from minitri.lang.gluon.layouts import Bases, DistributedLayout, as_vectors
 from minitri.lang.gluon.shared_layouts import MBarrierLayout, SharedLayout, SharedLinearLayout, inverse
 from minitri.lang.gluon.state import emit_checked, state
@@ -109,6 +110,10 @@ class shared_memory_descriptor(Descriptor):
                 else f"an mbarrier must be allocated as int64 with `MBarrierLayout()`, and this is {self}"
             )
         return self._seen_as(seen)
+
+    def _copies(self) -> dict[str, Any]:
+        """As an op's attribute."""
+        return {"copies": self.copies} if self.copies else {}
 
     def _address(self) -> tensor:
         return self._start() + self._moved(1, self._slot.padded(self._slot.origin))
@@ -236,8 +241,8 @@ class shared_memory_descriptor(Descriptor):
 
     # Accesses by index
 
-    def _places(self, indices: Any, axis: Any, shape: Shape) -> tuple[Value, Value]:
-        """The memory as a plain row of elements, and the place in it that each index names."""
+    def _places(self, indices: Any, axis: Any, shape: Shape) -> tuple[Value, Value, list[Value]]:
+        """The memory as a plain row, the place in it that each index names, and its block, if that may be another."""
         positions_along = as_block(indices, "`indices`")
         along = checks.axis(axis, self.rank)
         checks.require(positions_along.dtype.is_int(), f"`indices` must be integers, not {positions_along.dtype}")
@@ -248,30 +253,45 @@ class shared_memory_descriptor(Descriptor):
         layout = self.buffer.shared_layout
         size = self.dtype.element.bytes
         place: Any = layout.origin // size
-        for each in range(self.rank):
-            position = chosen if each == along else positions(shape, each)
+        coordinates = [chosen if each == along else positions(shape, each) for each in range(self.rank)]
+        for each, position in enumerate(coordinates):
             place ^= _linear_map(position, [layout.offset(bit) // size for bit in axis_bits(self.shape, each)])
         gaps = [(place >> log2(interval // size)) * (gap // size) for interval, gap in layout.padding]
         row = Buffer(self.dtype.element, (1,), shared_layout=ir.SharedLayout(()))
-        return self.view(row), expand(functools.reduce(operator.add, gaps, place), shape).handle
+        places = expand(functools.reduce(operator.add, gaps, place), shape).handle
+        is_own = self._indexes_own_piece(positions_along, along, shape)
+        return self.view(row), places, [] if is_own else [expand(self._ranks(coordinates), shape).handle]
+
+    def _indexes_own_piece(self, indices: tensor, along: int, shape: Shape) -> bool:
+        bases = state().layouts.bases(indices.handle)
+        held = as_vectors(bases.blocks, shape) if bases and indices.shape == shape else None
+        pieces = enumerate(as_vectors(self.blocks, self.shape))
+        return all(not any(kept) or (held and held[bit] == kept and not kept[along]) for bit, kept in pieces)
+
+    def _ranks(self, coordinates: Sequence[tensor]) -> tensor:
+        """Of the blocks that have these elements. Of several with the same piece, it is the nearest."""
+        rank = tensor(own_rank(), int32) & self.copies
+        for axis, position in enumerate(coordinates):
+            bits = axis_bits(self.shape, axis)
+            rank |= _linear_map(position, [1 << self.blocks.index(bit) if bit in self.blocks else 0 for bit in bits])
+        return rank
 
     @builtin
     def gather(self, indices: tensor, axis: int) -> tensor:
         """The elements at `indices` along one axis, in the layout of `indices`."""
         shape = as_block(indices, "`indices`").shape
-        found = emit_checked(
-            "`gather`", "shared_gather", self._places(indices, axis, shape), [Type(self.dtype.element, shape)]
-        )
+        row, places, ranks = self._places(indices, axis, shape)
+        found = emit_checked("`gather`", "shared_gather", [row, places, *ranks], [Type(self.dtype.element, shape)])
         return tensor(found.result, self.dtype)
 
     def _update(self, kind: str, values: Any, indices: Any, axis: Any, mask: Any) -> tensor:
         block = as_block(values, "`values`")
         checks.require(block.dtype == self.dtype, f"{self} cannot hold {block.dtype}")
         shape = common_shape(block, indices, mask)
-        operands = *self._places(indices, axis, shape), as_mask(mask, shape).handle, expand(block, shape).handle
-        old = emit_checked(
-            "a scatter", "shared_update", operands, [operands[-1].type], kind=kind, sem="relaxed", scope="cta"
-        )
+        row, places, ranks = self._places(indices, axis, shape)
+        operands = row, places, as_mask(mask, shape).handle, expand(block, shape).handle, *ranks
+        manner = {"kind": kind, "sem": "relaxed", "scope": "cluster" if ranks else "cta", **self._copies()}
+        old = emit_checked("a scatter", "shared_update", operands, [Type(self.dtype.element, shape)], **manner)
         return tensor(old.result, self.dtype)
 
     @builtin

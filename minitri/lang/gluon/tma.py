@@ -370,14 +370,10 @@ def _load(
         emit_checked("a load by TMA", "tma_load", operands, **attributes, **_reach(result, barrier, multicast))
 
 
-def _copies(memory: shared_memory_descriptor) -> dict[str, Any]:
-    return {"copies": memory.copies} if memory.copies else {}
-
-
 def _reach(result: shared_memory_descriptor, barrier: shared_memory_descriptor, multicast: Any) -> dict[str, Any]:
     """The attributes that say which other blocks a load fills and signals."""
     checks.require(barrier.copies in (0, PAIR), f"a load counts at a block's mbarrier or a pair's, not at {barrier}")
-    attributes = _copies(result) if checks.flag(multicast, "`multicast`") else {}
+    attributes = result._copies() if checks.flag(multicast, "`multicast`") else {}
     require_feature(Feature.MULTICAST if attributes else None, "`multicast`")
     return attributes | ({"paired": True} if barrier.copies else {})
 
@@ -392,7 +388,7 @@ def _store(tensor_desc: Any, coord: Any, src: Any, **reduction: str) -> None:
     descriptor = _destination(tensor_desc)
     corner, attributes = descriptor._box(coord)
     operands = token(), descriptor._buffer(src), *corner
-    emit_checked("a store by TMA", "tma_store", operands, [Type(TOKEN)], **attributes, **_copies(src), **reduction)
+    emit_checked("a store by TMA", "tma_store", operands, [Type(TOKEN)], **attributes, **src._copies(), **reduction)
 
 
 @builtin
@@ -436,7 +432,7 @@ def async_scatter(
     descriptor = _destination(tensor_desc)
     corner, attributes = descriptor._rows(what, x_offsets, y_offset)
     operands = token(), descriptor._buffer(src, x_offsets.numel), *corner
-    emit_checked(what, "tma_store", operands, [Type(TOKEN)], **attributes, **_copies(src))
+    emit_checked(what, "tma_store", operands, [Type(TOKEN)], **attributes, **src._copies())
 
 
 def count_stores(kernel: Kernel) -> None:

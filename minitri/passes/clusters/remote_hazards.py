@@ -148,7 +148,9 @@ def _hazard(old: _Access, new: _Access) -> Reason | None:
         return Reason("reused", f"other blocks' `{old.name}` of the same bytes must be over") if shares_bytes else None
     if old.name == "mbarrier_init":
         return _SETTING_UP
-    is_an_exchange = "cluster_store" in (old.name, new.name)
+    names = {old.name, new.name}
+    only_read = names <= {"shared_gather", "shared_load"}
+    is_an_exchange = not only_read and not names.isdisjoint(("cluster_store", "shared_gather", "shared_update"))
     is_an_operand = old.name in ("shared_store", "tensor_store") and new.name in _PAIRED_WORK
     if is_an_exchange or is_an_operand or new.name in ("mbarrier_init", "mbarrier_invalidate"):
         return Reason("remote", f"other blocks' `{old.name}` must be over")
