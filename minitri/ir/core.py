@@ -110,6 +110,7 @@ class Op:
     indices = _Operand()
     blocks = _Operands()
     parts = _Operands()
+    ranks = _Operands()
     arguments = _Operands()
     values = _Operands()
     # Memory
