@@ -86,6 +86,7 @@ class _Side:
     lower: Polynomial | None
     slides: bool = False  # the extent is the box's own, and the start is to be clamped to it
     ragged: Polynomial = ZERO  # terms by which it may slide less than 16 bytes: the extent must make up the difference
+    is_narrow: bool = False  # it slides in a tensor that is narrower than the box
 
     @property
     def is_open(self) -> bool:
@@ -179,7 +180,10 @@ class BoxFinder:
                 lower = None
             width = min(widths.get(axis, shape[axis]), shape[axis])
             whole = _Side(axis, form.strides[axis], ZERO, Polynomial.of(width), uppers.get(axis), lower)
-            side = _sliding(whole) if width < shape[axis] else self._side(whole, rest if sides else ZERO, is_load)
+            if width < shape[axis]:
+                side = attrs.evolve(_sliding(whole), is_narrow=True)
+            else:
+                side = self._side(whole, rest if sides else ZERO, is_load)
             if not side.slides:
                 # The engine reads zeros below coordinate 0, which is right only if the mask says so. It cannot store.
                 least = -_FAR if lower is not None and is_load else 0

@@ -100,3 +100,30 @@ def test_a_side_with_two_bounds_is_a_box(tile, columns):
         kernel = masked_product[grid](*operands, c, rows, columns, STEPS, *tile, num_stages=2)
         assert np.array_equal(c.numpy(), expected)
     assert "tma_store" in kernel.asm["ttgir"] and "cp_async" not in kernel.asm["ttgir"]
+
+
+@minitri.jit
+def narrow_steps(a_ptr, b_ptr, c_ptr, depth, steps, K: tl.constexpr, WIDTH: tl.constexpr, LESS: tl.constexpr):
+    """Each step takes `WIDTH` of a tile's columns, and the rows end at `depth - LESS`, short of their pitch."""
+    line = tl.arange(0, 64)
+    k = tl.arange(0, K)
+    acc = tl.zeros((64, 64), tl.float32)
+    for step in range(steps):
+        wanted = (k < depth - LESS - step * K) & (k < WIDTH)
+        a = tl.load(a_ptr + line[:, None] * 256 + step * K + k[None, :], wanted[None, :], 0.0)
+        acc = tl.dot(a, tl.load(b_ptr + (step * K + k[:, None]) * 64 + line[None, :]), acc)
+    tl.store(c_ptr + line[:, None] * 64 + line[None, :], acc)
+
+
+@pytest.mark.parametrize("depth", [48, 101, 131, 250])
+@pytest.mark.parametrize(("tile", "width", "less"), [(64, 48, 0), (64, 61, 0), (64, 61, 3), (48, 48, 0), (48, 41, 7)])
+def test_a_side_with_two_bounds_ends_at_the_nearer_wherever_they_fall(tile, width, less, depth):
+    random = np.random.default_rng(0)
+    a = random.integers(1, 3, (64, 256)).astype(np.float16)
+    b = random.integers(1, 3, (256, 64)).astype(np.float16)
+    c = np.zeros((64, 64), np.float32)
+    kernel = narrow_steps[(1,)](a, b, c, depth, 3, tile, width, less, schedule=Schedule(producer=True))
+    k = np.arange(256)
+    wanted = (k < min(depth - less, 3 * tile)) & (k % tile < width)
+    np.testing.assert_array_equal(c, (a * wanted).astype(np.float32) @ b)
+    assert kernel.asm["ttgir"].count("tma_load") == 2

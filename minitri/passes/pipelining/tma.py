@@ -98,20 +98,27 @@ def _if_conditions_hold(builder: Builder, box: Box, value: Value, otherwise: Pol
 
 def _remainder(builder: Builder, box: Box) -> Value:
     """The elements by which a ragged box must slide further, to get to a multiple of 16 bytes."""
-    backwards = (ZERO - box.sides[0].ragged).build(builder, _WIDE)
-    return builder.binary("and", backwards, ALIGNMENT // box.tensor.element - 1)
+    inner = box.sides[0]
+    # The tensor grows by as much. A narrow one that has not slid must not, or the box would take in what it gained.
+    slide = Polynomial.of(_clamped(builder, inner.start, inner.extent)) if inner.is_narrow else inner.ragged
+    return builder.binary("and", (ZERO - slide).build(builder, _WIDE), ALIGNMENT // box.tensor.element - 1)
 
 
 def corner(builder: Builder, box: Box) -> list[Value]:
     """The box's coordinates in its tensor, innermost first."""
     coordinates = []
     rest = box.rest
+    unit = ALIGNMENT // box.tensor.element
     for side in box.sides:
-        if side.ragged:
-            furthest = side.extent + Polynomial.of(ALIGNMENT // box.tensor.element)
+        if side.ragged and side.is_narrow:
+            start = builder.value("add", _clamped(builder, side.start, side.extent), _remainder(builder, box))
+        elif side.ragged:
+            furthest = side.extent + Polynomial.of(unit)
             start = _clamped(builder, side.start + Polynomial.of(_remainder(builder, box)), furthest)
         elif side.slides:
-            start = _clamped(builder, side.start, side.extent)
+            # A box that has slid right off the end of its rows must still start on a multiple of 16 bytes.
+            beyond = -(side.extent.number or 0) % unit if side is box.sides[0] else 0
+            start = _clamped(builder, side.start, side.extent + Polynomial.of(beyond))
         else:
             start = side.start.build(builder, Type(I32))
         if side.slides:
