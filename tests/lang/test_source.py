@@ -177,3 +177,25 @@ def test_raw_src_keeps_the_decorators_and_can_be_handed_on():
     kernel, other = kernel_of("p", "tl.store(p, 1)"), kernel_of("", "pass")
     other.raw_src = kernel.raw_src
     assert other.raw_src == ["@minitri.jit\n", "def kernel(p):\n", "    tl.store(p, 1)\n"]
+
+
+def test_a_function_has_tritons_names_for_the_place_of_its_def(tmp_path):
+    kernel = load(tmp_path / "placed.py", (HEADER + AWKWARD).encode()).kernel
+    assert (kernel.file_name, kernel.def_file_line_number) == (str(tmp_path / "placed.py"), 10)
+    assert kernel.def_file_col_number == 9
+
+
+def test_a_rewritten_kernel_can_take_the_place_of_its_template(tmp_path):
+    template = load(tmp_path / "template.py", (HEADER + AWKWARD).encode()).kernel
+    kernel = kernel_of("out, N: tl.constexpr", "tl.store(out + tl.arange(0, N), tl.arange(0, N) * 8 // (8 - N))")
+    kernel.file_name = template.file_name
+    kernel.def_file_line_number = template.def_file_line_number + 2
+    kernel.def_file_col_number = template.def_file_col_number
+    out = np.zeros(4, np.int32)
+    kernel[(1,)](out, 4)
+    np.testing.assert_array_equal(out, np.arange(4) * 2)
+    with pytest.raises(CompilationError) as refusal:
+        kernel[(1,)](out, "four")
+    place = refusal.value.location
+    assert (place.file, place.line) == (str(tmp_path / "template.py"), 13)
+    assert place.text.startswith(" " * 12 + "tl.store(")

@@ -121,6 +121,39 @@ class SourceFunction:
         """Triton's name for assigning to `src`."""
         self.src = text
 
+    # Triton's names for the place of the `def`. Code that rewrites a kernel assigns them, so that messages name the
+    # lines that it was made from. The text is read first, because reading both uses the place and settles it.
+
+    @property
+    def file_name(self) -> str:
+        return self.file
+
+    @file_name.setter
+    def file_name(self, name: str) -> None:
+        _ = self.src
+        self.file = name
+
+    @property
+    def def_file_line_number(self) -> int:
+        _ = self.src
+        return self.starting_line_number
+
+    @def_file_line_number.setter
+    def def_file_line_number(self, line: int) -> None:
+        _ = self.src
+        self.starting_line_number = line
+
+    @property
+    def def_file_col_number(self) -> int:
+        """It counts from 1."""
+        _ = self.src
+        return len(self.indentation) + 1
+
+    @def_file_col_number.setter
+    def def_file_col_number(self, column: int) -> None:
+        _ = self.src
+        self.indentation = " " * (column - 1)
+
     def _read(self) -> str:
         lines = self._file_lines or linecache.getlines(self.file, self.__globals__)
         lines = lines or typed_lines(inspect.unwrap(self.fn))
