@@ -35,6 +35,54 @@ def test_a_library_can_look_for_the_private_modules(tmp_path):
     assert run_aliased(tmp_path, text) == ["triton._C.libtriton triton._utils"]
 
 
+def test_a_module_that_is_loaded_from_its_spec_can_be_used(tmp_path):
+    text = """
+        import importlib.util, numpy as np, triton, triton.language as tl
+
+        def loaded(name):
+            spec = importlib.util.find_spec(name)
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            return module
+
+        first, again = (loaded("triton.language.extra.libdevice") for _ in range(2))
+        rsqrt = first.rsqrt
+
+        @triton.jit
+        def kernel(x):
+            tl.store(x, rsqrt(tl.load(x)) + again.cbrt(8.0))
+
+        x = np.full(1, 16, np.float32)
+        kernel[(1,)](x)
+        print(x[0], "rsqrt" in dir(first), hasattr(first, "no_such_function"))
+    """
+    assert run_aliased(tmp_path, text) == ["2.25 True False"]
+
+
+def test_triton_can_be_imported_lazily(tmp_path):
+    text = """
+        import importlib.util, sys, minitri, numpy as np
+
+        spec = importlib.util.find_spec("triton")
+        spec.loader = importlib.util.LazyLoader(spec.loader)
+        triton = sys.modules["triton"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(triton)
+        print(triton.cdiv(7, 2))
+        minitri.alias_triton()
+        import triton.language as tl
+        from triton.runtime._allocation import NullAllocator
+
+        @triton.jit
+        def kernel(x):
+            tl.store(x, 3)
+
+        x = np.zeros(1, np.int32)
+        kernel[(1,)](x)
+        print(x[0])
+    """
+    assert run_aliased(tmp_path, text) == ["4", "3"]
+
+
 def test_there_seems_to_be_a_distribution(tmp_path):
     text = """
         import importlib.metadata as metadata

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.abc
 import importlib.util
@@ -39,8 +40,13 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return ModuleSpec(name, self, origin=spec.origin if spec else getattr(sys.modules[ours], "__file__", None))
 
     def exec_module(self, module: ModuleType) -> None:
+        ours = importlib.import_module(_our_name(module.__name__))
+        # A program that loads a module from its spec keeps the empty one that it made, which must answer for ours.
+        vars(module).update(__getattr__=functools.partial(getattr, ours), __dir__=functools.partial(dir, ours))
         # Python gives the importer whatever is in `sys.modules` afterwards, and so leaves our module's name alone.
-        sys.modules[module.__name__] = importlib.import_module(_our_name(module.__name__))
+        # But `LazyLoader`, which leaves a state in the spec, refuses to have its module replaced.
+        if module.__spec__ is None or module.__spec__.loader_state is None:
+            sys.modules[module.__name__] = ours
         if module.__name__ == "triton":
             importlib.import_module("minitri.compat.triton.internals").install()
 
@@ -60,13 +66,14 @@ def alias_triton(children: bool = True) -> None:
 
     An installed Triton is left as it is.
     """
-    if sys.modules.get("triton", minitri) is not minitri:
+    is_installed = any(isinstance(finder, _Alias) for finder in sys.meta_path)
+    if not is_installed and sys.modules.get("triton", minitri) is not minitri:
         raise RuntimeError(
             "Triton has already been imported, so minitri cannot stand in for it. Call `minitri.alias_triton()` "
             "before any other import, or start the program with `minitri run`."
         )
     minitri.__version__ = TRITON_VERSION  # libraries choose their code by it
-    if not any(isinstance(finder, _Alias) for finder in sys.meta_path):
+    if not is_installed:
         sys.meta_path.insert(0, _Alias())
     paths = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     if children and _STARTUP not in paths:
