@@ -6,7 +6,7 @@ batch, the two kernels' estimates differ a little, and near a threshold they wou
 
 from __future__ import annotations
 
-from minitri.ir import Kernel, Value
+from minitri.ir import Kernel, Op, Value
 from minitri.ir.ops import ACCESSES, COLLECTIVES, COMPARISONS
 
 _EXACT = frozenset({"min", "max", "select", "constant"})
@@ -15,14 +15,36 @@ _TESTS = COMPARISONS | {"min", "max", "div", "rem", "for"}
 
 def order_matters(kernel: Kernel) -> bool:
     """Whether a reduction or a scan rounds, so that its result depends on which threads hold the elements."""
-    inside = (op for collective in kernel.body.find(*COLLECTIVES) for op in collective.body.walk())
-    return any(op.name not in _EXACT and any(each.type.element.is_float for each in op.results) for op in inside)
+    return any(map(_rounds, kernel.body.find(*COLLECTIVES)))
+
+
+def _rounds(op: Op) -> bool:
+    inside = op.body.walk() if op.name in COLLECTIVES else ()
+    return any(each.name not in _EXACT and any(x.type.element.is_float for x in each.results) for each in inside)
+
+
+def stores_separate_sums(loop: Op) -> bool:
+    """Whether each iteration stores a rounded sum that owes nothing to the others, as in a loop over a batch's rows."""
+    summed: set[Value] = set()
+    carried = {variable for variable in loop.variables if variable.type.element.is_float}
+    for op in loop.body.walk():
+        if op.name == "store" and op.value in summed and op.value not in carried:
+            return True
+        inputs = op.inputs()
+        summed.update(_made(op) if any(map(_rounds, op.walk())) or not summed.isdisjoint(inputs) else ())
+        carried.update(() if carried.isdisjoint(inputs) else _made(op))
+    return False
+
+
+def may_be_a_batch_of_one(loop: Op) -> bool:
+    """Whether a loop may end at an argument that was 1. It must then be compiled as for any other number."""
+    return loop.stop.constant == 1 and stores_separate_sums(loop)
 
 
 def may_know_the_batch(kernel: Kernel) -> bool:
     """Whether a program's number is tested against an argument, or against a 1 that may stand for one.
 
-    The kernel is as its front end left it.
+    A loop over rows that ends at either counts too. The kernel is as its front end left it.
     """
     placed: set[Value] = set()
     given = set(kernel.parameters)
@@ -33,7 +55,12 @@ def may_know_the_batch(kernel: Kernel) -> bool:
         is_given = op.name == "num_programs" or not given.isdisjoint(op.operands)
         if op.name in _TESTS and is_placed and (is_given or any(each.constant == 1 for each in op.operands[:2])):
             return True
-        made = [*op.results, *(argument for region in op.regions for argument in region.arguments)]
-        placed.update(made if is_placed else ())
-        given.update(made if is_given else ())
+        if op.name == "for" and (may_be_a_batch_of_one(op) or (op.stop in given and stores_separate_sums(op))):
+            return True
+        placed.update(_made(op) if is_placed else ())
+        given.update(_made(op) if is_given else ())
     return False
+
+
+def _made(op: Op) -> list[Value]:
+    return [*op.results, *(argument for region in op.regions for argument in region.arguments)]

@@ -12,7 +12,7 @@ import attrs
 
 from minitri.analysis.access_cost import SECTOR, element_bytes
 from minitri.analysis.affine import constant_iterations
-from minitri.analysis.batches import order_matters
+from minitri.analysis.batches import may_be_a_batch_of_one, order_matters
 from minitri.analysis.def_use import controls
 from minitri.analysis.inline import accesses_memory, minds_made_up_elements, sees_the_launch
 from minitri.analysis.waiting import may_wait
@@ -179,7 +179,8 @@ def _largest_block(context: Context) -> int:
 
 def _room(context: Context, warps: int) -> int:
     """The most programs for which a thread's share is still small. A loop of unknown length is no small work."""
-    if any(constant_iterations(context.analyses.affine, loop) is None for loop in context.analyses.find("for")):
+    loops = context.analyses.find("for")
+    if any(constant_iterations(context.analyses.affine, x) is None or may_be_a_batch_of_one(x) for x in loops):
         return 1
     return policy.COARSENED_ELEMENTS * 32 * warps // _largest_block(context)
 

@@ -173,3 +173,31 @@ def test_the_order_of_a_sum_does_not_depend_on_the_divisors_of_strides():
         np.testing.assert_allclose(out.T, x[:, :, :batch, 0].astype(np.float64).sum(1), atol=1e-4)
         firsts.add(out[0].tobytes())
     assert len(firsts) == 1
+
+
+@minitri.jit
+def some_rows_each(x, out, rows, each, WIDTH: tl.constexpr):
+    for turn in range(each):
+        row = tl.program_id(0) * each + turn
+        values = tl.load(x + row * WIDTH + tl.arange(0, WIDTH), row < rows, 0.0)
+        tl.store(out + row, tl.sum(values), row < rows)
+
+
+@minitri.jit
+def one_head_each(x, out, rows, batch, WIDTH: tl.constexpr):
+    for sample in range(batch):
+        row = sample * tl.num_programs(0) + tl.program_id(0)
+        tl.store(out + row, tl.sum(tl.load(x + row * WIDTH + tl.arange(0, WIDTH))))
+
+
+@pytest.mark.parametrize("kernel", [some_rows_each, one_head_each])
+@pytest.mark.parametrize("width", [32, 128, 512])
+def test_the_order_of_a_sum_does_not_depend_on_whether_a_loop_has_one_row(kernel, width):
+    x = np.random.default_rng(0).normal(size=(16 * 16, width)).astype(np.float32)
+    firsts = set()
+    for batch in (1, 2, 3, 16):
+        out = np.zeros(16 * batch, np.float32)
+        kernel[(16,)](x, out, len(out), batch, width)
+        np.testing.assert_allclose(out, x[: len(out)].astype(np.float64).sum(1), atol=1e-4)
+        firsts.add(out[:16].tobytes())
+    assert len(firsts) == 1

@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from minitri.analysis.batches import may_be_a_batch_of_one
 from minitri.context import Context
 from minitri.ir import Builder, DType, Op, Region, Type, Value, rewrite
 from minitri.ir.core import flows
@@ -89,7 +90,7 @@ def _single_iteration(loop: Op, builder: Builder) -> Replacement:
     start, stop, step = (bound.constant for bound in loop.bounds)
     if start is None or stop is None or not step or len(range(start, stop, step)[:2]) != 1:
         return None
-    if loop.body.find(*MULTIPLYING) or "number" in loop.attrs:
+    if loop.body.find(*MULTIPLYING) or "number" in loop.attrs or may_be_a_batch_of_one(loop):
         return None
     first = [loop.start, builder.constant(0, loop.iteration.type), *loop.initial]
     loop.body.substitute(dict(zip(loop.body.arguments, first, strict=True)))
