@@ -136,7 +136,8 @@ def _halved(nodes: list[Node]) -> list[Node]:
             for step in node.steps:
                 if _is_overhead(step, node.warps):
                     add_to(demand, {unit: x for unit, x in step.demand.items() if unit not in CHIP_WIDE}, -0.5)
-            made.append(attrs.evolve(node, warps=node.warps // 2, demand=demand))
+            warps = max(node.warps // 2, 1)  # a producer may have only one
+            made.append(attrs.evolve(node, warps=warps, demand=demand))
         elif isinstance(node, Loop):
             made.append(attrs.evolve(node, body=_halved(node.body)))
         else:

@@ -185,3 +185,11 @@ def test_a_block_that_would_be_alone_gets_a_bound_on_its_registers():
     compiled = log_sum_exp[(2,)](x, out, num_warps=16)
     np.testing.assert_allclose(out, np.log(np.exp(x.astype(np.float64)).sum(1)), rtol=1e-6)
     assert compiled.schedule.register_bound == 64 and "at most 64 registers" in applied(compiled, "replan")
+
+
+@hopper
+def test_fewer_warps_are_weighed_beside_a_producer_of_one_thread():
+    a, b, c = small_integers(32, 256), small_integers(256, 32), unwritten(32, 32, dtype=np.float32)
+    compiled = kernels.matmul[(1,)](a, b, c, 32, 32, 256, 32, 1, 32, 32, 64, schedule={"producer": True})
+    np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32))
+    assert compiled.schedule.producer
