@@ -14,6 +14,7 @@ from .aliases import Aliases, TileAliases
 from .barriers import Barriers, TileBarriers
 from .blocks import Blocks
 from .dots import Dots
+from .edges import Edges, OddEdges
 from .integers import DisguisedBlocks, DisguisedDots, DisguisedRows, Integers
 from .large import LargeTiles
 from .launches import LargeLaunches, MatmulLaunches, StreamLaunches, TileStreamLaunches
@@ -70,6 +71,7 @@ KINDS = (
     Kind("shapes", (OddBlocks,), 3, 0.3),
     Kind("tables", (Tables,), 1, 0.95),
     Kind("odd-dots", (OddDots,), 2, 0.75),
+    Kind("edges", (Edges, OddEdges), 1, 0.95),
 )
 ROUND = tuple(kind for kind in KINDS for _ in range(kind.share))
 
