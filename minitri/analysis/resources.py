@@ -117,7 +117,9 @@ def lifetimes(def_use: DefUse, space: str = "shared") -> list[Lifetime]:
     position = def_use.position
     last = {op: position[op] for op in position if op.name in ALLOCATIONS}
     for op in position if last else ():
-        for allocation in allocations_used(op):
+        # A slot is being filled until it has been awaited, whether or not anything then reads it.
+        awaited = [each for each in def_use.users[op.ring] if each in last] if op.name == "consumer_wait" else []
+        for allocation in *allocations_used(op), *awaited:
             # A use in a loop that the buffer was made outside of may come again until the loop ends.
             loops = [loop for loop in def_use.loops(op) if loop not in def_use.ancestors(allocation)]
             last[allocation] = max(last[allocation], position[loops[-1].body.ops[-1] if loops else op])

@@ -98,3 +98,23 @@ def test_blocks_whose_loops_differ_are_not_paired():
     assert_specialised(uneven_second_loop[(2,)](*halves(a, b, c), out, small, 2, 136, num_warps=8))
     np.testing.assert_array_equal(out, a[:, :128] @ b[:, :128].T)
     np.testing.assert_array_equal(small, [np.zeros((16, 16)), (c @ c.swapaxes(1, 2)).sum(0)])
+
+
+@minitri.jit
+def with_a_tile_masked_off(a_ptr, b_ptr, extra_ptr, out_ptr, steps):
+    at = tile(64, 64, 64)
+    acc = tl.zeros((64, 64), tl.float32)
+    for step in range(steps):
+        extra = tl.load(extra_ptr + step * 4096 + at, tl.arange(0, 64)[None, :] + tl.program_id(0) < -16, 1.0)
+        acc = tl.dot(tl.load(a_ptr + step * 4096 + at), tl.load(b_ptr + step * 4096 + at), acc)
+        acc = (acc + extra).T
+    tl.store(out_ptr + at, acc)
+
+
+def test_a_slot_that_nothing_reads_is_not_reused_while_it_is_filled():
+    a, b = floats(6, 64, 64), floats(6, 64, 64, seed=1)
+    out, expected = np.zeros((2, 64, 64), np.float32)
+    assert_specialised(with_a_tile_masked_off[(1,)](*halves(a, b, a), out, 6, schedule={"producer": True}))
+    for product in a @ b:
+        expected = (expected + product + 1).T
+    np.testing.assert_array_equal(out, expected)
