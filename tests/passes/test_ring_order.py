@@ -1,5 +1,6 @@
 """Kernels in which the producer and the consumers could come to their rings in different orders, or too early."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support.arrays import is_hopper, small_integers
@@ -7,6 +8,7 @@ from support.remarks import applied
 
 import minitri
 import minitri.language as tl
+from minitri import settings
 
 
 def floats(*shape, seed=0):
@@ -118,3 +120,60 @@ def test_a_slot_that_nothing_reads_is_not_reused_while_it_is_filled():
     for product in a @ b:
         expected = (expected + product + 1).T
     np.testing.assert_array_equal(out, expected)
+
+
+@minitri.jit
+def sum_of_dots(a_ptr, b_ptr, c_ptr, out_ptr, n, LIVE: tl.constexpr):
+    """With no live column, the compiler drops the read of `c` only after the producer has been given its load."""
+    acc = tl.zeros((128, 64), tl.float32)
+    for i in range(n):
+        a = tl.load(a_ptr + i * 8192 + tile(128, 64, 64))
+        b = tl.load(b_ptr + i * 4096 + tile(64, 64, 64))
+        c = tl.load(c_ptr + i * 8192 + tile(128, 64, 64), tl.arange(0, 64)[None, :] < LIVE, 1)
+        acc = tl.dot(a + c, b * 2, acc)
+    tl.store(out_ptr + tile(128, 64, 64), acc)
+
+
+@minitri.jit
+def sums_in_turn(a_ptr, b_ptr, c_ptr, out_ptr, n, LIVE: tl.constexpr):
+    for phase in tl.static_range(len(LIVE)):
+        sum_of_dots(a_ptr, b_ptr, c_ptr, out_ptr + phase * 8192, n, LIVE[phase])
+
+
+@pytest.mark.parametrize("live", [(0,), (48, 0), (0, 48)])
+def test_a_buffer_that_nothing_reads_keeps_its_room_while_the_producer_fills_it(live):
+    a = floats(5, 128, 64)
+    b = floats(5, 64, 64, seed=1)
+    c = floats(5, 128, 64, seed=2)
+    out = np.zeros((len(live), 128, 64), np.float32)
+    assert_specialised(sums_in_turn[(1,)](*halves(a, b, c), out, 5, live))
+    np.testing.assert_array_equal(out, [((a + np.where(np.arange(64) < n, c, 1)) @ (b * 2)).sum(0) for n in live])
+
+
+@minitri.jit
+def scaled_dots_and_an_unread_load(a_ptr, b_ptr, scales_ptr, c_ptr, out_ptr, n):
+    for t in range(n):
+        acc = tl.zeros((128, 128), tl.float32)
+        seen = tl.zeros((128, 32), tl.float32)
+        for i in range(n):
+            c = tl.load(c_ptr + i * 4096 + tile(128, 32, 32), tl.arange(0, 32)[None, :] < 0, 1)
+            a = tl.load(a_ptr + i * 16384 + tile(128, 128, 128))
+            b = tl.load(b_ptr + i * 16384 + tile(128, 128, 128))
+            a_scales = tl.load(scales_ptr + i * 512 + tile(128, 4, 4))
+            b_scales = tl.load(scales_ptr + i * 1024 + tile(128, 4, 4))
+            seen += c
+            acc = tl.dot_scaled(a, a_scales, "e4m3", b.T, b_scales, "e4m3", acc)
+        tl.store(out_ptr + t * 16384 + tile(128, 128, 128), acc + tl.sum(seen, 1)[:, None])
+
+
+@pytest.mark.simulator
+def test_an_unread_buffer_keeps_its_room_when_the_role_for_dots_empties_its_ring():
+    a = np.sign(floats(3, 128, 128))
+    b = np.sign(floats(3, 128, 128, seed=1))
+    unit_scales = np.full(4096, 127, np.uint8)
+    out = np.zeros((3, 128, 128), np.float16)
+    operands = (each.astype(ml_dtypes.float8_e4m3fn) for each in (a, b))
+    with settings.override(arch="sm_100a"):
+        compiled = scaled_dots_and_an_unread_load[(1,)](*operands, unit_scales, floats(3, 128, 32), out, 3)
+    assert compiled.schedule.mma_role
+    np.testing.assert_array_equal(out, [(a @ b.swapaxes(1, 2)).sum(0) + 3 * 32] * 3)

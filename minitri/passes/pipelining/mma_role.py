@@ -24,7 +24,7 @@ from minitri.analysis.axis_info import counts_up
 from minitri.context import Context
 from minitri.ir import Builder, Op, Type, Value, rewrite
 from minitri.ir.ops import has_effect
-from minitri.ir.storage import allocation_of, allocations_used
+from minitri.ir.storage import allocation_of, ring_of
 from minitri.ir.tensor_layouts import for_dot, for_scales
 from minitri.ir.types import BOOL, I32, RING
 from minitri.passes.loops import types_of
@@ -45,7 +45,8 @@ def mma_role(context: Context, plan: MmaRole | None) -> None:
     copies = dict(zip(producer.walk(), role.walk(), strict=True))
     top = Builder(location=roles.location)
     is_one_thread = roles.attrs["elected"][0]
-    handovers = [_Handover(top, each, plan, is_one_thread) for each in plan.accumulations]
+    allocations = context.analyses.find("allocate")
+    handovers = [_Handover(top, each, plan, is_one_thread, allocations) for each in plan.accumulations]
     in_the_role = {copies[twin]: each for each in handovers if (twin := twin_of(each.loop, roles))}
     in_the_consumers = {each.loop: each for each in handovers}
 
@@ -87,10 +88,15 @@ def _has_iterations(builder: Builder, loop: Op) -> Value:
 class _Handover:
     """The two ends of the ring that a loop's sums pass through. A loop with no iterations takes no slot."""
 
-    def __init__(self, top: Builder, accumulation: Accumulation, plan: MmaRole, is_one_thread: bool) -> None:
+    def __init__(
+        self, top: Builder, accumulation: Accumulation, plan: MmaRole, is_one_thread: bool, allocations: Sequence[Op]
+    ) -> None:
         self.loop = accumulation.loop
         self.ops = accumulation.ops
         self.sums = accumulation.sums
+        # The producer fills all the buffers of a slot, also one that no dot reads.
+        rings = {op.ring.op for op in self.ops if op.name == "consumer_wait"}
+        self.tiles = [op.result for op in allocations if ring_of(op) in rings]
         top.location = self.loop.location
         self.ring = top.value("ring", type=Type(RING), slots=plan.slots, writers=1, sums=True)
         totals = dict.fromkeys(self.sums.values())
@@ -148,8 +154,6 @@ class _Handover:
         """The loop stays for whatever else it does, with sums that stay zero."""
         loop = self.loop
         totals = list(self.allocations)
-        readers = *self.sums, *(copy.load for copy in self.scales.values())
-        tiles = dict.fromkeys(each.result for op in readers for each in allocations_used(op))
         loop.body.ops = [op for op in loop.body.ops if op not in self.ops]
         for position, result in enumerate(loop.results):
             if result in totals:
@@ -157,7 +161,7 @@ class _Handover:
         builder.ops.append(loop)
         with builder.region() as some:
             slot = builder.value("consumer_wait", self.ring, type=Type(I32))
-            builder.op("keep_alive", list(tiles))
+            builder.op("keep_alive", self.tiles)
             buffers = (builder.value("slot", each, slot) for each in self.allocations.values())
             sums = [builder.value("tensor_load", x, type=total.type) for x, total in zip(buffers, totals, strict=True)]
             builder.op("consumer_release", [self.ring, slot])
