@@ -127,3 +127,31 @@ def test_a_dot_of_halves_and_bytes(half, a_kind, b_kind):
 
     values = samples(TYPES["u32"])
     check(f"dp2a.{half}.{a_kind}32.{b_kind}32 %d, %a, %b, 5", np.uint32, reference, values, values)
+
+
+@pytest.mark.parametrize("mode", ["clamp", "wrap"])
+def test_masks_and_extensions(mode):
+    def limited(count):
+        return min(count, 32) if mode == "clamp" else count % 32
+
+    def extended(a, length, is_signed):
+        bits = [a >> at & 1 for at in range(limited(length))]
+        bits += [bits[-1] if bits and is_signed else 0] * (32 - len(bits))
+        return sum(bit << at for at, bit in enumerate(bits))
+
+    sizes = counts(0, 1, 3, 16, 31, 32, 33, 2**32 - 1)
+    values = samples(TYPES["u32"])
+    check(f"bmsk.{mode}.b32 %d, %a, %b", "u4", lambda a, b: 2 ** limited(b) - 1 << limited(a), sizes, sizes)
+    check(f"szext.{mode}.u32 %d, %a, %b", "u4", lambda a, b: extended(a, b, False), values, sizes)
+    check(f"szext.{mode}.s32 %d, %a, %b", "u4", lambda a, b: extended(a, b, True), values, sizes)
+
+
+def test_the_nth_set_bit():
+    def reference(mask, base, n):
+        places = range(base, 32) if n > 0 else range(base, -1, -1) if n else [base]
+        found = [at for at in places if mask >> at & 1]
+        skipped = max(abs(n) - 1, 0)
+        return found[skipped] if skipped < len(found) else -1
+
+    ordinals = np.array([0, 1, -1, 2, -3, 32, -32, 33, -(2**31)], np.int32)
+    check("fns.b32 %d, %a, %b, %c", "u4", reference, samples(TYPES["u32"]), counts(0, 2, 3, 17, 31), ordinals)

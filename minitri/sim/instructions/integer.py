@@ -225,6 +225,44 @@ def _insert(opcode: Opcode, _: int) -> Operation:
     return Operation(insert, (dtype,), (dtype, dtype, U32, U32), moves_bits(insert, 2))
 
 
+def _bit_count(opcode: Opcode, count: Array) -> Any:
+    """A position or a length in a word, where that may be 32 or more."""
+    return np.minimum(count, 32) if opcode.choice(("clamp", "wrap")) == "clamp" else count & 31
+
+
+@operation("bmsk", "clamp wrap")
+def _mask(opcode: Opcode, _: int) -> Operation:
+    def mask(start: Array, length: Array) -> Any:
+        return _field_mask(_bit_count(opcode, length), U32) << _bit_count(opcode, start)
+
+    return uniform(mask, U32, 2)
+
+
+@operation("szext", "clamp wrap")
+def _extend(opcode: Opcode, _: int) -> Operation:
+    dtype = opcode.dtype
+
+    def extend(value: Array, length: Array) -> Any:
+        unused = (32 - _bit_count(opcode, length)).astype(dtype)
+        return value << unused >> unused
+
+    return Operation(extend, (dtype,), (dtype, U32), moves_bits(extend, 1))
+
+
+@operation("fns")
+def _find_nth_set(opcode: Opcode, _: int) -> Operation:
+    """The position of the n-th set bit, counted from `base` in the direction of n's sign. All ones if there is none."""
+
+    def find(mask: Array, base: Array, n: Array) -> Any:
+        places = base[:, None] + np.sign(n)[:, None] * np.arange(32)
+        is_set = (places >= 0) & (places < 32) & (mask[:, None] >> (places & 31) & 1 != 0)
+        # An n of 0 stays at `base`, and so asks only about that bit.
+        is_nth = is_set & (is_set.cumsum(1) == np.maximum(np.abs(n.astype(S64)), 1)[:, None])
+        return np.where(is_nth, places, -1).max(1).astype(U32)
+
+    return Operation(find, (U32,), (U32, U32, S32))
+
+
 def _permute(a: Array, b: Array, selector: Array) -> Any:
     choices = selector[:, None] >> np.arange(0, 16, 4, dtype=U32)
     chosen = ((b.astype(U64) << 32 | a)[:, None] >> (choices & 7) * 8).astype(U8)
