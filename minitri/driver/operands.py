@@ -125,7 +125,9 @@ def _from_numpy(name: str, array: Any, device: Device, stream: int) -> Operand:
 
 
 def _from_torch(name: str, tensor: Any, device: Device, stream: int) -> Operand:
-    operand = Operand(name, _element(name, tensor.dtype), tensor.data_ptr(), extent_of(tensor), tensor)
+    address = tensor.data_ptr()
+    # torch gives an empty view a null pointer, through which none of its storage can be reached.
+    operand = Operand(name, _element(name, tensor.dtype), address, extent_of(tensor) if address else (0, 0), tensor)
     if device.is_simulated and tensor.is_cpu:
         operand.on_host = True
     elif device.is_simulated or not (tensor.is_cpu or tensor.is_cuda):
@@ -279,7 +281,8 @@ def placed(
     foreign = _streams_to_order(operands, device, stream)
     shifts: dict[Operand, int] = {}
     with contextlib.ExitStack() as loans:
-        for (low, high), group in overlapping_groups([operand for operand in operands if operand.on_host]):
+        # A null pointer stays null, as it does on a GPU, where a kernel may test for it.
+        for (low, high), group in overlapping_groups([each for each in operands if each.on_host and each.address]):
             writable = any(operand.writable for operand in group)
             data = dlpack.view_of(low, (high - low,), 1, group, writable) if high > low else np.empty(0, np.uint8)
             shift = loans.enter_context(device.borrow(data, stream)) - low

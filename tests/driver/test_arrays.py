@@ -219,6 +219,28 @@ def test_torch_tensors_go_in_and_out_without_a_copy():
     assert (borrowed.dtype, borrowed.item()) == (torch.bfloat16, 2)
 
 
+@minitri.jit
+def copy_or_pad(x_ptr, out_ptr, address_ptr, n):
+    at = tl.arange(0, 4)
+    tl.store(out_ptr + at, tl.load(x_ptr + at, at < n, 7))
+    tl.store(address_ptr, x_ptr.to(tl.int64))
+
+
+def test_an_empty_torch_tensor_is_a_null_pointer_even_if_it_has_storage():
+    torch = pytest.importorskip("torch")
+    device = minitri.runtime.driver.active.get_active_torch_device()
+    whole = torch.arange(8.0, device=device)
+    out = whole[4:]
+    address = torch.ones(1, dtype=torch.int64, device=device)
+    for x in whole[2:2], whole[:2], whole.view(2, 4)[:, :0], whole.new_empty(0), whole[:4]:
+        n = x.numel()
+        for given in x, minitri.reinterpret(x, tl.float32):
+            out.zero_()
+            copy_or_pad[(1,)](given, out, address, n)
+            assert out.tolist() == [*range(n), *[7] * (4 - n)]
+            assert bool(address) == bool(n)
+
+
 def test_a_torch_tensor_on_the_host_is_refused_on_a_gpu(each_device):
     torch = pytest.importorskip("torch")
     tensor = torch.zeros(1, device="meta" if each_device.is_simulated else "cpu")
