@@ -33,6 +33,9 @@ _BY_NAME = {alias: DTYPES[name] for table in (NUMPY_NAMES, TRITON_NAMES) for nam
     "float8e5": DTYPES["e5m2"],
 }
 
+# Both NumPy and Triton have these names. NumPy counts bytes where Triton counts bits, so its "i8" is int64.
+_COUNTED_IN_BYTES = frozenset({"i1", "u1", "i8", "u8"})
+
 
 @functools.lru_cache(maxsize=256)
 def element_type(dtype: Any) -> DType | None:
@@ -44,6 +47,8 @@ def numpy_type(dtype: Any) -> np.dtype[Any]:
     """NumPy's dtype for one of the IR, torch or the language, or for whatever `numpy.dtype` accepts."""
     if isinstance(dtype, np.dtype):
         return dtype
+    if isinstance(dtype, str) and dtype in _COUNTED_IN_BYTES:
+        return np.dtype(dtype)
     known = dtype if isinstance(dtype, DType) else element_type(dtype)
     if known is None:
         return np.dtype(dtype)  # type: ignore[no-any-return]

@@ -284,3 +284,15 @@ def test_a_wrapper_may_keep_its_tensor_as_data():
     out = torch.zeros(1, device=minitri.runtime.driver.active.get_active_torch_device())
     put[(1,)](SimpleNamespace(data=out, dtype=out.dtype, data_ptr=out.data_ptr), 2.0)
     assert out.item() == 2
+
+
+@pytest.mark.parametrize("name", ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "<i8", "int8"])
+def test_a_dtypes_name_means_what_it_does_in_numpy(name):
+    values = np.array([0, 1, 2, 3, 100, 101, 126, 127], np.int64)
+    array = minitri.to_device(values)
+    for found, expected in [
+        (minitri.full(3, 100, name), np.full(3, 100, name)),
+        (array.astype(name), values.astype(name)),
+        (array.view(name), values.view(name)),
+    ]:
+        assert (found.dtype, found.numpy().tobytes()) == (expected.dtype, expected.tobytes())
