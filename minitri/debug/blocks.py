@@ -217,17 +217,14 @@ def plain_text(value: Any, as_hex: bool = False) -> str:
     return value._in_hex() if as_hex and isinstance(value, Block) else str(value)
 
 
-def with_blocks(value: Any, handles: Sequence[Value], program: Program, origins: Origins = None) -> Any:
-    """A value of the front end, with a block for each of its tensors. `handles` are those tensors in the IR.
-
-    `origins` are for the pointers of which the kernel's own IR says nothing.
-    """
+def with_blocks(value: Any, handles: Sequence[Value], program: Program) -> Any:
+    """A value of the front end, with a block for each of its tensors. `handles` are those tensors in the IR."""
     remaining = iter(handles)
 
     def block(x: tensor) -> Any:
         handle = next(remaining)
-        known = program.launch.origins(handle) if x.dtype.is_ptr() else None
-        return Block(program.values[handle], x.dtype, program, known or origins)
+        origins = program.origins(handle) if x.dtype.is_ptr() else None
+        return Block(program.values[handle], x.dtype, program, origins)
 
     return _as_records(map_tensors(block, value))
 

@@ -171,11 +171,11 @@ _ON_ARRAYS: dict[str, Callable[..., Array]] = {
 
 
 def _load(op: Op, program: Program, pointer: Array, mask: Array, other: Array) -> list[Array]:
-    return [program.launch.memory.load(pointer, mask, other, program.launch.origins(op.pointer))]
+    return [program.launch.memory.load(pointer, mask, other, program.origins(op.pointer))]
 
 
 def _store(op: Op, program: Program, pointer: Array, mask: Array, value: Array) -> list[Array]:
-    program.launch.memory.store(pointer, mask, value, program.launch.origins(op.pointer))
+    program.launch.memory.store(pointer, mask, value, program.origins(op.pointer))
     return []
 
 
@@ -183,7 +183,7 @@ def _atomic(op: Op, program: Program, pointer: Array, mask: Array, *values: Arra
     kind = op.attrs["kind"]
     if kind == "load":
         return _load(op, program, pointer, mask, np.zeros_like(values[0]))
-    origins = program.launch.origins(op.pointer)
+    origins = program.origins(op.pointer)
     return [program.launch.memory.atomic("exch" if kind == "store" else kind, pointer, mask, values, origins)]
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from minitri.analysis import inline
+from minitri.analysis.aliasing import Origins
 from minitri.debug.arithmetic import storage
 from minitri.debug.memory import Fault
 from minitri.debug.shared import SharedMemory
@@ -61,6 +62,8 @@ class Program:
     def __init__(self, launch: Launch, position: Grid) -> None:
         self.launch = launch
         self.position = position
+        # The prompt replaces this, since its expressions have pointers that the kernel's IR does not.
+        self.origins: Callable[[Value], Origins] = launch.origins
         self.values: dict[Value, Array] = {}
         self.paused_at: Location | None = None
         self.shared = SharedMemory(launch.allocations, launch.memory.note_change)

@@ -95,6 +95,25 @@ def test_a_store_at_the_prompt_is_seen_by_the_kernel(monkeypatch):
         tl.arange(0, 4)
 
 
+@pytest.mark.parametrize("access", [tl.load, lambda at: tl.store(at, 7), lambda at: tl.atomic_add(at, 7)])
+@pytest.mark.parametrize("into_the_other", [False, True])
+def test_an_access_at_the_prompt_is_held_to_its_own_array(monkeypatch, access, into_the_other):
+    x = np.zeros(4, np.int32)
+    y = np.zeros(4, np.int32)
+
+    def prompt():
+        names = sys._getframe(1).f_locals
+        distance = (names["y_ptr"].item() - names["x_ptr"].item()) // 4 if into_the_other else 4
+        with pytest.raises(minitri.InterpreterError, match=rf"at `x_ptr` \+ {distance}, and the array runs from 0 to"):
+            access(names["x_ptr"] + distance)
+        stops.append(distance)
+
+    stops = []
+    monkeypatch.setattr(sys, "breakpointhook", prompt)
+    kernel_of("x_ptr, y_ptr", "breakpoint()\ntl.store(x_ptr, 0)\ntl.atomic_add(y_ptr, 0)")[(1,)](x, y)
+    assert stops and not y.any()
+
+
 def test_an_aggregate_shows_its_fields_and_keeps_its_methods(monkeypatch):
     text = """
         @minitri.aggregate
