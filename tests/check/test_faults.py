@@ -85,6 +85,12 @@ def test_a_stride_in_bytes_gets_a_hint():
     assert not found(lambda: copy_tile[2, 1](x, ramp(16, 64), 32, 128)).notes
 
 
+def test_a_reversed_view_shows_its_strides_and_gets_a_hint():
+    finding = found(lambda: copy[(1,)](ramp(128)[::-1], ramp(128), 128, 128, 128))
+    assert finding.kind == "bounds" and "shape [128] and strides [-1]" in finding.reason
+    assert "`x_ptr` is not contiguous" in finding.notes[0]
+
+
 def test_an_overrun_into_another_argument():
     whole = ramp(512)
     finding = found(lambda: copy[(2,)](whole[100:], whole[:200], 256, 201, 128))
