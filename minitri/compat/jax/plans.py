@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
+import jax
 
 from minitri.driver.device import Grid
 from minitri.driver.launcher import three_axes
@@ -63,6 +64,11 @@ def _choices(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterat
 
 def _plan(grid: Any, zeroed: Any, outputs: int, meta: Mapping[str, Any]) -> Plan:
     sizes = grid(meta) if callable(grid) else grid
+    if any(isinstance(each, jax.core.Tracer) for each in jax.tree.leaves(sizes)):
+        raise TypeError(
+            "the grid must be known while JAX traces, but it depends on an array's values. Work it out from shapes, "
+            "or list the argument that it comes from in `static_argnames`."
+        )
     cleared = tuple(map(operator.index, zeroed(meta) if callable(zeroed) else zeroed))
     if not all(0 <= number < outputs for number in cleared):
         raise ValueError(f"`zeroed_outputs` is {cleared}, but there are {outputs} outputs, counted from 0")
