@@ -50,6 +50,13 @@ _FUNCTIONS: dict[str, _Binary] = {
 }
 
 
+def _parsed(text: str) -> ast.expr:
+    try:
+        return ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, ValueError):
+        raise ExportError(f"the formula {text!r} is not a Python expression") from None
+
+
 class Formulas:
     """Reads formulas over the integer arguments and one configuration's constants."""
 
@@ -59,16 +66,14 @@ class Formulas:
 
     def grid(self, text: str) -> tuple[Expression, ...]:
         axes = split_items(text)
+        if len(axes) == 1 and isinstance(whole := _parsed(axes[0]), ast.Tuple | ast.List):  # as a launch writes it
+            axes = list(map(ast.unparse, whole.elts))
         if not 1 <= len(axes) <= 3:
             raise ExportError(f"the grid must be one to three formulas with commas between, not {text!r}")
         return (*map(self.read, axes), 1, 1)[:3]
 
     def read(self, text: str) -> Expression:
-        try:
-            tree = ast.parse(text.strip(), mode="eval")
-        except (SyntaxError, ValueError):
-            raise ExportError(f"the formula {text!r} is not a Python expression") from None
-        return self._convert(tree.body)
+        return self._convert(_parsed(text))
 
     def _convert(self, node: ast.expr) -> Expression:
         match node:

@@ -59,6 +59,12 @@ def test_the_first_configuration_that_applies_and_fits_is_used(
     assert mock_gpu.attributes == ([(6, 1)] if expected == "sm_90a, configuration 3" else [])
 
 
+@pytest.mark.parametrize("grid", ["(triton.cdiv(n, BLOCK),)", "[cdiv(n, BLOCK), 1]", "(n + 31) // (BLOCK)"])
+def test_a_grid_may_be_written_as_in_a_launch(toolchain, out, grid):
+    toolchain.build(ptx_only(fill, "*i32:16, i32, i32:1", grid=grid, configs="BLOCK=32", targets=80))(out, 70, 1)
+    assert out.numpy().tolist() == [32] * 70 + [0] * 186
+
+
 def test_a_gpu_with_less_shared_memory_than_its_target(filler, mock_gpu, out, monkeypatch):
     monkeypatch.setitem(mock_cuda.ATTRIBUTES, 97, 99 * 1024)
     assert filler.load(None) == 0 and "configuration 3" in filler(out, 40, 1)
