@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import sys
-import traceback
 
 import attrs
 
@@ -54,6 +53,8 @@ def _run_program(arguments: argparse.Namespace) -> int:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0
         print(stop.code, file=sys.stderr)
-    except Exception:
-        traceback.print_exc()
+    except Exception as error:
+        from minitri.debug.console import print_error  # it brings in pdb, which a script that works has no use for
+
+        print_error(error)
     return 1

@@ -6,7 +6,6 @@ import argparse
 import os
 import runpy
 import sys
-import traceback
 
 from minitri.compat.triton.alias import alias_triton
 
@@ -50,6 +49,8 @@ def run_and_report(arguments: argparse.Namespace) -> int:
         if isinstance(stop.code, int | None):
             return stop.code or 0
         print(stop.code, file=sys.stderr)
-    except (Exception, KeyboardInterrupt):
-        traceback.print_exc()
+    except (Exception, KeyboardInterrupt) as error:
+        from minitri.debug.console import print_error  # it brings in pdb, which a script that works has no use for
+
+        print_error(error)
     return 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import pdb
 import sys
@@ -13,6 +14,7 @@ from typing import Any
 
 from minitri.debug.frames import is_stand_in
 from minitri.errors import TritonError
+from minitri.sim import SimulationError
 
 # Where the code lies that is not the user's own. Frozen and generated code has a name in angle brackets.
 _LIBRARIES = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
@@ -56,13 +58,21 @@ def stop() -> None:
     Console().set_trace(sys._getframe(1))
 
 
+def print_error(error: BaseException) -> None:
+    """Print the traceback of a script that a command ran, without the frames that say nothing about the script."""
+    report = traceback.TracebackException.from_exception(error)
+    frames = list(zip(report.stack, (frame for frame, _ in traceback.walk_tb(error.__traceback__)), strict=False))
+    if isinstance(error, TritonError | SimulationError):
+        report.stack[:] = [summary for summary, frame in frames if not _is_hidden(frame)]
+    else:  # it may be a fault in minitri itself, whose frames then matter
+        after = itertools.dropwhile(lambda pair: _module(pair[1]).startswith(("minitri.cli", "runpy")), frames)
+        report.stack[:] = [summary for summary, _ in after]
+    print("".join(report.format()), end="", file=sys.stderr)
+
+
 def post_mortem(error: BaseException) -> None:
     """Print an error, and start pdb in the last of the user's frames that it passed through."""
-    report = traceback.TracebackException.from_exception(error)
-    if isinstance(error, TritonError):  # any other may be a fault in minitri itself, whose frames then matter
-        frames = zip(report.stack, traceback.walk_tb(error.__traceback__), strict=False)
-        report.stack[:] = [summary for summary, (frame, _) in frames if not _is_hidden(frame)]
-    print("".join(report.format()), end="", file=sys.stderr)
+    print_error(error)
     console = Console()
     console.reset()
     console.interaction(None, error.__traceback__)

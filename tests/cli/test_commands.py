@@ -1,5 +1,7 @@
 """The `minitri` command."""
 
+import re
+
 import numpy as np
 import pytest
 from support.kernels import afresh, put, run_python
@@ -63,3 +65,34 @@ def test_asking_for_a_gpu_that_is_not_there_is_an_error(monkeypatch, capsys):
     with settings.override(backend="cuda"):
         assert main(["demo"]) == 1
     assert "MINITRI_BACKEND is cuda, but no NVIDIA driver" in capsys.readouterr().err
+
+
+MISTAKEN = """
+import numpy as np, minitri, minitri.language as tl
+
+@minitri.jit
+def fill(x_ptr, N: tl.constexpr):
+    tl.store(x_ptr + tl.arange(0, N), 1)
+
+def main():
+    {}
+
+main()
+"""
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("command", "statement", "lines"),
+    [
+        ("explain", "fill[(1,)](np.zeros(4), 8)", [11, 9]),
+        ("explain", "fill[(1,)](np.zeros(4), 'wide')", [11, 9, 6]),
+        ("check", "fill[(1,)](np.zeros(4), 'wide')", [11, 9, 6]),
+        ("check", "1 / 0", [11, 9]),
+        ("debug", "1 /", [9]),
+    ],
+)
+def test_a_scripts_traceback_has_only_its_own_frames(tmp_path, command, statement, lines):
+    (tmp_path / "script.py").write_text(MISTAKEN.format(statement))
+    _, errors = run_python("-m", "minitri", command, "script.py", cwd=tmp_path, status=1)
+    assert re.findall(r'File ".*?([^/"]*)", line (\d+)', errors) == [("script.py", str(line)) for line in lines]
