@@ -322,6 +322,36 @@ def test_each_picture_has_a_legend_axes_and_definitions(tab, both):
     assert bars.count() > 20 and bars.evaluate_all(blank) == 0
 
 
+@minitri.jit
+def column(x_ptr, out_ptr, stride):
+    at = tl.arange(0, 128)
+    tl.store(out_ptr + at, tl.load(x_ptr + at * stride))
+
+
+def test_no_label_of_a_picture_is_cut_off_or_lies_on_another(tab):
+    wide = np.empty((4096, 4096), np.float16)
+    matmul = kernels.matmul.explain(*[wide] * 2, wide.copy(), *[4096] * 4, 1, 128, 256, 64, grid=(512,), num_warps=8)
+    strided = column.explain(np.float32, np.float32, 1 << 20, grid=(1,))
+    address = tab.save(render_page([matmul, strided]))
+    # A text's box is taller than its ink, so the boxes of two lines may meet a little.
+    troubles = """labels => labels.flatMap(label => {
+        const box = label.getBoundingClientRect();
+        const frame = label.ownerSVGElement.getBoundingClientRect();
+        const meets = other => {
+            const theirs = other.getBoundingClientRect();
+            const across = Math.min(box.right, theirs.right) - Math.max(box.left, theirs.left);
+            const down = Math.min(box.bottom, theirs.bottom) - Math.max(box.top, theirs.top);
+            return other !== label && across > 1 && down > Math.min(box.height, theirs.height) / 4;
+        };
+        const isCut = box.left < frame.left - 1 || box.right > frame.right + 1;
+        return isCut || [...label.ownerSVGElement.querySelectorAll("text")].some(meets) ? [label.textContent] : [];
+    })"""
+    for kernel in range(2):
+        labels = tab.open(f"{address}#{kernel}/Pictures").locator("figure svg text")
+        assert labels.count() > 20
+        assert labels.evaluate_all(troubles) == []
+
+
 def test_a_layout_tells_who_holds_an_element(tab, both):
     page = tab.open(f"{both}#0/Pictures")
     page.focus("canvas[tabindex]")

@@ -81,7 +81,7 @@ def _panel(banks: Sequence[dict[int, int]], heading: str, tallest: int) -> str:
     cycles = max(map(len, banks))
     drawing.text(_LEFT, 12, f"{heading}: {counted(cycles, 'cycle')}", "strong")
     drawing.line(_LEFT - 3, 22, _LEFT - 3, floor)
-    drawing.upright(9, (floor + 26) / 2, "cycles")
+    drawing.upright(11, (floor + 26) / 2, "cycles")
     for count in {1, tallest}:
         drawing.text(_LEFT - 6, floor - (count - 0.5) * cell + 3, str(count), "end")
     for bank, words in enumerate(banks):

@@ -78,12 +78,12 @@ def _picture(kernel: Kernel, lives: list[Lifetime], memory: _Memory, caption: st
             tip = f"{label}: {size // slots} {unit} at {offset + slot * size // slots}"
             drawing.box(left, top, width, size / slots * down, hue(number), label, what, op.result.name, tip=tip)
         legend.setdefault(hue(number), {})[f"{what}, {size} {'B' if unit == 'bytes' else unit}"] = None
-        if (offset * down - labelled > 13 or not offset) and (total - offset) * down > 13:
+        if (offset * down - labelled > 13 or not offset) and (total - offset) * down > 19:
             labelled = offset * down
             drawing.text(_LEFT - 6, _TOP + labelled + 9, str(offset), "end")
         buffers.append({"name": what, "offset": offset, unit: size, "first": life.first, "last": life.last})
     drawing.text(_LEFT - 6, _TOP + height + 3, str(total), "end")
-    drawing.upright(9, _TOP + height / 2, f"offset in {unit}")
+    drawing.upright(11, _TOP + height / 2, f"offset in {unit}")
     drawing.text(_LEFT, _TOP + height + 15, "first op")
     drawing.text(_LEFT + _WIDTH / 2, _TOP + height + 15, "the kernel's ops, in order \N{RIGHTWARDS ARROW}", "middle")
     drawing.text(_LEFT + _WIDTH, _TOP + height + 15, "last op", "end")

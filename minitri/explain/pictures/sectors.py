@@ -22,10 +22,11 @@ _ACROSS = 4
 _BYTE = 2.25
 _GAP = 7
 _ROW = 22
-_LEFT = 46
+_LEFT = 46  # or more, for a long address
+_DIGIT = 7.2
 _TOP = 52
-_WIDTH = _LEFT + _ACROSS * (SECTOR * _BYTE + _GAP)
-_LEGEND = (LANES, "the bytes that one lane asks for, with its number"), ("empty", "fetched for nothing")
+_WIDTH = _ACROSS * (SECTOR * _BYTE + _GAP) + 3  # the mark of a jump is wider than its gap
+_LEGEND = (LANES, "the bytes that one lane asks for, numbered where there is room"), ("empty", "fetched for nothing")
 
 
 @attrs.frozen
@@ -55,18 +56,19 @@ class WarpAccess:
 
     def draw(self, heading: str) -> str:
         drawing = Drawing()
+        left = max(_LEFT, len(str((self.sectors[-1] - self.sectors[0]) * SECTOR)) * _DIGIT + 6)
         drawing.text(0, 12, f"{heading}: {counted(len(self.sectors), 'sector')}, {self.efficiency:.0%} used", "strong")
         drawing.text(0, 27, f"{self.width} bytes a lane, and {counted(self.instructions, 'instruction')} a thread")
-        drawing.text(_LEFT - 6, _TOP - 6, "byte", "end")
-        drawing.text(_LEFT, _TOP - 6, "addresses rise \N{RIGHTWARDS ARROW}, and \N{VERTICAL ELLIPSIS} is a jump")
+        drawing.text(left - 6, _TOP - 6, "byte", "end")
+        drawing.text(left, _TOP - 6, "addresses rise \N{RIGHTWARDS ARROW}, and \N{VERTICAL ELLIPSIS} is a jump")
         corners = {}
         for at, sector in enumerate(self.sectors):
-            x = _LEFT + at % _ACROSS * (SECTOR * _BYTE + _GAP)
+            x = left + at % _ACROSS * (SECTOR * _BYTE + _GAP)
             y = _TOP + at // _ACROSS * _ROW
             corners[sector] = x, y
             drawing.box(x, y, SECTOR * _BYTE, _ROW - 4, "empty", tip=f"the sector at byte {sector * SECTOR}")
             if at % _ACROSS == 0:
-                drawing.text(_LEFT - 6, y + 13, str((sector - self.sectors[0]) * SECTOR), "end")
+                drawing.text(left - 6, y + 13, str((sector - self.sectors[0]) * SECTOR), "end")
             if at + 1 < len(self.sectors) and self.sectors[at + 1] > sector + 1:
                 drawing.text(x + SECTOR * _BYTE + _GAP / 2, y + 13, "\N{VERTICAL ELLIPSIS}", "middle")
         for start, lane in self.starts.items():
@@ -74,7 +76,7 @@ class WarpAccess:
             tip = f"lane {lane}: {self.width} bytes at byte {start}"
             drawing.box(x + start % SECTOR * _BYTE, y, self.width * _BYTE, _ROW - 4, hue(lane), str(lane), tip=tip)
         height = _TOP + -(-len(self.sectors) // _ACROSS) * _ROW
-        return drawing.svg(_WIDTH, height, f"{heading}, the sectors that a warp touches")
+        return drawing.svg(left + _WIDTH, height, f"{heading}, the sectors that a warp touches")
 
 
 def draw(trace: Trace, numbers: Sequence[Any], grid: Grid | None) -> Iterator[Picture]:
