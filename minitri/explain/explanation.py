@@ -29,8 +29,7 @@ from minitri.explain.speed.ranking import Ranking, ranking_autotuners
 from minitri.explain.speed.report import Speed
 from minitri.explain.summary import SECTIONS, Finding, summarise, with_values
 from minitri.explain.trace import Step, Trace
-from minitri.explain.variants import brief
-from minitri.ir.launch import FEW_PROGRAMS, FULL_GRID
+from minitri.explain.variants import OF_THE_GRID, brief, switches_off
 from minitri.ir.schedule import Schedule
 from minitri.lang.semantics.arguments import Constant
 from minitri.passes import Remark
@@ -60,7 +59,7 @@ class Explanation:
         self.trace = Trace(request)
         numbers = [value.address if isinstance(value, Operand) else value for value in values]
         while grid and self.trace.finished and (broken := broken_assumption(self.trace.finished, values, grid)):
-            if broken[0] not in (FEW_PROGRAMS, FULL_GRID):  # a variant for the grid's size gives nothing up
+            if broken[0] not in OF_THE_GRID:
                 self.notes.append(f"This launch runs a variant with `{broken[0]}` switched off, because {broken[1]}.")
             request = attrs.evolve(request, options=request.options.without(broken[0]))
             self.trace = Trace(request)
@@ -173,10 +172,10 @@ class Explanation:
     def configuration(self) -> str:
         """The target, the options and the constants that tell this compilation from the function's others."""
         build = self.request.options.build
-        disabled = self.request.options.disabled
+        disabled = switches_off(self.request)
         facts = [build.target, f"num_warps={build.num_warps}", f"num_stages={build.num_stages}"]
         facts += [f"{name}={brief(x.value)}" for name, x in self.request.arguments.items() if isinstance(x, Constant)]
-        return ", ".join(facts + ([f"disable={' '.join(disabled)}"] if disabled else []))
+        return ", ".join(facts + ([f"disable={disabled}"] if disabled else []))
 
     def html(self) -> str:
         """A page that needs no other file and no network."""

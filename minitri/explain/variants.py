@@ -9,8 +9,16 @@ from typing import Any
 import attrs
 
 from minitri.driver.device import Grid
+from minitri.ir.launch import FEW_PROGRAMS, FULL_GRID
 from minitri.lang.semantics.arguments import Argument, BuildOptions, Constant, Descriptor, Parameter
 from minitri.runtime.compiler import Request
+
+OF_THE_GRID = FEW_PROGRAMS, FULL_GRID
+"""The launcher sets these switches by the grid's size. Such a variant gives nothing up, so they are not shown."""
+
+
+def switches_off(request: Request) -> str:
+    return " ".join(switch for switch in request.options.disabled if switch not in OF_THE_GRID)
 
 
 def brief(constant: Any) -> str:
@@ -46,7 +54,7 @@ def _facts(request: Request) -> dict[tuple[str, str], str]:
     for field in attrs.fields(BuildOptions):
         facts[field.name, "option"] = f"{field.name}={brief(getattr(options.build, field.name))}"
     facts["target", "option"] = options.build.target
-    facts["disabled", "option"] = f"without {' '.join(options.disabled)}" if options.disabled else ""
+    facts["disabled", "option"] = f"without {off}" if (off := switches_off(request)) else ""
     facts["schedule", "option"] = repr(options.schedule) if options.schedule else ""
     return facts
 

@@ -12,6 +12,7 @@ from bench import kernels
 from minitri import settings
 from minitri.driver import ptxas
 from minitri.explain import recording
+from minitri.explain.variants import labels
 
 pytestmark = pytest.mark.simulator
 SIDE = 2048
@@ -241,3 +242,31 @@ def test_a_block_that_does_several_programs_counts_once():
     explanation = scale.explain(floats(1 << 21), floats(1 << 21), 1 << 21, 2.0, 32, grid=(1 << 16,))
     assert explanation.speed.blocks * explanation.schedule.programs == 1 << 16 > explanation.speed.blocks
     assert not explanation.notes and "persistent" not in explanation.speed.filling()
+
+
+def test_a_variant_for_the_grids_size_is_not_named_as_if_something_were_off():
+    few, many = (
+        scale.explain(floats(32 * programs), floats(32 * programs), 32 * programs, 2.0, 32, grid=(programs,))
+        for programs in (16, 1 << 16)
+    )
+    assert few.request.options.disabled != many.request.options.disabled and few.configuration == many.configuration
+    names = labels([few.request, many.request], [few.grid, many.grid])
+    assert names == ["scale, 16 programs", "scale, 65,536 programs"]
+
+
+@minitri.jit
+def count(x_ptr, bins_ptr):
+    tl.atomic_add(bins_ptr + tl.load(x_ptr + tl.program_id(0) * 1024 + tl.arange(0, 1024)), 1, sem="relaxed")
+
+
+@pytest.mark.parametrize(("bins", "is_noted"), [(1, True), (256, True), (1 << 22, False)])
+def test_atomics_that_queue_at_a_few_elements_are_pointed_out(bins, is_noted):
+    x = np.arange(1 << 22, dtype=np.int32) % bins
+    speed = count.explain(x, np.zeros(bins, np.int32), grid=(x.size // 1024,), gpu="H100").speed
+    assert any("may take much longer" in note for note in speed.notes) == is_noted
+
+
+def test_arrays_of_unknown_size_are_pointed_out():
+    sized = scale.explain(floats(1024), floats(1024), 1024, 2.0, 1024, grid=(1,)).speed
+    unsized = scale.explain(np.float32, floats(1024), 1024, 2.0, 1024, grid=(1,)).speed
+    assert not sized.notes and "no size is known for `x_ptr`," in unsized.notes[0]
