@@ -14,7 +14,7 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from grader.grading import grade
+from grader.grading import grade, is_debugged
 from grader.tasks import TASKS
 
 
@@ -30,6 +30,9 @@ def report(lesson: int, path: Path) -> bool:
             print(f"  {outcome:5}  {title:28}  {detail}".rstrip(), flush=True)
     if "wrong" in outcomes:
         print("Not yet right.\n")
+    elif is_debugged(TASKS[lesson]):
+        print(f"Right in the debugger. For a grade, take out any `breakpoint()` and run `python grade.py {lesson}`.\n")
+        return False
     elif "slow" in outcomes:
         print("Right, but over the limit.\n")
     else:

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+import minitri
 from grader import kernels
 
 
@@ -47,6 +48,13 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 # Kernels that the student writes. `work` is the student's file, which has the kernel and a function `grid`.
 
 
+def _kernel(work: ModuleType, name: str) -> Any:
+    kernel = getattr(work, name)
+    if not isinstance(kernel, minitri.KernelInterface):
+        raise TypeError(f"`{name}` must be a kernel: put `@minitri.jit` on the line before its `def`")
+    return kernel
+
+
 def _grid(work: ModuleType, *sizes: int) -> tuple[int, ...]:
     grid = work.grid(*sizes)
     is_valid = isinstance(grid, tuple) and 0 < len(grid) < 4 and all(type(each) is int and each > 0 for each in grid)
@@ -59,7 +67,8 @@ def _grid(work: ModuleType, *sizes: int) -> tuple[int, ...]:
 def axpy(work: ModuleType, n: int) -> Case:
     x, y = _normal(2, n)
     arguments = {"x_ptr": x, "y_ptr": y, "out_ptr": _unwritten(n), "a": 1.5 + n % 7, "n": n}
-    case = Case(f"n = {n}", work.axpy, _grid(work, n), arguments, arguments["a"] * x + y, is_the_students=True)
+    kernel = _kernel(work, "axpy")
+    case = Case(f"n = {n}", kernel, _grid(work, n), arguments, arguments["a"] * x + y, is_the_students=True)
     many = 1 << 24
     arrays = {name: np.empty(many, np.float32) for name in ("x_ptr", "y_ptr", "out_ptr")}
     return attrs.evolve(case, large=(_grid(work, many), arrays | {"n": many}))
@@ -69,7 +78,8 @@ def column_sums(work: ModuleType, rows: int, columns: int) -> Case:
     x = _normal(rows, columns)
     arguments = {"x_ptr": x, "out_ptr": _unwritten(columns), "rows": rows, "columns": columns}
     grid = _grid(work, rows, columns)
-    case = Case(f"{rows} x {columns}", work.column_sums, grid, arguments, x.sum(0), is_the_students=True)
+    kernel = _kernel(work, "column_sums")
+    case = Case(f"{rows} x {columns}", kernel, grid, arguments, x.sum(0), is_the_students=True)
     tall, wide = 512, 65536
     arrays = {"x_ptr": np.empty((tall, wide), np.float32), "out_ptr": np.empty(wide, np.float32)}
     return attrs.evolve(case, large=(_grid(work, tall, wide), arrays | {"rows": tall, "columns": wide}))
@@ -81,7 +91,7 @@ def product(work: ModuleType, M: int, N: int, K: int) -> Case:
     arguments = {"a_ptr": a, "b_ptr": b, "out_ptr": _unwritten(M, N), "M": M, "N": N, "K": K}
     expected = a.astype(np.float64) @ b
     title = f"{M} x {K} times {K} x {N}"
-    case = Case(title, work.matmul, _grid(work, M, N), arguments, expected, is_the_students=True)
+    case = Case(title, _kernel(work, "matmul"), _grid(work, M, N), arguments, expected, is_the_students=True)
     side = 2048
     arrays = {name: np.empty((side, side), arguments[name].dtype) for name in ("a_ptr", "b_ptr", "out_ptr")}
     return attrs.evolve(case, large=(_grid(work, side, side), arrays | dict.fromkeys("MNK", side)))

@@ -13,8 +13,9 @@ from typing import Literal, NamedTuple
 
 from grader.cases import Case
 from grader.cost import Cost, counted, estimated
-from grader.running import WrongResult, check
+from grader.running import WrongResult, check, debug
 from grader.tasks import Task
+from minitri import knobs
 from minitri.check import Finding
 from minitri.errors import TritonError
 from minitri.sim import SimulationError
@@ -24,6 +25,11 @@ class Verdict(NamedTuple):
     outcome: Literal["ok", "slow", "wrong"]
     title: str
     detail: str = ""
+
+
+def is_debugged(task: Task) -> bool:
+    """Under `minitri debug` a student's kernel runs line by line. A pass is plain Python, and needs no such help."""
+    return bool(knobs.runtime.interpret) and not task.install
 
 
 def grade(task: Task, path: Path) -> Iterator[Verdict]:
@@ -41,10 +47,12 @@ def grade(task: Task, path: Path) -> Iterator[Verdict]:
         return
 
     references: list[Case | None] = [*task.graded(solution or work), *[None] * len(edges)]
+    if is_debugged(task):  # a kernel with a breakpoint cannot be compiled, and so has no speed
+        references = [None] * len(references)
     for case, reference in zip([*graded, *edges], references, strict=True):
         try:
             with task.install(work) if task.install else contextlib.nullcontext():
-                check(case)
+                (debug if is_debugged(task) else check)(case)
                 own = _costs(task, case) if reference else []
         except (Exception, SystemExit) as error:  # whatever the student's code raises is a verdict on it
             yield Verdict("wrong", case.title, _describe(error, path))

@@ -60,6 +60,12 @@ def check(case: Case) -> None:
                 _launch(case)
 
 
+def debug(case: Case) -> None:
+    """Launch once with no check of the compiled code, so that minitri's debugger can take the launch."""
+    with an_a100():
+        _launch(case)
+
+
 def measure(case: Case) -> Run:
     """Launch once, check the result, and count."""
     counters: list[Counter] = []

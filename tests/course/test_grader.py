@@ -1,6 +1,7 @@
 """Each solution passes, each exercise as handed out does not, and the usual mistakes fail for the right reason."""
 
 import re
+import sys
 
 import grade as command
 import pytest
@@ -8,6 +9,8 @@ from grader import cases, grading
 from grader.cost import Cost
 from grader.running import measure
 from grader.tasks import TASKS
+
+from minitri import knobs
 
 
 def first_failure(lesson, path):
@@ -32,6 +35,7 @@ MISTAKES = {
     "too few programs": (1, "minitri.cdiv(n, BLOCK.value)", "max(n // 1024, 1)", "wrong n = 5001.*nothing stored"),
     "programs race": (1, "    inside =", "    tl.store(out_ptr, tl.program_id(0))\n    inside =", "wrong.*race"),
     "an input is spoilt": (1, "    tl.store(", "    tl.store(y_ptr + at, x, mask=inside)\n    tl.store(", "`y_ptr`"),
+    "no decorator": (1, "@minitri.jit", "", "wrong.*`axpy` must be a kernel"),
     "a grid of floats": (1, "minitri.cdiv(n, BLOCK.value)", "n / 1024", r"wrong.*`grid\(4096\)` must give"),
     "a program's elements lie apart": (1, "tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)",
                                        "tl.program_id(0) + tl.arange(0, BLOCK) * tl.num_programs(0)", "slow.*µs"),
@@ -105,3 +109,16 @@ def test_the_command_fails_for_unfinished_work_and_for_a_missing_file(capsys):
     with pytest.raises(SystemExit, match="2"):
         command.main(["1", "nowhere.py"])
     assert "there is no file nowhere.py" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("formula", "ending"), [("{}", "Right in the debugger"), ("{} + 1", "Not yet right")])
+def test_the_debugger_stops_in_a_students_kernel_and_gives_no_grade(formula, ending, tmp_path, monkeypatch, capsys):
+    text = TASKS[1].solution.read_text(encoding="utf-8").replace("a * x + y,", formula.format("a * x + y") + ",")
+    path = tmp_path / "answer.py"
+    path.write_text(text.replace("    inside =", "    breakpoint()\n    inside ="), encoding="utf-8")
+    firsts = []
+    monkeypatch.setattr(sys, "breakpointhook", lambda: firsts.append(int(sys._getframe(1).f_locals["at"][0])))
+    with knobs.runtime.scope():
+        knobs.runtime.interpret = True
+        assert command.main(["1", str(path)]) == 1
+    assert firsts[:4] == [0, 1024, 2048, 3072] and ending in capsys.readouterr().out
