@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bdb
 import contextlib
 import linecache
 import sys
@@ -54,6 +55,8 @@ def grade(task: Task, path: Path) -> Iterator[Verdict]:
             with task.install(work) if task.install else contextlib.nullcontext():
                 (debug if is_debugged(task) else check)(case)
                 own = _costs(task, case) if reference else []
+        except bdb.BdbQuit:  # leaving the debugger is no mistake
+            raise SystemExit(1) from None
         except (Exception, SystemExit) as error:  # whatever the student's code raises is a verdict on it
             yield Verdict("wrong", case.title, _describe(error, path))
             return

@@ -122,3 +122,11 @@ def test_the_debugger_stops_in_a_students_kernel_and_gives_no_grade(formula, end
         knobs.runtime.interpret = True
         assert command.main(["1", str(path)]) == 1
     assert firsts[:4] == [0, 1024, 2048, 3072] and ending in capsys.readouterr().out
+
+
+def test_leaving_the_debugger_gets_no_verdict(tmp_path, capsys):
+    path = tmp_path / "answer.py"
+    path.write_text("import bdb\n\ndef licm(context):\n    raise bdb.BdbQuit\n")
+    with pytest.raises(SystemExit, match="1"):
+        command.main(["3", str(path)])
+    assert "wrong" not in capsys.readouterr().out
