@@ -39,19 +39,22 @@ def recording(
     So does a launch that is much larger or smaller than those before it. A launch that fails is explained too, in
     place of an earlier one of that kernel that did not. The configurations that an autotuner only tries are ranked.
 
-    `gpu` names the GPU to compile and estimate for. `run` says which of those launches are carried out: "small" leaves
-    out any that would take the simulator more than about a minute.
+    `gpu` names the GPU to compile and estimate for. `run` says which launches are carried out, wanted or not: "small"
+    leaves out any that would take the simulator more than about a minute.
     """
     if run not in ("all", "small", "none"):
         raise ValueError(f"`run` must be 'all', 'small' or 'none', not {run!r}")
-    recorder = _Recorder(None if gpu is None else gpu_named(gpu), run)
+    recorder = _Recorder(None if gpu is None else gpu_named(gpu), run, wanted)
     original = JITFunction.run
 
     def launch(self: JITFunction[Any], *args: Any, grid: Any = None, warmup: bool = False, **kwargs: Any) -> Any:
         def carry_out() -> Any:
             return original(self, *args, grid=grid, warmup=warmup, **kwargs)
 
-        if not wanted(self.__name__) or self.module == "minitri.arrays.kernels":  # those are not the program's own
+        if self.module == "minitri.arrays.kernels":  # those are not the program's own
+            return carry_out()
+        may_skip = run == "none" or (run == "small" and current_device().is_simulated)
+        if not (wanted(self.__name__) or may_skip):
             return carry_out()
         return recorder.watch(self, args, kwargs, grid, carry_out)
 
@@ -86,9 +89,10 @@ class _BySize:
 
 
 class _Recorder:
-    def __init__(self, gpu: Gpu | None, running: Running) -> None:
+    def __init__(self, gpu: Gpu | None, running: Running, wanted: Callable[[str], bool]) -> None:
         self.gpu = gpu
         self.running = running
+        self.wanted = wanted  # any other kernel is explained only to decide whether to run it
         self.explanations: list[Explanation] = []
         self.rankings: dict[JITFunction[Any], Ranking | None] = {}  # of the autotuners that are now launching
         self.foreseen = _BySize()  # by the request
@@ -145,6 +149,8 @@ class _Recorder:
     def _list(
         self, key: str, function: JITFunction[Any], call: Call, fresh: Explanation | None, error: Exception | None
     ) -> None:
+        if not self.wanted(function.__name__):
+            return
         with self.lock:
             known = self.listed.find(key, call)
             if known and (error is None or known.error or known.launch_error):

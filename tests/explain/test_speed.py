@@ -238,6 +238,19 @@ def test_launches_of_other_sizes_are_explained_and_the_largest_are_not_run(capsy
     assert "was not run" in explanations[-1].notes[0] and "`--run all`" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("run", "small_result"), [("none", 0), ("small", 2)])
+def test_a_kernel_that_is_not_wanted_is_left_out_by_the_same_rule(run, small_result):
+    ones = np.ones((4096, 4096), np.float16)
+    product = np.zeros_like(ones)
+    out = np.zeros(256, np.float32)
+    with recording(lambda name: name == "add", run=run) as explanations, settings.override(assemble=0):
+        scale[(2,)](np.ones_like(out), out, len(out), 2.0)
+        assert out[0] == small_result
+        kernels.matmul[(1024,)](ones, ones, product, *[4096] * 4, 1, 128, 128, 64)
+        kernels.add[(1,)](out, out, out.copy(), len(out), 256)
+    assert [each.name for each in explanations] == ["add"] and not product.any()
+
+
 def test_a_block_that_does_several_programs_counts_once():
     explanation = scale.explain(floats(1 << 21), floats(1 << 21), 1 << 21, 2.0, 32, grid=(1 << 16,))
     assert explanation.speed.blocks * explanation.schedule.programs == 1 << 16 > explanation.speed.blocks
