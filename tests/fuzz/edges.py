@@ -69,7 +69,19 @@ class Edges(Dots):
 
     def by_pointers(self, base, strides, axes, grouping=None):
         address, mask = self.address_and_mask(base, strides, axes)
-        return lambda: f"tl.load({address}, {mask}, 0.0)"
+        if self.chance(0.85):
+            return lambda: f"tl.load({address}, {mask}, 0.0)"
+
+        def spare_the_mask():
+            name = self.name("t")
+            arms = [f"{mask}, {self.pick('0.0', '0.0', '1.0')}", self.pick("True", "True", f"{mask} & (m == 0), 0.0")]
+            self.shuffle(arms)
+            for header, arm in zip((f"if {self.less(f'{axes[1].start} + tile', self.amount(32))}:", "else:"), arms):
+                with self.under(header):
+                    self.write(f"{name} = tl.load({address}, {arm})")
+            return name
+
+        return spare_the_mask
 
     def store(self, value, axes, dtype, extra=""):
         base, strides = self.matrix("out", dtype, axes, self.chance(0.15))

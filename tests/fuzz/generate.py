@@ -25,11 +25,13 @@ from .queues import Queues, TileQueues
 from .reference import Undefined
 from .rows import Rows
 from .scalars import Scalars, TileScalars
+from .scaled import Scaled
 from .scans import Scans
 from .schedules import random_schedule
 from .shapes import OddBlocks, OddDots
 from .streams import Streams, TileStreams
 from .tables import Tables
+from .wide import WideRows
 
 TARGETS = "sm_80", "sm_89", "sm_90a"
 COARSENED = 0.4  # how often one with no dot is asked to run several programs in a block
@@ -72,6 +74,8 @@ KINDS = (
     Kind("tables", (Tables,), 1, 0.95),
     Kind("odd-dots", (OddDots,), 2, 0.75),
     Kind("edges", (Edges, OddEdges), 1, 0.95),
+    Kind("scaled", (Scaled,)),
+    Kind("wide", (WideRows,), 1, 1),
 )
 ROUND = tuple(kind for kind in KINDS for _ in range(kind.share))
 

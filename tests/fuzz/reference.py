@@ -277,6 +277,21 @@ def _running_sum(values, axis, reverse=False):
     return np.flip(np.flip(values, axis).cumsum(axis), axis) if reverse else values.cumsum(axis)
 
 
+def _scaled(rows, scales, form):
+    """The numbers that an operand of `dot_scaled` stands for, which must be multiples of a quarter."""
+    if form == "e2m1":
+        codes = np.stack([rows & 15, rows >> 4], -1).reshape(len(rows), -1)
+        rows = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes & 7] * np.where(codes & 8, -1, 1)
+    numbers = rows.astype(np.float64)
+    if scales is not None:
+        factors = scales.values.astype(np.float64)
+        require(factors >= 0, "a scale has a sign")
+        factors = factors if is_float(scales.dtype) else np.exp2(factors - 127)
+        numbers *= np.repeat(factors, numbers.shape[1] // factors.shape[1], 1)
+    require(4 * numbers % 1 == 0, "a sum may be rounded")
+    return numbers
+
+
 def _atomic(number, function):
     def update(self, pointer, value, mask=True, sem=None, scope=None):
         memory = pointer.memory
@@ -396,6 +411,13 @@ class Language:
         is_fp8 = is_float(a.dtype) and a.dtype.itemsize == 1
         require_exact_sums(np.abs(left) @ np.abs(right) + np.abs(start), DTYPES["float16"] if is_fp8 else dtype)
         return Block(convert(left @ right + start, dtype))
+
+    def dot_scaled(self, a, a_scales, a_format, b, b_scales, b_format, acc=None):
+        left = _scaled(a.values, a_scales, a_format)
+        right = _scaled(b.values.T, b_scales, b_format).T
+        start = 0 if acc is None else acc.values
+        require_exact_sums(16 * (np.abs(left) @ np.abs(right) + np.abs(start)), DTYPES["float32"])
+        return Block(convert(left @ right + start, DTYPES["float32"]))
 
     def associative_scan(self, blocks, axis, combine, reverse=False):
         step = -1 if reverse else 1
