@@ -1,14 +1,17 @@
 """A generated kernel with its arguments and options: how it is written, and how it is checked."""
 
 import ast
+import collections
 import contextlib
 import enum
 import itertools
 import linecache
 import math
+import os
 import random
 import re
 import types
+import zlib
 
 import attrs
 import numpy as np
@@ -31,6 +34,13 @@ HELPERS = {
     return a * c, b * c + d""",
 }
 MARGIN = 40  # elements after a written array, where a GPU would not notice a stray store
+_COUNTERS = collections.defaultdict(itertools.count)
+
+
+def _next_seed():
+    """Each test counts its own arrays, so that its data does not depend on which tests ran before it."""
+    test = os.environ.get("PYTEST_CURRENT_TEST", "")
+    return zlib.crc32(test.encode()) + next(_COUNTERS[test])
 
 
 class Sharing(enum.IntEnum):
@@ -50,7 +60,7 @@ class Array:
     low: int = -3
     high: int = 3
     skew: int = 0
-    seed: int = attrs.Factory(itertools.count().__next__)
+    seed: int = attrs.Factory(_next_seed)
     sharing: Sharing = attrs.field(default=Sharing.ORDERLY, repr=lambda sharing: sharing.name)
 
     def in_numpy(self, language, memory):

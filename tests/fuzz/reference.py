@@ -260,7 +260,9 @@ def _summing(function):
     def add_up(x, axis=None, **options):
         wide = x.values.astype(np.float64 if is_float(x.dtype) else np.int64)
         require_exact_sums(np.abs(wide).sum(axis), x.dtype)
-        return Block(function(wide, axis, **options).astype(x.dtype))
+        is_narrow = not is_float(x.dtype) and x.dtype.itemsize < 4
+        dtype = (np.int32 if x.dtype.kind == "i" else np.uint32) if is_narrow else x.dtype
+        return Block(function(wide, axis, **options).astype(dtype))
 
     return staticmethod(add_up)
 

@@ -9,10 +9,12 @@ from pathlib import Path
 import attrs
 import pytest
 
+import minitri
+import minitri.language as tl
 from minitri.errors import OutOfResources
 
 from .campaign import REMARKING, reached, run_seeds, runnable_targets
-from .case import Array, Case, Sharing, defined
+from .case import Array, Case, Sharing, compare, defined
 from .generate import generate, seeds_of
 from .mutants import check_mutant, mutants
 from .reference import Undefined
@@ -121,3 +123,14 @@ def test_a_wrong_answer_is_noticed():
 def test_the_reference_refuses_what_has_no_one_answer(line, why):
     with pytest.raises(Undefined, match=why):
         Case((line,), {"out": Array("int32")}, (2,)).reference()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+def test_the_reference_widens_narrow_sums_as_the_compiler_does(dtype):
+    @minitri.jit
+    def sums(x, out):
+        at = tl.arange(0, 1024)
+        values = tl.load(x + at)
+        tl.store(out + at, tl.cumsum(values, 0) + tl.sum(values))
+
+    compare(sums, (1,), Array(dtype, 100, 120), Array("int32"))
