@@ -12,6 +12,7 @@ import minitri
 import minitri.language as tl
 from minitri import errors, settings, testing
 from minitri.backends.compiler import GPUTarget
+from minitri.compat.triton.driver import Driver
 from minitri.compiler import ASTSource
 from minitri.driver import ptxas
 from minitri.tools.tensor_descriptor import TensorDescriptor
@@ -196,6 +197,14 @@ def test_tritons_path_to_the_driver_sees_another_made_active(monkeypatch):
     chosen = Driver()
     set_active(chosen)
     assert minitri.runtime.driver.active is driver.active is chosen
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(("arch", "capability", "kilobytes"), [("sm_75", (7, 5), 64), ("sm_120a", (12, 0), 99)])
+def test_the_simulator_describes_itself_as_the_named_target(arch, capability, kilobytes):
+    with settings.override(arch=arch):
+        assert Driver().get_device_capability() == capability
+        assert Driver().get_device_properties(0)["max_shared_mem"] == kilobytes * 1024
 
 
 ALIAS = """

@@ -7,9 +7,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import attrs
+
 from minitri import settings
 from minitri.compat.triton.nvidia import ty_to_cpp
 from minitri.driver.backend import current_device, current_stream, device_number
+from minitri.driver.device import Properties
 from minitri.runtime.options import find_target
 from minitri.runtime.source import GPUTarget
 from minitri.runtime.timing import EVICTION_BYTES, do_bench
@@ -48,6 +51,15 @@ class _SimulatorInterface:
         return getattr(torch.cpu, name)
 
 
+def _properties(number: int | None) -> Properties:
+    """The simulator stands for a GPU of the named target, so that a library picks the kernels and tiles that fit it."""
+    device = device_number(number)
+    if not (device.is_simulated and settings.arch()):
+        return device.properties
+    target = find_target(settings.arch())
+    return attrs.evolve(device.properties, capability=target.capability, shared_limit=target.shared_limit)
+
+
 class Driver:
     @staticmethod
     def is_active() -> bool:
@@ -68,10 +80,10 @@ class Driver:
         return GPUTarget("cuda", capability or current_device().properties.capability, 32)
 
     def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
-        return divmod(device_number(device).properties.capability, 10)
+        return divmod(_properties(device).capability, 10)
 
     def get_device_properties(self, device: int | None = None) -> dict[str, int]:
-        properties = device_number(device).properties
+        properties = _properties(device)
         return {
             "max_shared_mem": properties.shared_limit,
             "max_num_regs": REGISTERS,
