@@ -1,5 +1,6 @@
 """Runs many seeds in worker processes, and outlives those that crash or hang."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -11,6 +12,7 @@ import traceback
 import warnings
 
 import attrs
+import psutil
 
 from minitri import settings
 from minitri.driver import backend
@@ -142,6 +144,10 @@ class _Worker:
         return why and Outcome(self.seed, "failed", summary=why, is_fatal=True)
 
     def stop(self):
+        # A ptxas that outlived its worker would hold a core and gigabytes for minutes.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(self.process.pid).children():
+                child.kill()
         self.process.kill()
         self.process.join(10)
 

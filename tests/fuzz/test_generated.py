@@ -7,13 +7,14 @@ import sys
 from pathlib import Path
 
 import attrs
+import psutil
 import pytest
 
 import minitri
 import minitri.language as tl
 from minitri.errors import OutOfResources
 
-from .campaign import REMARKING, reached, run_seeds, runnable_targets
+from .campaign import REMARKING, Outcome, reached, run_seeds, runnable_targets
 from .case import Array, Case, Sharing, compare, defined
 from .generate import generate, seeds_of
 from .mutants import check_mutant, mutants
@@ -64,6 +65,19 @@ def test_workers_report_what_each_seed_reached():
 def test_a_worker_that_runs_out_of_time_is_replaced_and_its_seed_reported():
     outcomes = list(run_seeds([7, 8], jobs=1, timeout=-1))
     assert [(each.seed, each.verdict) for each in outcomes] == [(7, "failed"), (8, "failed")]
+
+
+def start_a_child(_seed):
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
+    return Outcome(child.pid, "right")
+
+
+def test_a_worker_that_is_stopped_takes_its_children_with_it():
+    outcomes = run_seeds([0], jobs=1, timeout=300, task=start_a_child)
+    child = psutil.Process(next(outcomes).seed)
+    outcomes.close()
+    psutil.wait_procs([child], timeout=2)
+    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE  # a container may have nothing to reap it
 
 
 def test_the_command_runs_only_the_kinds_that_it_is_given():
