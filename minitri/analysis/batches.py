@@ -31,8 +31,8 @@ def stores_separate_sums(loop: Op) -> bool:
         if op.name == "store" and op.value in summed and op.value not in carried:
             return True
         inputs = op.inputs()
-        summed.update(_made(op) if any(map(_rounds, op.walk())) or not summed.isdisjoint(inputs) else ())
-        carried.update(() if carried.isdisjoint(inputs) else _made(op))
+        summed.update(op.definitions() if any(map(_rounds, op.walk())) or not summed.isdisjoint(inputs) else ())
+        carried.update(() if carried.isdisjoint(inputs) else op.definitions())
     return False
 
 
@@ -57,10 +57,6 @@ def may_know_the_batch(kernel: Kernel) -> bool:
             return True
         if op.name == "for" and (may_be_a_batch_of_one(op) or (op.stop in given and stores_separate_sums(op))):
             return True
-        placed.update(_made(op) if is_placed else ())
-        given.update(_made(op) if is_given else ())
+        placed.update(op.definitions() if is_placed else ())
+        given.update(op.definitions() if is_given else ())
     return False
-
-
-def _made(op: Op) -> list[Value]:
-    return [*op.results, *(argument for region in op.regions for argument in region.arguments)]

@@ -39,8 +39,8 @@ class Footprint:
         if 0 not in shape:
             self.low += sum(min(reach, 0) for reach in reaches)
             self.high += sum(max(reach, 0) for reach in reaches) + itemsize
-        self.is_reversed = self.low < address
         self.is_dense = 0 in shape or _has_no_gaps(shape, strides, itemsize)
+        self.is_plain = self.is_dense and self.low == address  # it has no gaps, and no axis is reversed
 
     @classmethod
     def of(cls, name: str, array: Any) -> Footprint | None:
@@ -77,6 +77,5 @@ class Footprint:
         return f"`{self.name} {'-' if offset < 0 else '+'} {abs(offset)}`"
 
     def __str__(self) -> str:
-        is_plain = self.is_dense and not self.is_reversed
-        strides = "" if is_plain else f" and strides {[stride // self.itemsize for stride in self.strides]}"
+        strides = "" if self.is_plain else f" and strides {[stride // self.itemsize for stride in self.strides]}"
         return f"`{self.name}`, which has shape {list(self.shape)}{strides}"

@@ -21,8 +21,7 @@ def stride_hint(array: Footprint, numbers: Mapping[str, int], constants: Mapping
             f"Hint: {named}, as in the strides of `{array.name}` in bytes. A kernel counts in elements: "
             f"divide NumPy's `.strides` by `.itemsize`, which is {size}."
         )
-    is_plain = array.is_dense and not array.is_reversed
-    if not is_plain and not in_elements - {1} <= {*numbers.values(), *constants.values()}:
+    if not array.is_plain and not in_elements - {1} <= {*numbers.values(), *constants.values()}:
         return (
             f"Hint: `{array.name}` is not contiguous, and its strides are not among the arguments that this address is "
             "made from. Pass them, or a contiguous copy."

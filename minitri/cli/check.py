@@ -31,7 +31,10 @@ def count(text: str) -> int:
 
 def run(arguments: argparse.Namespace) -> int:
     with checking(**{name: getattr(arguments, name) for name in attrs.fields_dict(Options)}) as checker:
-        status = _run_program(arguments)
+        try:
+            status = plain.run_and_report(arguments, unreported=(Finding, KeyboardInterrupt))
+        except Finding:  # the checker's report has it
+            status = 1
     report = checker.report
     for profile in report.profiles.values():
         print(f"\n{profile}")
@@ -41,20 +44,3 @@ def run(arguments: argparse.Namespace) -> int:
     if not report.is_empty or not status:
         print(f"\nminitri check: {report.summary()}", file=sys.stderr)
     return 1 if report.findings else status or int(report.is_empty)
-
-
-def _run_program(arguments: argparse.Namespace) -> int:
-    """Gives the status with which Python would have ended it."""
-    try:
-        return plain.run(arguments)
-    except Finding:
-        return 1
-    except SystemExit as stop:
-        if stop.code is None or isinstance(stop.code, int):
-            return stop.code or 0
-        print(stop.code, file=sys.stderr)
-    except Exception as error:
-        from minitri.debug.console import print_error  # it brings in pdb, which a script that works has no use for
-
-        print_error(error)
-    return 1

@@ -41,10 +41,15 @@ def add_script_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-k", "--kernel", default="*", metavar="PATTERN", help="only the kernels with such names")
 
 
-def run_and_report(arguments: argparse.Namespace) -> int:
-    """Its failure is reported and goes no further, since what was learnt up to then is still wanted."""
+def run_and_report(arguments: argparse.Namespace, unreported: tuple[type[BaseException], ...] = ()) -> int:
+    """Its failure is reported and goes no further, since what was learnt up to then is still wanted.
+
+    An exception of the `unreported` kinds is left to the caller.
+    """
     try:
         return run(arguments)
+    except unreported:
+        raise
     except SystemExit as stop:
         if isinstance(stop.code, int | None):
             return stop.code or 0

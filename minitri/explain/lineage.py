@@ -17,7 +17,7 @@ def _makers(step: Step) -> dict[int, tuple[Value, Op]]:
     """By number: each value that an op gives or that its regions take, and that op."""
     found = {}
     for op in step.kernel.body.walk() if step.kernel else ():
-        for value in (*op.results, *(argument for region in op.regions for argument in region.arguments)):
+        for value in op.definitions():
             found[step.numbers[value]] = value, op
     return found
 

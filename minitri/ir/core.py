@@ -191,6 +191,10 @@ class Op:
         inside = self.inner_values()
         return list(dict.fromkeys(value for op in self.walk() for value in op.operands if value not in inside))
 
+    def definitions(self) -> list[Value]:
+        """The values that this op itself defines: its results, and its regions' arguments."""
+        return [*self.results, *(argument for region in self.regions for argument in region.arguments)]
+
     def inner_values(self) -> set[Value]:
         """Every value that is defined inside this op's regions."""
         inside: set[Value] = set()

@@ -139,18 +139,24 @@ class Dots(Atomics):
             forms = [f"{into} += tl.dot({a}, {b}, out_dtype=tl.float16)"]
         self.write(f"{into} = {product} - {into}" if self.is_odd() else self.choice(forms))
 
+    @contextlib.contextmanager
+    def loop_along(self, k, header, is_nested, skips_steps):
+        """Gives the stack of open blocks, to which the loop's body may add."""
+        with contextlib.ExitStack() as stack:
+            if is_nested:
+                stack.enter_context(self.under(self.pick("if tile != 1:", f"for _ in range({self.number(2)}):")))
+            stack.enter_context(self.under(header))
+            if skips_steps:
+                stack.enter_context(self.under(f"if ({k.start}) // {k.size} % 3 != 1:"))
+            yield stack
+
     def matmul(self, m, n):
         k, header = self.walk(self.inner_size())
         a, b = self.tile(m, k), self.tile(k, n)
         twist = self.randrange(11) if self.chance(self.twistiness) else None
         other = self.tile(k, n) if twist in (0, 1) else None
         extra = self.let("extra", f"tl.zeros(({m.size}, {(k if twist == 5 else n).size}), tl.{self.sums})")
-        with contextlib.ExitStack() as stack:
-            if twist == 7:
-                stack.enter_context(self.under(self.pick("if tile != 1:", f"for _ in range({self.number(2)}):")))
-            stack.enter_context(self.under(header))
-            if twist == 8:
-                stack.enter_context(self.under(f"if ({k.start}) // {k.size} % 3 != 1:"))
+        with self.loop_along(k, header, is_nested=twist == 7, skips_steps=twist == 8) as stack:
             self.meddle()
             left, right = a(), b()
             self.meddle()

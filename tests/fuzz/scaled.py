@@ -1,7 +1,5 @@
 """Loops of `dot_scaled`. Blackwell's tensor cores apply the scales, and every other target does so in software."""
 
-import contextlib
-
 import attrs
 
 from .dots import Dots
@@ -98,12 +96,7 @@ class Scaled(Dots):
         first = self.product(m, n, k)
         twist = self.randrange(6) if self.chance(0.3) else None
         second = self.product(m, n, attrs.evolve(k, first="", step=0)) if twist == 0 else None
-        with contextlib.ExitStack() as stack:
-            if twist == 1:
-                stack.enter_context(self.under(self.pick("if tile != 1:", f"for _ in range({self.number(2)}):")))
-            stack.enter_context(self.under(header))
-            if twist == 2:
-                stack.enter_context(self.under(f"if ({k.start}) // {k.size} % 3 != 1:"))
+        with self.loop_along(k, header, is_nested=twist == 1, skips_steps=twist == 2):
             self.write(f"acc = {first()} - acc" if twist == 3 else f"acc = {first('acc')}")
             if second:
                 self.write(f"acc = {second('acc')}")

@@ -9,20 +9,16 @@ from collections.abc import Iterator, Mapping
 
 import attrs
 
-from minitri.analysis.access_cost import SECTOR
-from minitri.analysis.aliasing import Aliasing
-from minitri.analysis.def_use import DefUse
-from minitri.cost import LATENCY, Array, Estimate, Launch, PlaceCost, Unit
-from minitri.cost.estimates import USUAL_TRIPS
-from minitri.cost.sampling import behaviour_in
+from minitri.cost import LATENCY, Estimate, PlaceCost, Unit
 from minitri.cost.timing import CONSTANTS
 from minitri.errors import Location
 from minitri.explain.source import users_frame
 from minitri.explain.speed.launches import Occasion
+from minitri.explain.speed.notes import notes_on
 from minitri.explain.speed.padding import padding_shares
 from minitri.explain.speed.wording import duration, html_table, percent, rate, rounded, text_table
 from minitri.explain.trace import Trace
-from minitri.ir import Kernel, Op, Pointer
+from minitri.ir import Kernel
 from minitri.ir.ops import MULTIPLYING
 
 MEMORY = "global memory"
@@ -47,7 +43,6 @@ _KIND_OF = {
     Unit.SPECIAL: "special functions",
 }
 _WORTH_PRINTING = 0.03  # of the time
-_CONTENDED = 0.1  # of the time
 _F64_DOTS = 1 / 16  # of the tensor cores' rate for 16-bit numbers
 
 
@@ -87,7 +82,7 @@ class Speed:
         assert occasion.launch is not None and trace.finished is not None
         blocks = math.prod(occasion.launch.grid) if trace.finished.launch.resident else estimate.blocks
         lines = _lines(estimate, padding_shares(trace))
-        notes = tuple(_notes(trace.finished, estimate, occasion))
+        notes = tuple(notes_on(trace.finished, estimate, occasion))
         return cls(estimate, lines, blocks, *_arithmetic(trace, estimate), notes)
 
     @property
@@ -229,41 +224,3 @@ def _lines(estimate: Estimate, padding: Mapping[Location | None, float]) -> tupl
         for line, parts in sums.items()
     )
     return tuple(sorted(lines, key=lambda line: -line.seconds))
-
-
-def _contended(kernel: Kernel, estimate: Estimate, launch: Launch) -> Iterator[Op]:
-    """The atomics whose turns at one sector would take a good part of the time, even at one turn in every cycle."""
-    if not (atomics := kernel.body.find("atomic")):
-        return
-    def_use = DefUse(kernel)
-    aliasing = Aliasing(def_use)
-    traffic = behaviour_in(def_use, launch, estimate.gpu).traffic
-    sizes = {at: each.bytes for at, each in enumerate(launch.arguments) if isinstance(each, Array)}
-    for op in atomics:
-        origins = aliasing.gone_through(op)
-        if origins and origins <= sizes.keys() and (missed := traffic[op].missed):
-            # `missed` is the array's bytes over the bytes that are moved, which come in whole sectors.
-            turns = min(sum(sizes[at] for at in origins) / SECTOR, 1) / missed
-            if turns > _CONTENDED * estimate.seconds * estimate.gpu.clock:
-                yield op
-
-
-def _notes(kernel: Kernel, estimate: Estimate, occasion: Occasion) -> Iterator[str]:
-    def lines(places: list[Location | None]) -> str:
-        numbers = sorted({users_frame(place).line for place in places if place})
-        return f"{'line' if len(numbers) == 1 else 'lines'} {', '.join(map(str, numbers))}"
-
-    if occasion.counted:
-        where = lines([place for _, place in occasion.counted])
-        yield f"The data decides what runs at {where}, so a few programs were simulated."
-    if unknown := [op.location for op in estimate.guessed if op.location in occasion.unknown]:
-        yield f"A guess: the length of the loop at {lines(unknown)} is not known, and is taken to be {USUAL_TRIPS}."
-    assert occasion.launch is not None
-    given = zip(kernel.parameters, occasion.launch.arguments, strict=False)
-    if unsized := [f"`{x.name}`" for x, array in given if isinstance(x.type.element, Pointer) and array is None]:
-        yield f"A guess: no size is known for {', '.join(unsized)}, and so neither is how much comes from L2."
-    if contended := [op.location for op in _contended(kernel, estimate, occasion.launch)]:
-        yield (
-            f"Many atomics of {lines(contended)} fall on the same elements. The model leaves out their waiting for "
-            "each other, so the kernel may take much longer."
-        )

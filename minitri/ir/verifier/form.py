@@ -71,7 +71,7 @@ def check_form(op: Op, kernel: Kernel) -> None:
     _check_attributes(op, definition)
     require(definition.regions in (None, len(op.regions)), f"takes {definition.regions} regions")
     require(all(result.op is op for result in op.results), "has a result that belongs to another op")
-    for value in (*op.results, *(argument for region in op.regions for argument in region.arguments)):
+    for value in op.definitions():
         _check_type(value.type, kernel)
     is_written = kernel.options.by_hand and definition.since <= Stage.SELECTED
     if not (Stage.SOURCE if is_written else definition.since) <= kernel.stage <= definition.until:

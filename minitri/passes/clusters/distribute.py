@@ -24,7 +24,7 @@ def distribute(context: Context) -> None:
     blocks = context.kernel.launch.spread
     users = context.analyses.users
     for op in context.analyses.ops:
-        for value in (*op.results, *(argument for region in op.regions for argument in region.arguments)):
+        for value in op.definitions():
             if value.type.layout:
                 value.type = value.type.laid_out(value.type.layout.over_blocks(blocks))
     # Those of `lower-conversions` are each for one store and one load. An author's are distributed already, and are

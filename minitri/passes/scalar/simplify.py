@@ -68,7 +68,7 @@ def _propagate_constants(context: Context) -> None:
     constants = {}
 
     def define_constants(op: Op, builder: Builder) -> None:
-        for variable in (*op.results, *(argument for region in op.regions for argument in region.arguments)):
+        for variable in op.definitions():
             if (number := known.get(variable)) is not None:
                 constants[variable] = builder.constant(number, variable.type)
 

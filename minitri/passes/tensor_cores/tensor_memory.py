@@ -51,7 +51,7 @@ def _webs(def_use: DefUse, role: Region) -> list[list[Value]]:
     """The pending sums, in groups that flow into each other."""
     web_of: dict[Value, list[Value]] = {}
     for op in role.walk():
-        for value in (*op.results, *(argument for region in op.regions for argument in region.arguments)):
+        for value in op.definitions():
             if isinstance(value.type, Pending):
                 web_of[value] = [value]
     for value in web_of:

@@ -183,11 +183,16 @@ def _shift(opcode: Opcode, _: int) -> Operation:
     return Operation(function, (dtype,), (dtype, U32), moves_bits(function, 1))
 
 
+def _bit_count(opcode: Opcode, count: Array) -> Any:
+    """A position or a length in a word, where that may be 32 or more."""
+    return np.minimum(count, 32) if opcode.choice(("clamp", "wrap")) == "clamp" else count & 31
+
+
 @operation("shf", "l r wrap clamp")
 def _funnel_shift(opcode: Opcode, _: int) -> Operation:
     def shift(low: Array, high: Array, amount: Array) -> Any:
         both = high.astype(U64) << 32 | low
-        amount = np.minimum(amount, 32) if "clamp" in opcode else amount & 31
+        amount = _bit_count(opcode, amount)
         return (both << amount >> 32 if "l" in opcode else both >> amount).astype(U32)
 
     return uniform(shift, U32, 3, moves_bits(shift, 2))
@@ -223,11 +228,6 @@ def _insert(opcode: Opcode, _: int) -> Operation:
         return value & ~mask | field << start & mask
 
     return Operation(insert, (dtype,), (dtype, dtype, U32, U32), moves_bits(insert, 2))
-
-
-def _bit_count(opcode: Opcode, count: Array) -> Any:
-    """A position or a length in a word, where that may be 32 or more."""
-    return np.minimum(count, 32) if opcode.choice(("clamp", "wrap")) == "clamp" else count & 31
 
 
 @operation("bmsk", "clamp wrap")
