@@ -34,6 +34,7 @@ _ON_BOOLS = {
     "add": "xor",
     "sub": "xor",
 }
+_COMPARING_BOOLS = {"eq": "xor", "ne": "xor", "gt": "and", "lt": "and", "ge": "or", "le": "or"}
 
 
 def elementwise(writer: Writer, op: Op, operands: list[list[Register]]) -> list[Register]:
@@ -98,8 +99,8 @@ def logic(writer: Writer, name: str, a: Register, b: Register) -> Register:
 
 
 def compare(writer: Writer, name: str, element: Element, left: list[Register], right: list[Register]) -> list[Register]:
-    if element is BOOL and name == "ne":
-        return arithmetic(writer, "xor", BOOL, [left, right])
+    if element is BOOL:
+        return [_compare_bools(writer, name, a, b) for a, b in zip(left, right, strict=True)]
     if isinstance(element, DType) and (wider := _compared_as(writer, element)):
         left = cast(writer, element, wider, left)
         right = cast(writer, element, wider, right)
@@ -142,13 +143,20 @@ def select(
     return results
 
 
+def _compare_bools(writer: Writer, name: str, a: Register, b: Register) -> Register:
+    """False is less than true. ptxas folds the logic into the comparisons that made the predicates."""
+    if name in ("lt", "le"):
+        a, b = b, a
+    if name != "ne":
+        b = logic(writer, "xor", b, writer.constant("p", 1))
+    return logic(writer, _COMPARING_BOOLS[name], a, b)
+
+
 def _compared_as(writer: Writer, dtype: DType) -> DType | None:
     """The type that stands in for one that has no comparison of its own."""
     if dtype is BF16 and not writer.target.has(Feature.BF16_ARITHMETIC):
         return F32
-    if dtype.is_float and dtype.bits == 8:
-        return F16
-    return U8 if dtype is BOOL else None
+    return F16 if dtype.is_float and dtype.bits == 8 else None
 
 
 def _each(writer: Writer, kind: str, opcode: str, elements: Sequence[Element], operands: Operands) -> list[Register]:

@@ -91,7 +91,8 @@ class _Access:
             return f"{name}.global{kind}", ""
         if not self.writer.target.has(Feature.CACHE_POLICIES):
             return f"{name}.global.L1::evict_{evict}{kind}", ""
-        policy = self.writer.compute("d", f"createpolicy.fractional.L2::evict_{evict}.b64", "1.0")
+        with self.writer.before_loop():
+            policy = self.writer.compute("d", f"createpolicy.fractional.L2::evict_{evict}.b64", "1.0")
         return f"{name}.global.L1::evict_{evict}.L2::cache_hint{kind}", f", {policy}"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from minitri.ir.fold import fold, is_absorbing, is_neutral, shift_amount
@@ -164,15 +165,25 @@ def _divide_by_constant(
 def _divide_wide(
     writer: Writer, name: str, dtype: DType, left: Sequence[Register], right: Sequence[Register]
 ) -> list[Register]:
-    """64-bit division is a long subroutine, and most 64-bit indices fit in 32 bits: try that first."""
+    """64-bit division is a long subroutine, and most 64-bit indices fit in 32 bits: try that first.
+
+    Quotients and remainders are written together, so that ptxas can share their work. The unused ones are dropped.
+    """
+    pairs = list(zip(left, right, strict=True))
+    opcodes = {each: f"{each}.{ptx_type(dtype)}" for each in ("div", "rem")}
+    known = [writer.recall(RESULT, (opcodes[name], *pair)) for pair in pairs]
+    if all(known):
+        return list(filter(None, known))
     upper = writer.constant("r", 0)
     for register in dict.fromkeys([*left, *right]):
         (upper,) = binary(writer, "or", U32, [upper], [writer.split(register)[1]])
     results = {}
-    for a, b in dict.fromkeys(zip(left, right, strict=True)):
-        narrow = writer.compute("r", f"{name}.u32", resize(writer, dtype, U32, a), resize(writer, dtype, U32, b))
-        results[a, b] = writer.variable(resize(writer, U32, U64, narrow))
+    for (a, b), (each, opcode) in itertools.product(dict.fromkeys(pairs), opcodes.items()):
+        narrow = writer.compute("r", f"{each}.u32", resize(writer, dtype, U32, a), resize(writer, dtype, U32, b))
+        results[opcode, a, b] = writer.variable(resize(writer, U32, U64, narrow))
     with writer.only_if(writer.compute("p", "setp.ne.u32", upper, 0)):
-        for (a, b), result in results.items():
-            writer.define([result], f"{name}.{ptx_type(dtype)} {result}, {a}, {b}")
-    return [results[pair] for pair in zip(left, right, strict=True)]
+        for (opcode, a, b), result in results.items():
+            writer.define([result], f"{opcode} {result}, {a}, {b}")
+    for key, result in results.items():
+        writer.remember(RESULT, key, result)
+    return [results[opcodes[name], a, b] for a, b in pairs]

@@ -85,6 +85,19 @@ def test_integer_operators_with_constants(dtype):
     expectations.check(program)
 
 
+@pytest.mark.parametrize("dtype", [ir.I64, ir.U64], ids=str)
+@pytest.mark.parametrize("names", [("div", "rem"), ("rem", "div")])
+@pytest.mark.parametrize("mask", [2**31 - 1, 2**63 - 1])
+def test_a_wide_quotient_and_its_remainder_share_one_branch(dtype, names, mask):
+    program, expectations = Program(256), Expectations()
+    a, b = samples(dtype, 256, 1) & mask, defined("div", dtype, samples(dtype, 256, 2) & mask)
+    x, y = program.load(a), program.load(b)
+    for name in names:
+        expectations.expect(program, program.apply(name, x, y), on_integers(name, dtype, a, b), name)
+    expectations.check(program)
+    assert program.opcodes().count("setp.ne.u32") == 1
+
+
 def test_division_by_a_constant_is_a_multiplication():
     for dtype in (ir.I32, ir.U32, ir.I64, ir.U64):
         program = Program(4)
