@@ -226,7 +226,11 @@ class RangeAnalysis:
         # The axis analysis takes a widened i32 not to have wrapped. No bound may rest on one that could have.
         if op.name == "cast" and (operands[0].low, operands[0].high) == I32.limits:
             return None
-        interval = _RULES[op.name](*((each.low, each.high) for each in operands))
+        intervals = [(each.low, each.high) for each in operands]
+        # A remainder has its dividend's sign. A scalar has no masked-off lanes, so its divisor is not zero.
+        if op.name == "rem" and not value.type.shape and operands[1].low <= 0 <= operands[1].high:
+            intervals[1] = 1, max(-operands[1].low, operands[1].high, 1)
+        interval = _RULES[op.name](*intervals)
         assumptions = frozenset[Assumption]().union(*(each.assumptions for each in operands))
         least, most = value.type.dtype.limits
         if interval is None or interval[0] < least or len(assumptions) > _MOST_ASSUMPTIONS:

@@ -126,3 +126,21 @@ def test_a_long_unrolled_loop_leaves_the_launcher_few_checks(is_chain):
     out = np.zeros(256, np.int32)
     assert 0 < len(kernel[(2,)](out, is_chain).program.requires) <= 16
     np.testing.assert_array_equal(out, sum((np.arange(256) + 128 * iteration) % 7 for iteration in range(1, 301)))
+
+
+@pytest.mark.parametrize("length", [1, 37, -37, 2**31 - 1, -(2**31), 2**40 + 3])
+@pytest.mark.parametrize("start", [0, -50])
+def test_a_scalar_remainder_has_its_dividend_s_sign_whatever_the_divisor(length, start):
+    @minitri.jit(do_not_specialize=["length"])
+    def kernel(out, length, START: tl.constexpr):
+        program = tl.program_id(0).to(tl.int64)
+        token = (program + START) % length
+        tl.store(out + 3 * program, token // 16)
+        tl.store(out + 3 * program + 1, token % 16)
+        tl.store(out + 3 * program + 2, token < 0)
+
+    out = np.zeros((100, 3), np.int64)
+    compiled = kernel[(100,)](out, length, start)
+    token = np.fmod(np.arange(100) + start, length)
+    np.testing.assert_array_equal(out, np.stack([np.trunc(token / 16), np.fmod(token, 16), token < 0], 1))
+    assert applied(compiled, "ranges").count("no care for signs") == (0 if start else 2)
