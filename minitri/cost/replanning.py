@@ -27,7 +27,7 @@ import attrs
 
 from minitri.analysis.affine import AffineAnalysis, constant_iterations
 from minitri.analysis.batches import order_matters
-from minitri.analysis.def_use import DefUse
+from minitri.analysis.def_use import DefUse, controls
 from minitri.context import Context
 from minitri.cost.scenarios import LARGE, SMALL, Forecast, Scenario
 from minitri.cost.timing import CONSTANTS
@@ -152,7 +152,13 @@ class _Search:
         is_lone = chosen.producer and chosen.blocks == 1 and not chosen.persistent and self.kernel.warps == 4
         if is_lone and not self.forced.asks_for_a_producer and self._has_room():
             yield "no producer", {"producer": False}
-            yield "two blocks on a multiprocessor", {"blocks": 2}
+            if not self._strides_by_the_grid():
+                yield "two blocks on a multiprocessor", {"blocks": 2}
+
+    def _strides_by_the_grid(self) -> bool:
+        """A kernel that is persistent as written gets one program for each multiprocessor, so no second block comes."""
+        tested = (value for loop in self.start.body.find(*LOOPS) for value in controls(loop))
+        return any(value.made_by("num_programs") for value in DefUse(self.start).slice(tested))
 
     def _for_waiting_dots(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """`num_stages=1` often says only that Triton's pipeline did not pay."""

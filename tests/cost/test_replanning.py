@@ -193,3 +193,10 @@ def test_fewer_warps_are_weighed_beside_a_producer_of_one_thread():
     compiled = kernels.matmul[(1,)](a, b, c, 32, 32, 256, 32, 1, 32, 32, 64, schedule={"producer": True})
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32))
     assert compiled.schedule.producer
+
+
+def test_a_kernel_that_is_persistent_as_written_keeps_no_room_for_a_second_block():
+    tables = minitri.MockTensor(tl.int64), minitri.MockTensor(tl.int32)
+    options = {"num_stages": 4, "arch": "sm_90a"}
+    compiled = more_kernels.matmul_grouped_descriptors.warmup(*tables, 4, 128, 128, 64, grid=(132,), **options)
+    assert compiled.schedule.producer and compiled.schedule.blocks == 1
