@@ -10,7 +10,7 @@ import sys
 import time
 
 from minitri import settings
-from minitri.driver import backend, ptxas
+from minitri.driver import ptxas
 from minitri.target import TARGETS
 
 from .campaign import REMARKING, as_compiled, as_soak, run_mutants, run_seed, run_seeds, runnable_targets
@@ -28,7 +28,7 @@ def parse_options():
     parser.add_argument("--arch", choices=TARGETS, metavar="TARGET", help="compile every kernel for this target")
     parser.add_argument("--assemble", action="store_true", help="have ptxas assemble what the simulator runs")
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")
-    parser.add_argument("--timeout", type=float, help="seconds for each kernel: 120, or 30 for a soak on a GPU")
+    parser.add_argument("--timeout", type=float, default=120, help="seconds for each kernel, with its compilation")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no more kernels after this long")
     parser.add_argument("--show", action="store_true", help="only print the first kernel")
     parser.add_argument("--verbose", action="store_true", help="print each failing kernel, with its traceback")
@@ -80,11 +80,10 @@ def main(options):
     task = run_mutants if options.mutants else run_seed
     if options.soak or options.no_run:
         task = functools.partial(run_seed, prepare=prepare if options.soak else as_compiled)
-    timeout = options.timeout or (30 if options.soak and not backend.uses_simulator() else 120)
     start = time.monotonic()
     seeds = itertools.takewhile(lambda _: time.monotonic() - start < options.seconds, seeds)
     outcomes = []
-    for outcome in run_seeds(itertools.islice(seeds, options.count), options.jobs, timeout, task):
+    for outcome in run_seeds(itertools.islice(seeds, options.count), options.jobs, options.timeout, task):
         outcomes.append(outcome)
         if outcome.verdict == "failed":
             print(f"seed {outcome.seed} ({kind_of(outcome.seed).name}): {outcome.summary}", flush=True)
