@@ -35,7 +35,7 @@ from minitri.cost.units import Unit
 from minitri.errors import OutOfResources
 from minitri.ir import Kernel
 from minitri.ir.kinds import to_literal
-from minitri.ir.ops import ACCESSES, ASYNC_DOTS, LOOPS, MULTIPLYING
+from minitri.ir.ops import ACCESSES, ASYNC_DOTS, COLLECTIVES, LOOPS, MULTIPLYING
 from minitri.ir.remarks import Remark
 from minitri.ir.schedule import LoopSchedule, Schedule
 from minitri.ptxgen.module import Listing
@@ -123,9 +123,11 @@ class _Search:
     def halvings(self) -> Iterator[_Trial]:
         """Each warp pays for its own addresses, scalars and shuffles, and takes a place from another block's."""
         warps = self.kernel.warps
-        if warps == 1 or not self._can_change_warps() or not self._has_thin_threads():
+        if warps == 1 or not self._can_change_warps() or not (self._streams_thinly() or self._has_thin_threads()):
             return
         for half in self._try(_with_warps(warps // 2, warps), {"warps": warps // 2}):
+            is_sure = half.is_safe and half.gain >= 1 and self._streams_thinly()
+            half = half._replace(is_better=half.is_better or is_sure)
             yield half
             if warps > 2 and half.is_safe and half.gain >= policy.GAIN_OF_A_STEP:
                 needed = max(half.gain, policy.CLEAR_GAIN) * policy.GAIN_OF_A_STEP
@@ -242,6 +244,17 @@ class _Search:
         if self.knows_batch and order_matters(self.start):
             return False
         return self.forced.warps is None and context.enabled("warps") and not obstacle_to_other_warps(context)
+
+    def _streams_thinly(self) -> bool:
+        """Whether each thread loads so little, just once, that a multiprocessor full of them cannot keep memory busy.
+
+        The model underrates that where it takes a small table, such as a norm's weights, to come from DRAM.
+        """
+        analyses = self.first.context.analyses
+        is_stream = analyses.names.isdisjoint(LOOPS | MULTIPLYING | COLLECTIVES)
+        largest = max((op.pointer.type.size for op in analyses.find(*ACCESSES)), default=0)
+        is_thin = largest < policy.STREAMED_ELEMENTS * self.kernel.threads
+        return is_stream and is_thin and self.kernel.warps > policy.FEWEST_STREAMING_WARPS
 
     def _has_thin_threads(self) -> bool:
         analyses = self.first.context.analyses

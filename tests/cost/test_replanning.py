@@ -200,3 +200,21 @@ def test_a_kernel_that_is_persistent_as_written_keeps_no_room_for_a_second_block
     options = {"num_stages": 4, "arch": "sm_90a"}
     compiled = more_kernels.matmul_grouped_descriptors.warmup(*tables, 4, 128, 128, 64, grid=(132,), **options)
     assert compiled.schedule.producer and compiled.schedule.blocks == 1
+
+
+@minitri.jit
+def add_statistics(x, residual, statistics, out, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    value = tl.load(x + at) + tl.load(residual + at)
+    for row in tl.static_range(6):
+        value += tl.load(statistics + 256 * row + at % 256)
+    tl.store(out + at, value)
+
+
+@pytest.mark.parametrize("block", [512, 1024])
+def test_a_kernel_that_only_streams_gets_four_elements_for_each_thread(block):
+    x, residual, statistics = (small_integers(rows, 256).astype(np.float32) for rows in (8, 8, 6))
+    out = np.zeros_like(x)
+    compiled = add_statistics[(x.size // block,)](x, residual, statistics, out, block, num_warps=8, arch="sm_80")
+    np.testing.assert_array_equal(out, x + residual + statistics.sum(0))
+    assert compiled.schedule.warps == block // 128
