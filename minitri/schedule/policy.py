@@ -104,6 +104,8 @@ FEWEST_TO_SKIP = 4  # elements of a thread, which share the cost of the vote and
 
 SMALLEST_SPECIALISED = 64 * 64  # results of a loop's dots: with fewer, starting the roles costs more than they save
 RING_DEPTH = 6  # slots, where `num_stages` asks for fewer and the memory would go unused
+FEW_RINGS = 4  # in one loop
+DEPTH_OF_MANY_RINGS = 3  # in place of `RING_DEPTH`, where there are more. These two were timed on an H200
 MINOR_LOAD = 8  # a load this many times smaller than another shares its ring
 PRODUCERS_LARGEST_REDUCTION = 512  # elements: it has registers for no more
 MOST_SPECIALISED_BLOCKS = 3  # on a multiprocessor

@@ -26,7 +26,7 @@ from minitri.schedule.memory import SHALLOWEST_RING, check_stages, forced_depths
 from minitri.schedule.occupancy import blocks_without_producer, choose_occupancy, has_a_multiprocessor_to_itself
 from minitri.schedule.persistence import is_to_be_paired, work_varies
 from minitri.schedule.pipelining import FROM_THE_COUNTER, stages_asked
-from minitri.schedule.rings import Group, Ring, group_loads, share_rings, uses_of
+from minitri.schedule.rings import Group, Ring, group_loads, share_rings, shorten_many_rings, uses_of
 from minitri.schedule.sections import Needs, Sections
 from minitri.target import MOST_THREADS, WARPGROUP, WIDEST_ACCESS, Feature
 
@@ -213,6 +213,7 @@ class _Planner:
         context = self.context
         target = context.target
         rings = share_rings(self.def_use, groups)
+        shorten_many_rings(context, rings)
         gone = {op for group in groups for member in group.members for op in member.replaced}
         fixed = sum(footprint(op) for op in context.analyses.find("allocate") if op not in gone)
 

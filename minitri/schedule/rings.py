@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -111,3 +112,12 @@ def share_rings(def_use: DefUse, groups: list[Group]) -> list[Ring]:
         else:
             rings.append([group])
     return rings
+
+
+def shorten_many_rings(context: Context, rings: list[Ring]) -> None:
+    """A loop with many rings has long iterations, so their slots would grow only at the cost of the L1 cache."""
+    loops = {ring[0]: context.analyses.def_use.loops(ring[0].first)[0] for ring in rings if ring[0].slots > 1}
+    rings_of = Counter(loops.values())
+    for owner, loop in loops.items():
+        if rings_of[loop] > policy.FEW_RINGS:
+            owner.slots = min(owner.slots, max(stages_asked(context, loop), policy.DEPTH_OF_MANY_RINGS))

@@ -121,6 +121,26 @@ def test_pinned_rings_have_as_many_slots_as_stages():
     assert multiplied(128, 64, num_stages=2).schedule.ring_depths > (2,)
 
 
+@minitri.jit
+def chained(tiles, out, steps, LINKS: tl.constexpr):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    acc = tl.zeros((64, 64), tl.float32)
+    for step in range(steps):
+        for link in tl.static_range(LINKS):
+            tile = tl.load(tiles + (step * LINKS + link) * 4096 + at)
+            acc = tl.dot(tile, tile.T, acc)
+    tl.store(out + at, acc)
+
+
+@hopper
+@pytest.mark.parametrize(("links", "depth"), [(4, 6), (5, 3)])
+def test_many_rings_do_not_grow(links, depth):
+    tiles, out = small_integers(7 * links, 64, 64), unwritten(64, 64, dtype=np.float32)
+    compiled = chained[(1,)](tiles, out, 7, links, num_stages=2, schedule={"blocks": 1})
+    np.testing.assert_array_equal(out, np.einsum("tik,tjk->ij", *[tiles.astype(np.float32)] * 2))
+    assert compiled.schedule.ring_depths == (depth,) * links
+
+
 @hopper
 @pytest.mark.parametrize("k", [64, 128])
 def test_a_loop_of_one_iteration_gets_no_producer(k):
