@@ -198,6 +198,7 @@ def test_a_stored_choice_that_does_not_fit_is_tuned_again_and_both_are_kept(mock
     assert list(map(in_a_new_process, (9, 4, 4, 9))) == [9, 3, 3, 9]
 
 
+@pytest.mark.usefixtures("warps_as_given")
 def test_a_stored_choice_that_the_gpu_cannot_load_is_tuned_again(mock_gpu, fresh_cache, default_timer):
     default_timer(2, 1, 1)
     configs = [Config({"STEP": 2}, num_warps=1), Config({"STEP": 3}, num_warps=8)]
