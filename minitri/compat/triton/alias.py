@@ -43,6 +43,9 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         ours = importlib.import_module(_our_name(module.__name__))
         # A program that loads a module from its spec keeps the empty one that it made, which must answer for ours.
         vars(module).update(__getattr__=functools.partial(getattr, ours), __dir__=functools.partial(dir, ours))
+        # While `LazyLoader` is at work, some versions of Python do not ask `__getattr__`.
+        if hasattr(ours, "__path__"):
+            module.__path__ = ours.__path__
         # Python gives the importer whatever is in `sys.modules` afterwards, and so leaves our module's name alone.
         # But `LazyLoader`, which leaves a state in the spec, refuses to have its module replaced.
         if module.__spec__ is None or module.__spec__.loader_state is None:
