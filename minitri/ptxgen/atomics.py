@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from minitri.ir.core import Op
-from minitri.ir.ops.type_rules import remote_rank
+from minitri.ir.ops.queries import remote_rank
 from minitri.ir.types import BF16, F16, DType, Element
 from minitri.ptxgen.arithmetic import arithmetic, logic
 from minitri.ptxgen.casts import ptx_type

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from minitri.ir import Op, Value
 from minitri.ir.layout import bits_of
-from minitri.ir.ops.type_rules import first_warps, remote_rank
+from minitri.ir.ops.queries import first_warps, remote_rank
 from minitri.ptxgen.emitter import Emitter, Handler, Role
 from minitri.ptxgen.shared_memory import SharedBlock
 from minitri.ptxgen.writer import Register

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from minitri.ir import Buffer, Op, Value
 from minitri.ir.declarations import IN_TENSOR_MEMORY
 from minitri.ir.layout import Layout, log2, span
-from minitri.ir.ops.type_rules import remote_rank
+from minitri.ir.ops.queries import remote_rank
 from minitri.ir.tensor_layouts import address_of
 from minitri.ir.transfers import Transfer, named
 from minitri.ptxgen.atomics import atomic, space_of

@@ -10,7 +10,7 @@ import attrs
 from minitri.ir import Op, Value
 from minitri.ir.launch import TensorMap
 from minitri.ir.layout import apply, axis_bits, axis_stride, log2, span
-from minitri.ir.ops.type_rules import rows_of
+from minitri.ir.ops.queries import rows_of
 from minitri.ptxgen.clusters import is_first_block, multicast_mask
 from minitri.ptxgen.emitter import Emitter, Handler, Sum
 from minitri.ptxgen.roles import mbarrier_address, one_thread

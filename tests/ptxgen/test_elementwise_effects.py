@@ -6,7 +6,7 @@ from ptxgen.straight_line import NUMPY, Elements, Program, assert_same, samples
 
 from minitri.errors import CompilationError, Location
 from minitri.ir import types as ir
-from minitri.ir.ops.type_rules import widest_atomic
+from minitri.ir.ops.queries import widest_atomic
 from minitri.ptxgen.atomics import atomic
 from minitri.ptxgen.debugging import assert_elements, print_elements
 from minitri.ptxgen.inline import inline_asm

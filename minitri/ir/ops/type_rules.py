@@ -12,6 +12,7 @@ from minitri.ir.core import Op, Region, Value, flows
 from minitri.ir.formats import FORMATS, group_of, scaled_operands, standard_of
 from minitri.ir.fragments import panels_of
 from minitri.ir.layout import is_legal
+from minitri.ir.ops.queries import first_warps, remote_rank, rows_of
 from minitri.ir.tensor_layouts import can_be_scaled
 from minitri.ir.types import (
     BF16,
@@ -34,7 +35,7 @@ from minitri.ir.types import (
     Pointer,
     Type,
 )
-from minitri.target import DOT_DEPTH_BYTES, WARPGROUP, WGMMA_COLUMNS, WGMMA_ROWS, WIDEST_ACCESS, Target
+from minitri.target import DOT_DEPTH_BYTES, WARPGROUP, WGMMA_COLUMNS, WGMMA_ROWS, WIDEST_ACCESS
 
 _SUMS = {F16: (F16, F32), E4M3: (F16, F32), E5M2: (F16, F32), BF16: (F32,), F32: (F32,), F64: (F64,), I8: (I32,)}
 
@@ -394,12 +395,6 @@ def _accesses(op: Op, data: Sequence[Type]) -> bool:
     return op.mask.type == pointer.of(BOOL) and all(each == pointer.of(pointee) for each in data)
 
 
-def widest_atomic(target: Target, atomic: Op) -> int:
-    """The most elements that one instruction updates."""
-    element = atomic.result.type.element
-    return target.widest_atomic // element.bytes if atomic.attrs["kind"] == "add" and element in (F16, BF16, F32) else 1
-
-
 def load(op: Op) -> bool:
     return _accesses(op, [op.other.type, op.result.type])
 
@@ -524,11 +519,6 @@ def cp_async(op: Op) -> bool:
     return agree
 
 
-def rows_of(op: Op) -> Value | None:
-    """The rows that an op of the copy engine gathers or scatters, if it does."""
-    return op.coordinates[-1] if op.name in ("tma_load", "tma_store") and op.coordinates[-1].type.shape else None
-
-
 def tma(op: Op) -> bool:
     if rows_of(op):
         require(op.attrs["axes"] == (1, 0) and len(op.buffer.type.shape) == 2, "gathers or scatters only a matrix")
@@ -574,21 +564,8 @@ def roles(op: Op) -> bool:
     return all(_takes_and_yields(region, [], []) for region in op.regions)
 
 
-def first_warps(roles: Op) -> list[int]:
-    """The number, in the block, of each role's first warp."""
-    *others, last = roles.attrs["warps"]
-    return [*(last + sum(others[:at]) for at in range(len(others))), 0]
-
-
 def takes_slot(op: Op) -> bool:
     return op.slot.type == Type(I32)
-
-
-def remote_rank(op: Op) -> Value | None:
-    """The rank of the block whose mbarrier or buffer an op reaches, if it names one."""
-    positions = {"mbarrier_expect": 1, "mbarrier_arrive": 2, "shared_gather": 2, "shared_update": 4}
-    position = positions.get(op.name, len(op.operands))
-    return next(iter(op.operands[position:]), None)
 
 
 def mbarrier_expect(op: Op) -> bool:

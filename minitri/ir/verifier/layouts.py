@@ -15,7 +15,8 @@ from minitri.ir.declarations import Stage
 from minitri.ir.fragments import fragment_bits, lacking_for_dots, operand_layout, scale_layout
 from minitri.ir.layout import Layout, axis_bits, axis_mask, log2, replicated, stays_in_warp
 from minitri.ir.ops import ACCESSES, ELEMENTWISE
-from minitri.ir.ops.type_rules import require, rows_of
+from minitri.ir.ops.queries import rows_of
+from minitri.ir.ops.type_rules import require
 from minitri.ir.tensor_layouts import for_dot, tensor_transfer
 from minitri.ir.types import Buffer
 from minitri.ir.verifier.form import covers

@@ -7,7 +7,8 @@ import attrs
 from minitri.ir.core import Kernel, Op
 from minitri.ir.declarations import A_RING, DEFINITIONS, Stage, Trait
 from minitri.ir.ops import ALLOCATIONS, CONTROL
-from minitri.ir.ops.type_rules import remote_rank, require, rows_of, widest_atomic
+from minitri.ir.ops.queries import remote_rank, rows_of, widest_atomic
+from minitri.ir.ops.type_rules import require
 from minitri.ir.storage import alignment, allocation_of, footprint, slots_of, space_of
 from minitri.ir.types import Buffer
 from minitri.target import COLUMN_BYTES, WARPGROUP

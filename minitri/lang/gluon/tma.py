@@ -20,7 +20,7 @@ from minitri.ir import Buffer, Kernel, Type, Value
 from minitri.ir.expressions import Expression
 from minitri.ir.launch import TYPES_OF_TENSOR_MAPS, TensorMap, Window
 from minitri.ir.layout import Shape, axis_bits, bits_of, log2
-from minitri.ir.ops.type_rules import rows_of
+from minitri.ir.ops.queries import rows_of
 from minitri.ir.types import TOKEN
 from minitri.lang.gluon.blocks import as_block, convert_layout
 from minitri.lang.gluon.clusters import at_own_piece

@@ -22,7 +22,7 @@ from minitri.analysis.ordering import releases
 from minitri.context import Context
 from minitri.ir import Buffer, Builder, Op, Region, rewrite
 from minitri.ir.ops import ACCESSES, CONTROL, LOOPS, VIEWS
-from minitri.ir.ops.type_rules import remote_rank
+from minitri.ir.ops.queries import remote_rank
 from minitri.ir.remarks import Reason
 from minitri.ir.storage import allocation_of, overlap
 

@@ -24,7 +24,7 @@ from minitri.ir import Buffer, Op, Value, transfers
 from minitri.ir.fragments import fragment_bits, operand_layout
 from minitri.ir.layout import Layout, log2, replicated
 from minitri.ir.ops import COMPARISONS
-from minitri.ir.ops.type_rules import widest_atomic
+from minitri.ir.ops.queries import widest_atomic
 from minitri.ir.remarks import Reason
 from minitri.ir.tensor_layouts import MOST_WORDS
 from minitri.ir.types import I32, I64

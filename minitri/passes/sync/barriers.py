@@ -31,7 +31,7 @@ from minitri.context import Context
 from minitri.ir import Buffer, Builder, Op, Region, rewrite
 from minitri.ir.layout import replicated
 from minitri.ir.ops import ACCESSES, LOOPS, MULTIPLYING, Effect, buffer_effects
-from minitri.ir.ops.type_rules import rows_of
+from minitri.ir.ops.queries import rows_of
 from minitri.ir.remarks import Reason
 from minitri.ir.storage import allocation_of, overlap, ring_of, space_of
 from minitri.ir.tensor_layouts import LANES
