@@ -227,7 +227,7 @@ class RangeAnalysis:
         if op.name == "cast" and (operands[0].low, operands[0].high) == I32.limits:
             return None
         intervals = [(each.low, each.high) for each in operands]
-        # A remainder has its dividend's sign. A scalar has no masked-off lanes, so its divisor is not zero.
+        # A remainder has its dividend's sign. A divisor of zero may give any value, so it is left out.
         if op.name == "rem" and not value.type.shape and operands[1].low <= 0 <= operands[1].high:
             intervals[1] = 1, max(-operands[1].low, operands[1].high, 1)
         interval = _RULES[op.name](*intervals)

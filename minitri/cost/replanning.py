@@ -123,10 +123,11 @@ class _Search:
     def halvings(self) -> Iterator[_Trial]:
         """Each warp pays for its own addresses, scalars and shuffles, and takes a place from another block's."""
         warps = self.kernel.warps
-        if warps == 1 or not self._can_change_warps() or not (self._streams_thinly() or self._has_thin_threads()):
+        streams_thinly = self._streams_thinly()
+        if warps == 1 or not self._can_change_warps() or not (streams_thinly or self._has_thin_threads()):
             return
         for half in self._try(_with_warps(warps // 2, warps), {"warps": warps // 2}):
-            is_sure = half.is_safe and half.gain >= 1 and self._streams_thinly()
+            is_sure = streams_thinly and half.is_safe and half.gain >= 1
             half = half._replace(is_better=half.is_better or is_sure)
             yield half
             if warps > 2 and half.is_safe and half.gain >= policy.GAIN_OF_A_STEP:
