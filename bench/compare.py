@@ -14,6 +14,7 @@ import pathlib
 import statistics
 import time
 
+import awkward_workloads  # noqa: F401 (it adds rows)
 import torch
 from compilers import load_kernels
 from timing import interleaved
@@ -38,6 +39,7 @@ def best_configuration(work, kernels, options):
 
         for out in work.outputs:
             out.fill_(float("nan"))
+        work.reset()
         start = time.perf_counter()
         try:
             run()

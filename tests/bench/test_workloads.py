@@ -34,6 +34,28 @@ def test_a_small_workload_is_right(tmp_path, monkeypatch, name, sizes):
     assert work.error() <= work.tolerance
 
 
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        *((name, {"m": 128, "n": 256, "k": 128}) for name in ("barrier", "atomic", "maxnreg")),
+        *((name, {"m": 512, "n": 256, "k": 128}) for name in ("cooperative", "fixed-stride", "flat")),
+        ("few-rows", {"n": 64, "k": 256}),
+        ("rotary", {"tokens": 2, "heads": 8}),
+    ],
+)
+def test_a_small_awkward_workload_is_right(tmp_path, monkeypatch, name, sizes):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    import awkward_workloads
+    import compilers
+
+    workloads = awkward_workloads.workloads
+    monkeypatch.setattr(workloads, "DEVICE", "cpu" if backend.uses_simulator() else "cuda")
+    work = workloads.WORKLOADS[f"more-awkward-{name}"](**sizes)
+    work.reset()
+    work.launch(compilers.load_kernels("minitri", tmp_path), **work.configurations[0])
+    assert work.error() <= work.tolerance
+
+
 def test_the_grouped_matmul_is_right():
     """Its table holds addresses, and those of host arrays mean nothing on either device."""
     from bench.more_kernels import matmul_grouped
