@@ -14,7 +14,8 @@ import pathlib
 import statistics
 import time
 
-import awkward_workloads  # noqa: F401 (it adds rows)
+import awkward_workloads  # noqa: F401  (it registers its rows)
+import pointwise_workloads  # noqa: F401  (it registers its rows)
 import torch
 from compilers import load_kernels
 from timing import interleaved

@@ -25,7 +25,7 @@ def load_kernels(compiler, folder=None):
     if compiler == "triton":  # it keeps the descriptors that a kernel makes in scratch memory
         torch = importlib.import_module("torch")
         importlib.import_module(compiler).set_allocator(lambda n, *_: torch.empty(n, dtype=torch.int8, device="cuda"))
-    for file in ("kernels.py", "more_kernels.py", "any_size_kernels.py", "awkward_kernels.py"):
+    for file in sorted(each.name for each in HERE.glob("*kernels.py")):
         text = re.sub(r"(?m)(?<=^import )minitri|(?<=^@)minitri", compiler, (HERE / file).read_text())
         (folder / file).write_text(text)
         spec = importlib.util.spec_from_file_location(f"{compiler}_{Path(file).stem}", folder / file)

@@ -91,3 +91,28 @@ def test_a_small_workload_of_any_size_is_right(tmp_path, monkeypatch, name, size
     work = any_size_workloads.WORKLOADS[name](**sizes)
     work.launch(compilers.load_kernels("minitri", tmp_path), exact, **work.configurations[-1])
     assert work.error() <= work.tolerance
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("more-lgamma", {"n": 3000}),
+        ("more-erfinv", {"n": 3000}),
+        ("more-pad-backward", {"images": 2, "side": 32}),
+        ("more-pad-backward", {"images": 2, "side": 32, "pad": 3}),
+        ("more-grid-sample", {"batch": 2, "channels": 2, "side": 32}),
+    ],
+)
+def test_a_small_pointwise_workload_is_right(tmp_path, monkeypatch, name, sizes):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    import compilers
+    import pointwise_workloads  # noqa: F401  (it registers its rows)
+    import workloads
+
+    monkeypatch.setattr(workloads, "DEVICE", "cpu" if backend.uses_simulator() else "cuda")
+    work = workloads.WORKLOADS[name](**sizes)
+    kernels = compilers.load_kernels("minitri", tmp_path)
+    for configuration in work.configurations:
+        work.outputs[0].fill_(float("nan"))
+        work.launch(kernels, **configuration)
+        assert work.error() <= work.tolerance
