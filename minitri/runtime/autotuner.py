@@ -43,6 +43,7 @@ trying = contextvars.ContextVar("trying", default=False)
 _QUANTILES = 0.5, 0.2, 0.8
 _WARMUP_MS = 5
 _MEASURE_MS = 25
+_FEWEST_RUNS = 5  # of each configuration, by a timer that really measures
 
 
 class Autotuner(Chooser):
@@ -94,6 +95,7 @@ class Autotuner(Chooser):
         self.nargs: dict[str, Any] | None = None  # while tuning, the positional arguments by name
         self.restore_copies: dict[str, Any] = {}
         self.configs_timings: dict[Config, Any] = {}  # of the last tuning
+        self._runs = 0  # that its timer made
         self._tuning = threading.RLock()
 
     def _check_names(self) -> None:
@@ -295,6 +297,7 @@ class Autotuner(Chooser):
         requests = parallel.collect(functools.partial(self._compile, config, args, kwargs) for config in configs)
         parallel.compile_all(requests, current_device(), lambda *done: show_progress(f"compiling {name}", *done))
         self.configs_timings = {}
+        self._runs = 0
         for count, config in enumerate(configs, 1):
             show_progress(f"timing {name}", count, len(configs))
             self.configs_timings[config] = self._bench(*args, config=config, **kwargs)
@@ -314,9 +317,10 @@ class Autotuner(Chooser):
     def _refine(
         self, best: Config, milliseconds: float, configs: list[Config], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Schedule:
-        """The schedule for the winner. A user's own timer is asked about the user's configurations alone."""
+        """The schedule for the winner. A user's timer that scarcely runs the kernel is scoring the configurations."""
         count = min(settings.autotune_schedules(), len(configs))
-        if not count or self._do_bench is not None or _has_autotuner(self.fn):
+        only_scores = self.do_bench is self._do_bench and self._runs < _FEWEST_RUNS * len(configs)
+        if not count or only_scores or _has_autotuner(self.fn):
             return PLANNERS
         kernel = self._compile(best, args, kwargs)
         if not isinstance(kernel, CompiledKernel) or not refinement.is_worth_refining(kernel, milliseconds):
@@ -355,6 +359,7 @@ class Autotuner(Chooser):
         hooks = functools.partial(self.between_hooks, named) if has_hooks else contextlib.nullcontext
 
         def call() -> None:
+            self._runs += 1
             if config.pre_hook is not None:
                 config.pre_hook(named)
             with hooks():

@@ -77,6 +77,15 @@ def test_a_faster_schedule_is_kept_beside_the_users_own_configuration(clock):
     assert list(tuner.configs_timings) == WARPS and clock.timed[3:] == [(256, 4), (256, 8), (256, 2), (256, 1)]
 
 
+def test_a_users_own_timer_that_runs_the_kernel_often_times_the_schedules_too(clock):
+    def wrapper(call, quantiles):
+        for _ in range(3):
+            call()
+        return clock(call, quantiles)
+
+    assert launch(tuned(do_bench=wrapper)).schedule.warps == 8
+
+
 def test_a_second_process_recalls_the_schedule(clock):
     launch(tuned())
     clock.timed.clear()

@@ -163,7 +163,8 @@ def test_restoring_is_not_timed(mock_gpu, timer, keywords):
         return 1
 
     tuned(take_ticket, do_bench=do_bench, **keywords)[(1,)](counter, out)
-    assert timed == [["cuMemcpyAsync", "cuEventRecord", "cuLaunchKernel", "cuEventRecord"] * 2] * 2
+    assert len(timed) > 2  # the configurations, and then the winner's schedules
+    assert timed == [["cuMemcpyAsync", "cuEventRecord", "cuLaunchKernel", "cuEventRecord"] * 2] * len(timed)
 
 
 def test_only_what_is_written_is_copied_and_the_copies_are_freed(mock_gpu):
