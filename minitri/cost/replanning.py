@@ -160,7 +160,10 @@ class _Search:
 
     def _strides_by_the_grid(self) -> bool:
         """A kernel that is persistent as written gets one program for each multiprocessor, so no second block comes."""
-        tested = (value for loop in self.start.body.find(*LOOPS) for value in controls(loop))
+        loops = self.start.body.find(*LOOPS)
+        if any(operand.made_by("program_id") for loop in loops for operand in loop.operands):
+            return True
+        tested = (value for loop in loops for value in controls(loop))
         return any(value.made_by("num_programs") for value in DefUse(self.start).slice(tested))
 
     def _for_waiting_dots(self) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -291,8 +291,13 @@ class Kernel:
 
     @property
     def register_bound(self) -> int | None:
-        """For each thread. The author's `maxnreg` comes before the schedule's."""
-        return self.options.maxnreg or self.schedule.register_bound
+        """For each thread. The author's `maxnreg` comes before the schedule's.
+
+        Threads that start with no more, beside a producer, need none: the planner keeps their trade within it.
+        """
+        bound = self.options.maxnreg or self.schedule.register_bound
+        blocks = self.schedule.producer and self.launch.blocks
+        return None if bound and blocks and registers_at_launch(self.threads, blocks) <= bound else bound
 
     def plan_launch(self, **changes: Any) -> None:
         self.launch = attrs.evolve(self.launch, **changes)

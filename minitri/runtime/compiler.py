@@ -15,6 +15,7 @@ from minitri import ir, settings
 from minitri.collector import collector_paused
 from minitri.driver import ptxas
 from minitri.errors import CompilationError, OutOfResources, TritonError
+from minitri.ir.launch import FULL_GRID
 from minitri.ir.schedule import Schedule
 from minitri.lang.python.source import SourceFunction
 from minitri.lang.semantics.arguments import Argument, BuildOptions, Parameter
@@ -28,6 +29,7 @@ from minitri.runtime.specialise import family_key, least_divisor, parameters_of,
 from minitri.runtime.translation import Translation, translate
 from minitri.runtime.translation import python_lock as python_lock
 from minitri.schedule.choices import REPLAN
+from minitri.schedule.occupancy import for_one_wave
 from minitri.schedule.pairs import with_blocks
 
 
@@ -111,7 +113,8 @@ class Request:
         kernel = self.build()
         if not self.options.given_up or self.passes != PASSES:
             return kernel, self.options.disabled
-        kernel.schedule = self.forced
+        is_one_wave = FULL_GRID in self.options.given_up
+        kernel.schedule = for_one_wave(self.forced, kernel.schedule) if is_one_wave else self.forced
         return kernel, (*self.options.disabled, REPLAN)
 
     @functools.cached_property

@@ -102,7 +102,7 @@ def _obstacle_to_more_warps(context: Context, roles: Op) -> Reason | None:
         return Reason("producer-of-warps", "the producer needs all its warps, since not every load goes by TMA")
     kernel = context.kernel
     threads = kernel.threads + WARPGROUP
-    if threads <= MOST_THREADS and not kernel.register_bound:
+    if threads <= MOST_THREADS and not kernel.options.maxnreg:
         own = _registers(context, roles)[-1:] or (registers_at_launch(threads, kernel.launch.blocks or 1),)
         if own[0] >= registers_needed([dot.result for dot in dots], context.warps, FOR_ADDRESSES):
             return None

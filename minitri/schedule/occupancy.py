@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import attrs
+
 from minitri.analysis.batches import order_matters
 from minitri.analysis.resources import limits_on_blocks, registers_of_loops, shared_budget
 from minitri.context import Context
 from minitri.ir import Op
 from minitri.ir.expressions import PROGRAMS
 from minitri.ir.launch import FULL_GRID
+from minitri.ir.schedule import Schedule
 from minitri.schedule import policy
 from minitri.target import MOST_REGISTERS, WARPGROUP, registers_at_launch
 from minitri.target.gpus import typical_gpu
@@ -40,7 +43,7 @@ def choose_occupancy(context: Context, loops: Sequence[Op], shared: int, by_tma:
         if schedule.registers is not None and _add_up(context, blocks, schedule.registers):
             return blocks, schedule.registers
     for blocks in fitting:
-        if _at_launch(context, blocks) > MOST_REGISTERS:
+        if _at_launch(context, blocks) >= _most(context):
             return blocks, ()
         for producer, spare in splits:
             consumers = _left_by(context, blocks, producer)
@@ -61,7 +64,7 @@ def has_a_multiprocessor_to_itself(context: Context, loops: Sequence[Op]) -> boo
     """
     kernel = context.kernel
     is_a_matmul = all(len(loop.body.find("wgmma")) == 1 and not loop.body.find("store") for loop in loops)
-    is_open = kernel.schedule.blocks is None and kernel.schedule.registers is None and not kernel.launch.waits
+    is_open = kernel.schedule.registers is None and not kernel.launch.waits
     if not is_a_matmul or not is_open or kernel.launch.blocks_of_a_program > 1 or order_matters(kernel):
         return False
     if context.enabled(FULL_GRID):
@@ -69,6 +72,13 @@ def has_a_multiprocessor_to_itself(context: Context, loops: Sequence[Op]) -> boo
         is_other = "max", ("sub", PROGRAMS, multiprocessors), ("sub", policy.FEWEST_IN_A_WAVE, PROGRAMS)
         context.require(FULL_GRID, is_other, 1, 1 << 64)
     return not context.enabled(FULL_GRID)
+
+
+def for_one_wave(replanned: Schedule, asked: Schedule) -> Schedule:
+    """Replanning weighs large grids, so the room that it keeps for a second block does not bind this variant."""
+    if replanned.blocks == asked.blocks:
+        return replanned
+    return attrs.evolve(replanned, producer=True, blocks=asked.blocks)
 
 
 def _add_up(context: Context, blocks: int, registers: tuple[int, ...]) -> bool:
@@ -85,4 +95,10 @@ def _at_launch(context: Context, blocks: int) -> int:
 def _left_by(context: Context, blocks: int, producer: int) -> int:
     """What each consumer can have, if each thread of the producer keeps so many."""
     groups = 32 * context.warps // WARPGROUP
-    return min((_at_launch(context, blocks) * (groups + 1) - producer) // groups // 8 * 8, MOST_REGISTERS)
+    return min((_at_launch(context, blocks) * (groups + 1) - producer) // groups // 8 * 8, _most(context))
+
+
+def _most(context: Context) -> int:
+    """No role may have more than the author's `maxnreg`."""
+    bound = context.kernel.options.maxnreg
+    return bound // 8 * 8 if bound else MOST_REGISTERS

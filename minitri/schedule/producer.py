@@ -132,9 +132,8 @@ class _Planner:
             return Reason("many-warps", "a block has no room for more warps", _OTHER_WARPS)
         if 32 * kernel.warps < WARPGROUP:
             return Reason("few-warps", "registers are traded between whole warpgroups", _OTHER_WARPS)
-        if kernel.register_bound or kernel.options.cooperative:
-            advice = "leave out `maxnreg` and `launch_cooperative_grid`."
-            return Reason("fixed-size", "`maxnreg` or a cooperative launch fixes the size of a block", advice)
+        if schedule.register_bound:
+            return Reason("fixed-size", "the schedule's `register_bound` is for a kernel with no producer")
         if sees_the_launch(kernel):
             return Reason("asm-sees-launch", "its inline PTX could tell that warps were added")
         return None

@@ -7,7 +7,7 @@ from support.remarks import applied, fell_back
 
 import minitri
 import minitri.language as tl
-from bench import kernels, more_kernels
+from bench import awkward_kernels, kernels, more_kernels
 from minitri import settings
 
 hopper = pytest.mark.skipif(not is_hopper(), reason="needs sm_90a")
@@ -238,3 +238,19 @@ def test_a_kernel_that_only_streams_gets_four_elements_for_each_thread(block):
     compiled = add_statistics[(x.size // block,)](x, residual, statistics, out, block, num_warps=8, arch="sm_80")
     np.testing.assert_array_equal(out, x + residual + statistics.sum(0))
     assert compiled.schedule.warps == block // 128
+
+
+def test_a_stride_that_is_a_constant_keeps_no_room_for_a_second_block_either():
+    half = minitri.MockTensor(tl.float16)
+    options = {"num_stages": 4, "arch": "sm_90a", "grid": (132,)}
+    compiled = awkward_kernels.matmul_strided.warmup(half, half, half, 4096, 4096, 4096, 132, 128, 128, 64, **options)
+    assert compiled.schedule.producer and compiled.schedule.blocks == 1
+
+
+@pytest.mark.parametrize(("asked", "blocks"), [({}, 1), ({"blocks": 2}, 2)])
+def test_the_room_that_replanning_keeps_for_a_second_block_is_given_up_in_one_wave(asked, blocks):
+    half = minitri.MockTensor(tl.float16)
+    options = {"num_stages": 5, "arch": "sm_90a", "grid": (132,), "schedule": asked}
+    compiled = awkward_kernels.matmul_flat.warmup(half, half, half, 4096, 4096, 4096, 132, 64, 128, 64, **options)
+    assert compiled.schedule.blocks == 2
+    assert compiled.without("full-grid").schedule.blocks == blocks
