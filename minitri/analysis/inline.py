@@ -41,6 +41,11 @@ def reads_the_clock(op: Op) -> bool:
     return _has(op, r"%(clock|globaltimer)")
 
 
+def awaits_the_last_kernel(op: Op) -> bool:
+    """Whether it is `gdc_wait`, and nothing more."""
+    return op.name == "asm" and op.attrs["text"] == "griddepcontrol.wait;" and not op.results
+
+
 def accesses_memory(op: Op) -> bool:
     """Pure asm is promised to depend on its operands alone, whatever it loads."""
     return op.attrs.get("pure") is False and (_has(op, r"\[") or orders_memory(op))

@@ -30,12 +30,12 @@ from minitri.analysis.ordering import releases
 from minitri.context import Context
 from minitri.ir import Buffer, Builder, Op, Region, rewrite
 from minitri.ir.layout import replicated
-from minitri.ir.ops import ACCESSES, LOOPS, MULTIPLYING, Effect, buffer_effects
+from minitri.ir.ops import ACCESSES, ASYNC_DOTS, LOOPS, MULTIPLYING, Effect, buffer_effects
 from minitri.ir.ops.queries import rows_of
 from minitri.ir.remarks import Reason
 from minitri.ir.storage import allocation_of, overlap, ring_of, space_of
 from minitri.ir.tensor_layouts import LANES
-from minitri.passes.sync.proxies import insert_proxy_fences
+from minitri.passes.sync.proxies import insert_proxy_fences, merge_proxy_fences
 
 _MOST_PENDING = 48  # accesses: a barrier once in so many is cheap, and keeps the pass linear
 _GLOBAL = ACCESSES | {"cp_async", "tma_store"}
@@ -70,6 +70,8 @@ def barriers(context: Context) -> None:
             context.did(op, f"a barrier before `{op.name}`: {finder.reasons[op].text}", finder.reasons[op].code)
 
     rewrite(context.kernel.body, insert)
+    if not context.kernel.options.by_hand and not context.analyses.names.isdisjoint(ASYNC_DOTS):
+        merge_proxy_fences(context.kernel.body)
 
 
 class _Finder:

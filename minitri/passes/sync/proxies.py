@@ -18,12 +18,13 @@ from collections.abc import Sequence
 
 from minitri.analysis.dataflow import flow_forward
 from minitri.ir import Builder, Kernel, Op, Region, Value, rewrite
-from minitri.ir.ops import CONTROL, Effect, buffer_effects
+from minitri.ir.ops import CONTROL, Effect, buffer_effects, is_formula
 from minitri.ir.storage import allocation_of, allocations_used, overlap, ring_of
 
 # The producer may need the slot before any of these can end, so a release is never moved past one.
 _MAY_WAIT = CONTROL | {"consumer_wait", "barrier", "role_sync", "atomic", "yield"}
 _FILLING = "tma_load", "try_cancel"
+_BY_THREADS_ALONE = "load", "store", "allocate", "view", "shared_load", "shared_store"  # and they tell no other thread
 READ_BY_PROXY = Effect.STARTS_READ | Effect.BY_ASYNC_PROXY
 
 
@@ -117,6 +118,21 @@ def _fence_reads(region: Region, release: Op) -> None:
         ops.insert(ops.index(following) + 1, release)
     else:
         ops.insert(at, Builder(location=release.location).op("proxy_fence"))
+
+
+def merge_proxy_fences(region: Region) -> None:
+    """Of two fences with no barrier between them, the second serves for both. The barriers must be in place."""
+    needless = set()
+    last = None
+    for op in region.ops:
+        for inner in op.regions:
+            merge_proxy_fences(inner)
+        if is_fence(op):
+            needless.add(last)
+            last = op
+        elif op.name not in _BY_THREADS_ALONE and not is_formula(op):
+            last = None
+    region.ops = [op for op in region.ops if op not in needless]
 
 
 def _keep_waits_from_fences(op: Op, builder: Builder) -> None:
