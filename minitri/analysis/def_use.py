@@ -107,6 +107,11 @@ class DefUse:
             loop is not None and loop is self._outermost_loop[second]
         )
 
+    def dominates(self, first: Op, second: Op) -> bool:
+        """Whether `first` has always run when `second` does."""
+        is_around = any(self.region[each] is self.region[first] for each in (second, *self.ancestors(second)))
+        return is_around and self.position[first] < self.position[second]
+
     def inputs(self, value: Value) -> list[Value]:
         """What a value directly depends on, the conditions and bounds that select it included."""
         definer = value.op or self.owner.get(value)

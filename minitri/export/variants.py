@@ -83,9 +83,7 @@ class Fallbacks:
         if TMA in given_up and kernel.program.tensor_maps:
             raise ExportError(f"{kernel.name} calls for TMA itself, so it has no variant to fall back on without it.")
         if kernel.program.cluster > PORTABLE_CLUSTER:
-            raise ExportError(
-                f"{kernel.name} has clusters of over {PORTABLE_CLUSTER} blocks, which some GPUs lack."
-            )
+            raise ExportError(f"{kernel.name} has clusters of over {PORTABLE_CLUSTER} blocks, which some GPUs lack.")
         if needs_linking(kernel.program.ptx):
             raise ExportError(f"{kernel.name} needs the driver's linker. Only libraries of PTX can be exported.")
         return kernel

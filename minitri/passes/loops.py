@@ -78,13 +78,15 @@ def unroll_by(builder: Builder, loop: Op, factor: int, first: Collection[Op | Va
         builder.finish(*state.values())
     unrolled = builder.op("for", [zero, rounds, one, *initial], types_of(initial), [body], **loop.attrs)
     done = builder.binary("mul", rounds, factor)
-    index = loop.index
-    iterations = loop.iteration
     # After the very last iteration the index may have overflowed, and would seem to be short of the end again.
-    resume = counters_at(builder, loop, done)[index]
+    resume = counters_at(builder, loop, done)[loop.index]
     stop = builder.value("select", builder.value("lt", done, count), loop.stop, resume)
     loop.operands = [resume, stop, loop.step, *unrolled.results]
-    # The second loop counts its iterations from zero, but closed inductions need all the iterations so far.
+    skip_iterations(loop, done)
+
+
+def skip_iterations(loop: Op, done: Value) -> None:
+    """A loop that resumes counts its iterations from zero, but closed inductions need all the iterations so far."""
     top = Builder(location=loop.location)
-    loop.body.substitute({iterations: top.value("add", iterations, done)})
+    loop.body.substitute({loop.iteration: top.value("add", loop.iteration, done)})
     loop.body.ops[:0] = top.ops

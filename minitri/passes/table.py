@@ -32,6 +32,7 @@ from minitri.passes.layout.lower_conversions import lower_conversions
 from minitri.passes.layout.lower_reductions import lower_reductions
 from minitri.passes.layout.merge_conversions import merge_conversions
 from minitri.passes.layout.reduce_scatter import reduce_scatter
+from minitri.passes.layout.sink_conversions import sink_conversions
 from minitri.passes.layout.sink_reductions import sink_reductions
 from minitri.passes.layout.warps import warps
 from minitri.passes.memory.allocate import allocate
@@ -58,6 +59,7 @@ from minitri.passes.pipelining.rotate import rotate
 from minitri.passes.pipelining.specialize import specialize
 from minitri.passes.pipelining.tma_stores import tma_stores
 from minitri.passes.pipelining.trim_boxes import trim_boxes
+from minitri.passes.scalar.asserted import asserted
 from minitri.passes.scalar.cse import cse
 from minitri.passes.scalar.dce import dce
 from minitri.passes.scalar.if_convert import if_convert
@@ -67,6 +69,7 @@ from minitri.passes.scalar.licm import licm
 from minitri.passes.scalar.merge_loads import merge_loads
 from minitri.passes.scalar.modulo_to_mask import modulo_to_mask
 from minitri.passes.scalar.offsets import offsets
+from minitri.passes.scalar.peel import peel
 from minitri.passes.scalar.ranges import ranges
 from minitri.passes.scalar.share_elements import share_elements
 from minitri.passes.scalar.signs import signs
@@ -162,7 +165,8 @@ def _is_spread_by_a_pass(context: Context) -> bool:
 
 # These have no planner.
 _ALSO_SCHEDULE = (
-    batch_loads, if_convert, mailboxes, merge_barriers, merge_conversions, reduce_scatter, sink_waits, skip_arms,
+    batch_loads, if_convert, mailboxes, merge_barriers, merge_conversions, reduce_scatter, sink_conversions, sink_waits,
+    skip_arms,
 )  # fmt: skip
 _READING_BY_PROXY = "wgmma", "tma_store", "tcgen05_mma", "tcgen05_copy"
 _DIVISIONS = "div", "rem"
@@ -180,9 +184,11 @@ _TILE_PASSES = (
     Pass(if_convert, acts_on=["if"]),
     Pass(induction, acts_on=["for"]),
     Pass(keep_signs, acts_on=_DIVISIONS),
+    Pass(peel, acts_on=["if"]),
     Pass(unroll, acts_on=["for"]),
     Pass(simplify),
     Pass(cse, acts_on=LOOPS),
+    Pass(asserted, acts_on=["assert"]),
     Pass(modulo_to_mask),
     Pass(signs, acts_on=_DIVISIONS),
     Pass(ranges),
@@ -216,6 +222,7 @@ _GPU_PASSES = (
     Pass(reduce_scatter, acts_on=["reduce"]),
     Pass(layouts, Stage.SELECTED, gives=Stage.LAID_OUT, required=True),
     Pass(merge_conversions, Stage.LAID_OUT, acts_on=["convert"]),
+    Pass(sink_conversions, Stage.LAID_OUT, acts_on=["if"]),
     Pass(sink_reductions, Stage.LAID_OUT, acts_on=["reduce"]),
     Pass(prefetch, Stage.LAID_OUT, plan=plan_prefetches, acts_on=["for"]),
     Pass(batch_loads, Stage.LAID_OUT, acts_on=["for"]),
@@ -254,9 +261,11 @@ CONSTRAINTS = (
     ("offsets", "simplify", "a constant that is folded has wrapped, and could no longer be widened"),
     ("steps", "induction", "every later pass takes a loop's direction as known"),
     ("licm", "induction", "a variable is an induction only once its increment has left the loop"),
+    ("peel", "simplify", "it leaves branches whose conditions are constant"),
     ("cse", "simplify", "`a - a / b * b` is seen to be a remainder only once each `b` is the same value"),
     ("induction", "simplify", "a closed form starts as `first + iterations * step`, whatever those are"),
     ("modulo-to-mask", "signs", "a `%` that becomes a mask needs no check of its sign"),
+    ("asserted", "ranges", "it only puts the bounds where the range analysis can see them"),
     ("ranges", "coarsen", "the launcher bounds a program's number by the grid, and not a block of them"),
     ("coarsen", "interface", "a scalar access becomes a block, whose arguments' divisors matter"),
     ("interface", "uniformity", "which arguments overlap decides which loads may be changing"),

@@ -49,7 +49,14 @@ def elementwise(writer: Writer, op: Op, operands: list[list[Register]]) -> list[
     if name == "select":
         return select(writer, result.element, *operands)
     if "narrow" in op.attrs:
-        return compare(writer, name, I32, *(cast(writer, I64, I32, side) for side in operands))
+        low_words = (cast(writer, I64, I32, side) for side in operands)
+        if name in COMPARISONS:
+            return compare(writer, name, I32, *low_words)
+        return cast(writer, U32, I64, integers.divide_naturals(writer, name, I32, *low_words))
+    if "count" in op.attrs:
+        # These are the steps of div.full, less its scaling of divisors whose reciprocal would not be normal.
+        dividend, divisor = operands
+        return _floats(writer, "mul", F32, [dividend, _each(writer, "r", "rcp.approx.ftz.f32", [F32], [divisor])])
     if name in COMPARISONS:
         return compare(writer, name, op.lhs.type.element, *operands)
     if name == "instruction":

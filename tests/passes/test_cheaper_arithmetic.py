@@ -4,6 +4,7 @@ import operator
 
 import numpy as np
 import pytest
+from support.arrays import normal, unwritten
 from support.remarks import applied
 
 import minitri
@@ -142,3 +143,95 @@ def test_an_operand_changes_layout_before_it_is_cut_into_parts():
     np.testing.assert_allclose(out, np.linalg.matrix_power(x.astype(np.float64), 4), rtol=1e-5)
     np.testing.assert_array_equal(out, plain)
     assert 0 < merged.asm["ptx"].count("shfl") < apart.asm["ptx"].count("shfl")
+
+
+@minitri.jit
+def welford(x, out, START: tl.constexpr, STOP: tl.constexpr, STEP: tl.constexpr, WEIGHT: tl.constexpr):
+    at = tl.arange(0, 128)
+    row = x + at
+    mean = tl.zeros([128], tl.float32)
+    squares = tl.zeros([128], tl.float32)
+    weight = tl.zeros([128], tl.float32)
+    for i in range(START, STOP, STEP):
+        value = tl.load(row)
+        row += 128
+        if i == START:
+            mean = value
+            weight = tl.full([128], WEIGHT, tl.float32)
+        else:
+            weight += WEIGHT
+            delta = value - mean
+            mean += delta * WEIGHT / weight
+            squares += delta * (value - mean)
+    tl.store(out + at, mean)
+    tl.store(out + 128 + at, squares)
+
+
+def moments(bounds, weight=1.0):
+    x = normal(len(range(*bounds)), 128)
+    out = unwritten(2, 128)
+    compiled = welford[(1,)](x, out, *bounds, weight)
+    exact = x.astype(np.float64)
+    np.testing.assert_allclose(out, [exact.mean(0), exact.var(0) * len(x)], rtol=1e-5, atol=1e-6)
+    return compiled
+
+
+@pytest.mark.parametrize("bounds", [(0, 392, 8), (3, 5, 1), (3, 12, 4), (9, -9, -4), (2**31 - 9, 2**31 - 1, 5)])
+def test_the_first_iteration_is_peeled_and_the_others_go_on_from_it(bounds):
+    compiled = moments(bounds)
+    assert applied(compiled, "peel") and " if " not in compiled.asm["ttir"]
+
+
+@pytest.mark.parametrize(("weight", "is_a_count"), [(1.0, True), (-3.0, True), (2.0**-130, False), (2.0**122, False)])
+def test_a_division_takes_no_care_of_extreme_divisors_only_if_they_are_counts(weight, is_a_count):
+    compiled = welford.warmup(np.float32, np.float32, 0, 40, 1, weight, grid=(1,))
+    assert ("div.full" not in compiled.asm["ptx"]) == is_a_count
+    if abs(weight) >= 1:
+        moments((0, 40, 1), weight)
+
+
+@minitri.jit
+def rolled(indices, out, LOW: tl.constexpr, HIGH: tl.constexpr, WHEN: tl.constexpr, is_checked):
+    at = tl.arange(0, 128)
+    index = tl.load(indices + at)
+    if WHEN == "before" or (WHEN == "perhaps" and is_checked > 2):
+        tl.device_assert((LOW <= index) & (index < HIGH))
+    tl.store(out + at, index // 7 * 2 + index % 7)
+    if WHEN == "after":
+        tl.device_assert((LOW <= index) & (index < HIGH))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize(
+    ("low", "high", "when", "is_used"),
+    [
+        (0, 56, "before", True),
+        (5, 2**31 - 1, "before", True),
+        (-1, 56, "before", False),
+        (0, 56, "after", False),
+        (0, 56, "perhaps", False),
+    ],
+)
+def test_an_assertion_bounds_an_index_only_where_it_has_passed(dtype, low, high, when, is_used):
+    indices = np.linspace(low, high - 1, 128).astype(dtype) - (99 if when == "perhaps" else 0)
+    out = np.zeros(128, dtype)
+    compiled = rolled[(1,)](indices, out, low, high, when, 0, debug=True)
+    remainders = np.fmod(indices, 7)
+    np.testing.assert_array_equal(out, (indices - remainders) // 7 * 2 + remainders)
+    assert bool(applied(compiled, "asserted")) == is_used
+
+
+@minitri.jit
+def wide_quotient(out, STEP: tl.constexpr):
+    at = tl.arange(0, 128)
+    index = at.to(tl.int64) * STEP + tl.program_id(1)
+    tl.store(out + at, index // 7 + index % (at + 1))
+
+
+@pytest.mark.parametrize(("step", "is_narrow"), [(2**24, True), (2**24 + 2**18, False)])
+def test_a_wide_index_is_divided_in_32_bits_only_if_it_fits(step, is_narrow):
+    out = np.zeros(128, np.int64)
+    compiled = wide_quotient[(1,)](out, step)
+    at = np.arange(128)
+    np.testing.assert_array_equal(out, at * step // 7 + at * step % (at + 1))
+    assert ("narrow" in compiled.asm["ttgir"].partition("= div")[2]) == is_narrow

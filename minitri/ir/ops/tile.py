@@ -85,17 +85,20 @@ _elementwise(
     Trait.COMMUTATIVE,
     propagate_nan=FLAG,
 )
+_NARROW = {"narrow": MARK}  # both sides have 64 bits, and would fit in an i32
 _elementwise(
     "div rem",
     "lhs rhs",
-    "Integers truncate, and f32 is approximate. The dividend may be `nonnegative`; `unsigned` says so of both.",
+    "Integers truncate, and f32 is approximate. The dividend may be `nonnegative`; `unsigned` says so of both. "
+    "A divisor of f32 that is a `count` is a whole number under 2 ** 64.",
     rules.division,
     nonnegative=MARK,
     unsigned=MARK,
+    count=MARK,
+    **_NARROW,
 )
 _elementwise("abs", "source", "The magnitude.", rules.numbers)
 _elementwise("fma", "lhs rhs addend", "lhs * rhs + addend, rounded once.", rules.floats)
-_NARROW = {"narrow": MARK}  # both sides have 64 bits, and would fit in an i32
 _elementwise(
     "eq ne", "lhs rhs", "With a NaN only `ne` is true.", rules.comparison, Trait.COMMUTATIVE | Trait.COMPARES, **_NARROW
 )

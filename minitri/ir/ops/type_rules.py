@@ -123,6 +123,10 @@ def floats(op: Op) -> bool:
 def division(op: Op) -> bool:
     if "unsigned" in op.attrs:
         require(op.result.type.element is not BOOL, "of i1 cannot be `unsigned`")
+    if "narrow" in op.attrs:
+        require("unsigned" in op.attrs and op.result.type.element is I64, "can be `narrow` only if `unsigned`, of i64")
+    if "count" in op.attrs:
+        require(op.name == "div" and op.result.type.element is F32, "can be by a `count` only as a `div` of f32")
     return integers(op) if op.attrs.keys() & {"unsigned", "nonnegative"} else numbers(op)
 
 

@@ -18,7 +18,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minitri.analysis.float_signs import is_never_negative
+from minitri.analysis.float_ranges import is_never_negative
 from minitri.context import Context
 from minitri.ir import Builder, Op, Type, Value, rewrite
 from minitri.ir.core import carried, carry

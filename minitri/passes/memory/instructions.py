@@ -7,7 +7,9 @@ Most ops have one translation. These have several, and which is best depends on 
     an atomic                                   vectors no wider than the target has for its kind
     a reduction                                 a few independent chains over a thread's own elements
     a `for` loop                                a test of its count of iterations, or of its index
-    a 64-bit comparison, or a widening          the low words alone, or zeros above them, if the numbers' range allows
+    a 64-bit comparison or division             the low words alone, if the numbers' range allows
+    a widening                                  zeros above the low word, if it is not negative
+    a division of floats by a count             with no care for divisors whose reciprocal is subnormal or infinite
     2 ** x                                      with no care for subnormal results, if they would be lost in a sum
 
 For example:
@@ -18,6 +20,7 @@ For example:
 from __future__ import annotations
 
 from minitri.analysis.cache import Analyses
+from minitri.analysis.float_ranges import counts_among
 from minitri.analysis.resources import FOR_ONE_INSTRUCTION
 from minitri.context import Context
 from minitri.ir import Buffer, Op, Value, transfers
@@ -27,7 +30,7 @@ from minitri.ir.ops import COMPARISONS
 from minitri.ir.ops.queries import widest_atomic
 from minitri.ir.remarks import Reason
 from minitri.ir.tensor_layouts import MOST_WORDS
-from minitri.ir.types import I32, I64
+from minitri.ir.types import F32, I32, I64
 from minitri.schedule import policy
 from minitri.target import WGMMA_COLUMNS, Feature
 
@@ -62,7 +65,8 @@ def instructions(context: Context) -> None:
 
 def _choose_arithmetic(analyses: Analyses) -> None:
     """Libraries widen every index to be safe, and ptxas cannot tell that most of them are small."""
-    for op in analyses.find("cast", "instruction", *COMPARISONS):
+    counts = counts_among(analyses.def_use, (op.rhs for op in analyses.find("div") if op.rhs.type.element is F32))
+    for op in analyses.find("cast", "instruction", "div", "rem", *COMPARISONS):
         if op.name == "instruction":
             if op.attrs["ptx"] == "ex2.approx.f32" and all(map(_absorbs_subnormals, analyses.users[op.result])):
                 op.attrs["ptx"] = "ex2.approx.ftz.f32"
@@ -70,8 +74,15 @@ def _choose_arithmetic(analyses: Analyses) -> None:
             is_widening = op.source.type.element is I32 and op.result.type.element is I64
             if is_widening and _lies_in(analyses, op.source, 0, I32.limits[1]):
                 op.attrs["nonnegative"] = True
-        elif op.lhs.type.element is I64 and all(_lies_in(analyses, side, *I32.limits) for side in op.operands):
+        elif op.name == "div" and op.rhs in counts:
+            op.attrs["count"] = True
+        elif _fits_in_low_words(analyses, op):
             op.attrs["narrow"] = True
+
+
+def _fits_in_low_words(analyses: Analyses, op: Op) -> bool:
+    is_wide = op.lhs.type.element is I64 and (op.name in COMPARISONS or "unsigned" in op.attrs)
+    return is_wide and all(_lies_in(analyses, side, *I32.limits) for side in op.operands)
 
 
 def _absorbs_subnormals(user: Op) -> bool:
