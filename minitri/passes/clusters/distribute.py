@@ -16,6 +16,7 @@ from __future__ import annotations
 import attrs
 
 from minitri.context import Context
+from minitri.errors import CompilationError
 from minitri.ir import Buffer, Op, Value, transfers
 from minitri.ir.layout import Layout, replicated
 
@@ -31,8 +32,10 @@ def distribute(context: Context) -> None:
     # reached through views. A lasting one hands a scalar from role to role within each block.
     for load in context.analyses.find("shared_load"):
         if (allocation := load.buffer.made_by("allocate")) and "lasting" not in allocation.attrs:
-            (store,) = (op for op in users[load.buffer] if op is not load)
-            _distribute(context, store, load)
+            others = [op for op in users[load.buffer] if op is not load]
+            if [op.name for op in others] != ["shared_store"]:
+                raise CompilationError("a buffer cut among blocks needs one store and one load", load.location)
+            _distribute(context, others[0], load)
 
 
 def _layout(context: Context, value: Value) -> Layout:
