@@ -7,11 +7,15 @@ goes into the value.
 The second strengthens the first. `program_id * 1024` is not negative unless it overflows, which a kernel's text cannot
 rule out and the launcher can. So a bound may rest on assumptions about other values, and a pass that makes use of it
 must have the launcher check them.
+
+An integer that is cast from a float may have any value, unless a `select` takes it only where the float has passed some
+comparisons. That is how a sampler keeps its coordinates within an image.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -24,7 +28,7 @@ from minitri.ir import DType, Op, Value
 from minitri.ir.expressions import OPERATORS, Expression, Interval
 from minitri.ir.launch import GRID_LIMITS
 from minitri.ir.ops import REARRANGING, data_operands
-from minitri.ir.types import BOOL, I32
+from minitri.ir.types import BOOL, F32, F64, I32
 
 # An expression is a tree, so what the kernel shares is repeated in it. It is also written as text and read back.
 _MOST_NODES = 2000
@@ -85,6 +89,70 @@ _RULES: dict[str, Callable[..., Interval | None]] = {
 }
 _RULES |= {name: OPERATORS[name] for name in _ARITHMETIC}
 _RULES |= dict.fromkeys(("cast", "hint", "select", *REARRANGING), _any_of)
+
+
+def _unbroadcast(value: Value) -> Value:
+    while op := value.made_by("broadcast"):
+        value = op.source
+    return value
+
+
+def conjuncts(condition: Value) -> list[Op]:
+    """Ops whose results are all true where the condition is, each after any broadcasting."""
+    values = [_unbroadcast(condition)]
+    for value in values:
+        if both := value.made_by("and"):
+            values += [each for each in map(_unbroadcast, dict.fromkeys(both.operands)) if each not in values]
+    return [value.op for value in values if value.op]
+
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+def constant_bound(test: Op) -> tuple[Value, str, float] | None:
+    """`lt`, `le`, `gt` or `ge` with a constant on one side: the value, how it compares, and the constant."""
+    if test.name not in _MIRRORED:
+        return None
+    if test.rhs.constant is not None:
+        return test.lhs, test.name, test.rhs.constant
+    return None if test.lhs.constant is None else (test.rhs, _MIRRORED[test.name], test.lhs.constant)
+
+
+def _is_exact_in_f32(number: float) -> bool:
+    """A constant is rounded to its type when it is used, which might take it across an integer."""
+    return (number == 0 or 2.0**-126 <= abs(number) < 2.0**127) and math.ldexp(math.frexp(number)[0], 24).is_integer()
+
+
+def _truncated_where(condition: Value, value: Value) -> Interval | None:
+    """Bounds on a float that is cast to an integer, in the elements where a condition holds.
+
+    A NaN passes no comparison. For all other floats the cast keeps the order, since it saturates at 32 or 64 bits.
+    """
+    cast = _unbroadcast(value).made_by("cast")
+    if cast is None or cast.source.type.element not in (F32, F64) or value.type.element.bits < 32:
+        return None
+    least, most = value.type.dtype.limits
+    lows = [least]
+    highs = [most]
+    for tested, order, bound in filter(None, map(constant_bound, conjuncts(condition))):
+        if tested is not cast.source or not _is_exact_in_f32(bound):
+            continue
+        # The cast cuts towards zero, so a strict comparison rules out its bound only on the side nearer to zero.
+        if order in ("lt", "le"):
+            highs.append(math.ceil(bound) - 1 if order == "lt" and bound > 0 else math.trunc(bound))
+        else:
+            lows.append(math.floor(bound) + 1 if order == "gt" and bound < 0 else math.trunc(bound))
+    low = min(max(lows), most)
+    high = max(min(highs), least)
+    return (low, high) if low <= high else None
+
+
+def _chosen(select: Op, if_true: Interval, if_false: Interval) -> list[Interval]:
+    """What a `select` can give. In `where(i < 0, i + n, i)` that is only the range of `i`, if it is never negative."""
+    test = select.condition.made_by("lt")
+    if test and test.lhs is select.if_false and test.rhs.constant is not None and test.rhs.constant <= if_false[0]:
+        return [if_false]
+    return [_truncated_where(select.condition, select.if_true) or if_true, if_false]
 
 
 def _sum(terms: list[Expression]) -> Expression:
@@ -227,6 +295,8 @@ class RangeAnalysis:
         if op.name == "cast" and (operands[0].low, operands[0].high) == I32.limits:
             return None
         intervals = [(each.low, each.high) for each in operands]
+        if op.name == "select":
+            intervals = _chosen(op, *intervals)
         # A remainder has its dividend's sign. A divisor of zero may give any value, so it is left out.
         if op.name == "rem" and not value.type.shape and operands[1].low <= 0 <= operands[1].high:
             intervals[1] = 1, max(-operands[1].low, operands[1].high, 1)

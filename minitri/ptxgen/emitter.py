@@ -77,6 +77,8 @@ class Emitter:
             results = self.handlers[op.name](self, op)
             if results is not None and ("same" in op.attrs or "steps" in op.attrs):
                 results = [self._from_the_first(op, results[0])]
+            if results is not None and "only" in op.attrs:
+                results = [self._where_possible(op, results[0])]
             if results is not None:
                 self.elements.update(zip(op.results, results, strict=True))
         self.writer.op = region.ops[-1]
@@ -94,6 +96,15 @@ class Emitter:
             Sum(self.added(by_index[index & ~following], kind), sum(step for bit, step in steps if index & bit))
             for index in by_index
         ]
+
+    def _where_possible(self, op: Op, elements: Sequence[Element]) -> list[Element]:
+        """A register is false if its index fits no pattern, whatever the thread's number adds to that index."""
+        bits, patterns = op.attrs["only"]
+        layout = self.layout(op.result)
+        own = bits & ~functools.reduce(operator.or_, layout.threads, 0)
+        possible = {pattern & own for pattern in patterns}
+        pairs = zip(layout.held, elements, strict=True)
+        return [element if index & own in possible else self.writer.constant("p", 0) for index, element in pairs]
 
     def _locate(self, location: Location) -> None:
         """Point at the user's line, not into the library function that it calls."""

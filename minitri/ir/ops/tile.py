@@ -34,6 +34,8 @@ SCOPE = one_of("cta", "gpu", "sys")
 
 # Elements whose indices differ only in the bits `same` are equal. Each (bit, step) in `steps` adds a constant.
 SHARING = {"same": NATURAL, "steps": tuple_of(row(POWER, INTEGER))}
+# With `only` = (bits, patterns), an i1 is false unless those bits of its index are one of the patterns.
+SHARING["only"] = row(NATURAL, tuple_of(NATURAL))
 # `run` elements are neighbours along `axis`, and `vector` of them go in one instruction. A `ragged` access takes that
 # many, unless the mask's edge cuts through them.
 VECTORS = {"axis": AXIS, "run": POWER, "vector": power_of_two(1, 16), "ragged": power_of_two(2, 16)}
@@ -103,7 +105,13 @@ _elementwise(
     "eq ne", "lhs rhs", "With a NaN only `ne` is true.", rules.comparison, Trait.COMMUTATIVE | Trait.COMPARES, **_NARROW
 )
 _elementwise("lt le gt ge", "lhs rhs", "False with a NaN.", rules.comparison, Trait.COMPARES, **_NARROW)
-_elementwise("select", "condition if_true if_false", "Chooses element by element.", rules.select)
+_elementwise(
+    "select",
+    "condition if_true if_false",
+    "Chooses element by element. If `lazy`, it pays to branch round `if_true` where no element wants it.",
+    rules.select,
+    lazy=MARK,
+)
 _elementwise(
     "cast",
     "source",

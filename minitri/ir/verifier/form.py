@@ -10,9 +10,10 @@ from minitri.ir.core import Kernel, Op, Value
 from minitri.ir.declarations import BLOCK, DEFINITIONS, Definition, OperandKind, Stage
 from minitri.ir.expressions import parameters_in
 from minitri.ir.layout import LANE_BITS, Layout, bits_of, is_legal
+from minitri.ir.ops.tile import SHARING
 from minitri.ir.ops.type_rules import Fault, require
 from minitri.ir.transfers import rank
-from minitri.ir.types import MBARRIER, Buffer, Handle, Pointer, Type
+from minitri.ir.types import BOOL, MBARRIER, Buffer, Handle, Pointer, Type
 from minitri.target import LONGEST_SIDE, Feature
 
 
@@ -84,7 +85,7 @@ def check_form(op: Op, kernel: Kernel) -> None:
 
 def check_types(op: Op) -> None:
     require(DEFINITIONS[op.name].rule(op), "has types that do not agree")
-    if op.attrs.keys() & {"same", "steps"}:
+    if op.attrs.keys() & SHARING.keys():
         _check_sharing(op)
 
 
@@ -125,12 +126,13 @@ def _check_attributes(op: Op, definition: Definition) -> None:
 
 def _check_sharing(op: Op) -> None:
     steps = op.attrs.get("steps", ())
-    bits = op.attrs.get("same", 0) | sum(bit for bit, _ in steps)
+    bits = op.attrs.get("same", 0) | sum(bit for bit, _ in steps) | op.attrs.get("only", (0,))[0]
     require(len(op.results) == 1 and op.result.type.shape, "shares elements, but does not give one block")
     has_bits = is_legal(op.result.type.shape) and bits < op.result.type.size
     require(has_bits, "shares elements by index bits that its block lacks")
     element = op.result.type.element
     require(not steps or (element.is_integer and element.bits >= 32), "can have `steps` only for 32 or 64-bit integers")
+    require("only" not in op.attrs or element is BOOL, "can have `only` only for i1")
 
 
 def covers(layout: Layout, size: int) -> bool:

@@ -9,21 +9,28 @@ such a mask stay equal.
     %column = rem %index, %width              %column = rem %index, %width {steps=((1, 1), (2, 2), (4, 4))}
 
 `same` has the bits of an element's index that make no difference, and `steps` what each of the others adds.
+
+The low bits of an index are often those of its place in the block. Then a test for a few values, as at the edge of an
+image, is false for most of a thread's elements in every thread, and the loads that it masks need not be written. `only`
+has the bits of the place that tell, and what they must be for the test to have a chance.
 """
 
 from __future__ import annotations
 
-from minitri.analysis.axis_info import without_wrapping
+from minitri.analysis.axis_info import AxisInfo, without_wrapping
 from minitri.analysis.cache import Analyses
+from minitri.analysis.ranges import conjuncts, constant_bound, is_number
 from minitri.context import Context
 from minitri.ir import Op, Value
+from minitri.ir.layout import span
 from minitri.ir.ops import ACCESSES, COMPARISONS, DOTS, ELEMENTWISE, REARRANGING, is_formula
 from minitri.ir.types import I32, I64
+
+_LARGEST_MODULUS = 16  # a thread holds no more neighbours than one vector of bytes
 
 
 def share_elements(context: Context) -> None:
     analyses = context.analyses
-    kernel = context.kernel
     for op, kind in sorted(_candidates(analyses).items(), key=lambda item: item[0].result.serial):
         known = analyses.axis_info[op.result]
         if kind == "widening" and not known.nonnegative:
@@ -33,12 +40,47 @@ def share_elements(context: Context) -> None:
         if not known.equal_bits and not steps:
             continue
         op.attrs.update({name: found for name, found in (("same", known.equal_bits), ("steps", steps)) if found})
-        # The code now relies on these arguments' divisors, though they may reach no address.
-        relied_on = {analyses.def_use.parameters[each] for each in analyses.def_use.parameters_behind(op.result)}
-        if kernel.launch.sensitive is not None:
-            kernel.plan_launch(sensitive=tuple(sorted(relied_on.union(kernel.launch.sensitive))))
+        _rely_on_divisors(context, op)
         elements = 1 << known.equal_bits.bit_count() + len(steps)
         context.did(op, f"one {kind} serves {elements} elements", kind, elements=elements)
+    masks = [op.mask for op in analyses.find(*ACCESSES) if op.attrs.get("vector") == 1]
+    for test in dict.fromkeys(test for mask in masks for test in conjuncts(mask)):
+        if (window := _window(test)) and (only := _places_within(analyses.axis_info[window[0]], window[1])):
+            test.attrs["only"] = only
+            _rely_on_divisors(context, test)
+            context.did(test, "the low bits of the index settle the test for some elements", "low-bits")
+
+
+def _rely_on_divisors(context: Context, op: Op) -> None:
+    """The code now relies on the divisors of the arguments behind this op, though they may reach no address."""
+    kernel = context.kernel
+    def_use = context.analyses.def_use
+    relied_on = {def_use.parameters[each] for each in def_use.parameters_behind(op.result)}
+    if kernel.launch.sensitive is not None:
+        kernel.plan_launch(sensitive=tuple(sorted(relied_on.union(kernel.launch.sensitive))))
+
+
+def _window(test: Op) -> tuple[Value, range] | None:
+    """The integer that an op tests for lying between two constants, and the numbers that pass."""
+    if test.name == "eq" and is_number(test.lhs) and (wanted := test.rhs.constant) is not None:
+        return test.lhs, range(wanted, wanted + 1)
+    sides = [side.op for side in test.operands] if test.name == "and" else []
+    bounds = [bound for side in sides if side and (bound := constant_bound(side)) and is_number(bound[0])]
+    starts = [(value, int(bound) + (order == "gt")) for value, order, bound in bounds if order in ("gt", "ge")]
+    stops = [(value, int(bound) + (order == "le")) for value, order, bound in bounds if order in ("lt", "le")]
+    is_window = starts and stops and starts[0][0] is stops[0][0]
+    return (starts[0][0], range(starts[0][1], stops[0][1])) if is_window else None
+
+
+def _places_within(known: AxisInfo, window: range) -> tuple[int, tuple[int, ...]] | None:
+    """The attribute `only`. Wrapping changes no remainder by a power of two that is smaller than any type's range."""
+    modulus = min(known.divisor, _LARGEST_MODULUS)
+    remainders = {number % modulus for number in window[:modulus]}
+    steps = {1 << position: step for position, step in enumerate(known.steps) if step and step % modulus}
+    if not steps or len(remainders) == modulus or 1 << len(steps) > _LARGEST_MODULUS:
+        return None
+    sums = {index: sum(step for bit, step in steps.items() if index & bit) for index in span(tuple(steps))}
+    return sum(steps), tuple(index for index, total in sums.items() if total % modulus in remainders)
 
 
 def _candidates(analyses: Analyses) -> dict[Op, str]:

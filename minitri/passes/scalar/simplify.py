@@ -20,6 +20,7 @@ from minitri.ir import Builder, DType, Op, Region, Type, Value, rewrite
 from minitri.ir.core import flows
 from minitri.ir.fold import FOLDED, NEUTRAL, fold, is_absorbing, is_neutral
 from minitri.ir.ops import COMMUTATIVE, CONTROL, ELEMENTWISE, MULTIPLYING
+from minitri.ir.ops.tile import SHARING
 from minitri.ir.patterns import CHANGED, Pattern, apply_patterns
 from minitri.ir.types import BOOL
 
@@ -184,7 +185,7 @@ def _compute_before_broadcasting(op: Op, builder: Builder) -> Replacement:
         else builder.constant(operand.constant, Type(operand.type.element, shape))
         for operand in op.operands
     ]
-    attributes = {name: value for name, value in op.attrs.items() if name not in ("same", "steps")}
+    attributes = {name: value for name, value in op.attrs.items() if name not in SHARING}
     small = builder.value(op.name, *operands, type=Type(op.result.type.element, shape), **attributes)
     return [builder.broadcast(small, op.result.type.shape)]
 
