@@ -11,6 +11,10 @@ AS_INDUCTOR = {"debug": True, "sanitize_overflow": False}
 
 @workload("more-lgamma", function="lgamma", reference=torch.lgamma, low=0.01, high=4)
 @workload("more-erfinv", function="erfinv", reference=torch.erfinv, low=-0.999, high=0.999)
+@workload("more-normcdfinv", function="normcdfinv", reference=torch.special.ndtri, low=0.0001, high=0.9999)
+@workload("more-erfcx", function="erfcx", reference=torch.special.erfcx, low=0, high=4)
+@workload("more-bessel-i0", function="cyl_bessel_i0", reference=torch.special.i0, low=-3.9, high=3.9)
+@workload("more-bessel-j0", function="j0", reference=torch.special.bessel_j0, low=0, high=4)
 def math_function(function, reference, low, high, n=1 << 25):
     x = randn(n).uniform_(low, high)
     out = randn(n)

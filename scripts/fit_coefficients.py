@@ -104,14 +104,20 @@ def erfcx(x: Real) -> Real:
 
 
 def erfinv_ratio(w: Real) -> Real:
-    """erfinv(x) / x, where w = -log(1 - x * x)."""
-    x = mp.sqrt(-mp.expm1(-w))
-    log_of_complement = -w - mp.log1p(x)
-    return mp.findroot(lambda y: mp.log(mp.erfc(y)) - log_of_complement, mp.sqrt(w) * 0.9) / x
+    """erfinv(x) / x, where w = -log2(1 - x * x)."""
+    x = mp.sqrt(-mp.expm1(-w * mp.ln2))
+    log_of_complement = -w * mp.ln2 - mp.log1p(x)
+    return mp.findroot(lambda y: mp.log(mp.erfc(y)) - log_of_complement, mp.sqrt(w) * 0.75) / x
 
 
 def stirling_remainder(x: Real) -> Real:
     return mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2
+
+
+def lgamma_without_roots(t: Real) -> Real:
+    """lgamma(x) / ((x - 1) * (x - 2)), where t = log(x / 4)."""
+    x = 4 * mp.exp(t)
+    return mp.loggamma(x) / ((x - 1) * (x - 2))
 
 
 def hankel(order: int, z: Real) -> Real:
@@ -142,6 +148,7 @@ def polynomials(bits: int) -> Iterator[tuple[str, Fit]]:
         yield "ERF_TAIL", Fit(lambda x: mp.log(mp.erfc(x), 2), 1, 4, lambda x: mp.erfc(x) * mp.ln2, tolerance=0.5)
     else:
         yield "LOG", odd(log_of_ratio, 0.344, 0.1)
+        yield "ERF_TAIL", Fit(lambda x: mp.log(mp.erfc(x)), 1, 6, mp.erfc, origin=1)
     cubic = odd(log_of_ratio, 0.344).function
     yield "LOG_EXTENDED", Fit(lambda z: (cubic(z) - mp.mpf(1) / 12) / z, 0, 0.119, lambda z: z * z, 0, 2.0**-11)
     yield "SIN", odd(mp.sin, quarter_turn)
@@ -152,9 +159,11 @@ def polynomials(bits: int) -> Iterator[tuple[str, Fit]]:
     yield "ERF", Fit(lambda z: small_erf(z) - 1, 0, 1, lambda z: 1 / small_erf(z), tolerance=0.7 if bits < 53 else 0.2)
     yield "ERFCX", Fit(lambda q: mapped_erfcx(q) - 1, -1, 1, lambda q: 1 / mapped_erfcx(q))
     yield "LGAMMA_SMALL", Fit(lambda x: mp.loggamma(1 + x) / x, 0, 0.5, lambda x: x / mp.loggamma(x))
+    yield "LGAMMA", Fit(lgamma_without_roots, mp.log(0.125), mp.ln2)
     yield "STIRLING", Fit(lambda z: stirling_remainder(z**-0.5) * z**-0.5, 0, 1 / 64, lambda z: mp.sqrt(z) / 8)
     if bits < 53:
-        return  # the Bessel functions are computed in fp64 alone
+        return  # gamma and the Bessel functions are computed in fp64 alone
+    yield "GAMMA", Fit(lambda t: mp.gamma(1.5 + t), -0.5, 0.5)
     for order in (0, 1):
         yield from bessel_polynomials(order)
 
@@ -182,11 +191,10 @@ def pieces(function: Function, edges: list[float], roots: tuple[float, ...] = ()
 
 
 def piecewise(bits: int) -> Iterator[tuple[str, list[Fit]]]:
-    near, far = ([2.5, 4.1], [4.1, 6.5, 10.3]) if bits < 53 else ([2.5, 4, 6.1], [6.1, 13, 27.3])
-    yield "ERFINV_CENTRE", pieces(erfinv_ratio, [0, 6.25])
+    near, far = ([3, 4.875], [4.875, 7.75, 12.3]) if bits < 53 else ([3, 4.75, 7.25], [7.25, 15.5, 32.8])
+    yield "ERFINV_CENTRE", pieces(erfinv_ratio, [0, 9])
     yield "ERFINV_TAIL", pieces(lambda root: erfinv_ratio(root**2), near)
     yield "ERFINV_FAR_TAIL", pieces(lambda root: erfinv_ratio(root**2), far)
-    yield "LGAMMA", pieces(mp.loggamma, [0.5, 1.4, 2.8, 4.5, 8], (1, 2))
     if bits < 53:
         return
     for order in (0, 1):

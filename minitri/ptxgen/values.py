@@ -218,6 +218,11 @@ def _warp_reaches(emitter: Emitter, op: Op) -> Elements:
     return [[writer.compute("p", "vote.sync.any.pred", *reaches, -1)]]
 
 
+def _any_held(emitter: Emitter, op: Op) -> Elements:
+    either = functools.partial(arithmetic.logic, emitter.writer, "or")
+    return [[functools.reduce(either, dict.fromkeys(emitter.registers(op.source)))]]
+
+
 def _print(emitter: Emitter, op: Op) -> None:
     print_elements = functools.partial(debugging.print_elements, emitter.writer, op, _program_register(emitter))
     if not op.operands:
@@ -249,6 +254,7 @@ HANDLERS: dict[str, Handler] = {
     "asm": _asm,
     "map": lambda emitter, op: call(emitter, op.body, _alike([emitter.registers(x) for x in op.operands])),
     "warp_reaches": _warp_reaches,
+    "any_held": _any_held,
     "hint": lambda emitter, op: [emitter.elements[op.source]],
     "token": lambda emitter, op: [[]],
     "assume": lambda emitter, op: None,

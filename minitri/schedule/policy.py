@@ -99,6 +99,7 @@ MOST_CONVERTED_OPS = 12  # in a branch that becomes a mask: both sides then run
 
 SKIPPED_SPECIAL_FUNCTIONS = 2  # in that arm, for each element
 FEWEST_TO_SKIP = 4  # elements of a thread, which share the cost of the vote and the branch
+FEWEST_LAZY_OPS = 8  # in the arm of a `lazy` select, over all of a thread's elements
 
 # Warp specialisation
 

@@ -96,8 +96,8 @@ def test_a_small_workload_of_any_size_is_right(tmp_path, monkeypatch, name, size
 @pytest.mark.parametrize(
     ("name", "sizes"),
     [
-        ("more-lgamma", {"n": 3000}),
-        ("more-erfinv", {"n": 3000}),
+        *((f"more-{name}", {"n": 3000}) for name in ("lgamma", "erfinv", "normcdfinv", "erfcx")),
+        *((f"more-bessel-{name}", {"n": 3000}) for name in ("i0", "j0")),
         ("more-pad-backward", {"images": 2, "side": 32}),
         ("more-pad-backward", {"images": 2, "side": 32, "pad": 3}),
         ("more-grid-sample", {"batch": 2, "channels": 2, "side": 32}),

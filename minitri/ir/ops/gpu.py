@@ -61,6 +61,13 @@ define(
     traits=Trait.CONVERGES,
     since=Stage.LAID_OUT,
 )
+define(
+    "any_held",
+    "Whether any element that the thread holds is true. Each thread has its own answer.",
+    rules.any_held,
+    operands={"source": BLOCK},
+    since=Stage.LAID_OUT,
+)
 
 # Shared memory
 

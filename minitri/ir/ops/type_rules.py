@@ -139,6 +139,10 @@ def warp_reaches(op: Op) -> bool:
     return op.source.type.element is F32 and op.result.type == Type(BOOL)
 
 
+def any_held(op: Op) -> bool:
+    return op.source.type.element is BOOL and op.result.type == Type(BOOL)
+
+
 def select(op: Op) -> bool:
     return op.if_true.type == op.if_false.type == op.result.type and op.condition.type == op.result.type.of(BOOL)
 

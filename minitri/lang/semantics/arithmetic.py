@@ -263,6 +263,16 @@ def where(condition: Operand, x: Operand, y: Operand) -> tensor:
 
         leaky = tl.where(x > 0, x, 0.01 * x)  # fp32[16, 64]
     """
+    return _select(condition, x, y)
+
+
+@builtin
+def lazy_where(condition: Operand, x: Operand, y: Operand) -> tensor:
+    """`where`, for an `x` that is costly and often wanted by no element of a warp. `skip-arms` branches round it."""
+    return _select(condition, x, y, lazy=True)
+
+
+def _select(condition: Operand, x: Operand, y: Operand, **attrs: bool) -> tensor:
     if _is_pointer(x) and _is_pointer(y):
         checks.require(x.dtype == y.dtype, f"`where` cannot choose between {x.dtype} and {y.dtype}")
         a = x
@@ -270,7 +280,8 @@ def where(condition: Operand, x: Operand, y: Operand) -> tensor:
     else:
         a, b = unify(x, y)
     shape = common_shape(operand(condition), a, b)
-    return emit("select", a.dtype, shape, convert(condition, int1, shape), expand(a, shape), expand(b, shape))
+    test = convert(condition, int1, shape)
+    return emit("select", a.dtype, shape, test, expand(a, shape), expand(b, shape), **attrs)
 
 
 def widen_bfloat16(value: Any) -> tensor:

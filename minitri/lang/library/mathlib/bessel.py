@@ -21,7 +21,7 @@ from minitri.lang.library.mathlib.tools import (
 )
 from minitri.lang.library.mathlib.trigonometry import reduce_angle, reduce_moderate, sine_of
 from minitri.lang.python.source import library
-from minitri.lang.semantics.arithmetic import fma, minimum, where
+from minitri.lang.semantics.arithmetic import fma, lazy_where, minimum, where
 from minitri.lang.semantics.dtypes import float64, int32
 from minitri.lang.semantics.reductions import map_elementwise
 
@@ -55,8 +55,9 @@ def _wave(x: Block, order: int, quarter_turns: int) -> Block:
 @library
 def first_kind(x: Block, order: int) -> Block:
     size = abs(x).to(float64)
-    near = where(size < 1.5, _series(size, _J_SMALL[order], order), piecewise(size, _J[order]))
-    result = where(size < 8, near, _wave(size, order, 1)).to(x.dtype)
+    result = _series(size, _J_SMALL[order], order).to(x.dtype)
+    result = lazy_where((abs(x) >= 1.5) & (abs(x) < 8), piecewise(size, _J[order]).to(x.dtype), result)
+    result = lazy_where(abs(x) >= 8, _wave(size, order, 1).to(x.dtype), result)
     return flip_sign(result, bits_of(x)) if order == 1 else result
 
 
@@ -67,8 +68,10 @@ def second_kind(x: Block, order: int) -> Block:
     small = singular + _series(wide, _Y_SMALL[order], order)
     if order == 1:
         small -= divide(number(wide, 2 / math.pi), wide)
-    result = where(wide < 0.5, small, where(wide < 8, piecewise(wide, _Y[order]), _wave(abs(wide), order, 0)))
-    return where(x == 0, -INFINITY, where(x < 0, NAN, result.to(x.dtype)))
+    result = where(x == 0, number(x, -INFINITY), NAN)
+    result = lazy_where((x > 0) & (x < 0.5), small.to(x.dtype), result)
+    result = lazy_where((x >= 0.5) & (x < 8), piecewise(wide, _Y[order]).to(x.dtype), result)
+    return lazy_where(x >= 8, _wave(abs(wide), order, 0).to(x.dtype), result)
 
 
 @library
@@ -78,7 +81,7 @@ def modified(x: Block, order: int) -> Block:
     bounded = minimum(size, number(size, 1000))
     factor = divide(piecewise(divide(number(size, 1), bounded), _I_LARGE[order]), unary("sqrt.rn", bounded))
     large = exp_of_sum(size, number(size, 0), factor)
-    result = where(size < 4, _series(size, _I_SMALL[order], order), large).to(x.dtype)
+    result = lazy_where(abs(x) >= 4, large.to(x.dtype), _series(size, _I_SMALL[order], order).to(x.dtype))
     return flip_sign(result, bits_of(x)) if order == 1 else result
 
 

@@ -92,6 +92,14 @@ def log(x: Block) -> Block:
 
 
 @library
+def log_of_quarter(x: Block) -> Block:
+    """log(x / 4) of a positive, finite number. Beside `log(x)` it takes two more instructions."""
+    f, exponent = _reduce(x)
+    leading, rest = _reduced_log(f)
+    return _add_exponent(leading, rest, exponent - 2)
+
+
+@library
 def log2(x: Block) -> Block:
     """The logarithm to base 2."""
     f, exponent = _reduce(x)

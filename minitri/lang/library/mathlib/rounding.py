@@ -20,7 +20,7 @@ from minitri.lang.library.mathlib.tools import (
     with_sign_of,
 )
 from minitri.lang.python.source import library
-from minitri.lang.semantics.arithmetic import fma, maximum, minimum, where
+from minitri.lang.semantics.arithmetic import fma, lazy_where, maximum, minimum, where
 from minitri.lang.semantics.dtypes import int32, int64
 from minitri.lang.semantics.primitives import instruction
 from minitri.lang.semantics.reductions import map_elementwise
@@ -155,13 +155,19 @@ def _long_division(rest: Block, divisor: Block) -> Block:
 
 @library
 def _remainder_of_sizes(x: Block, y: Block) -> Block:
-    return map_elementwise(_long_division, where(isinf(x) | (y == 0), NAN, abs(x)), abs(y))
+    """One step of the long division is enough, unless the quotient has more bits than a float holds."""
+    quotient = divide(abs(x), abs(y))
+    rest = fma(negate(trunc(quotient)), abs(y), abs(x))
+    rest = where(rest < 0, rest + abs(y), rest)
+    is_short = (quotient < 2.0 ** (x.dtype.fp_mantissa_width - 2)) & ~isinf(y)
+    long = map_elementwise(_long_division, where(isinf(x) | ~(abs(y) > 0), NAN, abs(x)), abs(y))
+    return lazy_where(~is_short, long, rest)
 
 
 @library
 def fmod(x: Block, y: Block) -> Block:
     """The exact remainder of x / y, with the sign of x."""
-    return where(y != y, y, with_sign_of(_remainder_of_sizes(x, y), x))
+    return with_sign_of(_remainder_of_sizes(x, y), x)
 
 
 @library
@@ -172,4 +178,4 @@ def remainder(x: Block, y: Block) -> Block:
     is_odd = rest >= size
     rest = where(is_odd, rest - size, rest)
     goes_up = (rest + rest > size) | ((rest + rest == size) & is_odd)
-    return where(y != y, y, flip_sign(where(goes_up, rest - size, rest), bits_of(x)))
+    return flip_sign(where(goes_up, rest - size, rest), bits_of(x))

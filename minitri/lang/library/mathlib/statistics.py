@@ -11,20 +11,25 @@ from minitri.lang.library.mathlib.coefficients import (
     ERFINV_CENTRE,
     ERFINV_FAR_TAIL,
     ERFINV_TAIL,
+    GAMMA,
     LGAMMA,
     LGAMMA_SMALL,
     PI,
     SQRT2,
     SQRT_HALF,
     STIRLING,
+    Table,
 )
-from minitri.lang.library.mathlib.exponential import exp_of_sum
-from minitri.lang.library.mathlib.logarithm import extended_log, log
+from minitri.lang.library.mathlib.exponential import exp_of_sum, scaled_exp
+from minitri.lang.library.mathlib.logarithm import extended_log, log, log2, log_of_quarter
+from minitri.lang.library.mathlib.rounding import trunc
 from minitri.lang.library.mathlib.tools import (
     INFINITY,
     NAN,
     Block,
+    bits_of,
     divide,
+    flip_sign,
     head,
     moderate_quotient,
     moderate_root,
@@ -40,7 +45,7 @@ from minitri.lang.library.mathlib.tools import (
 )
 from minitri.lang.library.mathlib.trigonometry import sinpi
 from minitri.lang.python.source import library
-from minitri.lang.semantics.arithmetic import fma, minimum, where
+from minitri.lang.semantics.arithmetic import fma, lazy_where, minimum, where
 from minitri.lang.semantics.dtypes import float32, float64
 
 _STIRLING_CONSTANT = (math.log(2 * math.pi) - 1) / 2
@@ -71,7 +76,7 @@ def erf(x: Block) -> Block:
         # log2(erfc) is close to a parabola. Its polynomial falls without end, so that large numbers need no care.
         complement = unary("ex2.approx.ftz", polynomial(size, ERF_TAIL))
     else:
-        complement = _times_gaussian(_scaled_tail(size), x, -1.0)
+        complement = scaled_exp(polynomial(minimum(size, number(x, 6)) - 1, ERF_TAIL), 0)
     return where(size >= 1, with_sign_of(1 - complement, x), fma(polynomial(x * x, ERF), x, x))
 
 
@@ -85,8 +90,9 @@ def erfc(x: Block) -> Block:
 @library
 def erfcx(x: Block) -> Block:
     """exp(x**2) * erfc(x)."""
-    upper = where(abs(x) < 2.0**60, _scaled_tail(abs(x)), divide(number(x, 1 / math.sqrt(math.pi)), abs(x)))
-    return where(x < 0, _times_gaussian(number(x, 2), x, 1.0) - upper, upper)
+    # A NaN takes the division, which keeps it.
+    upper = lazy_where(~(abs(x) < 2.0**60), divide(number(x, 1 / math.sqrt(math.pi)), abs(x)), _scaled_tail(abs(x)))
+    return lazy_where(x < 0, _times_gaussian(number(x, 2), x, 1.0) - upper, upper)
 
 
 @library
@@ -97,25 +103,38 @@ def normcdf(x: Block) -> Block:
 
 
 @library
-def _erfinv_ratio(w: Block) -> Block:
-    """erfinv(x) / x is a smooth function of w = -log(1 - x**2), and further out of its root (Giles's method)."""
-    return where(w < 6.25, piecewise(w, ERFINV_CENTRE), piecewise(moderate_root(w), ERFINV_TAIL))
+def _negated_log2(x: Block) -> Block:
+    """-log2(x), for a function that changes slowly with it. In fp32 a subnormal number counts as zero."""
+    return negate(unary("lg2.approx.ftz", x) if x.dtype == float32 else log2(x))
+
+
+@library
+def _is_in_tail(w: Block, table: Table) -> Block:
+    """Whether the root of `w` has reached the table's first piece."""
+    return w >= table[w.dtype.name][0][0] ** 2
 
 
 @library
 def erfinv(x: Block) -> Block:
     """The inverse of `erf`."""
-    w = negate(log(fma(negate(x), x, number(x, 1))))
-    return product(where(w == INFINITY, w, _erfinv_ratio(w)), x)
+    # erfinv(x) / x is a smooth function of w = -log2(1 - x**2), and further out of its root (Giles's method).
+    w = _negated_log2(fma(negate(x), x, number(x, 1)))
+    outer = where(w == INFINITY, w, piecewise(moderate_root(w), ERFINV_TAIL))
+    return product(lazy_where(_is_in_tail(w, ERFINV_TAIL), outer, piecewise(w, ERFINV_CENTRE)), x)
 
 
 @library
 def erfcinv(x: Block) -> Block:
     """The inverse of `erfc`."""
-    w = negate(log(fma(negate(x), x, x + x)))
-    root = moderate_root(w)
-    ratio = where(root < ERFINV_FAR_TAIL[x.dtype.name][0][0], _erfinv_ratio(w), piecewise(root, ERFINV_FAR_TAIL))
-    return where(w == INFINITY, with_sign_of(w, 1 - x), fma(negate(x), ratio, ratio))
+    # It is erfinv(1 - x), with no rounding of 1 - x. The far tail reaches subnormal numbers.
+    closeness = fma(negate(x), x, x + x)
+    w = _negated_log2(closeness)
+    far = piecewise(moderate_root(negate(log2(closeness))), ERFINV_FAR_TAIL)
+    far = where(closeness == 0, with_sign_of(number(x, INFINITY), 1 - x), fma(negate(x), far, far))
+    near = piecewise(moderate_root(w), ERFINV_TAIL)
+    outer = lazy_where(_is_in_tail(w, ERFINV_FAR_TAIL), far, fma(negate(x), near, near))
+    centre = piecewise(w, ERFINV_CENTRE)
+    return lazy_where(_is_in_tail(w, ERFINV_TAIL), outer, fma(negate(x), centre, centre))
 
 
 @library
@@ -139,29 +158,33 @@ def lgamma(x: Block) -> Block:
     logarithm = log(size)
     small = fma(polynomial(size, LGAMMA_SMALL), size, negate(logarithm))
     large = fma(size - 0.5, logarithm - 1, _stirling_series(size))
-    positive = where(size < 0.5, small, where(size < 8, piecewise(size, LGAMMA), large))
+    # Between the two, (x - 1) * (x - 2) has the roots, and what is left is a smooth function of log(x).
+    excess = size - 1
+    middle = product(fma(excess, excess, negate(excess)), polynomial(log_of_quarter(size), LGAMMA))
+    positive = lazy_where((size >= 0.5) & (size < 8), middle, where(size < 8, small, large))
     # gamma(x) * gamma(-x) = -pi / (x * sin(pi * x))
     sine = abs(sinpi(size))
     reflected = where(size < 2.0**-60, positive, log(divide(head(x, PI), sine * size)) - positive)
-    return where(x < 0, where(sine > 0, reflected, INFINITY), positive)
+    return lazy_where(x < 0, where(sine > 0, reflected, INFINITY), positive)
 
 
 @library
-def _gamma_in_parts(x: Block) -> tuple[Block, Block, Block]:
-    """(a, b, c) such that gamma(x) = c * exp(a + b), for a positive x. `b` is what rounding took from `a`."""
+def _large_log_gamma(x: Block) -> tuple[Block, Block]:
+    """log(gamma(x)) from 8 on, and what rounding took from it."""
     logarithm, error = extended_log(x)
     leading = product(x - 0.5, logarithm - 1)
     series = _stirling_series(x)
-    large = leading + series
-    lost = fma(x - 0.5, error, fma(x - 0.5, logarithm - 1, negate(leading))) + ((leading - large) + series)
-    # Below 8, step down to where the logarithm is small, and so is exact enough as it is.
-    near = x
-    factor = number(x, 1)
-    for _ in (7, 6, 5, 4, 3, 2):
-        near, factor = where(near >= 2, near - 1, near), where(near >= 2, factor * (near - 1), factor)
-    small = where(x < 0.5, polynomial(x, LGAMMA_SMALL) * x, piecewise(near, LGAMMA))
-    factor = where(x < 0.5, divide(number(x, 1), x), factor)
-    return where(x < 8, small, large), where(x < 8, 0.0, lost), where(x < 8, factor, 1.0)
+    total = leading + series
+    return total, fma(x - 0.5, error, fma(x - 0.5, logarithm - 1, negate(leading))) + ((leading - total) + series)
+
+
+@library
+def _small_gamma(x: Block) -> Block:
+    """gamma(x) from 1 to 8, by steps down to between 1 and 2. Below 1 it is gamma(x + 1)."""
+    result = polynomial(x - trunc(x) - 0.5, GAMMA)
+    for step in (1, 2, 3, 4, 5, 6):
+        result = product(result, where(x >= step + 1, x - step, 1.0))
+    return result
 
 
 @library
@@ -169,10 +192,14 @@ def tgamma(x: Block) -> Block:
     """The gamma function, computed in fp64."""
     wide = x.to(float64)
     size = minimum(abs(wide), number(wide, 1000))
+    is_large = abs(x) >= 8
+    # gamma(x) * gamma(-x) = -pi / (x * sin(pi * x)). A large number's gamma is left out of the quotient.
+    known = where(is_large, 1.0, _small_gamma(size))
+    is_reflected = x < -(2.0**-60)
     sine = sinpi(wide)
-    exponent, lost, factor = _gamma_in_parts(size)
-    reflected = divide(head(wide, PI), sine * size * factor)
-    sign = where(x < 0, number(wide, -1), 1.0)
-    result = exp_of_sum(sign * exponent, sign * lost, where(x < 0, reflected, factor))
-    result = where(size < 2.0**-60, divide(number(wide, 1), wide), where((x < 0) & ~(abs(sine) > 0), NAN, result))
-    return where(x == x, result.to(x.dtype), x)
+    reflected = where(sine == 0, NAN, sine) * where(size < 1, known, size * known)
+    divisor = lazy_where(is_reflected, reflected, where(size < 1, wide, 1.0))
+    quotient = divide(where(is_reflected, head(wide, PI), known), divisor)
+    exponent, lost = _large_log_gamma(size)
+    large = exp_of_sum(flip_sign(exponent, bits_of(wide)), flip_sign(lost, bits_of(wide)), quotient)
+    return where(x == x, lazy_where(is_large, large, quotient).to(x.dtype), x)

@@ -6,7 +6,7 @@ from typing import Any
 
 from minitri.lang.library.mathlib.coefficients import SQRT_HALF, Table
 from minitri.lang.python.source import library
-from minitri.lang.semantics.arithmetic import fma, maximum, minimum, where
+from minitri.lang.semantics.arithmetic import fma, lazy_where, maximum, minimum, where
 from minitri.lang.semantics.dtypes import float64, int32, int64
 from minitri.lang.semantics.primitives import instruction
 from minitri.lang.semantics.shapes import full
@@ -135,7 +135,7 @@ def piecewise(x: Block, table: Table) -> Block:
     """The polynomial of the last piece whose lower edge `x` has reached, or else of the first."""
     result = _piece(x, *table[x.dtype.name][0][1:])
     for low, origin, coefficients in table[x.dtype.name][1:]:
-        result = where(x >= low, _piece(x, origin, coefficients), result)
+        result = lazy_where(x >= low, _piece(x, origin, coefficients), result)
     return result
 
 
