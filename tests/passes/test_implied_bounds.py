@@ -63,7 +63,9 @@ def test_a_float_s_comparisons_bound_its_cast(seed):
     strays = [np.inf, -np.inf, 1e30, -1e30, -0.0, 0.0 if join == "else" else np.nan]
     x = np.resize(np.concatenate([*near, strays]).astype(real), 256)
     y = random.permutation(np.nan_to_num(x))
-    marks = tuple(truncated(bound + step, integer) for bound in (low, high) for step in (0, -1, 1))
+    # The first mark is the other side of the choice, and would hide a wrong bound at its own end.
+    ends = (low, high) if seed % 2 else (high, low)
+    marks = tuple(truncated(bound + step, integer) for bound in ends for step in (0, -1, 1))
     index = np.zeros(256, integer)
     sides = np.zeros((len(marks), 2, 256), bool)
     probe_cast[(1,)](x, y, index, sides, first, second, join, marks)
