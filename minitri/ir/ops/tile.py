@@ -87,7 +87,6 @@ _elementwise(
     Trait.COMMUTATIVE,
     propagate_nan=FLAG,
 )
-_NARROW = {"narrow": MARK}  # both sides have 64 bits, and would fit in an i32
 _elementwise(
     "div rem",
     "lhs rhs",
@@ -97,10 +96,11 @@ _elementwise(
     nonnegative=MARK,
     unsigned=MARK,
     count=MARK,
-    **_NARROW,
+    narrow=MARK,
 )
 _elementwise("abs", "source", "The magnitude.", rules.numbers)
 _elementwise("fma", "lhs rhs addend", "lhs * rhs + addend, rounded once.", rules.floats)
+_NARROW = {"narrow": MARK}  # both sides have 64 bits, and would fit in an i32
 _elementwise(
     "eq ne", "lhs rhs", "With a NaN only `ne` is true.", rules.comparison, Trait.COMMUTATIVE | Trait.COMPARES, **_NARROW
 )

@@ -122,7 +122,7 @@ def _fence_reads(region: Region, release: Op) -> None:
 
 def merge_proxy_fences(region: Region) -> None:
     """Of two fences with no barrier between them, the second serves for both. The barriers must be in place."""
-    needless = set()
+    needless: set[Op | None] = set()
     last = None
     for op in region.ops:
         for inner in op.regions:
