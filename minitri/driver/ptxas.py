@@ -53,6 +53,11 @@ class Assembly:
     def local_bytes(self) -> int:
         return self._figure(r"(\d+) bytes stack frame")
 
+    @property
+    def spilt_bytes(self) -> int:
+        """What its instructions store for want of registers. A stack frame may hold a library's arrays too."""
+        return self._figure(r"(\d+) bytes spill stores")
+
 
 @attrs.frozen
 class Ptxas:

@@ -14,7 +14,7 @@ from minitri.driver import ptxas
 from minitri.external.linking import needs_linking
 from minitri.ptxgen.module import ROOM, WAITS
 from minitri.schedule.policy import FULL_OCCUPANCY, HEAVY_SPILL, MANY_LOADS
-from minitri.target import REGISTERS
+from minitri.target import MOST_REGISTERS, REGISTERS
 
 
 def assemble_well(assembler: ptxas.Ptxas, ptx: str, gpu: str, options: tuple[str, ...]) -> ptxas.Assembly:
@@ -27,6 +27,8 @@ def assemble_well(assembler: ptxas.Ptxas, ptx: str, gpu: str, options: tuple[str
     first = assembler.assemble(ptx, gpu, options)
     if options or re.search("maxnreg|minncta|wgmma|tcgen05", ptx):
         return first
+    if first.registers > MOST_REGISTERS and first.spilt_bytes >= HEAVY_SPILL:
+        return first  # no bound can give it more registers, and it would spill more with fewer
     return (_fewest_registers if WAITS in ptx else _second_try)(first, ptx, with_directive)
 
 

@@ -16,7 +16,7 @@ import minitri
 from minitri import settings
 from minitri.driver import ptxas
 from minitri.errors import PTXASError
-from minitri.ptxgen.module import ROOM
+from minitri.ptxgen.module import ROOM, WAITS
 from minitri.runtime.registers import assemble_well
 
 
@@ -123,6 +123,17 @@ def test_a_kernel_just_over_32_registers_is_held_to_them_unless_it_spills(fake, 
 def test_a_kernel_that_spills_heavily_with_few_registers_is_given_all(fake, fresh_cache, first, second, kept):
     few, many = f"{first} bytes stack frame, Used 32 registers", f"{second} bytes stack frame, Used 255 registers"
     assert registers_kept(fake, few, "minnctapersm 1", many) == kept
+
+
+@pytest.mark.parametrize(("spilt", "kept"), [(4000, 255), (0, 32)])
+def test_a_kernel_that_spills_heavily_with_all_the_registers_is_assembled_once(fake, spilt, kept):
+    """A second run would show here, since this ptxas does better under any bound."""
+    script = f"""
+        for word; do case $word in *.ptx) ptx=$word;; *.cubin) echo code > $word;; esac; done
+        if grep -q maxnreg $ptx; then echo Used 32 registers
+        else echo 600 bytes stack frame, {spilt} bytes spill stores, Used 255 registers; fi >&2
+    """
+    assert assemble_well(fake(script), f"{WAITS}\n.reqntid 128\n", "sm_75", ()).registers == kept
 
 
 @pytest.mark.usefixtures("warps_as_given")
