@@ -18,7 +18,7 @@ from minitri.cost.traffic import BY_THREADS, BY_TMA, LINE, WRITES, Traffic
 from minitri.cost.units import Demand, Unit, add_to, instruction
 from minitri.ir import Buffer, Kernel, Op, Region, transfers
 from minitri.ir.declarations import BUFFER
-from minitri.ir.fragments import operand_layout, wgmma_steps
+from minitri.ir.fragments import iterations_along_depth, operand_layout, wgmma_steps
 from minitri.ir.layout import replicated
 from minitri.ir.ops import ASYNC_DOTS, CONTROL, LOOPS, MULTIPLYING
 from minitri.ir.storage import allocation_of
@@ -82,13 +82,27 @@ class Work:
 
     kernel: Kernel
     body: list[Node]
-    instructions: float  # in the text
+    instructions: float  # in the text, with the loops within dots written out
 
 
 def survey(kernel: Kernel, lines: Sequence[Line], traffic: Mapping[Op, Traffic]) -> Work:
     surveyor = _Surveyor(kernel, lines, traffic)
     body = surveyor.region(kernel.body, kernel.warps // kernel.launch.spread)
     return Work(kernel, body, surveyor.instructions)
+
+
+def _as_they_run(lines: Sequence[Line]) -> Iterator[Line]:
+    """A loop that lies within one dot has its lines once for each iteration, since no op stands for that loop."""
+    top = 0
+    for at, line in enumerate(lines):
+        yield line
+        if line.op is None or "unrolled" not in line.op.attrs:
+            continue
+        if line.text.endswith(":"):
+            top = at
+        elif " bra " in line.text:
+            for _ in range(iterations_along_depth(line.op) - 1):
+                yield from lines[top + 1 : at + 1]
 
 
 def _lines_by_op(kernel: Kernel, lines: Sequence[Line]) -> dict[Op | None, list[Line]]:
@@ -99,7 +113,7 @@ def _lines_by_op(kernel: Kernel, lines: Sequence[Line]) -> dict[Op | None, list[
             outer.update(dict.fromkeys(op.walk(), op))
     found: dict[Op | None, list[Line]] = defaultdict(list)
     skipped_to = ""
-    for line in lines:
+    for line in _as_they_run(lines):
         text = line.text
         if skipped_to:
             skipped_to = "" if text == skipped_to else skipped_to

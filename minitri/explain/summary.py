@@ -185,7 +185,8 @@ def _narrowed(access: Access, pool: _Pool) -> Reason:
     size = access.op.pointer.type.size
     threads = 32 * access.kernel.warps
     for remark in pool.take(access.op, "instructions"):
-        return Reason(remark.code, remark.reason)
+        if not remark.applied:
+            return Reason(remark.code, remark.reason)
     if size <= threads * access.vector:
         return Reason("small-block", f"the block has only {size} elements for {threads} threads")
     if access.final and access.final.name == "cp_async":
@@ -208,9 +209,9 @@ def _dots(kernel: Kernel, pool: _Pool, trace: Trace) -> Iterator[Finding]:
         for remark in pool.take(dot, "dots")[:1]:
             is_slow = remark.facts.get("unit") == "fma"
             label = "fma" if is_slow else remark.facts.get("instruction", "dots")
-            waits = pool.take(dot, "sink-waits", "tensor-memory", "mma-role", "pair-dots")
-            details = *sizes, *_messages(waits)
-            origins = "dots", *_origins(waits), *(["legalize"] if written else [])
+            later = pool.take(dot, "sink-waits", "tensor-memory", "mma-role", "pair-dots", "instructions")
+            details = *sizes, *_messages(later)
+            origins = "dots", *_origins(later), *(["legalize"] if written else [])
             finding = Finding("dot", remark.applied, dot.location, label, remark.message, details, origins=origins)
             yield _advised(finding, remark)
 

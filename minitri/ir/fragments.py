@@ -31,6 +31,11 @@ def lacking_for_dots(target: Target, element: Element) -> Feature | None:
     return needed if needed and not target.has(needed) else None
 
 
+def needs_multiply_adds(target: Target, element: Element) -> bool:
+    """Whether its tensor cores are of no use for operands of this type. fp8 can be widened to f16, which is exact."""
+    return element.bits > 8 and lacking_for_dots(target, element) is not None
+
+
 def _bit(bits: Sequence[int], position: int) -> int:
     """A tile too small to have this bit is repeated across the lanes that would hold the rest."""
     return bits[position] if position < len(bits) else 0
@@ -70,6 +75,26 @@ def depth_bits(dot: Op, side: int) -> list[int]:
     """The index bits of K in A or B."""
     shape = dot.operands[side].type.shape
     return axis_bits(shape, len(shape) - 1 - side)
+
+
+def steps_written(dot: Op) -> int:
+    """The steps along K that have instructions of their own: all of them, unless the dot is a loop."""
+    return int(dot.attrs.get("unrolled", dot.a.type.shape[-1]))
+
+
+def iterations_along_depth(dot: Op) -> int:
+    return dot.a.type.shape[-1] // steps_written(dot)
+
+
+def fewest_steps(dot: Op) -> int:
+    """The shortest run of K that holds all that one read of an operand brings."""
+    runs = [
+        2 << position
+        for side, (_, together) in enumerate(dot.attrs["transfers"])
+        for position, bit in enumerate(depth_bits(dot, side))
+        if bit in together
+    ]
+    return max(runs, default=1)
 
 
 def word_elements(dot: Op) -> int:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from minitri.ir import Buffer, Op, Value
@@ -12,24 +13,26 @@ from minitri.ir.formats import standard_of
 from minitri.ir.fragments import (
     depth_bits,
     fragment_bits,
+    iterations_along_depth,
     operand_layout,
     projection,
     scale_rows,
+    steps_written,
     tile_registers,
     wgmma_steps,
     wgmma_width,
     wgmma_writes,
     word_elements,
 )
-from minitri.ir.layout import apply, axis_bits, log2, span
+from minitri.ir.layout import apply, axis_bits, bits_of, log2, span
 from minitri.ir.types import F16, F64, I32, DType
 from minitri.ptxgen.casts import cast
 from minitri.ptxgen.descriptors import MatrixDescriptor
 from minitri.ptxgen.emitter import Emitter, Handler
 from minitri.ptxgen.packing import pack, unpack
-from minitri.ptxgen.shared_memory import Reader
+from minitri.ptxgen.shared_memory import Counter, Reader
 from minitri.ptxgen.values import Elements
-from minitri.ptxgen.writer import Register, braces, kind_of
+from minitri.ptxgen.writer import Register, Writer, braces, kind_of
 from minitri.target import Feature, Target
 
 _OPERAND_NAMES = {"f32": "tf32", "i8": "s8"}
@@ -47,12 +50,14 @@ def _types(op: Op) -> tuple[str, str]:
     return "s32" if c == "i32" else c, ".".join(_OPERAND_NAMES.get(name, name) for name in (a, b))
 
 
-def _operand(emitter: Emitter, op: Op, side: int, order: tuple[int, ...] = ()) -> Mapping[int, Register]:
+def _operand(
+    emitter: Emitter, op: Op, side: int, order: tuple[int, ...] = (), counter: Counter | None = None
+) -> Mapping[int, Register]:
     operand = op.operands[side]
     if not isinstance(operand.type, Buffer):
         return emitter.by_index(operand)
     layout = operand_layout(op, side, emitter.layout(op.result))
-    return Reader(emitter, operand, op.attrs["transfers"][side], layout, order)
+    return Reader(emitter, operand, op.attrs["transfers"][side], layout, order, counter=counter)
 
 
 def _words(emitter: Emitter, element: DType, registers: list[Register]) -> list[Register]:
@@ -171,28 +176,61 @@ def _mma(emitter: Emitter, op: Op) -> Elements:
     return [[sums[index] for index in layout.held]]
 
 
-def _widened(emitter: Emitter, op: Op, side: int) -> Callable[[int], Register]:
-    """The elements of A or B by index, in the type of the sum."""
-    held = _operand(emitter, op, side)
+def _widened(emitter: Emitter, op: Op, side: int, iteration: Register | None) -> Callable[[int], Register]:
+    """The elements of A or B by index, in the type of the sum. In a loop, K counts from the start of the iteration."""
+    counter = Counter(iteration, depth_bits(op, side)[log2(steps_written(op)) :]) if iteration else None
+    held = _operand(emitter, op, side, counter=counter)
     source = op.operands[side].type.dtype
     target = op.result.type.dtype
     return functools.cache(lambda index: cast(emitter.writer, source, target, [held[index]])[0])
 
 
+def _factors(
+    emitter: Emitter, op: Op, indices: Sequence[int], iteration: Register | None = None
+) -> Iterator[tuple[int, Register, Register]]:
+    """Step by step along K, the index of each of these sums and the two elements whose product it gains."""
+    a = _widened(emitter, op, 0, iteration)
+    b = _widened(emitter, op, 1, iteration)
+    rows, columns = ([apply(projection(op, side), index) for index in indices] for side in (0, 1))
+    steps = (span(tuple(depth_bits(op, side)))[: steps_written(op)] for side in (0, 1))
+    for across, down in zip(*steps, strict=True):
+        for index, row, column in zip(indices, rows, columns, strict=True):
+            yield index, a(row | across), b(column | down)
+
+
+@contextlib.contextmanager
+def _repeated(writer: Writer, count: int) -> Iterator[Register]:
+    """Code that runs so many times. Gives the number of the iteration."""
+    iteration = writer.variable(writer.constant("r", 0))
+    top = writer.label("loop")
+    with writer.scope(is_inner_loop=True):
+        writer.raw(f"{top}:")
+        writer.raw('.pragma "nounroll";')
+        yield iteration
+        writer.do(f"add.s32 {iteration}, {iteration}, 1")
+        # A plain `bra` promises nothing about the other threads, which may have taken another way round the dot.
+        writer.do(f"bra {top}", writer.compute("p", "setp.ne.s32", iteration, count))
+
+
 def _multiply_add(emitter: Emitter, op: Op) -> Elements:
+    writer = emitter.writer
     element = op.result.type.dtype
     held = emitter.layout(op.result).held
     opcode = "mad.lo.s32" if element is I32 else f"fma.rn.{element.name}"
-    a = _widened(emitter, op, 0)
-    b = _widened(emitter, op, 1)
-    sums = emitter.registers(op.accumulator)
-    rows, columns = ([apply(projection(op, side), index) for index in held] for side in (0, 1))
-    compute = emitter.writer.compute
-    kind = kind_of(element)
-    for across, down in zip(span(tuple(depth_bits(op, 0))), span(tuple(depth_bits(op, 1))), strict=True):
-        terms = zip(rows, columns, sums, strict=True)
-        sums = [compute(kind, opcode, a(row | across), b(column | down), total) for row, column, total in terms]
-    return [sums]
+    sums = dict(zip(held, emitter.registers(op.accumulator), strict=True))
+    if "unrolled" not in op.attrs:
+        for index, a, b in _factors(emitter, op, held):
+            sums[index] = writer.compute(kind_of(element), opcode, a, b, sums[index])
+        return [list(sums.values())]
+    apart = op.attrs.get("apart", 0)
+    for first in span(tuple(bits_of(apart))):
+        indices = [index for index in held if index & apart == first]
+        # The loop sums into copies, since the accumulator's registers may be shared, or be read again later.
+        sums.update({index: writer.variable(sums[index]) for index in indices})
+        with _repeated(writer, iterations_along_depth(op)) as iteration:
+            for index, a, b in _factors(emitter, op, indices, iteration):
+                writer.define([sums[index]], f"{opcode} {sums[index]}, {a}, {b}, {sums[index]}")
+    return [list(sums.values())]
 
 
 class _Descriptors:

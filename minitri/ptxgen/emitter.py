@@ -161,20 +161,25 @@ class Emitter:
             return f"[{self.added(element, kind)}]"
         return f"[{element.register}+{element.constant}]"
 
-    def thread_term(self, bases: Sequence[int], flipped: int = 0, thread: Register | None = None) -> Register | None:
-        """XOR of `flipped` and the bases that the bits of the thread's number pick. None if that is always zero."""
+    def xor_of_picked(self, bases: Sequence[int], selector: Register, total: Register | None = None) -> Register | None:
+        """XOR of `total` and the bases that the bits of `selector` pick. None if that is always zero."""
         masks: defaultdict[int, int] = defaultdict(int)  # the bits that move by each distance can move together
         for position, basis in enumerate(bases):
             for bit in bits_of(basis):
                 masks[log2(bit) - position] |= 1 << position
+        compute = self.writer.compute
+        for distance, mask in masks.items():
+            term = compute("r", "and.b32", selector, mask)
+            if distance:
+                term = compute("r", "shl.b32" if distance > 0 else "shr.u32", term, abs(distance))
+            total = term if total is None else compute("r", "xor.b32", total, term)
+        return total
+
+    def thread_term(self, bases: Sequence[int], flipped: int = 0, thread: Register | None = None) -> Register | None:
+        """XOR of `flipped` and the bases that the bits of the thread's number pick. None if that is always zero."""
         writer = self.writer
-        total = None
         with writer.before_loop():
-            for distance, mask in masks.items():
-                term = writer.compute("r", "and.b32", thread or self.thread, mask)
-                if distance:
-                    term = writer.compute("r", "shl.b32" if distance > 0 else "shr.u32", term, abs(distance))
-                total = term if total is None else writer.compute("r", "xor.b32", total, term)
+            total = self.xor_of_picked(bases, thread or self.thread)
             if flipped:
                 total = writer.compute("r", "xor.b32", total, flipped) if total else writer.constant("r", flipped)
         if total is not None:

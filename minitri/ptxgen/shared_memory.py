@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from minitri.ir import Buffer, Op, Value
 from minitri.ir.declarations import IN_TENSOR_MEMORY
@@ -31,6 +32,13 @@ def word_list(words: Sequence[Register]) -> str:
     return braces(words) if len(words) > 1 else words[0]
 
 
+class Counter(NamedTuple):
+    """The part of an element's index that changes as a loop goes round."""
+
+    register: Register
+    bases: Sequence[int]  # for each bit of the register, the index bit that it sets
+
+
 class SharedBlock:
     def __init__(self, emitter: Emitter, buffer: Value, rank: Operand | None = None) -> None:
         """With a `rank`, the buffer as it lies in that block of the cluster."""
@@ -49,17 +57,25 @@ class SharedBlock:
         base = self.emitter.writer.compute("r", "add.s32", self.base, term) if term else self.base
         return self.emitter.address(Sum(base, self.skip + offset), "r")
 
-    def address(self, threads: Sequence[int], index: int) -> str:
-        """Of the element whose index is `index` plus the thread's part.
+    def address(self, threads: Sequence[int], index: int, counter: Counter | None = None) -> str:
+        """Of the element whose index is `index` plus the thread's part, and the counter's.
 
-        The two parts' offsets combine by XOR. That is addition, and so free, for the bits that only one can have.
+        The parts' offsets combine by XOR. That is addition, and so free, for the bits that only one can have.
         """
         layout = self.type.shared_layout
         bases = [layout.offset(basis) for basis in threads]
+        counted = [layout.offset(basis) for basis in counter.bases] if counter else []
         offset = layout.offset(index) ^ layout.origin
-        shared_bits = functools.reduce(operator.or_, bases, 0)
-        term = plain = self.emitter.thread_term(bases, offset & shared_bits)
+        shared_bits = functools.reduce(operator.or_, bases + counted, 0)
+        flipped = offset & shared_bits
         compute = self.emitter.writer.compute
+        if counter:
+            # The constant is applied last, so that only one register has to be kept all round the loop.
+            plain = self.emitter.xor_of_picked(counted, counter.register, self.emitter.thread_term(bases))
+            plain = compute("r", "xor.b32", plain or 0, flipped) if flipped else plain
+        else:
+            plain = self.emitter.thread_term(bases, flipped)
+        term = plain
         for interval, gap in layout.padding if plain else ():
             term = compute("r", "mad.lo.s32", compute("r", "shr.u32", plain or 0, log2(interval)), gap, term or 0)
         return self.at(layout.padded(offset & ~shared_bits), term)
@@ -87,7 +103,9 @@ class Reader(dict[int, Register]):
         layout: Layout,
         order: tuple[int, ...] = (),
         rank: int | None = None,
+        counter: Counter | None = None,
     ) -> None:
+        self.counter = counter
         self.block = SharedBlock(emitter, buffer, rank)
         self.way = self.block.way(transfer, layout, order)
 
@@ -99,7 +117,8 @@ class Reader(dict[int, Register]):
         within = span(way.together)
         words = [writer.fresh("r") for _ in range(max(len(within) * block.type.element.bytes // 4, 1))]
         listed = word_list(words) if way.kind == "vector" else braces(words)
-        writer.define(words, f"{block.opcode('ld', way)} {listed}, {block.address(way.addressed, first)}")
+        address = block.address(way.addressed, first, self.counter)
+        writer.define(words, f"{block.opcode('ld', way)} {listed}, {address}")
         elements = unpack(writer, block.type.element, words, len(within))
         self.update(zip((first | each for each in within), elements, strict=True))
         return self[index]

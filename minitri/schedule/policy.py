@@ -146,6 +146,12 @@ FEWEST_ROTATED_ITERATIONS = 3
 SPECIAL_FUNCTIONS_SHARE = 0.75  # of the dots' time: past this, a rotated loop gains by ping-pong too
 BYTES_READ_IN_FLIGHT = 32 * 1024  # of operands' buffers, past which a wgmma is awaited before more are filled
 
+# Dots by multiply-adds. These come from the time that ptxas takes, and were not timed on a GPU.
+
+MOST_MULTIPLY_ADDS = 4096  # of a thread, in all of a kernel's dots: with more, the dots become loops along K
+MULTIPLY_ADDS_AN_ITERATION = 256  # enough that the loop's counting and addresses are a small part of it
+REGISTERS_FOR_SUMS = 128  # in one such loop, which leaves a thread about as many for the operands
+
 # Shared memory
 
 USUAL_SHARED = 99 * 1024  # bytes: the least that a block has on the GPUs that kernels are written for

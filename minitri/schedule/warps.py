@@ -7,6 +7,7 @@ from minitri.analysis.inline import accesses_memory, sees_the_launch, writes_mem
 from minitri.analysis.resources import FOR_ADDRESSES, registers_needed, registers_of_loops
 from minitri.context import Context
 from minitri.ir import Op
+from minitri.ir.fragments import needs_multiply_adds
 from minitri.ir.remarks import Reason, switched_off
 from minitri.schedule import policy
 from minitri.schedule.choices import HINTS, decide
@@ -53,11 +54,19 @@ def obstacle_to_other_warps(context: Context) -> Reason | None:
     return None
 
 
+def _overflows(context: Context, dot: Op) -> bool:
+    """Whether the target has only multiply-adds for it, and its sums alone would be spilt, which is slow to compile."""
+    needed = registers_needed([dot.result], context.warps, FOR_ADDRESSES)
+    return needs_multiply_adds(context.target, dot.a.type.element) and needed > policy.CROWDED_REGISTERS
+
+
 def _crowded_loop(context: Context) -> Op | None:
-    uses_wgmma = context.target.has(Feature.ASYNC_DOTS) and context.enabled("wgmma")
-    if not uses_wgmma or "dot" not in context.analyses.names or context.warps != 4 or context.kernel.options.maxnreg:
+    if "dot" not in context.analyses.names or context.warps != 4 or context.kernel.options.maxnreg:
         return None
+    uses_wgmma = context.target.has(Feature.ASYNC_DOTS) and context.enabled("wgmma")
     loops = loops_of_dots(context.kernel.body)
+    if not uses_wgmma and not any(_overflows(context, dot) for loop in loops for dot in loop.body.find("dot")):
+        return None
     if registers_of_loops(loops, context.warps) <= policy.CROWDED_REGISTERS:
         return None
     sums = [dot.result for loop in loops for dot in loop.body.find("dot")]
@@ -67,7 +76,7 @@ def _crowded_loop(context: Context) -> Op | None:
     spills = most_alive > policy.CROWDED_REGISTERS
     fewest_rows = policy.ROWS_FOR_TWO_WARPGROUPS // (2 if spills else 1)
     why = obstacle_to_other_warps(context)
-    if any(len(each.type.shape) > 2 or each.type.shape[0] < fewest_rows for each in sums):
+    if uses_wgmma and any(len(each.type.shape) > 2 or each.type.shape[0] < fewest_rows for each in sums):
         why = Reason("few-rows", "they have too few rows for two warpgroups")
     if why:
         context.declined(loops[0], "the sums crowd the registers, but the block keeps its warps", why)

@@ -38,7 +38,7 @@ _SIGNS = {
     "role synchronisation": ("specialize", "producer-waits", None),
     "multiply-adds": ("dots", "ieee", "plain multiply-adds"),
 }
-_SILENT = "cse", "dce", "interface", "uniformity", "number-loops", "instructions"  # they remark on nothing that they do
+_SILENT = "cse", "dce", "interface", "uniformity", "number-loops"  # they remark on nothing that they do
 REMARKING = (*dict.fromkeys(each.name for each in PASSES if each.name not in _SILENT), *_SIGNS, "fallback")
 
 

@@ -180,15 +180,18 @@ define("schedule_fence", "ptxas may move no instruction across it.", rules.anyth
 # has to move one while it is in flight.
 
 _HOME = {"home": NATURAL}
+_ROLLED = {"unrolled": power_of_two(), "apart": NATURAL}
 _READ_BY_THREADS = (BLOCK | BUFFER).that(Effect.READ)
 _READ_BY_WGMMA = Effect.STARTS_READ | Effect.BY_ASYNC_PROXY
 define(
     "mma",
-    "A dot by each warp, with mma.sync, or by each thread, with multiply-adds.",
+    "A dot by each warp, with mma.sync, or by each thread, with multiply-adds. "
+    "With `unrolled`, those are a loop that takes so many steps of K in an iteration. "
+    "A thread's sums whose indices differ in the bits `apart` have separate loops.",
     rules.mma,
     operands={"a": _READ_BY_THREADS, "b": _READ_BY_THREADS, "accumulator": BLOCK, "scales": SCALES},
     required={"unit": one_of("mma", "fma")},
-    optional=ANCHOR | SCALING | {"transfers": row(*[either(TRANSFER, one_of(None))] * 2)},
+    optional=ANCHOR | SCALING | _ROLLED | {"transfers": row(*[either(TRANSFER, one_of(None))] * 2)},
     traits=Trait.MULTIPLIES | Trait.SHARED | Trait.CONVERGES,
     since=Stage.SELECTED,
 )

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from minitri.ir import transfers
 from minitri.ir.core import Op, Value, broadcast_mask
 from minitri.ir.declarations import Stage
-from minitri.ir.fragments import fragment_bits, lacking_for_dots, operand_layout, scale_layout
+from minitri.ir.fragments import fewest_steps, fragment_bits, lacking_for_dots, operand_layout, scale_layout
 from minitri.ir.layout import Layout, axis_bits, axis_mask, log2, replicated, stays_in_warp
 from minitri.ir.ops import ACCESSES, ELEMENTWISE
 from minitri.ir.ops.queries import rows_of
@@ -226,6 +226,18 @@ def _dot(op: Op, layouts: _Layouts) -> None:
         elif is_final and op.name == "mma":
             name = op.attrs.get("transfers", (None, None))[side]
             _check_transfer(name, wanted, operand, fragment_bits(op, side, sums))
+    if is_final and ("unrolled" in op.attrs or "apart" in op.attrs):
+        _check_rolled(op, sums)
+
+
+def _check_rolled(dot: Op, sums: Layout) -> None:
+    require(dot.attrs["unit"] == "fma", "can be a loop only if it is by multiply-adds")
+    require("unrolled" in dot.attrs, "has sums `apart` only if it is a loop")
+    in_buffers = all(isinstance(operand.type, Buffer) for operand in (dot.a, dot.b))
+    require(in_buffers, "can be a loop only if both operands are in buffers")
+    is_whole = fewest_steps(dot) <= dot.attrs["unrolled"] < dot.a.type.shape[-1]
+    require(is_whole, "needs `unrolled` to be less than K, and no less than what one read of an operand spans")
+    require(not dot.attrs.get("apart", 0) & ~sum(sums.registers), "can set `apart` only sums that one thread holds")
 
 
 _RULES: dict[str, Callable[[Op, _Layouts], None]] = {

@@ -2,6 +2,7 @@
 
 `num_warps` changes no result, so it is a hint. Four warps whose accumulators fill their registers leave no room for a
 producer beside a second block, nor for overlapping a dot with arithmetic. Eight warps hold half as much each.
+The same is done for a dot that the target has no tensor cores for, if its sums alone would not fit.
 
     %acc = dot ... : f32[128, 256]      =>      schedule {warps=8}
 """

@@ -3,6 +3,7 @@
 Most ops have one translation. These have several, and which is best depends on the layouts and on the target:
 
     a move between registers and a buffer       plain vectors, or ldmatrix and stmatrix: whichever takes fewest cycles
+    a dot by multiply-adds                      written out in full, or as a loop along K if the kernel has very many
     a wgmma, or a move to or from tensor memory as many columns at a time as a thread has registers for
     an atomic                                   vectors no wider than the target has for its kind
     a reduction                                 a few independent chains over a thread's own elements
@@ -32,6 +33,7 @@ from minitri.ir.remarks import Reason
 from minitri.ir.tensor_layouts import MOST_WORDS
 from minitri.ir.types import F32, I32, I64
 from minitri.schedule import policy
+from minitri.schedule.rolling import plan_rolled_dots
 from minitri.target import WGMMA_COLUMNS, Feature
 
 _ABSORBS_SUBNORMALS = 2.0**-100  # half of its last place is more than any of them
@@ -61,6 +63,22 @@ def instructions(context: Context) -> None:
             op.attrs["chains"] = policy.REDUCTION_CHAINS
         elif _is_worth_counting(op):
             op.attrs["counted"] = True
+    _roll_dots(context)
+
+
+def _roll_dots(context: Context) -> None:
+    for dot in context.analyses.find("mma"):  # IR that was read from text may have made a choice already
+        dot.attrs.pop("unrolled", None)
+        dot.attrs.pop("apart", None)
+    for dot, (steps, apart) in plan_rolled_dots(context).items():
+        dot.attrs["unrolled"] = steps
+        if apart:
+            dot.attrs["apart"] = apart
+        loops = 1 << apart.bit_count()
+        form = f"{loops} loops along K, each for a part of a thread's sums" if apart else "a loop along K"
+        pace = f"an iteration takes {steps} of the {dot.a.type.shape[-1]} steps"
+        message = f"to keep the code short, the multiply-adds are {form}, and {pace}"
+        context.did(dot, message, "rolled", steps=steps, loops=loops)
 
 
 def _choose_arithmetic(analyses: Analyses) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from minitri.analysis.inline import sees_the_launch
 from minitri.context import Context
 from minitri.ir import Op
-from minitri.ir.fragments import lacking_for_dots
+from minitri.ir.fragments import needs_multiply_adds
 from minitri.ir.remarks import Reason, switched_off
 from minitri.ir.tensor_layouts import can_be_scaled, columns_for_dot, columns_for_scales
 from minitri.ir.types import BF16, F16, F32, F64, Element
@@ -28,7 +28,7 @@ _LOWER_PRECISION = '`input_precision="tf32"`, if 10 bits of mantissa are enough,
 def choose_unit(context: Context, dot: Op) -> tuple[str, Reason | None]:
     """Gives "wgmma", "mma" or "fma"; and why not a faster one, where the kernel's author could expect one."""
     a = dot.a.type
-    if a.element.bits > 8 and lacking_for_dots(context.target, a.element):  # fp8 is widened to f16, which is exact
+    if needs_multiply_adds(context.target, a.element):
         text = f"{context.target.name} has no tensor cores for {a.element}"
         return "fma", Reason("no-tensor-cores", text, "operands of float16, if its range and precision are enough.")
     if a.element is F32 and dot.attrs["precision"] == "ieee":
