@@ -202,6 +202,9 @@ def _axis_that_shares_sectors(context: Context, accesses: list[Op]) -> int | Non
 
 
 def _enough_to_fill_sectors(context: Context, accesses: list[Op]) -> int:
+    # Arithmetic that takes longer than the moves would only be crowded into fewer threads.
+    if _computed(context) * policy.LIGHT_PROGRAM > _moved(context, accesses) * policy.LIGHT_WORK:
+        return 1
     wanted = SECTOR // min(element_bytes(op) for op in accesses if op.pointer.type.size >= 32)
     return min(wanted, _room(context, _most_warps(context)))
 
@@ -221,13 +224,14 @@ def _moved(context: Context, accesses: list[Op]) -> int:
     return sum(_bytes(op) * _times(context, op) for op in accesses)
 
 
+def _computed(context: Context) -> int:
+    arithmetic = context.analyses.find(*ELEMENTWISE)
+    return sum(result.type.size * _times(context, op) for op in arithmetic for result in op.results)
+
+
 def _enough_to_keep_up(context: Context, accesses: list[Op]) -> int:
     moved = _moved(context, accesses)
-    if not 0 < moved <= policy.LIGHT_PROGRAM:
-        return 1
-    arithmetic = context.analyses.find(*ELEMENTWISE)
-    computed = (result.type.size * _times(context, op) for op in arithmetic for result in op.results)
-    if sum(computed) > policy.LIGHT_WORK:
+    if not 0 < moved <= policy.LIGHT_PROGRAM or _computed(context) > policy.LIGHT_WORK:
         return 1
     wanted = 1 << (policy.COARSENED_BYTES // moved).bit_length() - 1
     return min(wanted, _room(context, context.warps), policy.MOST_COARSENED)
