@@ -37,8 +37,26 @@ def test_a_cooperative_launch_has_a_producer_if_as_many_blocks_fit():
     assert not product_by(awkward_kernels.matmul_strided, (64, 64, 64), num_stages=2, **options).schedule.producer
 
 
-def test_a_flattened_loop_converts_its_columns_only_when_it_stores():
+def test_a_flattened_loop_makes_its_indices_in_the_layout_of_their_store():
     compiled = product_by(awkward_kernels.matmul_flat, (128, 256, 64), out_type=np.float16, num_warps=8)
+    assert not re.search(r"shared (i32|\*f16)", compiled.asm["ttgir"])
+
+
+@minitri.jit
+def transposed_now_and_then(x, out, count):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    for i in range(count):
+        tile = tl.trans(tl.load(x + i * 4096 + at))
+        if i % 3 == 1:
+            tl.store(out + i // 3 * 4096 + at, tile)
+            tl.debug_barrier()
+
+
+def test_a_tile_changes_layout_only_on_the_iterations_that_store_it():
+    x = small_integers(8, 64, 64, dtype=np.float32)
+    out = unwritten(3, 64, 64)
+    compiled = transposed_now_and_then[(1,)](x, out, 8)
+    np.testing.assert_array_equal(out, x[1::3].transpose(0, 2, 1))
     assert applied(compiled, "sink-conversions")
 
 

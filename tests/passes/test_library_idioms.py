@@ -136,3 +136,34 @@ def test_a_block_that_a_reduction_makes_only_for_its_type_is_not_in_the_ir():
     source = greatest[(1,)](x, out).request.build()
     assert out[0] == 63
     assert len(ir.parse(ir.to_text(source)).body.walk()) == len(source.body.walk())
+
+
+@minitri.jit
+def padded_rows(x, out):
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    column = at % 56
+    tl.store(out + at, tl.load(x + at // 56 * 49 + column, mask=column < 49, other=0.0))
+
+
+def test_a_load_of_short_runs_follows_the_layout_of_its_store():
+    x = np.arange(128 * 49, dtype=np.float32).reshape(128, 49) % 251
+    out = np.ones((128, 56), np.float16)
+    ptx = padded_rows[(7,)](x, out, disable="replan").asm["ptx"]
+    np.testing.assert_array_equal(out, np.pad(x, ((0, 0), (0, 7))))
+    assert ptx.count("st.global") == 1 and "shared" not in ptx
+
+
+@minitri.jit
+def running_sums(x, out):
+    rows = tl.arange(0, 16)
+    at = rows[:, None] * 64 + tl.arange(0, 64)[None, :]
+    ones = (rows[:, None] >= rows[None, :]).to(tl.float16)
+    tl.store(out + at, tl.dot(ones, tl.load(x + at)))
+
+
+def test_a_small_dot_with_no_loop_is_stored_in_whole_lines():
+    x = (np.arange(16 * 64).reshape(16, 64) % 7).astype(np.float16)
+    out = np.zeros((16, 64), np.float32)
+    ptx = running_sums[(1,)](x, out, disable="replan").asm["ptx"]
+    np.testing.assert_array_equal(out, x.cumsum(0))
+    assert ptx.count("st.global") == ptx.count("st.global.v4") == 2

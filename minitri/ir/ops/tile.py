@@ -276,22 +276,23 @@ define(
 
 _ORIGIN = {"origin": tuple_of(integer(0, 1 << 20))}
 _ACCESS = VECTORS | ANCHOR | _ORIGIN | {"tile_of": NATURAL, "site": NATURAL}
-_EVICTION = {"evict": one_of("first", "last"), "volatile": FLAG}
+_LOAD_OR_STORE = _ACCESS | {"evict": one_of("first", "last"), "volatile": FLAG}
+_LOAD_OR_STORE["likely_run"] = POWER  # a guess at a longer `run`, which only the choice of layouts uses
 define(
     "load",
     "`other` where the mask is false. Never of i1.",
     rules.load,
     operands={"pointer": BLOCK, "mask": BLOCK, "other": BLOCK},
-    optional=_ACCESS | _EVICTION | _CHANGING | {"cache": one_of("ca", "cg", "cs", "cv"), "same": NATURAL},
+    optional=_LOAD_OR_STORE | _CHANGING | {"cache": one_of("ca", "cg", "cs", "cv"), "same": NATURAL},
     traits=Trait.ACCESSES | Trait.READS,
 )
 define(
     "store",
-    "Stores where the mask is true. `likely_run` is a guess at a longer `run`, which only the choice of layouts uses.",
+    "Stores where the mask is true.",
     rules.store,
     operands={"pointer": BLOCK, "mask": BLOCK, "value": BLOCK},
     results=NOTHING,
-    optional=_ACCESS | _EVICTION | {"cache": one_of("wb", "cg", "cs", "wt"), "likely_run": POWER},
+    optional=_LOAD_OR_STORE | {"cache": one_of("wb", "cg", "cs", "wt")},
     traits=Trait.ACCESSES | Trait.WRITES,
 )
 define(

@@ -89,6 +89,9 @@ class Inference:
         self.accesses = [op for op in ops if op.name in ("load", "store") and is_block(op.pointer)]
         in_loops = {op for loop in ops if loop.name in LOOPS for op in loop.walk()}
         self.repeated = in_loops.intersection(self.accesses)
+        # An mma.sync's layout has a sector of each row. With no loop, its operands' trips to memory are all the work.
+        is_straight = not in_loops and not any("divergent" in op.attrs for op in ops)
+        self.is_bound_by_l2 = is_straight and any(op.name == "mma" for op in ops)
         # A sort's many shuffles cost more than one conversion, and there are fewer the more neighbours a thread holds.
         self.is_shuffling = sum(op.name in COLLECTIVES for op in ops) > policy.MANY_REDUCTIONS
         self.widest = _widest_writes(() if self.is_shuffling else in_loops if self.repeated else ops)
@@ -115,12 +118,15 @@ class Inference:
             if (data := data_of(op)) in self.assigned:
                 yield op, data, self.assigned[data]
 
+    def suits(self, access: Op, layout: Layout) -> bool:
+        return suits(access, layout, best_layout(access, self.warps), self.is_bound_by_l2)
+
     def conflicts(self) -> dict[Op, int]:
         """The accesses whose data would have to be converted, each with its bytes."""
         return {
             op: data.type.size * data.type.element.bytes
             for op, data, layout in self._assigned_to(self.accesses)
-            if not suits(op, layout, best_layout(op, self.warps))
+            if not self.suits(op, layout)
         }
 
     def cheaper_as_loaded(self) -> dict[Value, Layout]:
@@ -213,6 +219,10 @@ class Inference:
                     self.assigned[other] = layout
                     pending.append(other)
 
+    def _of_addresses(self, store: Op, held: Layout) -> Layout:
+        """Where the data must be converted for its store, the indices may as well be made in that layout."""
+        return held if self.suits(store, held) else best_layout(store, self.warps)
+
     def _neighbours(self, value: Value, layout: Layout) -> Iterator[tuple[Value, Layout | None]]:
         yield from ((other, layout) for other in self.variables.get(value, ()))
         op = value.op
@@ -226,6 +236,7 @@ class Inference:
                         yield operand, wanted
         for user in self.users[value]:
             if user.name in ("store", "reduce", "shared_count", "print"):
-                yield from ((other, layout) for other in user.operands if other.type.shape == value.type.shape)
+                shared = self._of_addresses(user, layout) if user.name == "store" and value is user.value else layout
+                yield from ((other, shared) for other in user.operands if other.type.shape == value.type.shape)
             if user.results and user.name not in CONTROL and user.results[0] not in self.assigned:
                 yield user.results[0], forward(user, user.operands.index(value), layout)

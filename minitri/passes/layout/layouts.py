@@ -17,7 +17,7 @@ many broadcast blocks.
 
 from __future__ import annotations
 
-from minitri.analysis.access_cost import best_layout, suits
+from minitri.analysis.access_cost import best_layout
 from minitri.context import Context
 from minitri.ir import Builder, Op, Region, Value
 from minitri.ir.core import flows
@@ -129,7 +129,7 @@ class _Placement:
 
     def _access_layout(self, op: Op, held: Layout | None, named: Layout | None) -> Layout:
         best = best_layout(op, self.inferred.warps)
-        layout = named or (held if held and op.name != "cp_async" and suits(op, held, best) else best)
+        layout = named or (held if held and op.name != "cp_async" and self.inferred.suits(op, held) else best)
         if "axis" in op.attrs:
             run = layout.run(op.pointer.type.shape, op.attrs["axis"])
             if run < op.attrs["vector"]:

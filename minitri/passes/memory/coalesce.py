@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import math
 
-from minitri.analysis.access_cost import SECTOR, element_bytes
+from minitri.analysis.access_cost import LINE, SECTOR, element_bytes
 from minitri.analysis.prefixes import keeps_prefixes
 from minitri.context import Context
 from minitri.ir import Op, Pointer, Value
@@ -65,7 +65,9 @@ def _coalesce(context: Context, op: Op) -> None:
     op.attrs.update(axis=axis, run=run, vector=vector)
     # A dot's result would be stored as the threads hold it, if no other layout seemed to fill more of a sector.
     stores_a_dot = op.name == "store" and run * size < SECTOR and "dot" in context.analyses.names
-    if stores_a_dot and (likely := context.analyses.strides[op.pointer].run(shape, axis)) > run:
+    # A load of short runs would seem to need its own layout, though most of those runs follow each other.
+    loads_short_runs = op.name == "load" and 1 < run < min(LINE // size, shape[axis])
+    if (stores_a_dot or loads_short_runs) and (likely := context.analyses.strides[op.pointer].run(shape, axis)) > run:
         op.attrs["likely_run"] = likely
     if op.name == "load" and not is_volatile(op) and facts[op.result].equal_bits:
         op.attrs["same"] = facts[op.result].equal_bits
