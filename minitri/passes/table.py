@@ -225,7 +225,7 @@ _GPU_PASSES = (
     Pass(sink_conversions, Stage.LAID_OUT, acts_on=["if"]),
     Pass(sink_reductions, Stage.LAID_OUT, acts_on=["reduce"]),
     Pass(prefetch, Stage.LAID_OUT, plan=plan_prefetches, acts_on=["for"]),
-    Pass(batch_loads, Stage.LAID_OUT, acts_on=["for"]),
+    Pass(batch_loads, Stage.LAID_OUT, acts_on=["for", "reduce"]),
     Pass(lower_reductions, Stage.LAID_OUT, required=True, acts_on=COLLECTIVES),
     Pass(lower_conversions, Stage.LAID_OUT, gives=Stage.LOWERED, required=True),
     Pass(cse),

@@ -79,6 +79,7 @@ PREFETCHING_WORK = 600  # elements that a thread computes in an iteration: with 
 # Load batching, timed on an H200
 
 FEWEST_BATCHED_REGISTERS = 12  # for an iteration's loads: with fewer, ptxas does better by overlapping iterations
+FEWEST_BATCHED_WITH_NO_LOOP = 32  # fewer fit beside a full multiprocessor's threads, and ptxas starts them together
 FEWEST_BATCHED_LOADS = 2
 
 # Small grids, where registers and shared memory would go unused
@@ -146,7 +147,7 @@ FEWEST_ROTATED_ITERATIONS = 3
 SPECIAL_FUNCTIONS_SHARE = 0.75  # of the dots' time: past this, a rotated loop gains by ping-pong too
 BYTES_READ_IN_FLIGHT = 32 * 1024  # of operands' buffers, past which a wgmma is awaited before more are filled
 
-# Dots by multiply-adds. These come from the time that ptxas takes, and were not timed on a GPU.
+# Dots by multiply-adds. These come from the time that ptxas takes. On an H200 the loops also run faster.
 
 MOST_MULTIPLY_ADDS = 4096  # of a thread, in all of a kernel's dots: with more, the dots become loops along K
 MULTIPLY_ADDS_AN_ITERATION = 256  # enough that the loop's counting and addresses are a small part of it

@@ -72,3 +72,19 @@ def test_the_masks_of_single_elements_are_computed_only_at_the_edge():
     np.testing.assert_array_equal(out, np.arange(2048) < 2045)
     quick, _, seldom = ptx.partition("bra $seldom")
     assert (quick.count("setp.lt"), seldom.count("setp.lt")) == (2, 6)
+
+
+@minitri.jit
+def sums_of_products(x, y, out, WIDTH: tl.constexpr):
+    at = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
+    first = tl.sum(tl.load(x + at))
+    tl.store(out + tl.program_id(0), first * tl.sum(tl.load(y + at)))
+
+
+@pytest.mark.parametrize(("width", "is_batched"), [(2048, True), (1024, False)])
+def test_large_rows_start_together_in_a_kernel_with_no_loop(width, is_batched):
+    x, y = np.random.default_rng(0).integers(-9, 9, (2, 3, width), np.int32)
+    out = np.zeros(3, np.int32)
+    compiled = sums_of_products[(3,)](x, y, out, width, disable="replan")
+    np.testing.assert_array_equal(out, x.sum(1) * y.sum(1))
+    assert any(each.origin == "batch-loads" for each in compiled.remarks) == is_batched
