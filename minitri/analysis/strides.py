@@ -10,7 +10,7 @@ hundred, and a loaded index differs by about as much from its neighbour. No resu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
@@ -55,6 +55,10 @@ class Strides:
                 break
             length *= 2
         return length
+
+
+def _along_the_grid(axis: int) -> Strides:
+    return Strides(_UNKNOWN, tuple(float(each == axis) for each in range(_PROGRAM_AXES)))
 
 
 def _each(rule: Callable[..., float], *operands: Strides) -> tuple[float, ...]:
@@ -118,9 +122,10 @@ _RULES: dict[str, Callable[..., Strides]] = {
 
 
 class StrideAnalysis:
-    def __init__(self, def_use: DefUse) -> None:
+    def __init__(self, def_use: DefUse, places: Sequence[Value] = ()) -> None:
+        """`places` are scalars that stand for a program's place on each axis of the grid."""
         self._def_use = def_use
-        self._known: dict[Value, Strides] = {}
+        self._known = {place: _along_the_grid(axis) for axis, place in enumerate(places)}
         # A stride's divisor may change with the batch, and the order of a sum must not follow it.
         divisors = def_use.kernel.options.divisors
         self._divisors = (_USUAL_DIVISOR,) * len(divisors) if order_matters(def_use.kernel) else divisors
@@ -153,7 +158,7 @@ class StrideAnalysis:
         if op.name == "constant":
             return Strides(min(abs(op.attrs["value"]), 2.0**64), still)
         if op.name == "program_id":
-            return Strides(_UNKNOWN, tuple(float(axis == op.attrs["axis"]) for axis in range(_PROGRAM_AXES)))
+            return _along_the_grid(op.attrs["axis"])
         if op.name == "arange":
             return Strides(value.type.size, (*still[:_PROGRAM_AXES], *map(float, bits_of(value.type.size - 1))))
         if op.name not in _FOLLOWED or not op.operands:

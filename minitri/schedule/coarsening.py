@@ -14,7 +14,9 @@ from minitri.analysis.access_cost import SECTOR, element_bytes
 from minitri.analysis.affine import constant_iterations
 from minitri.analysis.batches import may_be_a_batch_of_one, order_matters
 from minitri.analysis.def_use import controls
+from minitri.analysis.flat_grids import FlatGrid, flat_grid
 from minitri.analysis.inline import accesses_memory, minds_made_up_elements, sees_the_launch
+from minitri.analysis.strides import StrideAnalysis
 from minitri.analysis.waiting import may_wait
 from minitri.context import Context
 from minitri.ir import Op, Value
@@ -36,6 +38,7 @@ class Coarsening:
     axes: tuple[int, ...]  # those of the grid that the kernel reads, beginning with the one that is to vary fastest
     varying: frozenset[Value]  # the values that differ between programs
     why: str
+    flat: FlatGrid | None = None  # a grid of one axis, whose programs are neighbours down its columns
 
 
 def plan_coarsening(context: Context) -> Coarsening | None:
@@ -55,10 +58,14 @@ def _plan(context: Context, forced: int | None) -> Coarsening | None:
     accesses = analyses.find(*ACCESSES)
     if not accesses or (not forced and _largest_block(context) > policy.COARSENED_ELEMENTS * 16 * _most_warps(context)):
         return None  # not even two would fit, and most kernels are spared the analyses
-    sharing = _axis_that_shares_sectors(context, accesses)
+    sharing = _axis_that_shares_sectors(analyses.strides, accesses)
+    flat = None if sharing is not None else _flat_grid_that_shares_sectors(context, accesses)
     if forced:
         programs = forced
         why = "the schedule says so"
+    elif flat:
+        programs = _enough_to_fill_sectors(context, accesses)
+        why = "those with neighbouring quotients share sectors"
     elif sharing is not None:
         programs = _enough_to_fill_sectors(context, accesses)
         why = f"those along axis {sharing} share sectors"
@@ -87,7 +94,7 @@ def _plan(context: Context, forced: int | None) -> Coarsening | None:
     if warps > context.warps:
         decide(context, warps=warps)
     axes = sorted({op.attrs["axis"] for op in ids})
-    return Coarsening(programs, tuple(sorted(axes, key=distance)), varying, why)
+    return Coarsening(programs, tuple(sorted(axes, key=distance)), varying, why, flat)
 
 
 # What is legal
@@ -185,9 +192,18 @@ def _room(context: Context, warps: int) -> int:
     return policy.COARSENED_ELEMENTS * 32 * warps // _largest_block(context)
 
 
-def _axis_that_shares_sectors(context: Context, accesses: list[Op]) -> int | None:
+def _flat_grid_that_shares_sectors(context: Context, accesses: list[Op]) -> FlatGrid | None:
+    """Its last row may turn out to be short, and the kernel then runs as written. So that must give the same bits."""
+    grid = flat_grid(context.analyses)
+    if grid is None:
+        return None
+    strides = StrideAnalysis(context.analyses.def_use, [grid.column.result, grid.row.result])
+    shares = _axis_that_shares_sectors(strides, accesses) == 1 and _enough_to_fill_sectors(context, accesses) > 1
+    return grid if shares and _may_depend_on_the_grid(context, _varying(context)) else None
+
+
+def _axis_that_shares_sectors(strides: StrideAnalysis, accesses: list[Op]) -> int | None:
     """Where most bytes go an element to a sector: the axis of the grid along which programs may use the rest."""
-    strides = context.analyses.strides
     weights = [0, 0, 0]
     for op in accesses:
         sector = SECTOR // element_bytes(op)

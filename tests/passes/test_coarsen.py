@@ -201,3 +201,33 @@ def test_the_order_of_a_sum_does_not_depend_on_whether_a_loop_has_one_row(kernel
         np.testing.assert_allclose(out, x[: len(out)].astype(np.float64).sum(1), atol=1e-4)
         firsts.add(out[:16].tobytes())
     assert len(firsts) == 1
+
+
+@minitri.jit
+def transposed_by_rows(x, out, rows, columns, WAVES: tl.constexpr, ALSO_FLAT: tl.constexpr):
+    number = tl.program_id(0).to(tl.int64)
+    across = tl.cdiv(columns, 64)
+    row = number // across
+    column = number % across * 64 + tl.arange(0, 64)
+    value = tl.load(x + column * rows + row, mask=column < columns)
+    for _ in tl.static_range(WAVES):
+        value = tl.sin(value)
+    tl.store(out + row * columns + column, value + (number * 0.0 if ALSO_FLAT else 0.0), mask=column < columns)
+
+
+@pytest.mark.parametrize(("missing", "also_flat"), [(0, False), (1, False), (0, True)])
+def test_a_flat_grid_is_coarsened_down_its_columns_if_its_last_row_is_whole(missing, also_flat):
+    rows, columns = 2741, 144
+    x = np.arange(columns * rows, dtype=np.float32).reshape(columns, rows)
+    out = np.zeros((rows, columns), np.float32)
+    compiled = transposed_by_rows[(3 * rows - missing,)](x, out, rows, columns, 0, also_flat)
+    expected = x.T.copy()
+    expected[-1, 128:] *= not missing
+    np.testing.assert_array_equal(out, expected)
+    is_by_columns = any("quotients" in each.message for each in compiled.remarks)
+    assert is_by_columns == (not missing and not also_flat)
+
+
+def test_programs_with_much_arithmetic_are_not_coarsened_for_their_sectors():
+    compiled = transposed_by_rows.warmup(np.float32, np.float32, 2741, 144, 3, False, grid=(1,)).without("few-programs")
+    assert not any("share sectors" in each.message for each in compiled.remarks)

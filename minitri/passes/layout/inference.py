@@ -9,7 +9,7 @@ from minitri.analysis.access_cost import best_layout, cycles, element_bytes, sui
 from minitri.analysis.def_use import users_among
 from minitri.ir import Buffer, Op, Region, Value
 from minitri.ir.core import flows
-from minitri.ir.layout import LANE_BITS, Layout, Shape, axis_stride, blocked
+from minitri.ir.layout import LANE_BITS, Layout, Shape, axis_mask, axis_stride, blocked
 from minitri.ir.ops import COLLECTIVES, CONTROL, DOTS, ELEMENTWISE, LOOPS, data_of, is_formula
 from minitri.ir.transfers import ferry_layout
 from minitri.passes.layout.slices import with_slices_in_registers
@@ -220,8 +220,19 @@ class Inference:
                     pending.append(other)
 
     def _of_addresses(self, store: Op, held: Layout) -> Layout:
-        """Where the data must be converted for its store, the indices may as well be made in that layout."""
-        return held if self.suits(store, held) else best_layout(store, self.warps)
+        """Where the data must be converted for its store, the indices may as well be made in that layout.
+
+        They may be held through a loop of dots, so that must not take more registers.
+        """
+        shape = store.pointer.type.shape
+        vectors = [each.type.shape for each in self.recomputable.get(store.pointer, ())]
+        vectors = [each for each in vectors if len(each) == len(shape)]
+        repeated = [axis_mask(shape, *(at for at, extent in enumerate(each) if extent == 1)) for each in vectors]
+
+        def registers(layout: Layout) -> int:
+            return sum(len(layout.without(bits).held) for bits in repeated)
+
+        return held if self.suits(store, held) else min(best_layout(store, self.warps), held, key=registers)
 
     def _neighbours(self, value: Value, layout: Layout) -> Iterator[tuple[Value, Layout | None]]:
         yield from ((other, layout) for other in self.variables.get(value, ()))

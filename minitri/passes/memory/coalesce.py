@@ -66,7 +66,9 @@ def _coalesce(context: Context, op: Op) -> None:
     # A dot's result would be stored as the threads hold it, if no other layout seemed to fill more of a sector.
     stores_a_dot = op.name == "store" and run * size < SECTOR and "dot" in context.analyses.names
     # A load of short runs would seem to need its own layout, though most of those runs follow each other.
-    loads_short_runs = op.name == "load" and 1 < run < min(LINE // size, shape[axis])
+    # So do the single elements of programs that were put side by side for that reason.
+    shortest = 1 if context.kernel.launch.programs > 1 else 2
+    loads_short_runs = op.name == "load" and shortest <= run < min(LINE // size, shape[axis])
     if (stores_a_dot or loads_short_runs) and (likely := context.analyses.strides[op.pointer].run(shape, axis)) > run:
         op.attrs["likely_run"] = likely
     if op.name == "load" and not is_volatile(op) and facts[op.result].equal_bits:

@@ -38,6 +38,11 @@ def coarsen(context: Context, plan: Coarsening | None) -> None:
     numbers = builder.binary("add", builder.positions((plan.programs,), 0), first)
     exists = builder.binary("lt", numbers, functools.reduce(functools.partial(builder.binary, "mul"), sizes))
     ids = dict(zip(plan.axes, program_ids(builder, numbers, sizes), strict=True))
+    if plan.flat:
+        columns = context.analyses.ranges.expression(plan.flat.columns)
+        assert columns is not None
+        context.require(context.running, columns, 1, MOST_PROGRAMS)
+        context.require(context.running, ("rem", PROGRAMS, ("max", columns, 1)), 0, 0)
     widener = _Widener(plan, ids, builder, exists)
     widener.widen(kernel.body.ops[:-1], exists)
     kernel.body.ops = [*builder.ops, kernel.body.ops[-1]]
@@ -53,6 +58,7 @@ class _Widener:
     def __init__(self, plan: Coarsening, ids: dict[int, Value], builder: Builder, exists: Value) -> None:
         self.programs = plan.programs
         self.varying = plan.varying
+        self.flat = plan.flat or ()
         self.ids = ids
         self.builder = builder
         self.exists = exists
@@ -65,6 +71,8 @@ class _Widener:
             varies = op.name == "store" or not self.varying.isdisjoint(op.results)
             if op.name == "program_id":
                 self.new[op.result] = self.ids[op.attrs["axis"]]
+            elif op in self.flat:
+                self._down_the_columns(op)
             elif op.name == "if" and op.condition in self.varying:
                 self._both_branches(op, active)
             elif op.name in ("for", "if"):
@@ -76,6 +84,16 @@ class _Widener:
                 self._with_an_axis(op, active)
             elif self.varying.isdisjoint(op.operands):  # all but an `assume` that differs between programs
                 self.builder.clone(op, self.new)
+
+    def _down_the_columns(self, division: Op) -> None:
+        """Number the programs of a flat grid by columns, so that those in one block have neighbouring rows."""
+        builder = self.builder
+        columns = builder.cast(self.new.get(division.rhs, division.rhs), I32)
+        rows = builder.binary("div", builder.value("num_programs", type=Type(I32), axis=0), columns)
+        row, column = program_ids(builder, self.ids[0], [rows, columns])
+        self._rename(
+            division.results, [builder.cast(row if division.name == "div" else column, division.rhs.type.element)]
+        )
 
     def _type(self, value: Value) -> Type:
         return Type(value.type.element, (self.programs, *value.type.shape))
