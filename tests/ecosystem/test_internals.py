@@ -189,7 +189,8 @@ def test_the_helpers_answer_as_tritons_own_do(tmp_path):
 def test_the_back_end_describes_this_installation():
     assert compiler.ptx_get_version("13.2") == 92 and compiler.min_dot_size(None)(tl.float32, tl.float32) == (1, 1, 8)
     assert compiler.CUDAOptions(num_warps=8).num_stages == 3 and compiler.sm_arch_from_capability(90) == "sm_90a"
-    assert max_shared_mem(0) == current_device().properties.shared_limit
+    with minitri.settings.override(arch=""):  # the simulator would stand for a GPU of the suite's target
+        assert max_shared_mem(0) == current_device().properties.shared_limit
     with pytest.raises(NotImplementedError, match="make_tensordesc_arg"):
         driver.make_tensordesc_arg(None, {}, None)
 

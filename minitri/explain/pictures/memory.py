@@ -78,7 +78,7 @@ def _picture(kernel: Kernel, lives: list[Lifetime], memory: _Memory, caption: st
             tip = f"{label}: {size // slots} {unit} at {offset + slot * size // slots}"
             drawing.box(left, top, width, size / slots * down, hue(number), label, what, op.result.name, tip=tip)
         legend.setdefault(hue(number), {})[f"{what}, {size} {'B' if unit == 'bytes' else unit}"] = None
-        if (offset * down - labelled > 13 or not offset) and (total - offset) * down > 19:
+        if offset * down - labelled > 13 and (total - offset) * down > 19:
             labelled = offset * down
             drawing.text(_LEFT - 6, _TOP + labelled + 9, str(offset), "end")
         buffers.append({"name": what, "offset": offset, unit: size, "first": life.first, "last": life.last})
