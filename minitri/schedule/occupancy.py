@@ -11,11 +11,18 @@ from collections.abc import Sequence
 import attrs
 
 from minitri.analysis.batches import order_matters
-from minitri.analysis.resources import limits_on_blocks, registers_of_loops, shared_budget
+from minitri.analysis.resources import (
+    FOR_ADDRESSES,
+    limits_on_blocks,
+    registers_needed,
+    registers_of_loops,
+    shared_budget,
+)
 from minitri.context import Context
 from minitri.ir import Op
 from minitri.ir.expressions import PROGRAMS
 from minitri.ir.launch import FULL_GRID
+from minitri.ir.ops import DOTS
 from minitri.ir.schedule import Schedule
 from minitri.schedule import policy
 from minitri.target import MOST_REGISTERS, WARPGROUP, registers_at_launch
@@ -26,8 +33,10 @@ Occupancy = tuple[int, tuple[int, ...]]
 
 
 def blocks_without_producer(context: Context, loops: Sequence[Op], shared: int) -> int:
-    """How many blocks would share a multiprocessor as the kernel was written."""
-    registers = min(registers_of_loops(loops, context.warps), MOST_REGISTERS)
+    """The most blocks that might share a multiprocessor as the kernel was written. To guess too few could hang it."""
+    sums = (dot.result for loop in loops for dot in loop.body.find(*DOTS))
+    fewest = max(registers_needed([each], context.warps, FOR_ADDRESSES) for each in sums)
+    registers = min(fewest, _most(context))
     return min(limits_on_blocks(context.target, context.warps, shared, registers).values())
 
 
@@ -101,4 +110,4 @@ def _left_by(context: Context, blocks: int, producer: int) -> int:
 def _most(context: Context) -> int:
     """No role may have more than the author's `maxnreg`."""
     bound = context.kernel.options.maxnreg
-    return bound // 8 * 8 if bound else MOST_REGISTERS
+    return min(bound // 8 * 8, MOST_REGISTERS) if bound else MOST_REGISTERS

@@ -222,7 +222,7 @@ class _Planner:
         if needed(SHALLOWEST_RING) + least_scratch(context) > target.shared_limit:
             return TWO_STAGES_TOO_BIG
         asked = [stages_asked(context, loop) for loop in self.loops]
-        as_written = needed(max(asked))
+        as_written = needed(max(max(asked) - (self.dot == "mma"), 1))  # mma.sync's pipeline can refill its last buffer
         wanted = needed(max(forced_depths(context, len(rings)) or asked))
         # A lone warpgroup leaves the tensor cores idle between its dots: a second block is worth more than a deep ring.
         has_gaps = self.dot == "mma" or any(len(loop.body.find("wgmma")) > 1 for loop in self.loops)

@@ -24,7 +24,7 @@ def product_by(kernel, tile=(128, 128, 64), programs=2, out_type=np.float32, **o
 
 
 @pytest.mark.parametrize("warps", [4, 8])
-@pytest.mark.parametrize("bound", [96, 128, 150, 168, 200, 255])
+@pytest.mark.parametrize("bound", [96, 128, 150, 168, 200, 255, 264])
 def test_no_role_has_more_registers_than_maxnreg(bound, warps):
     compiled = product_by(awkward_kernels.matmul_strided, num_warps=warps, maxnreg=bound)
     traded = map(int, re.findall(r"setmaxnreg\S+ (\d+)", compiled.asm["ptx"]))
@@ -35,6 +35,21 @@ def test_a_cooperative_launch_has_a_producer_if_as_many_blocks_fit():
     options = {"num_warps": 8, "launch_cooperative_grid": True}
     assert product_by(awkward_kernels.matmul_strided, (128, 256, 64), **options).schedule.producer
     assert not product_by(awkward_kernels.matmul_strided, (64, 64, 64), num_stages=2, **options).schedule.producer
+
+
+@pytest.mark.parametrize(
+    ("arch", "tile", "options"),
+    [
+        ("sm_90a", (128, 128, 16), {"maxnreg": 64}),
+        ("sm_90a", (128, 128, 32), {"maxnreg": 64, "num_warps": 8}),
+        ("sm_120a", (128, 256, 32), {"maxnreg": 128, "num_warps": 8}),
+        ("sm_120a", (64, 128, 32), {}),
+    ],
+)
+def test_a_producer_never_costs_a_cooperative_launch_a_resident_block(arch, tile, options):
+    arguments = *[np.float16] * 3, 256, 512, 192, 2, *tile
+    options = {"arch": arch, "launch_cooperative_grid": True, **options}
+    assert not awkward_kernels.matmul_strided.warmup(*arguments, grid=(2,), **options).schedule.producer
 
 
 def test_a_flattened_loop_makes_its_indices_in_the_layout_of_their_store():
