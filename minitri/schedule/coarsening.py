@@ -161,8 +161,12 @@ def _may_depend_on_the_grid(context: Context, varying: frozenset[Value]) -> bool
     analyses = context.analyses
     if order_matters(context.kernel):
         return False
+    # Whether a lazy choice becomes a branch depends on a thread's elements, and ptxas fuses nothing across one.
+    if any("lazy" in op.attrs for op in analyses.find("select")):
+        return False
     # Whether ptxas fuses a product with a sum depends on how many sums a thread has for it.
-    for product in (op.result for op in analyses.find("mul") if op.result.type.element.is_float):
+    # An approximate division ends in a product, and so may a special function, which scales its result.
+    for product in (op.result for op in analyses.find("mul", "div", "instruction") if op.result.type.element.is_float):
         copies = [product]
         for value in copies:
             for user in analyses.users[value]:
@@ -241,8 +245,10 @@ def _moved(context: Context, accesses: list[Op]) -> int:
 
 
 def _computed(context: Context) -> int:
-    arithmetic = context.analyses.find(*ELEMENTWISE)
-    return sum(result.type.size * _times(context, op) for op in arithmetic for result in op.results)
+    """Where sums have an order, only floats count: a batch of one has fewer integer ops, which could tip the choice."""
+    only_floats = order_matters(context.kernel)
+    results = ((op, result.type) for op in context.analyses.find(*ELEMENTWISE) for result in op.results)
+    return sum(block.size * _times(context, op) for op, block in results if block.element.is_float or not only_floats)
 
 
 def _enough_to_keep_up(context: Context, accesses: list[Op]) -> int:

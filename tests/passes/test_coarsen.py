@@ -231,3 +231,24 @@ def test_a_flat_grid_is_coarsened_down_its_columns_if_its_last_row_is_whole(miss
 def test_programs_with_much_arithmetic_are_not_coarsened_for_their_sectors():
     compiled = transposed_by_rows.warmup(np.float32, np.float32, 2741, 144, 3, False, grid=(1,)).without("few-programs")
     assert not any("share sectors" in each.message for each in compiled.remarks)
+
+
+@minitri.jit
+def plus_what_is_shared(x, shared, out, HOW: tl.constexpr):
+    at = tl.program_id(0) * 128 + tl.arange(0, 128)
+    if HOW == "quotient":
+        result = tl.load(shared) / tl.load(shared + 1) + tl.load(x + at)
+    else:
+        result = tl.extra.libdevice.erfcinv(tl.load(x + at) * 0.3)
+    tl.store(out + at, result)
+
+
+@pytest.mark.parametrize("how", ["quotient", "branches"])
+def test_whether_a_product_is_fused_does_not_depend_on_the_grid(how):
+    x = np.random.default_rng(0).random((8200, 128), np.float32)
+    shared = np.float32([1, 3])
+    alone, among_many = np.zeros((2, *x.shape), np.float32)
+    few = plus_what_is_shared[(4,)](x, shared, alone, how)
+    many = plus_what_is_shared[(8200,)](x, shared, among_many, how)
+    assert few.schedule == many.schedule
+    np.testing.assert_array_equal(alone[:4], among_many[:4])
