@@ -11,7 +11,7 @@ from minitri.ir.fragments import needs_multiply_adds
 from minitri.ir.remarks import Reason, switched_off
 from minitri.schedule import policy
 from minitri.schedule.choices import HINTS, decide
-from minitri.target import REGISTERS, Feature
+from minitri.target import MOST_REGISTERS, MOST_THREADS, REGISTERS, Feature
 
 
 def choose_warps(context: Context) -> Op | None:
@@ -29,6 +29,7 @@ def _choose(context: Context) -> Op | None:
     asked = kernel.options.num_warps
     forced = kernel.schedule.warps
     if forced is not None:
+        forced = _enough_for_the_sums(context, forced) if forced < asked else forced
         why = None
         if forced != asked:
             why = obstacle_to_other_warps(context) if context.enabled("warps") else switched_off("warps")
@@ -39,6 +40,14 @@ def _choose(context: Context) -> Op | None:
     loop = _crowded_loop(context) if context.enabled("warps") and context.enabled(HINTS) else None
     decide(context, warps=2 * asked if loop else asked)
     return loop
+
+
+def _enough_for_the_sums(context: Context, warps: int) -> int:
+    """ptxas can take minutes over a dot whose sums alone are spilt, and a tuner that halves the warps would wait."""
+    sums = [dot.result for dot in context.analyses.find("dot")]
+    while 32 * warps < MOST_THREADS and any(registers_needed([each], warps) > MOST_REGISTERS for each in sums):
+        warps *= 2
+    return warps
 
 
 def obstacle_to_other_warps(context: Context) -> Reason | None:

@@ -234,3 +234,20 @@ def test_a_warm_launch_tells_schedules_apart():
 def test_a_malformed_schedule_is_refused(schedule, error, words):
     with pytest.raises(error, match=re.escape(words)):
         matmul(schedule=schedule)
+
+
+@minitri.jit
+def wide_product(a, b, c):
+    rows = tl.arange(0, 128)[:, None]
+    along = tl.arange(0, 16)
+    columns = tl.arange(0, 256)[None, :]
+    product = tl.dot(tl.load(a + rows * 16 + along[None, :]), tl.load(b + along[:, None] * 256 + columns))
+    tl.store(c + rows * 256 + columns, product)
+
+
+def test_fewer_warps_are_set_aside_where_the_sums_would_not_fit_in_their_registers():
+    a, b = (np.random.default_rng(0).integers(-3, 4, shape).astype(np.float16) for shape in ((128, 16), (16, 256)))
+    c = np.zeros((128, 256), np.float32)
+    compiled = wide_product[(1,)](a, b, c, num_warps=16, schedule={"warps": 2})
+    np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32))
+    assert compiled.schedule.warps == 8 and any(remark.code == "set-aside" for remark in compiled.remarks)
