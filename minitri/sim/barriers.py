@@ -188,6 +188,8 @@ class MBarrier:
         self.count = self.missing = count
         self.bytes_missing = 0
         self.expected_at: Place | None = None
+        self.unvouched: Place | None = None
+        """An `expect_tx` that no ordinary arrival has followed. An arrival by copies may overtake it."""
         self.phase = 0
         self.channel = channel
         self.initialised = initialised

@@ -24,6 +24,7 @@ COPY = "@%p1 cp.async.cg.shared.global [%own], [%x], 16;"
 MBARRIER = "@%p1 mbarrier.init.shared.b64 [%smem+1024], 1; bar.sync 0;"
 BULK_LOAD = """@%p1 mbarrier.arrive.expect_tx.shared.b64 _, [%smem+1024], 256;
 @%p1 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%smem], [%x], 256, [%smem+1024];"""
+BY_COPIES = "@%p1 cp.async.mbarrier.arrive.noinc.shared.b64 [%smem+1024];"
 AWAIT = "W: mbarrier.try_wait.parity.shared.b64 %p2, [%smem+1024], 0; @!%p2 bra W;"
 FILL = "st.shared.v4.b32 [%own], {%r8, %r8, %r8, %r8};"
 BULK_STORE = f"""{FILL} fence.proxy.async; bar.sync 0;
@@ -39,6 +40,12 @@ def either_side(condition, one, other):
 
 # name: (kind, switch, the faulty program, the legal one)
 WITHIN_A_BLOCK = {
+    "an arrival by copies overtakes the expected bytes": (
+        "race",
+        "races",
+        MBARRIER + BULK_LOAD.replace("arrive.expect_tx.shared.b64 _,", "expect_tx.shared.b64") + BY_COPIES + AWAIT,
+        MBARRIER.replace(", 1;", ", 2;") + BULK_LOAD + BY_COPIES + AWAIT,
+    ),
     "whole block at two places": (
         "barrier",
         "barriers",

@@ -23,6 +23,7 @@ from minitri.ir.launch import LaunchPlan
 from minitri.ir.state import State, thread_state
 from minitri.ir.storage import allocation_of, ring_of
 from minitri.ir.types import BARRIER_BUFFER, BOOL, I32, MBARRIER
+from minitri.target import WARPGROUP
 
 _ADVANCING = "producer_acquire", "consumer_wait", "role_sync"
 
@@ -32,6 +33,12 @@ class _Ring:
         self.is_stored_to = is_stored_to
         self.slots: int = ring.attrs["slots"]
         self.writers: int = ring.attrs["writers"]
+        # An arrival by copies can overtake an earlier `expect_tx`, and would then end the phase before TMA's bytes were
+        # counted. So where all the threads arrive in that way, the one that expects the bytes arrives with them too.
+        has_bytes = any(
+            op.attrs["bytes"] for op in roles.walk() if op.name == "producer_acquire" and op.ring.op is ring
+        )
+        self.leader_arrives_too = has_bytes and self.writers == WARPGROUP and not is_stored_to
         # Blocks that multicast go round their rings of tiles together. A pair shares those of its dots.
         self.is_paired = launch.paired and _is_signalled_by_dots(ring, roles)
         self.is_multicast = launch.cluster > 1 and not launch.paired and "sums" not in ring.attrs
@@ -46,7 +53,8 @@ class _Ring:
         self.empty = self._barriers(builder, "empty", ring.attrs["offset"] + self.slots * MBARRIER.bytes)
         for slot in range(self.slots):
             number = builder.constant(slot, Type(I32))
-            builder.op("mbarrier_init", [builder.value("slot", self.full, number)], arrivals=self.writers)
+            arrivals = self.writers + self.leader_arrives_too
+            builder.op("mbarrier_init", [builder.value("slot", self.full, number)], arrivals=arrivals)
             if releases:
                 builder.op("mbarrier_init", [builder.value("slot", self.empty, number)], arrivals=releases)
 
@@ -185,10 +193,11 @@ def _lower_op(op: Op, ring: _Ring, builder: Builder, state: State) -> list[Value
         slot = ring.advance(builder, state, op)
         if op.attrs["bytes"] and ring.is_paired:
             _expect_in_the_leader(builder, builder.value("slot", ring.full, slot), 2 * op.attrs["bytes"])
-        elif op.attrs["bytes"]:
+        elif op.attrs["bytes"] or ring.leader_arrives_too:
             # A producer of one thread arrives at once. The bytes alone then keep the slot from counting as full.
             full = builder.value("slot", ring.full, slot)
-            builder.op("mbarrier_expect", [full], bytes=op.attrs["bytes"], arrive=ring.writers == 1)
+            arrives = ring.writers == 1 or ring.leader_arrives_too
+            builder.op("mbarrier_expect", [full], bytes=op.attrs["bytes"], arrive=arrives)
         return [slot]
     if op.name == "consumer_wait":
         return [ring.advance(builder, state, op)]

@@ -145,6 +145,9 @@ def _arrive_when_done(decoder: Decoder) -> Step:
                 barrier.awaited.append(functools.partial(_finish, machine, copy, own))
         for barrier, threads in barriers:
             if counts:  # without .noinc the arrival is added to those expected, and cancels out
+                if barrier.unvouched and barrier.missing <= len(threads) and machine.checks.races:
+                    reason = "this arrival may overtake an earlier expect_tx, and end the phase before its bytes come"
+                    raise Fault("race", reason, int(threads[0]), other=barrier.unvouched)
                 barrier.arrive(threads, [1] * len(threads), releases=False)
         machine.memory.version += 1
 

@@ -101,10 +101,12 @@ def _count_bytes(decoder: Decoder) -> Step:
     locate = locator(decoder, pointer)
     count = decoder.source(count_text, U32)
     sign = -1 if decoder.opcode.name == "mbarrier.expect_tx" else 1
+    place = decoder.statement.place
 
     def step(machine: Machine, lanes: Lanes) -> None:
         counts = _operand(machine, lanes, count)
         for barrier, threads in by_barrier(machine, lanes, locate(machine, lanes)):
+            barrier.unvouched = place if sign < 0 else barrier.unvouched
             barrier.deliver(sign * int(counts[threads].sum()))
 
     return step
@@ -124,6 +126,7 @@ def _arrive(decoder: Decoder) -> Step:
         phases = np.zeros(machine.width, U64)
         for barrier, threads in by_barrier(machine, lanes, locate(machine, lanes)):
             arrivals = counts[threads].tolist()
+            barrier.unvouched = None
             if "expect_tx" in opcode:
                 barrier.bytes_missing += sum(arrivals)
                 barrier.expected_at = place
