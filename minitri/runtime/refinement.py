@@ -64,4 +64,6 @@ def best_schedule(
     if len(timer.distinct) == 1:
         return PLANNERS
     timer.time()  # the planner's too, since the GPU's clock may have changed while these were compiled
+    if timer.fastest(PLANNERS) != PLANNERS:  # one disturbed timing of the planner's would let a slower schedule win
+        timer.time_again(PLANNERS)
     return timer.fastest(PLANNERS)

@@ -74,7 +74,18 @@ def test_a_faster_schedule_is_kept_beside_the_users_own_configuration(clock):
     tuner = tuned()
     assert [launch(tuner).schedule.warps for _ in range(3)] == [8] * 3
     assert tuner.best_config is WARPS[0] and list(tuner.cache.values()) == [WARPS[0]]
-    assert list(tuner.configs_timings) == WARPS and clock.timed[3:] == [(256, 4), (256, 8), (256, 2), (256, 1)]
+    assert list(tuner.configs_timings) == WARPS
+    assert clock.timed[3:] == [(256, 4), (256, 8), (256, 2), (256, 1), (256, 4)]
+
+
+def test_one_disturbed_timing_does_not_let_a_slower_schedule_win(clock, monkeypatch):
+    def disturbed(call, quantiles, **budgets):
+        times = clock(call, quantiles)
+        return [2 * each for each in times] if len(clock.timed) == len(WARPS) + 1 else times
+
+    clock.by_warps[8] = 1.2
+    monkeypatch.setattr(timing, "do_bench", disturbed)
+    assert launch(tuned()).schedule.warps == 4
 
 
 def test_a_users_own_timer_that_runs_the_kernel_often_times_the_schedules_too(clock):
