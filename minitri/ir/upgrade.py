@@ -6,6 +6,7 @@ many ops and passes had other names. It had no stages either, so one is worked o
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -203,3 +204,18 @@ def _add_tokens(region: Region) -> None:
     if state:
         thread_state(region, state, updates, step)
         region.ops[:0] = top.ops
+
+
+def upgrade_ptx(ptx: str, launch_comment: str) -> str:
+    """Mends a race in the PTX of version 1, where an arrival by copies could overtake the `expect_tx` before it.
+
+    Such an arrival becomes two: one that only holds the phase open until the copies land, and an ordinary one that
+    counts. Both stay on its line, so that errors still name the lines of the file.
+    """
+    if launch_comment.split()[1] != "1" or "mbarrier.expect_tx" not in ptx:
+        return ptx
+    return re.sub(
+        r"(@!?%\w+\s+)?cp\.async\.mbarrier\.arrive\.noinc(\S+)\s+(\[.*?\]);",
+        r"\1cp.async.mbarrier.arrive\2 \3; \1mbarrier.arrive\2 _, \3;",
+        ptx,
+    )

@@ -20,6 +20,7 @@ from minitri.ir.launch import GUESSES, INT32_OFFSETS, split_switch
 from minitri.ir.parser import parse_header
 from minitri.ir.printer import FORMAT, VERSION
 from minitri.ir.types import Element, Pointer
+from minitri.ir.upgrade import upgrade_ptx
 from minitri.lang.python.source import SourceFunction
 from minitri.lang.semantics import dtypes
 from minitri.lang.semantics.arguments import OPTIONS_OF_THE_IR, Argument, Parameter
@@ -135,7 +136,7 @@ class _FileRequest(Request):
         if not self.text.is_ptx:
             return super().lower()
         kernel = self.build()
-        ptx, _ = _split_ptx(self.text.text, self.text.path)
+        ptx = upgrade_ptx(*_split_ptx(self.text.text, self.text.path))
         return Lowered(Program.of(kernel, ptx), "", ir.to_text(kernel), kernel.schedule, ())
 
 

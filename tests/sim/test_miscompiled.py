@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from sim.harness import mapped
 
+from minitri.ir.upgrade import upgrade_ptx
 from minitri.sim import Checks, Kernel, Memory, SimulationError, encode_tensor_map
 
 ALL = Checks.all()
@@ -113,10 +114,18 @@ def multiply_with_inline_barrier(ptx):
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b)
 
 
+def test_an_arrival_by_copies_may_overtake_the_expected_bytes():
+    ptx = ptx_of("inline_bar_sync", "bar.sync 0; mov", "bar.sync 1, 128; mov")
+    error = fault(multiply_with_inline_barrier, ptx)
+    assert error.kind == "race" and ".noinc" in error.ptx_text and "expect_tx" in error.other.text
+    multiply_with_inline_barrier(upgrade_ptx(ptx, "minitri-ir 1"))
+
+
 def test_an_inline_barrier_waits_for_the_producer():
-    error = fault(multiply_with_inline_barrier, ptx_of("inline_bar_sync"))
+    ptx = upgrade_ptx(ptx_of("inline_bar_sync"), "minitri-ir 1")
+    error = fault(multiply_with_inline_barrier, ptx)
     assert (error.kind, error.ptx_text, error.other.text) == ("deadlock", "bar.sync 0", "bar.sync 3, 256")
-    multiply_with_inline_barrier(ptx_of("inline_bar_sync", "bar.sync 0; mov", "bar.sync 1, 128; mov"))
+    multiply_with_inline_barrier(ptx.replace("bar.sync 0; mov", "bar.sync 1, 128; mov"))
 
 
 def test_special_registers_show_a_persistent_launch():
