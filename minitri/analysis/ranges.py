@@ -23,6 +23,7 @@ import attrs
 
 from minitri.analysis.affine import Formula, Monomial, Polynomial, Wrapped
 from minitri.analysis.axis_info import counts_up
+from minitri.analysis.conditions import before_broadcasting, bounds_set_by
 from minitri.analysis.def_use import DefUse, operands_first
 from minitri.ir import DType, Op, Value
 from minitri.ir.expressions import OPERATORS, Expression, Interval
@@ -91,33 +92,6 @@ _RULES |= {name: OPERATORS[name] for name in _ARITHMETIC}
 _RULES |= dict.fromkeys(("cast", "hint", "select", *REARRANGING), _any_of)
 
 
-def _unbroadcast(value: Value) -> Value:
-    while op := value.made_by("broadcast"):
-        value = op.source
-    return value
-
-
-def conjuncts(condition: Value) -> list[Op]:
-    """Ops whose results are all true where the condition is, each after any broadcasting."""
-    values = [_unbroadcast(condition)]
-    for value in values:
-        if both := value.made_by("and"):
-            values += [each for each in map(_unbroadcast, dict.fromkeys(both.operands)) if each not in values]
-    return [value.op for value in values if value.op]
-
-
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-
-
-def constant_bound(test: Op) -> tuple[Value, str, float] | None:
-    """`lt`, `le`, `gt` or `ge` with a constant on one side: the value, how it compares, and the constant."""
-    if test.name not in _MIRRORED:
-        return None
-    if test.rhs.constant is not None:
-        return test.lhs, test.name, test.rhs.constant
-    return None if test.lhs.constant is None else (test.rhs, _MIRRORED[test.name], test.lhs.constant)
-
-
 def _is_exact_in_f32(number: float) -> bool:
     """A constant is rounded to its type when it is used, which might take it across an integer."""
     return (number == 0 or 2.0**-126 <= abs(number) < 2.0**127) and math.ldexp(math.frexp(number)[0], 24).is_integer()
@@ -128,13 +102,13 @@ def _truncated_where(condition: Value, value: Value) -> Interval | None:
 
     A NaN passes no comparison. For all other floats the cast keeps the order, since it saturates at 32 or 64 bits.
     """
-    cast = _unbroadcast(value).made_by("cast")
+    cast = before_broadcasting(value).made_by("cast")
     if cast is None or cast.source.type.element not in (F32, F64) or value.type.element.bits < 32:
         return None
     least, most = value.type.dtype.limits
     lows = [least]
     highs = [most]
-    for tested, order, bound in filter(None, map(constant_bound, conjuncts(condition))):
+    for tested, order, bound in bounds_set_by(condition):
         if tested is not cast.source or not _is_exact_in_f32(bound):
             continue
         # The cast cuts towards zero, so a strict comparison rules out its bound only on the side nearer to zero.

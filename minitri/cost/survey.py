@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
-from minitri.analysis.access_cost import SECTOR
-from minitri.cost.traffic import BY_THREADS, BY_TMA, LINE, WRITES, Traffic
+from minitri.analysis.access_cost import LINE, SECTOR
+from minitri.cost.traffic import BY_THREADS, BY_TMA, WRITES, Traffic
 from minitri.cost.units import Demand, Unit, add_to, instruction
 from minitri.ir import Buffer, Kernel, Op, Region, transfers
 from minitri.ir.declarations import BUFFER

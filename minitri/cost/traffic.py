@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minitri.analysis.access_cost import SECTOR, element_bytes, widest_vector
+from minitri.analysis.access_cost import LINE, SECTOR, element_bytes, widest_vector
 from minitri.ir import Op
 from minitri.ir.layout import axis_bits, log2, span
 
-LINE = 128  # bytes
 BY_THREADS = "load", "store", "atomic", "cp_async"
 BY_TMA = "tma_load", "tma_store"
 WRITES = "store", "atomic", "tma_store"

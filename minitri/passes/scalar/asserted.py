@@ -10,13 +10,10 @@ nothing, and the range analysis can read the bounds off the clamp.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
+from minitri.analysis.conditions import bounds_set_by
 from minitri.context import Context
 from minitri.ir import Builder, Op, Value, rewrite
 from minitri.ir.types import I32, I64, U32
-
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
 def asserted(context: Context) -> None:
@@ -41,20 +38,7 @@ def asserted(context: Context) -> None:
 
 def _bounded_by(condition: Value) -> dict[Value, int]:
     """The integers that a condition shows not to be negative and to fit an i32, each with its greatest value."""
-    tests = list(_tests(condition))
-    natural = {x for x, name, number in tests if name in ("ge", "gt") and number >= 0}
-    bounds = ((x, number - (name == "lt")) for x, name, number in tests if name in ("le", "lt") and x in natural)
-    return {x: most for x, most in bounds if 0 <= most <= I32.limits[1]}
-
-
-def _tests(condition: Value) -> Iterator[tuple[Value, str, int]]:
-    """The comparisons of an integer with a constant that must all hold, with the constant on the right."""
-    pending = [condition]
-    for each in pending:
-        if both := each.made_by("and"):
-            pending += [operand for operand in both.operands if operand not in pending]
-        elif (test := each.made_by(*_MIRRORED)) and test.lhs.type.element in (I32, I64):
-            if test.rhs.constant is not None:
-                yield test.lhs, test.name, test.rhs.constant
-            elif test.lhs.constant is not None:
-                yield test.rhs, _MIRRORED[test.name], test.lhs.constant
+    bounds = [bound for bound in bounds_set_by(condition) if bound.value.type.element in (I32, I64)]
+    natural = {bound.value for bound in bounds if not bound.is_upper and bound.last_integer >= 0}
+    uppers = (bound for bound in bounds if bound.is_upper and bound.value in natural)
+    return {bound.value: bound.last_integer for bound in uppers if 0 <= bound.last_integer <= I32.limits[1]}

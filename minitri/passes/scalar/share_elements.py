@@ -19,7 +19,8 @@ from __future__ import annotations
 
 from minitri.analysis.axis_info import AxisInfo, without_wrapping
 from minitri.analysis.cache import Analyses
-from minitri.analysis.ranges import conjuncts, constant_bound, is_number
+from minitri.analysis.conditions import conjuncts, constant_bound
+from minitri.analysis.ranges import is_number
 from minitri.context import Context
 from minitri.ir import Op, Value
 from minitri.ir.layout import span
@@ -44,7 +45,7 @@ def share_elements(context: Context) -> None:
         elements = 1 << known.equal_bits.bit_count() + len(steps)
         context.did(op, f"one {kind} serves {elements} elements", kind, elements=elements)
     masks = [op.mask for op in analyses.find(*ACCESSES) if op.attrs.get("vector") == 1]
-    for test in dict.fromkeys(test for mask in masks for test in conjuncts(mask)):
+    for test in conjuncts(*masks):
         if (window := _window(test)) and (only := _places_within(analyses.axis_info[window[0]], window[1])):
             test.attrs["only"] = only
             _rely_on_divisors(context, test)
@@ -65,11 +66,12 @@ def _window(test: Op) -> tuple[Value, range] | None:
     if test.name == "eq" and is_number(test.lhs) and (wanted := test.rhs.constant) is not None:
         return test.lhs, range(wanted, wanted + 1)
     sides = [side.op for side in test.operands] if test.name == "and" else []
-    bounds = [bound for side in sides if side and (bound := constant_bound(side)) and is_number(bound[0])]
-    starts = [(value, int(bound) + (order == "gt")) for value, order, bound in bounds if order in ("gt", "ge")]
-    stops = [(value, int(bound) + (order == "le")) for value, order, bound in bounds if order in ("lt", "le")]
-    is_window = starts and stops and starts[0][0] is stops[0][0]
-    return (starts[0][0], range(starts[0][1], stops[0][1])) if is_window else None
+    bounds = [bound for side in sides if side and (bound := constant_bound(side)) and is_number(bound.value)]
+    if len(bounds) != 2:
+        return None
+    lower, upper = sorted(bounds, key=lambda bound: bound.is_upper)
+    is_window = lower.value is upper.value and upper.is_upper and not lower.is_upper
+    return (lower.value, range(lower.last_integer, upper.last_integer + 1)) if is_window else None
 
 
 def _places_within(known: AxisInfo, window: range) -> tuple[int, tuple[int, ...]] | None:
