@@ -20,6 +20,8 @@ def pytest_configure(config):
     if "MINITRI_CACHE_DIR" not in os.environ:
         folder = os.environ["MINITRI_CACHE_DIR"] = tempfile.mkdtemp(prefix="minitri-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    # So that those processes test this checkout too, whether or not it is installed.
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(config.rootpath), os.environ.get("PYTHONPATH")]))
     if settings.backend() == "auto":
         os.environ["MINITRI_BACKEND"] = "sim" if backend.why_no_gpu() else "cuda"
     os.environ.setdefault("MINITRI_VERIFY", "1")

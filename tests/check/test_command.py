@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import minitri
-
 SCRIPT = """\
 import sys
 
@@ -32,9 +30,7 @@ def launch(x, n):
 
 
 @pytest.fixture
-def check(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(minitri.__file__).parent.parent))
-
+def check(tmp_path):
     def run(ending, *options, arguments=()):
         (tmp_path / "script.py").write_text(SCRIPT + ending + "\n")
         command = [sys.executable, "-m", "minitri", "check", *options, "script.py", *arguments]

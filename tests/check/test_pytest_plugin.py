@@ -69,7 +69,7 @@ def run(tmp_path):
     def run(tests, *options):
         (tmp_path / "test_it.py").write_text(tests)
         command = [sys.executable, "-m", "pytest", "-q", "--strict-markers", "-Werror", "-p", plugin, *options]
-        environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
     return run

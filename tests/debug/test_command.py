@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -45,7 +44,7 @@ def run(tmp_path):
         if "minitri" not in words:
             text = text.replace("import triton\n", "import minitri as triton\n").replace("t triton.", "t minitri.")
         (tmp_path / "script.py").write_text(text)
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "HOME": str(tmp_path), **variables}
+        environment = os.environ | {"HOME": str(tmp_path), **variables}
         environment.pop("PYTHONBREAKPOINT", None)
         done = subprocess.run(
             [sys.executable, *words], input=commands.replace("; ", "\n") + "\n", cwd=tmp_path, env=environment,

@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import pytest
-from support.kernels import ROOT
 
 PROGRAM = """import numpy as np, minitri, minitri.language as tl
 @minitri.jit
@@ -25,7 +24,7 @@ print(out.tolist())
 
 
 def python(*arguments, typed=""):
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONSTARTUP": ""}
+    environment = os.environ | {"PYTHONSTARTUP": ""}
     command = [sys.executable, *arguments]
     done = subprocess.run(command, input=typed, capture_output=True, text=True, env=environment, timeout=120)
     return done.stdout + done.stderr

@@ -45,7 +45,7 @@ def load_module(path):
 
 
 def start_python(*arguments, cwd=None, **variables):
-    paths = [str(ROOT), str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [str(ROOT / "tests"), os.environ["PYTHONPATH"]]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **variables}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.Popen(command, env=environment, cwd=cwd, text=True, stdout=-1, stderr=-1)
