@@ -22,17 +22,11 @@ from timing import interleaved
 from workloads import WORKLOADS
 
 
-def can_take(kernels, configuration):
-    """Triton's tiles have sides that are powers of two."""
-    sides = (configuration.get(name, 1) for name in ("BM", "BN"))
-    return "minitri" in vars(kernels) or all(side.bit_count() == 1 for side in sides)
-
-
 def best_configuration(work, kernels, options):
     """The fastest launch, its configuration, and each configuration's seconds to its first launch."""
     runs, compile_seconds = {}, []
     for index, configuration in enumerate(work.configurations):
-        if not can_take(kernels, configuration):
+        if "minitri" not in vars(kernels) and not work.suits_triton(configuration):
             continue
 
         def run(configuration=configuration):

@@ -1,6 +1,8 @@
 """The benchmark's own rows, made small, give the answers that it expects of them."""
 
+from collections import defaultdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -116,3 +118,31 @@ def test_a_small_pointwise_workload_is_right(tmp_path, monkeypatch, name, sizes)
         work.outputs[0].fill_(float("nan"))
         work.launch(kernels, **configuration)
         assert work.error() <= work.tolerance
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "options", "left_out"),
+    [
+        ("more-matmul-768", {"m": 64, "n": 64, "k": 64}, {}, 3),
+        ("matmul-192", {"m": 128, "n": 192, "k": 64}, {"exact": False}, 0),
+    ],
+)
+def test_triton_is_given_every_configuration_whose_blocks_it_accepts(monkeypatch, name, sizes, options, left_out):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    import any_size_workloads
+    import compare
+    import workloads
+
+    monkeypatch.setattr(workloads, "DEVICE", "cpu")
+    monkeypatch.setattr(compare, "interleaved", lambda runs, **_: dict.fromkeys(runs, 1))
+    work = (workloads.WORKLOADS | any_size_workloads.WORKLOADS)[name](**sizes)
+    blocks = []
+
+    def launch(*arguments, BM, BN, **others):
+        blocks.append((BM, BN))
+        work.outputs[0].copy_(work.expected[0])
+
+    kernels = SimpleNamespace(matmul=defaultdict(lambda: launch), matmul_of_any_tile=defaultdict(lambda: launch))
+    compare.best_configuration(work, kernels, options)
+    assert len(blocks) == len(work.configurations) - left_out
+    assert {side for block in blocks for side in block} <= {64, 128, 256}
