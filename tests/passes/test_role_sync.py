@@ -186,7 +186,12 @@ def after_a_flag(a, b, out, flag):
 def test_an_operand_that_another_program_makes():
     a, b, expected = operands(2)
     out = np.zeros_like(expected)
-    assert_meets(after_a_flag[(2,)](a, b, out, np.zeros(1, np.int32), num_stages=4), "while")
+    compiled = after_a_flag[(2,)](a, b, out, np.zeros(1, np.int32), num_stages=4)
+    if has(Feature.TCGEN05):  # the dot keeps to mma.sync, which has no producer on this target
+        assert "one might wait for tensor memory" in declined(compiled, "dots")
+        assert "pipelined" in applied(compiled, "pipeline")
+    else:
+        assert_meets(compiled, "while")
     np.testing.assert_array_equal(out, expected[[1, 1]])
 
 
