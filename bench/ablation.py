@@ -18,6 +18,7 @@ from compilers import load_kernels
 from timing import interleaved
 from workloads import WORKLOADS
 
+from minitri.errors import OutOfResources
 from minitri.passes import SWITCHES
 
 NOTICEABLE = 0.02
@@ -31,7 +32,13 @@ def worth(name, kernels):
     whole, runs = work.launch(kernels, **configuration), {"": run}
     for switch in sorted(SWITCHES - LEFT_OUT):
         launch = functools.partial(work.launch, kernels, **configuration, disable=switch)
-        if launch().program.ptx != whole.program.ptx:
+        work.forget()
+        try:
+            kernel = launch()
+        except OutOfResources:
+            print(f"{name} does not fit without {switch}", file=sys.stderr)
+            continue
+        if kernel.program.ptx != whole.program.ptx:
             assert work.error() <= work.tolerance, f"{name} is wrong without {switch}"
             runs[switch] = launch
     times = interleaved(runs, rounds=2, launches=3)

@@ -32,9 +32,7 @@ def best_configuration(work, kernels, options):
         def run(configuration=configuration):
             work.launch(kernels, **configuration, **options)
 
-        for out in work.outputs:
-            out.fill_(float("nan"))
-        work.reset()
+        work.forget()
         start = time.perf_counter()
         try:
             run()

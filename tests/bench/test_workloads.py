@@ -146,3 +146,35 @@ def test_triton_is_given_every_configuration_whose_blocks_it_accepts(monkeypatch
     compare.best_configuration(work, kernels, options)
     assert len(blocks) == len(work.configurations) - left_out
     assert {side for block in blocks for side in block} <= {64, 128, 256}
+
+
+@pytest.fixture
+def ablation(monkeypatch):
+    """Every launch takes the same time."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    import ablation
+    import compare
+    import workloads
+
+    monkeypatch.setattr(workloads, "DEVICE", "cpu" if backend.uses_simulator() else "cuda")
+    for module in ablation, compare:
+        monkeypatch.setattr(module, "interleaved", lambda runs, **_: dict.fromkeys(runs, 1))
+    monkeypatch.setattr(ablation, "SWITCHES", {"coalesce", "wgmma"})
+    return ablation
+
+
+def test_the_ablation_checks_a_kernel_that_works_in_place(ablation, monkeypatch, tmp_path):
+    work = ablation.WORKLOADS["more-awkward-rotary"](tokens=2, heads=8)
+    monkeypatch.setitem(ablation.WORKLOADS, "small", lambda: work)
+    assert ablation.worth("small", ablation.load_kernels("minitri", tmp_path)) == {"coalesce": 1}
+
+
+def test_the_ablation_sees_a_variant_that_stores_nothing(ablation, monkeypatch, tmp_path):
+    work = ablation.WORKLOADS["add"](n=64)
+    launch = work.launch
+    work.launch = lambda kernels, disable=None, **configuration: (
+        SimpleNamespace(program=SimpleNamespace(ptx="")) if disable else launch(kernels, **configuration)
+    )
+    monkeypatch.setitem(ablation.WORKLOADS, "small", lambda: work)
+    with pytest.raises(AssertionError, match="small is wrong without coalesce"):
+        ablation.worth("small", ablation.load_kernels("minitri", tmp_path))
