@@ -43,23 +43,21 @@ def product(a_ptr, b_ptr, c_ptr, N, K, TILE: tl.constexpr, DEPTH: tl.constexpr):
 
 
 def launches():
-    """Launches each case, and then gives its name."""
+    """Launches each case, and then gives its name and its compiled kernel."""
     random, count = np.random.default_rng(0), 16 * 1024
     x, out = minitri.to_device(random.random(3 * count, np.float32)), minitri.empty(count)
-    strided[(16,)](x, out, 3, 1024)
-    yield "strided load"
-    shuffled[(16,)](x, minitri.to_device(random.integers(0, 1024, count, np.int32)), out, 1024)
-    yield "random gather"
+    yield "strided load", strided[(16,)](x, out, 3, 1024)
+    anywhere = minitri.to_device(random.integers(0, 1024, count, np.int32))
+    yield "random gather", shuffled[(16,)](x, anywhere, out, 1024)
     wide, wide_out = minitri.to_device(random.random(count)), minitri.empty(count, np.float64)
-    shuffled[(16,)](wide, minitri.to_device(random.integers(0, 1024, count, np.int32)), wide_out, 1024)
-    yield "gather, float64"
-    shuffled[(16,)](wide, minitri.to_device(random.integers(0, 128, 1024, np.int32).repeat(2)), wide_out, 128)
-    yield "gather, in pairs"
+    anywhere = minitri.to_device(random.integers(0, 1024, count, np.int32))
+    yield "gather, float64", shuffled[(16,)](wide, anywhere, wide_out, 1024)
+    pairs = minitri.to_device(random.integers(0, 128, 1024, np.int32).repeat(2))
+    yield "gather, in pairs", shuffled[(16,)](wide, pairs, wide_out, 128)
     a, b = (minitri.to_device(random.random((256, 256)).astype(np.float16)) for _ in range(2))
-    product[2, 2](a, b, minitri.empty_like(a), 256, 256, 128, 64, num_warps=8)
-    yield "matmul, wgmma"
-    product[2, 2](a, b, minitri.empty_like(a), 256, 256, 128, 64, num_warps=8, disable="wgmma,tma,specialize")
-    yield "matmul, mma.sync"
+    arguments = a, b, minitri.empty_like(a), 256, 256, 128, 64
+    yield "matmul, wgmma", product[2, 2](*arguments, num_warps=8)
+    yield "matmul, mma.sync", product[2, 2](*arguments, num_warps=8, disable="wgmma,tma,specialize")
 
 
 # For each count, the metrics whose sum should equal it.
@@ -93,8 +91,8 @@ BACKGROUND = ["memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal"
 
 def simulate():
     with checking(profile=True) as checker:
-        names = list(launches())
-    return dict(zip(names, checker.profiles.items(), strict=True))
+        kernels = dict(launches())
+    return dict(zip(kernels, zip(kernels.values(), checker.profiles.values(), strict=True), strict=True))
 
 
 def measure(ncu, metrics):
@@ -155,7 +153,7 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["--launch"]:
         from minitri.driver.backend import current_device
 
-        print("launched", ", ".join(launches()), "on", current_device().properties.name)
+        print("launched", ", ".join(dict(launches())), "on", current_device().properties.name)
         minitri.synchronize()
     else:
         sys.exit(main())
