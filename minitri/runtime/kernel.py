@@ -28,6 +28,7 @@ from minitri.runtime.dispatch import Dispatcher
 from minitri.runtime.lowering import Lowered, launch_comment
 from minitri.runtime.opaque import opaque
 from minitri.runtime.relaunch import is_ignored, rebind
+from minitri.runtime.repeats import remembering
 from minitri.runtime.source import ASTSource, GPUTarget
 from minitri.runtime.specialise import Binding, KernelParam, family_key
 from minitri.target import TARGETS, Feature
@@ -308,6 +309,7 @@ class CompiledKernel:
         can_be_direct = is_mine and not device.is_simulated and CompiledKernel.stand_in is None
         if can_be_direct and device in self._loaded and not self.launch_metadata(grid, stream):
             loaded, launcher = self._loaded[device]
+            launcher = remembering(launcher, self.lowered.tile_ir)
             dtypes = tuple(getattr(argument, "dtype", None) for argument in arguments)
             self._dispatcher.by_handle[loaded.handle] = device, device.ordinal, launcher, dtypes
 

@@ -73,6 +73,8 @@ def write_run(
             tests.append(f"{texts[at]}.dtype is dtypes[{at}]")
         elif isinstance(argument, Parameter) and argument.type.is_bool():  # which packing would make of anything
             tests.append(f"{texts[at]} in (False, True)")
+        elif isinstance(argument, Parameter) and not argument.type.is_floating():  # launchers remember it by value
+            tests.append(f"type({texts[at]}) is int")
     parameters = [(text, each) for text, each in zip(texts, arguments, strict=True) if isinstance(each, Parameter)]
     for position, (text, parameter) in enumerate(parameters):
         is_array = parameter.type.is_ptr()
