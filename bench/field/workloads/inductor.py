@@ -1,5 +1,7 @@
 """torch.compile of models with random weights and few layers, forward and backward."""
 
+import math
+
 import transformers as hf
 from transformers import (
     BertForMaskedLM,
@@ -43,7 +45,9 @@ def _train(model_class: type, config: Any, with_exact: bool = False, **batch: to
 
 
 def _text(words: int, *shape: int) -> dict[str, torch.Tensor]:
-    return {name: ints(0, words, *shape, dtype=int64) for name in ("input_ids", "labels")}
+    """No token occurs over twice. The embedding's gradient is summed by atomics, whose order would then show."""
+    tokens = torch.randperm(2 * words, device=DEVICE)[: math.prod(shape)] % words
+    return {"input_ids": tokens.reshape(shape), "labels": ints(0, words, *shape, dtype=int64)}
 
 
 def _images(count: int) -> dict[str, torch.Tensor]:
