@@ -309,7 +309,8 @@ class CompiledKernel:
         can_be_direct = is_mine and not device.is_simulated and CompiledKernel.stand_in is None
         if can_be_direct and device in self._loaded and not self.launch_metadata(grid, stream):
             loaded, launcher = self._loaded[device]
-            launcher = remembering(launcher, self.lowered.tile_ir)
+            known = self._dispatcher.by_handle.get(loaded.handle)
+            launcher = known[2] if known else remembering(launcher, self.lowered.tile_ir)
             dtypes = tuple(getattr(argument, "dtype", None) for argument in arguments)
             self._dispatcher.by_handle[loaded.handle] = device, device.ordinal, launcher, dtypes
 

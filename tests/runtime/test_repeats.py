@@ -9,6 +9,7 @@ import minitri.language as tl
 from minitri import ir
 from minitri.analysis.oblivious import is_oblivious
 from minitri.driver import backend
+from minitri.runtime import repeats
 from minitri.runtime.kernel import CompiledKernel
 
 N = 1024
@@ -113,6 +114,16 @@ def test_an_integer_of_another_class_is_not_remembered(gpu, given_up):
     run(kernel, x, out, start, np.int32(3), 1.0)
     assert given_up == ["noalias:0+1"]
     assert out.array.numpy().tolist() == [1] * 3 * N + [0] * N
+
+
+def test_launches_that_go_the_slow_way_read_the_ir_only_once(gpu, monkeypatch):
+    kernel = compiled_chain(False)
+    x, out, start = Tensor(minitri.zeros(4 * N)), Tensor(minitri.zeros(4 * N)), Tensor(minitri.zeros(1, np.int32))
+    analysed = []
+    monkeypatch.setattr(repeats, "is_oblivious", analysed.append)
+    for _ in range(3):
+        run(kernel, x, out, start, np.int32(3), 0.5)
+    assert len(analysed) == 1
 
 
 @minitri.jit
