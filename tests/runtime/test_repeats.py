@@ -66,7 +66,9 @@ def chain(x_ptr, out_ptr, start_ptr, steps, addend, IS_LOADED: tl.constexpr):
 
 
 def compiled_chain(is_loaded):
-    return afresh(chain).warmup(np.float32, np.float32, np.int32, 3, 0.5, is_loaded, grid=(1,), disable="long-loops,few-programs")
+    return afresh(chain).warmup(
+        np.float32, np.float32, np.int32, 3, 0.5, is_loaded, grid=(1,), disable="long-loops,few-programs"
+    )
 
 
 def test_a_repeated_launch_does_not_ask_where_its_arrays_lie(gpu):
