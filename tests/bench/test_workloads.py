@@ -115,7 +115,7 @@ def test_a_small_pointwise_workload_is_right(tmp_path, monkeypatch, name, sizes)
     work = workloads.WORKLOADS[name](**sizes)
     kernels = compilers.load_kernels("minitri", tmp_path)
     for configuration in work.configurations:
-        work.outputs[0].fill_(float("nan"))
+        work.forget()
         work.launch(kernels, **configuration)
         assert work.error() <= work.tolerance
 

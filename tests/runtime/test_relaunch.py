@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.kernels import afresh, put, scale
+from support.tensors import Tensor
 
 import minitri
 import minitri.language as tl
@@ -11,21 +12,6 @@ from minitri.runtime.dispatch import Dispatcher
 
 SIGNATURE = {"x_ptr": "*fp32", "out_ptr": "*fp32", "n": "i32", "factor": "i32", "BLOCK": "constexpr"}
 VALUES = np.arange(1, 5)
-
-
-class Tensor:
-    """The part of a torch tensor on a GPU that a launch uses."""
-
-    def __init__(self, array):
-        self.array = array
-        self.dtype = array.dtype
-        self.device = array.device
-
-    def data_ptr(self):
-        return self.array.data_ptr()
-
-    def get_device(self):
-        return 0
 
 
 def by_grid(kernel, *arguments):

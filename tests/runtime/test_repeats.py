@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import tensors
 from support.kernels import afresh
 
 import minitri
@@ -15,20 +16,10 @@ from minitri.runtime.kernel import CompiledKernel
 N = 1024
 
 
-class Tensor:
-    """The part of a torch tensor on a GPU that a launch uses. It is its own storage, and counts who asks for that."""
+class Tensor(tensors.Tensor):
+    """It is its own storage, and counts who asks for that."""
 
-    def __init__(self, array):
-        self.array = array
-        self.dtype = array.dtype
-        self.device = array.device
-        self.asked = 0
-
-    def data_ptr(self):
-        return self.array.data_ptr()
-
-    def get_device(self):
-        return 0
+    asked = 0
 
     def untyped_storage(self):
         self.asked += 1
