@@ -302,8 +302,9 @@ class _LoopPlanner:
     def _futility(self, refused: Collection[Op]) -> Reason | None:
         if self.iterations is not None and self.iterations < policy.FEWEST_ITERATIONS:
             return Reason("few-iterations", f"it has no dot, and only {self.iterations} iterations")
-        if sum(load.result.type.size * load.result.type.element.bytes for load in refused) > self._staged_bytes():
-            return Reason("most-loads-stay", "most of its loads would still be waited for")
+        # An iteration makes its trip to memory for those in any case, and the others may as well go with them.
+        if sum(load.result.type.size * load.result.type.element.bytes for load in refused) >= self._staged_bytes():
+            return Reason("most-loads-stay", "half or more of what it loads would still be waited for")
         # What a broadcast makes larger is shared by many threads, so the barrier has work to set against it.
         largest = max((each.buffer for each in self.loads), key=lambda buffer: buffer.bytes)
         is_shared = any(op.result.type.size > largest.size for op in self.loop.body.find("broadcast"))

@@ -380,6 +380,22 @@ def test_a_loop_that_would_not_gain_is_pipelined_only_if_it_asks(size, step, ite
     assert applied(compare(row_total, (1,), *integers(2), 0, size, step, iterations, 2), "pipeline")
 
 
+@minitri.jit
+def add_rows(x, y, out, STAGES: tl.constexpr):
+    for i in tl.range(6, num_stages=STAGES):
+        at = i * 2048 + tl.arange(0, 2048)
+        tl.store(out + 2048 + at, tl.load(x + at) + tl.load(y + at))
+
+
+@pytest.mark.needs("CP_ASYNC")
+def test_a_loop_that_would_still_wait_for_half_of_its_loads_is_pipelined_only_if_it_asks():
+    x, y, out = integers(3)
+    assert applied(compare(add_rows, (1,), x, y, out, None), "pipeline")
+    assert applied(compare(add_rows, (1,), x, y, x, 2), "pipeline")
+    in_place = compare(add_rows, (1,), x, y, x, None)
+    assert "half or more" in declined(in_place, "pipeline") and not applied(in_place, "pipeline")
+
+
 @pytest.mark.parametrize("iterations", [3, 4])
 @pytest.mark.needs("CP_ASYNC")
 def test_the_launcher_counts_the_iterations_of_a_loop_with_no_dot(iterations):
